@@ -1,0 +1,51 @@
+"""Build a language model's pre-training mix as Parquet tables that account for every row."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mixlake.errors import (
+    BusyError,
+    ContaminationError,
+    DamageError,
+    EmptyMixError,
+    MachineError,
+    MixlakeError,
+    SourceError,
+    StaleError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from mixlake.export.reader import ShardReader
+    from mixlake.lake import Lake
+    from mixlake.recipe.model import Recipe
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BusyError",
+    "ContaminationError",
+    "DamageError",
+    "EmptyMixError",
+    "Lake",
+    "MachineError",
+    "MixlakeError",
+    "Recipe",
+    "ShardReader",
+    "SourceError",
+    "StaleError",
+    "UsageError",
+]
+
+# Imported on first use: a trainer that wants ShardReader should not wait for DuckDB and Arrow.
+_HOMES = {
+    "Lake": "mixlake.lake",
+    "Recipe": "mixlake.recipe.model",
+    "ShardReader": "mixlake.export.reader",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mixlake' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

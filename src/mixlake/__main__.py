@@ -1,0 +1,3 @@
+from mixlake.cli.main import run
+
+run()

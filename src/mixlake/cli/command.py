@@ -1,0 +1,62 @@
+"""What every command shares: `--json`, the progress display, and the common options."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mixlake.cli.terminal import Display
+from mixlake.runtime.startup import import_arrow_alone
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+PATH = click.Path(path_type=Path)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A command's result, once for programs and once for people."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    show: Callable[[], None] = lambda: None
+    exit_code: int = 0
+
+
+def options(*decorators: Decorator) -> Decorator:
+    return lambda function: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
+
+
+lake_option = click.option(
+    "--lake", type=PATH, envvar="MIXLAKE_LAKE", default="lake", metavar="DIR", help="Default: $MIXLAKE_LAKE, or ./lake."
+)
+memory_option = click.option("--memory", metavar="SIZE", help="For all processes together: 1GB or more.")
+resource_options = options(
+    click.option("--workers", type=int, metavar="N", help="Default: the cores that this process may use."),
+    memory_option,
+)
+
+
+def command(name: str | None = None, *, arrow: bool = True) -> Callable[[Callable[..., Outcome]], click.Command]:
+    """Make a command of a function that takes the progress callback, then its options, and returns an `Outcome`.
+
+    Commands import the library inside their function, which keeps `--help` quick.
+    """
+
+    def decorate(function: Callable[..., Outcome]) -> click.Command:
+        @functools.wraps(function)
+        def callback(as_json: bool, **arguments: Any) -> tuple[Outcome, bool]:
+            if arrow:
+                import_arrow_alone()
+            display = Display()
+            try:
+                return function(display, **arguments), as_json
+            finally:
+                display.close()
+
+        made = click.command(name or function.__name__)(callback)
+        made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."))
+        return made
+
+    return decorate

@@ -1,0 +1,112 @@
+"""The entry point: finds the command, and turns its end into output and an exit code."""
+
+import json
+import os
+import signal
+import sys
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from mixlake import __version__
+from mixlake.cli.terminal import plain
+from mixlake.errors import MixlakeError, UsageError, suggestion
+from mixlake.runtime.files import machine_faults
+from mixlake.runtime.startup import tune_process
+
+# Each command's module in this package, in the order of `--help`.
+COMMANDS = {
+    "demo": "starting",
+    "init": "starting",
+    "build": "building",
+    "stage": "building",
+    "plan": "building",
+    "export": "building",
+    "sql": "querying",
+    "status": "querying",
+    "gc": "building",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            raise UsageError(f'there is no command "{cmd_name}"', suggestion(cmd_name, COMMANDS))
+        return getattr(import_module(f"mixlake.cli.{COMMANDS[cmd_name]}"), cmd_name.replace("-", "_"))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, message="mixlake %(version)s")
+def mixlake() -> None:
+    """Turn text into token shards for pre-training, and account for every row on the way."""
+
+
+class _Stopped(BaseException):
+    """A signal asked the command to stop. Click would swallow a KeyboardInterrupt."""
+
+
+def _stop(number: int, _: object) -> NoReturn:
+    raise _Stopped(number)
+
+
+def main(arguments: list[str]) -> int:
+    wants_json = "--json" in arguments
+    try:
+        with machine_faults(Path.cwd()):
+            result = mixlake.main(arguments, "mixlake", standalone_mode=False)
+            if not isinstance(result, tuple):  # --help or --version
+                return 0
+            outcome, as_json = result
+            if as_json:
+                _print_json({"ok": not outcome.exit_code, "error": None} | outcome.data)
+            else:
+                outcome.show()
+            sys.stdout.flush()
+            return outcome.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message(), file=sys.stderr)
+        return 2
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        way_out = f"see `{context.command_path if context else 'mixlake'} --help`"
+        return _fail(2, f"{error.format_message()}\n  {way_out}", wants_json)
+    except MixlakeError as error:
+        return _fail(error.exit_code, str(error), wants_json)
+    except (_Stopped, KeyboardInterrupt) as stop:
+        code = 128 + (stop.args[0] if stop.args else signal.SIGINT)
+        return _fail(code, "interrupted\n  finished work is kept: run the same command again to resume", wants_json)
+    except BrokenPipeError:  # the reader, such as `head`, has what it wants
+        return 128 + signal.SIGPIPE
+
+
+def _fail(code: int, message: str, as_json: bool) -> int:
+    print(f"error: {plain(message)}", file=sys.stderr)
+    if as_json:
+        _print_json({"ok": False, "error": {"code": code, "message": message}})
+    return code
+
+
+def _print_json(value: dict[str, Any]) -> None:
+    print(json.dumps(value, default=str))
+
+
+def run() -> NoReturn:
+    tune_process()
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    code = main(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)  # every file is already whole or temporary, so no thread is worth waiting for

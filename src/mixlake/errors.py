@@ -1,0 +1,79 @@
+"""The errors that users see. Each names the thing, the cause and the way out, and has an exit code."""
+
+from collections.abc import Iterable
+
+
+class MixlakeError(Exception):
+    """Base of every error that mixlake raises on purpose. Each argument is one line of the message."""
+
+    exit_code = 1
+
+    def __str__(self) -> str:
+        return "\n  ".join(str(line) for line in self.args if line)
+
+
+class MachineError(MixlakeError):
+    """The machine failed: a full disk, too little memory, a dead worker."""
+
+
+class DamageError(MixlakeError):
+    """A file that mixlake wrote is no longer what it wrote."""
+
+
+class UsageError(MixlakeError):
+    """A bad argument, recipe or query."""
+
+    exit_code = 2
+
+
+class SourceError(MixlakeError):
+    """A source, the tokenizer or the Hub could not be read or written."""
+
+    exit_code = 3
+
+
+class EmptyMixError(MixlakeError):
+    """No document is left to train on."""
+
+    exit_code = 4
+
+
+class ContaminationError(MixlakeError):
+    """A benchmark or a mask is unusable, so the mix cannot be vouched for."""
+
+    exit_code = 5
+
+
+class StaleError(MixlakeError):
+    """A step depends on something that is out of date."""
+
+    exit_code = 6
+
+
+class BusyError(MixlakeError):
+    """Another process is writing the same lake or export."""
+
+    exit_code = 7
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that was most likely meant."""
+    from difflib import get_close_matches
+
+    by_fold = {candidate.casefold(): candidate for candidate in known}
+    matches = get_close_matches(name.casefold(), list(by_fold), n=1)
+    return by_fold[matches[0]] if matches else None
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A line for an error message: the nearest known name, or else all of them."""
+    names = list(known)
+    match = nearest(name, names)
+    return f'did you mean "{match}"?' if match else f"choose from: {', '.join(names)}"
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror.strip().partition("\n")[0][:300]
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__

@@ -1,0 +1,1 @@
+"""The recipe: what to build, validated once, at the edge."""

@@ -1,0 +1,30 @@
+"""Edits to a recipe from the command line. The lake records them, so that later steps agree."""
+
+from dataclasses import dataclass, replace
+
+from mixlake.recipe.fields import count, number, setting, texts
+from mixlake.recipe.model import Recipe, source_named
+
+
+def _names(value: object) -> tuple[str, ...]:
+    return texts([name.strip() for name in value.split(",")] if isinstance(value, str) else value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edits:
+    only: tuple[str, ...] | None = setting(_names, None)
+    cap_tokens_per_source: int | None = setting(count(1), None)
+    budget_tokens: int | None = setting(count(1), None)
+    sec_per_source: float | None = setting(number(0, above=True), None)
+    merge_budget_tokens: int | None = setting(count(1), None)
+
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        """`budget_tokens` and `sec_per_source` depend on what is read, so the steps apply those themselves."""
+        sources = recipe.sources
+        if self.only:
+            chosen = {source_named(recipe, name).name for name in self.only}
+            sources = tuple(source for source in sources if source.name in chosen)
+        if cap := self.cap_tokens_per_source:
+            sources = tuple(replace(source, tokens=min(source.tokens or cap, cap)) for source in sources)
+        mix = replace(recipe.mix, tokens=self.merge_budget_tokens or recipe.mix.tokens)
+        return replace(recipe, sources=sources, mix=mix)

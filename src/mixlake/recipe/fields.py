@@ -1,0 +1,144 @@
+"""Turn TOML tables into frozen dataclasses, with errors that name the key and what it takes."""
+
+import codecs
+import dataclasses
+import json
+import math
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mixlake.errors import UsageError, first_line, suggestion
+from mixlake.runtime.quantities import parse_count
+
+T = TypeVar("T")
+Check = Callable[[Any], Any]  # returns the value to keep, or raises ValueError with what it must be
+
+
+def setting(check: Check, default: Any = dataclasses.MISSING) -> Any:
+    """A dataclass field that `parse` fills from the key of the same name."""
+    return dataclasses.field(default=default, metadata={"check": check})
+
+
+def keys_of(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if "check" in field.metadata]
+
+
+def check_keys(table: Any, known: list[str], where: str) -> None:
+    if not isinstance(table, Mapping):
+        raise UsageError(f"{where} must be a table of keys and values, not {_shown(table)}")
+    for key in table:
+        if key not in known:
+            raise UsageError(f'unknown key "{key}" in {where}', suggestion(str(key), known))
+
+
+def parse(kind: type[T], table: Any, where: str, **given: Any) -> T:
+    """Build `kind` from `table`. `given` supplies other fields, and values for absent keys."""
+    check_keys(table, keys_of(kind), where)
+    values = dict(given)
+    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
+        if table.get(field.name) is not None:
+            try:
+                values[field.name] = field.metadata["check"](table[field.name])
+            except ValueError as error:
+                raise UsageError(f"{field.name} in {where} must be {error}, not {_shown(table[field.name])}") from None
+        elif field.name not in values and field.default is dataclasses.MISSING:
+            raise UsageError(f'{where} lacks the key "{field.name}"', f"add a line {field.name} = …")
+    return kind(**values)
+
+
+def table_of(settings: Any) -> dict[str, Any]:
+    """The inverse of `parse`."""
+    return {key: value for key in keys_of(settings) if (value := getattr(settings, key)) is not None}
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"cannot read the {what} {path}: {first_line(error)}", "check the path") from None
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        source = data.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"the {what} {path} is not in the UTF-8 encoding", "save it as UTF-8") from None
+    source = re.sub(r"\r\n?", "\n", source)
+    try:
+        return tomllib.loads(source)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        line = re.search(r"at line (\d+)", str(error))
+        raise UsageError(
+            f"the {what} {path} is not valid TOML: {error}",
+            source.split("\n")[int(line[1]) - 1][:200] if line else "",
+            "text goes in straight quotes (\"340M\"), and a path with backslashes in single ones ('a\\b')",
+        ) from None
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)[:200]
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError("text in quotes")
+    return value
+
+
+def texts(value: Any) -> tuple[str, ...]:
+    """One text or a list of them."""
+    try:
+        return tuple(text(item) for item in (value if isinstance(value, list | tuple) else [value]))
+    except ValueError:
+        raise ValueError("text in quotes, or a list of such") from None
+
+
+def flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
+def count(least: int = 0, most: int = 2**63 - 1) -> Check:
+    def check(value: Any) -> int:
+        number = parse_count(value)
+        if number < least or number > most:
+            raise ValueError(f"at least {least:,}" if number < least else f"at most {most:,}")
+        return number
+
+    return check
+
+
+def number(least: float = -math.inf, most: float = math.inf, *, above: bool = False) -> Check:
+    """A finite number within bounds; with `above`, `least` itself is out."""
+
+    def check(value: Any) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
+            raise ValueError("a number")
+        if value < least or (above and value == least):
+            raise ValueError(f"{'above' if above else 'at least'} {least:g}")
+        if value > most:
+            raise ValueError(f"at most {most:g}")
+        return float(value)
+
+    return check
+
+
+def choice(*options: str) -> Check:
+    def check(value: Any) -> str:
+        if value not in options:
+            raise ValueError("one of " + ", ".join(f'"{option}"' for option in options))
+        return value
+
+    return check
+
+
+def or_false(inner: Check) -> Check:
+    def check(value: Any) -> Any:
+        try:
+            return False if value is False else inner(value)
+        except ValueError as error:
+            raise ValueError(f"false or {error}") from None
+
+    return check

@@ -1,0 +1,264 @@
+"""The recipe's tables and keys."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from mixlake.errors import UsageError, suggestion
+from mixlake.recipe import fields
+from mixlake.recipe.fields import choice, count, flag, number, or_false, parse, setting, table_of, text, texts
+from mixlake.recipe.quality_rules import RULE_SETS
+
+DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
+
+
+def _name(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,119}", value):
+        raise ValueError("a letter or digit and then up to 119 letters, digits, _ . or -")
+    if value.lower() == "default":
+        raise ValueError("another word (the Hub reserves this one)")
+    return value
+
+
+def _rule_sets(value: Any) -> tuple[str, ...]:
+    wanted = {choice(*RULE_SETS)(name) for name in texts(value)}
+    return tuple(name for name in RULE_SETS if name in wanted)
+
+
+def _rule_limits(value: Any) -> dict[str, float | bool]:
+    fields.check_keys(value, [rule for rules in RULE_SETS.values() for rule in rules], "quality_limits")
+    return {rule: or_false(number(0))(limit) for rule, limit in sorted(value.items())}
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(text(value))
+    except LookupError:
+        raise ValueError('an encoding such as "cp1252" or "utf-16"') from None
+    return value
+
+
+def _delimiter(value: Any) -> str:
+    character = "\t" if value in ("\\t", "tab") else text(value)
+    if len(character) != 1 or character in '"\r\n':
+        raise ValueError('one character, such as ";" or "\\t"')
+    return character
+
+
+def _format(value: Any) -> str:
+    return choice("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text")("text" if value == "txt" else value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clean:
+    whitespace: str = setting(choice("keep", "collapse"), "keep")
+    min_chars: int = setting(count(), 300)
+    max_chars: int = setting(count(), 100_000)
+    min_tokens: int = setting(count(), 16)
+    max_tokens: int = setting(count(), 16_384)
+    english: bool = setting(flag, False)
+    quality: tuple[str, ...] = setting(_rule_sets, ())
+    quality_limits: Mapping[str, float | bool] | None = setting(_rule_limits, None)
+
+    @property
+    def rules(self) -> dict[str, float]:
+        """The quality rules in force with their thresholds, in the order in which they are tried."""
+        limits = self.quality_limits or {}
+        rules = {rule: limits.get(rule, limit) for name in self.quality for rule, limit in RULE_SETS[name].items()}
+        return {rule: limit for rule, limit in rules.items() if limit is not False}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dedup:
+    exact: bool = setting(flag, True)
+    keys: str = setting(choice("auto", "global", "off"), "auto")
+    near: float | Literal[False] = setting(or_false(number(0, 1, above=True)), False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contamination:
+    ngram: int = setting(count(1, 200), 13)
+    min_words: int = setting(count(1), 8)
+    template_items: int = setting(count(1), 10)
+    ignore: tuple[str, ...] = setting(texts, ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mix:
+    tokens: int | None = setting(count(1), None)
+    shard_tokens: int = setting(count(1, 2 * 10**9), 8_000_000)
+    val_stride: int = setting(count(), 50)
+    val_shard_tokens: int = setting(count(1, 2 * 10**9), 2_000_000)
+    val_tokens: int = setting(count(), 100_000_000)
+    seed: int = setting(count(), 20260919)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Location:
+    """Where a table's files are and how they are read."""
+
+    name: str = setting(_name)
+    path: tuple[str, ...] | None = setting(texts, None)
+    hub: str | None = setting(text, None)
+    config: str | None = setting(text, None)
+    split: tuple[str, ...] | None = setting(texts, None)
+    revision: str | None = setting(text, None)
+    format: str | None = setting(_format, None)
+    encoding: str | None = setting(_encoding, None)
+    delimiter: str | None = setting(_delimiter, None)
+
+    @property
+    def label(self) -> str:
+        """For messages: `source "web"`."""
+        return f'{type(self).__name__.lower()} "{self.name}"'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(Location):
+    clean: Clean = Clean()  # noqa: RUF009  (frozen)
+    text_sql: str | None = setting(text, None)
+    sample: float | None = setting(number(0, 1), None)
+    tokens: int | None = setting(count(1), None)
+    key: str | Literal[False] | None = setting(or_false(text), None)
+    score: str | None = setting(text, None)
+    min_score: float | None = setting(number(), None)
+    where: str | None = setting(text, None)
+    keep_columns: tuple[str, ...] = setting(texts, ())
+    weight: float | None = setting(number(0), None)
+    max_epochs: float = setting(number(0, 10_000, above=True), 1.0)
+    file_order: str = setting(choice("path", "shuffled"), "path")
+    damaged_files: str = setting(choice("stop", "salvage"), "stop")
+    text: str = setting(text, "text")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark(Location):
+    columns: tuple[str, ...] = setting(texts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exclude(Location):
+    where: str | None = setting(text, None)
+
+
+_TABLES = {"clean": Clean, "dedup": Dedup, "contamination": Contamination, "mix": Mix}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A validated recipe. Make one with `Recipe.load` or `Recipe.from_dict`; its attributes are not public."""
+
+    tokenizer: str
+    dedup: Dedup
+    contamination: Contamination
+    mix: Mix
+    sources: tuple[Source, ...]
+    benchmarks: tuple[Benchmark, ...]
+    excludes: tuple[Exclude, ...]
+    folder: Path
+    file: Path | None = None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Recipe":
+        """Read a TOML recipe. Its paths are relative to its folder."""
+        file = Path(os.path.abspath(path))
+        return _recipe(fields.read_toml(Path(path), "recipe"), file.parent, file)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], folder: str | os.PathLike[str] = ".") -> "Recipe":
+        """Build a recipe from what its TOML would parse to. Its paths are relative to `folder`."""
+        return _recipe(data, Path(os.path.abspath(folder)), None)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The recipe with every default filled in, as `from_dict` takes it."""
+        return {
+            "tokenizer": self.tokenizer,
+            "dedup": table_of(self.dedup),
+            "contamination": table_of(self.contamination),
+            "mix": table_of(self.mix),
+            "source": [table_of(source) | table_of(source.clean) for source in self.sources],
+            "benchmark": [table_of(benchmark) for benchmark in self.benchmarks],
+            "exclude": [table_of(exclude) for exclude in self.excludes],
+        }
+
+
+def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
+    origin = file.name if file else "the recipe"
+    fields.check_keys(data, ["tokenizer", *_TABLES, "source", "benchmark", "exclude"], origin)
+    tables: dict[str, Any] = {key: parse(kind, data.get(key, {}), f"[{key}]") for key, kind in _TABLES.items()}
+    tokenizer = data.get("tokenizer", DEFAULT_TOKENIZER)
+    if not isinstance(tokenizer, str) or not tokenizer:
+        raise UsageError(f"tokenizer in {origin} must be a Hub model or the path of a tokenizer.json, in quotes")
+    clean = tables.pop("clean")
+    recipe = Recipe(
+        tokenizer=tokenizer,
+        sources=tuple(_source(table, where, clean) for table, where in _entries(data, "source")),
+        benchmarks=tuple(parse(Benchmark, table, where) for table, where in _entries(data, "benchmark")),
+        excludes=tuple(parse(Exclude, table, where) for table, where in _entries(data, "exclude")),
+        folder=folder,
+        file=file,
+        **tables,
+    )
+    if not recipe.sources:
+        raise UsageError(f"{origin} has no source", "add a [[source]] with a name and a path, or run `mixlake init`")
+    for entries in (recipe.sources, recipe.benchmarks, recipe.excludes):
+        _check_locations(entries)
+    _check_weights(recipe.sources)
+    for benchmark in recipe.benchmarks:
+        if not benchmark.columns:
+            raise UsageError(f"{benchmark.label} lists no columns", 'name those to protect: columns = ["question"]')
+    return recipe
+
+
+def _entries(data: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
+    tables = data.get(key, [])
+    if not isinstance(tables, list | tuple) or not all(isinstance(table, Mapping) for table in tables):
+        raise UsageError(f"each {key} must be a table of its own", f"head it [[{key}]], with double brackets")
+    return [
+        (table, f'[[{key}]] "{table["name"]}"' if "name" in table else f"[[{key}]] number {index}")
+        for index, table in enumerate(tables, 1)
+    ]
+
+
+def _source(table: Mapping[str, Any], where: str, shared: Clean) -> Source:
+    clean_keys = fields.keys_of(Clean)
+    fields.check_keys(table, fields.keys_of(Source) + clean_keys, where)
+    clean = parse(Clean, {key: table[key] for key in clean_keys if key in table}, where, **table_of(shared))
+    source = parse(Source, {key: value for key, value in table.items() if key not in clean_keys}, where, clean=clean)
+    if source.text_sql and source.text != "text":
+        raise UsageError(f"{where} sets both text and text_sql", "remove one of them")
+    if source.split and len(source.split) > 1:
+        raise UsageError(f"{where} lists several splits", "give each split a [[source]] of its own")
+    return source
+
+
+def _check_locations(entries: tuple[Location, ...]) -> None:
+    seen: set[str] = set()
+    for entry in entries:
+        if entry.name.lower() in seen:
+            raise UsageError(f"{entry.label} is named twice", "names must differ in more than case")
+        seen.add(entry.name.lower())
+        ways = ["path", "where", "hub"] if isinstance(entry, Exclude) else ["path", "hub"]
+        if sum(bool(getattr(entry, way)) for way in ways) != 1:
+            raise UsageError(f"{entry.label} must set exactly one of: {', '.join(ways)}")
+        for key in ("config", "split", "revision"):
+            if getattr(entry, key) and not entry.hub:
+                raise UsageError(f"{entry.label} sets {key}, which applies only with hub", f"remove {key}")
+
+
+def _check_weights(sources: tuple[Source, ...]) -> None:
+    unweighted = [source.name for source in sources if source.weight is None]
+    if unweighted and len(unweighted) < len(sources):
+        raise UsageError(f"weight is missing from: {', '.join(unweighted)}", "set weight on every source or on none")
+    if not unweighted and not any(source.weight for source in sources):
+        raise UsageError("every weight is 0", "give at least one source a weight above 0")
+
+
+def source_named(recipe: Recipe, name: str) -> Source:
+    for source in recipe.sources:
+        if source.name == name:
+            return source
+    raise UsageError(f'the recipe has no source "{name}"', suggestion(name, [each.name for each in recipe.sources]))

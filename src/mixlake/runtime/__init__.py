@@ -1,0 +1,1 @@
+"""What every step runs on: durable files, locks, progress, workers and DuckDB."""

@@ -1,0 +1,99 @@
+"""A Dask cluster as an executor. Tasks and results are small; the data stays on the shared disk."""
+
+import socket
+import time
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, InvalidStateError
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mixlake import __version__
+from mixlake.errors import MachineError, UsageError, first_line
+from mixlake.runtime.files import temporary
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 20
+
+
+def _guarded(version: str, markers: list[Path], function: Callable[..., T], *args: Any) -> T:
+    """Run a task, on a worker that has this release and sees the coordinator's folders."""
+    if version != __version__:
+        raise MachineError(
+            f"the worker on {socket.gethostname()} has mixlake {__version__}, and this machine {version}",
+            "install the same release on every worker",
+        )
+    for marker in markers:
+        if not marker.exists():
+            raise MachineError(
+                f"the worker on {socket.gethostname()} cannot see {marker.parent}",
+                "put the lake, the sources and the export on a disk that every worker mounts at the same path",
+            )
+    return function(*args)
+
+
+class Cluster(Executor):
+    def __init__(self, address: str) -> None:
+        try:
+            from distributed import Client
+        except ImportError:
+            raise UsageError("--scheduler needs Dask", 'install the extra: pip install ".[dask]"') from None
+        try:
+            self._client = Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise MachineError(
+                f"no Dask scheduler answers at {address}: {first_line(error)}",
+                "start one with `dask scheduler`, or leave --scheduler out to work on this machine",
+            ) from None
+        try:
+            self._client.wait_for_workers(1, timeout=3 * _PATIENCE_SECONDS)
+        except TimeoutError:
+            self._client.close()
+            raise MachineError(
+                f"the Dask scheduler at {address} has no worker", f"start some with `dask worker {address}`"
+            ) from None
+        self._markers: list[Path] = []
+        self._running: set[Any] = set()
+        self._slots, self._counted_at = 1, float("-inf")
+
+    def slots(self) -> int:
+        """The tasks that can run at once. Asked again every second, as workers come and go."""
+        if time.monotonic() - self._counted_at > 1:
+            self._slots, self._counted_at = max(1, sum(self._client.nthreads().values())), time.monotonic()
+        return self._slots
+
+    def share(self, folder: Path) -> None:
+        # A fresh name proves the folder is this one, and not another disk's at the same path.
+        self._markers.append(temporary(folder.absolute()))
+        self._markers[-1].touch()
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        local: Future[T] = Future()
+        remote = self._client.submit(_guarded, __version__, list(self._markers), fn, *args, pure=False)
+        self._running.add(remote)  # Dask cancels a task whose future nobody holds
+
+        def relay(_: Any) -> None:
+            with suppress(InvalidStateError):  # cancelled meanwhile
+                try:
+                    local.set_result(remote.result())
+                except BaseException as error:
+                    local.set_exception(_explained(error))
+            self._running.discard(remote)
+
+        remote.add_done_callback(relay)
+        return local
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._client.close()
+        for marker in self._markers:
+            marker.unlink(missing_ok=True)
+
+
+def _explained(error: BaseException) -> BaseException:
+    if type(error).__module__.startswith(("distributed", "concurrent", "asyncio")):
+        return MachineError(
+            f"the cluster could not run a task: {first_line(error)}",
+            "see the workers' logs, then run the same command again; finished work is kept",
+        )
+    return error

@@ -1,0 +1,74 @@
+"""DuckDB, set up to stay within memory and off the network, and the SQL files that it runs."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from mixlake.errors import MachineError, first_line
+from mixlake.runtime.resources import Resources
+
+Connection = duckdb.DuckDBPyConnection
+
+_PACKAGE = Path(__file__).parent.parent
+SQL_FOLDER = _PACKAGE / "sql" if (_PACKAGE / "sql" / "views.sql").exists() else _PACKAGE.parent.parent / "sql"
+
+_MEMORY_PER_THREAD = 200 * 10**6  # with less, a thread's sort or join buffers cannot spill
+OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+@cache
+def script(name: str) -> str:
+    return (SQL_FOLDER / f"{name}.sql").read_text(encoding="utf-8")
+
+
+@contextmanager
+def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
+    """An in-memory database that spills below `scratch`, or else below the system's temporary folder."""
+    spill = tempfile.mkdtemp(prefix="mixlake-", dir=scratch)
+    config = OFFLINE | {
+        "memory_limit": f"{resources.working_memory}B",
+        "threads": max(1, min(resources.workers, resources.working_memory // _MEMORY_PER_THREAD)),
+        "temp_directory": spill,
+    }
+    try:
+        with duckdb.connect(config=config) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+    except duckdb.OutOfMemoryException as error:
+        raise MachineError(f"DuckDB needs more room: {first_line(error)}", "raise --memory, or free disk") from None
+    except duckdb.Error as error:
+        if any(words in str(error) for words in ("No space left", "File too large", "quota exceeded")):
+            raise MachineError(
+                f"the disk is full: {first_line(error)}",
+                "free some space and run the same command again; finished work is kept",
+            ) from None
+        raise
+    except RuntimeError as error:
+        if "interrupted" in str(error).lower():  # DuckDB's word for a signal in mid-query
+            raise (error.__cause__ or KeyboardInterrupt()) from None
+        raise
+    finally:
+        shutil.rmtree(spill, ignore_errors=True)
+
+
+def run(connection: Connection, name: str, **values: Any) -> Connection:
+    """Run the statements of `sql/<name>.sql`, binding each `$value`. The last one's result can be fetched."""
+    for statement in connection.extract_statements(script(name)):
+        connection.execute(statement, {key: values[key] for key in statement.named_parameters})
+    return connection
+
+
+def records(result: Connection) -> list[dict[str, Any]]:
+    names = [column[0] for column in result.description or []]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+def literal_path(path: Path) -> str:
+    """`path` for `read_parquet`, which would take `*`, `?` and `[` in a folder's name for a pattern."""
+    return "".join(f"[{char}]" if char in "*?[" else char for char in str(path.absolute()))

@@ -1,0 +1,102 @@
+"""A pool of worker processes that die with their parent.
+
+The standard library's pool either forks, which is unsafe beside Arrow's and DuckDB's threads, or
+imports the caller's script again, which breaks any script without a `__main__` guard.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from mixlake.errors import MachineError
+from mixlake.runtime.startup import import_arrow_alone, tune_process
+
+T = TypeVar("T")
+
+_SERVE = "import sys; sys.path[:] = sys.argv[2:]; from mixlake.runtime.processes import serve; serve(int(sys.argv[1]))"
+
+
+class ProcessPool(ThreadPoolExecutor):
+    """Each thread hands its task to an idle child process and waits for the answer."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        command = [sys.executable, "-c", _SERVE, str(os.getpid()), *sys.path]
+        # A session of their own keeps the terminal's Ctrl-C from the children: the parent ends them.
+        self._children = [
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+            for _ in range(size)
+        ]
+        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
+        for child in self._children:
+            self._idle.put(child)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return super().submit(self._call, pickle.dumps((fn, args, kwargs)))
+
+    def _call(self, request: bytes) -> Any:
+        child = self._idle.get()
+        assert child.stdin and child.stdout
+        try:
+            child.stdin.write(request)
+            child.stdin.flush()
+            succeeded, answer = pickle.load(child.stdout)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            code = child.wait()
+            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            raise MachineError(
+                f"a worker process died ({cause}), perhaps for lack of memory",
+                "run the same command again, if need be with fewer --workers; finished work is kept",
+            ) from None
+        finally:
+            self._idle.put(child)
+        if not succeeded:
+            raise answer
+        return answer
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """End the children at once. A task's output appears atomically, so none is left half done."""
+        super().shutdown(wait=False, cancel_futures=True)
+        for child in self._children:
+            child.kill()
+        super().shutdown(wait=True)
+        for child in self._children:
+            with suppress(BrokenPipeError), child:
+                pass
+
+
+def serve(parent: int) -> None:
+    """A child's life: answer requests from standard input until the parent is gone."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must not land among the answers
+    tune_process()
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the pool already fills the cores
+    import_arrow_alone()
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+        while True:
+            function, args, kwargs = pickle.load(sys.stdin.buffer)
+            try:
+                answer = pickle.dumps((True, function(*args, **kwargs)))
+            except Exception as error:
+                error.add_note(traceback.format_exc())
+                answer = pickle.dumps((False, error))
+            answers.write(answer)
+            answers.flush()
+    os._exit(0)

@@ -1,0 +1,80 @@
+"""Where tasks run: on threads, on local processes, or on a Dask cluster."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+from mixlake.runtime.cluster import Cluster
+from mixlake.runtime.processes import ProcessPool
+from mixlake.runtime.resources import Resources
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+# Below this much input, starting processes takes longer than the interpreter's lock costs.
+_WORTH_PROCESSES = 8 * 10**6
+
+
+class Workers:
+    """Hands out executors, starting each on first use. Every kind runs the same tasks."""
+
+    def __init__(self, resources: Resources, scheduler: str | None = None) -> None:
+        self.resources = resources
+        self._cluster = Cluster(scheduler) if scheduler else None
+        self._threads: Executor | None = None
+        self._processes: Executor | None = None
+
+    @property
+    def count(self) -> int:
+        return self._cluster.slots() if self._cluster else self.resources.processes
+
+    def share(self, folder: Path) -> None:
+        """Make sure that the workers see `folder` as this process does."""
+        if self._cluster:
+            self._cluster.share(folder)
+
+    def executor(self, python_bytes: int = 0) -> Executor:
+        """The executor for work that passes about `python_bytes` of input through the interpreter."""
+        if self._cluster:
+            return self._cluster
+        if python_bytes >= _WORTH_PROCESSES:
+            self._processes = self._processes or ProcessPool(self.count)
+            return self._processes
+        self._threads = self._threads or ThreadPoolExecutor(self.count)
+        return self._threads
+
+    def each(
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], python_bytes: int = 0
+    ) -> Iterator[tuple[Task, Result]]:
+        """Run `function` on every task, and yield the results as they come."""
+        waiting = iter(tasks)
+        running: dict[Future[Result], Task] = {}
+        try:
+            while True:
+                for task in islice(waiting, max(0, 2 * self.count - len(running))):
+                    running[self.executor(python_bytes).submit(function, task)] = task
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
+        finally:
+            for future in running:
+                future.cancel()
+
+    def rest(self) -> None:
+        """Give the worker processes' memory back, before DuckDB or an export needs it."""
+        if self._processes:
+            self._processes.shutdown()
+            self._processes = None
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.rest()
+        if self._threads:
+            self._threads.shutdown(wait=kind is None or issubclass(kind, Exception), cancel_futures=True)
+        if self._cluster:
+            self._cluster.shutdown()

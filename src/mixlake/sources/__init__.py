@@ -1,0 +1,1 @@
+"""The one reading layer: files of every format, as batches of rows."""

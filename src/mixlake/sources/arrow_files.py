@@ -1,0 +1,123 @@
+"""Read Parquet and Arrow IPC files, and only the columns that are wanted."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mixlake.errors import first_line
+from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Rows, routes, select
+from mixlake.sources.streams import refuse_impostor
+
+# Dictionary encoding hides a row's real size, so a batch is kept short even when its rows look small.
+_MAX_PARQUET_ROWS = 1024
+
+
+@contextmanager
+def _opened(file: InputFile, kind: str) -> Iterator[Any]:
+    with file.open() as raw:
+        head = raw.read(512)
+        raw.seek(0)
+        if not head.startswith(b"PAR1") or kind != "a Parquet":
+            refuse_impostor(file, head)
+        try:
+            yield raw
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            if isinstance(error, MemoryError) or getattr(error, "errno", None):
+                raise
+            raise file.damaged(f"is cut short, damaged or not {kind} file: {first_line(error)}") from None
+
+
+@contextmanager
+def open_parquet(file: InputFile) -> Iterator[pq.ParquetFile]:
+    """A streaming reader. Arrow's errors inside the block are reported as damage to `file`."""
+    with _opened(file, "a Parquet") as raw:
+        yield pq.ParquetFile(raw, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True)
+
+
+def needed_columns(schema: pa.Schema, wanted: Sequence[str]) -> list[str]:
+    """The top-level columns that hold the wanted ones."""
+    return list(dict.fromkeys(found[0][0] for name in wanted if (found := routes(name, schema.names))))
+
+
+def chunks_of(metadata: pq.FileMetaData, group: int, columns: Sequence[str]) -> list[pq.ColumnChunkMetaData]:
+    """A row group's chunks of these top-level columns."""
+    row_group = metadata.row_group(group)
+    chunks = (row_group.column(index) for index in range(row_group.num_columns))
+    return [chunk for chunk in chunks if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in columns)]
+
+
+def read_parquet(
+    file: InputFile, options: ReadOptions, wanted: Sequence[str], groups: range | None = None
+) -> Iterator[Rows]:
+    with open_parquet(file) as parquet:
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+        columns = needed_columns(schema, wanted)
+        groups = range(metadata.num_row_groups) if groups is None else groups
+        first = 1 + sum(metadata.row_group(group).num_rows for group in range(groups.start))
+        for group in groups:
+            size = sum(chunk.total_uncompressed_size for chunk in chunks_of(metadata, group, columns))
+            step = max(1, min(_MAX_PARQUET_ROWS, metadata.row_group(group).num_rows * BATCH_BYTES // max(size, 1)))
+            for batch in parquet.iter_batches(step, row_groups=[group], columns=columns, use_threads=False):
+                rows = _rows(batch, first, schema, wanted)
+                first += len(rows)
+                rows.position = file.size * (first - 1) // max(metadata.num_rows, 1)
+                yield rows
+
+
+def read_arrow(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    with _opened(file, "an Arrow") as raw:
+        is_file = raw.read(6) == b"ARROW1"
+        raw.seek(0)
+        reader = pa.ipc.open_file(raw) if is_file else pa.ipc.open_stream(raw)
+        columns = needed_columns(reader.schema, wanted)
+        first = 1
+        for whole in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            batch = whole.select([whole.schema.names.index(name) for name in columns])
+            step = max(1, min(BATCH_ROWS, len(whole) * BATCH_BYTES // max(batch.nbytes, 1)))
+            for start in range(0, len(whole), step):
+                rows = _rows(batch.slice(start, step), first, reader.schema, wanted)
+                first += len(rows)
+                rows.position = raw.tell()
+                yield rows
+
+
+def _rows(batch: pa.RecordBatch, first: int, schema: pa.Schema, wanted: Sequence[str]) -> Rows:
+    names = batch.schema.names
+    columns = select(wanted, names, lambda name, _: _values(batch.column(names.index(name))))
+    for name in wanted:  # a nested column exists by its type, even where all its rows are null
+        if name not in columns and any(_has(schema.types[schema.names.index(c)], s) for c, s in routes(name, names)):
+            columns[name] = [None] * len(batch)
+    return Rows(list(range(first, first + len(batch))), columns, schema.names, batch.nbytes)
+
+
+def _has(kind: pa.DataType, steps: list[str]) -> bool:
+    for step in steps:
+        if pa.types.is_struct(kind) and kind.get_field_index(step) >= 0:
+            kind = kind.field(step).type
+        elif hasattr(kind, "value_field") and step.isdigit():
+            kind = kind.value_type
+        else:
+            return False
+    return True
+
+
+def _values(array: pa.Array) -> list[Any]:
+    try:
+        if pa.types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        return array.to_pylist(maps_as_pydicts="lossy") if pa.types.is_nested(array.type) else array.to_pylist()
+    except (ValueError, OverflowError):  # invalid UTF-8, or a time that Python's types cannot hold
+        return [_value(scalar) for scalar in array]
+
+
+def _value(scalar: pa.Scalar) -> Any:
+    try:
+        return scalar.as_py()
+    except UnicodeDecodeError as error:
+        return error.object
+    except (ValueError, OverflowError):
+        return scalar.cast(pa.string()).as_py() if pa.types.is_temporal(scalar.type) else None

@@ -1,0 +1,67 @@
+"""An input file, and the faults that reading one can meet."""
+
+import os
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from mixlake.errors import SourceError, first_line
+from mixlake.runtime.files import sha256_of, stamp_of
+
+MAX_ROW_BYTES = 64 * 2**20
+
+
+class DamagedFile(SourceError):
+    """The rest of a file cannot be read. `damaged_files = "salvage"` turns this into one `unreadable` row."""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    encoding: str | None = None
+    delimiter: str | None = None
+    memory: int = 4 * 10**9
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """A local file."""
+
+    name: str  # its path below its source's own folder
+    location: str
+    format: str
+    size: int
+    stamp: str
+
+    def open(self) -> BinaryIO:
+        try:
+            return open(self.location, "rb")
+        except OSError as error:
+            raise self._unreachable(error) from None
+
+    def digest(self) -> str:
+        """What identifies the content."""
+        try:
+            return sha256_of(self.location)
+        except OSError as error:
+            raise self._unreachable(error) from None
+
+    def check_unchanged(self) -> None:
+        """Refuse a file that has been written to since it was listed: its rows would be a blend of two versions."""
+        try:
+            stamp = stamp_of(self.location)
+        except OSError as error:
+            raise self._unreachable(error) from None
+        if stamp.split(":")[:2] != self.stamp.split(":")[:2]:
+            raise SourceError(
+                f"{self.location} changed while it was being read", "let its writer finish, then run this again"
+            )
+
+    def _unreachable(self, error: OSError) -> SourceError:
+        if not os.path.lexists(self.location):
+            return SourceError(f"{self.location} has vanished", "put it back, or run this again to go on without it")
+        return SourceError(f"cannot read {self.location}: {first_line(error)}", "mend that and run this again")
+
+    def damaged(self, cause: str) -> DamagedFile:
+        return DamagedFile(
+            f"{self.name} {cause}",
+            'fetch or write the file again; for a source, damaged_files = "salvage" keeps what can be read',
+        )

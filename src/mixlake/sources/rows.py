@@ -1,0 +1,102 @@
+"""A batch of rows, and how a column's name finds its values."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+BATCH_BYTES = 1 << 20  # large enough to hide the cost of a call, small enough to stay in the processor's cache
+BATCH_ROWS = 8192
+PREVIEW_CHARS = 200
+DECIMAL = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+
+
+class Fault(NamedTuple):
+    """Why a row has no values."""
+
+    gate: str  # "unreadable" or "too_large"
+    detail: str
+    preview: str | None = None
+
+
+def too_large(preview: str | None = None) -> Fault:
+    return Fault("too_large", "the row is over 64 MiB", preview)
+
+
+@dataclass
+class Rows:
+    """Consecutive rows of one file."""
+
+    numbers: list[int]  # the line (JSON Lines) or the record, from 1
+    columns: dict[str, list[Any]]  # those of the wanted columns that the rows have
+    names: list[str]  # every column that the rows have
+    size: int  # roughly, in bytes
+    faults: dict[int, Fault] = field(default_factory=dict)  # by index in this batch
+    untyped: bool = False  # every value is text, as in a CSV file
+    position: int = 0  # how far into the stored file these rows reach, in bytes
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def column(self, name: str) -> list[Any]:
+        return self.columns.get(name) or [None] * len(self)
+
+    def tail(self, start: int) -> "Rows":
+        return Rows(
+            self.numbers[start:],
+            {name: values[start:] for name, values in self.columns.items()},
+            self.names,
+            self.size,
+            {index - start: fault for index, fault in self.faults.items() if index >= start},
+            self.untyped,
+            self.position,
+        )
+
+
+def _fold(name: str) -> str:
+    return name.strip().strip("\ufeff").casefold()
+
+
+def spellings(name: str, names: Iterable[str]) -> list[str]:
+    """The columns that answer to `name`: the exact one, then those that differ in case or surrounding spaces."""
+    folded = _fold(name)
+    return sorted((each for each in names if _fold(each) == folded), key=lambda each: (each != name, each))
+
+
+def routes(name: str, names: Sequence[str]) -> list[tuple[str, list[str]]]:
+    """Ways to reach `name`, best first: a column, and the steps into it. A column named `a.b` beats `b` in `a`."""
+    steps = name.split(".")
+    return [
+        (column, steps[cut:]) for cut in range(len(steps), 0, -1) for column in spellings(".".join(steps[:cut]), names)
+    ]
+
+
+_ABSENT: Any = object()
+
+
+def _step(value: Any, step: str) -> Any:
+    if isinstance(value, dict):
+        if step in value:
+            return value[step]
+        matches = spellings(step, (key for key in value if isinstance(key, str)))
+        return value[matches[0]] if matches else _ABSENT
+    if isinstance(value, list) and step.isascii() and step.isdigit() and len(step) < 10 and int(step) < len(value):
+        return value[int(step)]
+    return _ABSENT
+
+
+def select(wanted: Iterable[str], names: Sequence[str], values_of: Callable[[str, Any], list[Any]]) -> dict[str, list]:
+    """The wanted columns that exist. `values_of(column, absent)` marks the rows that lack `column` with `absent`."""
+    columns = {}
+    for name in wanted:
+        merged: list[Any] | None = None
+        for column, steps in routes(name, names):
+            values = values_of(column, _ABSENT)
+            for step in steps:
+                values = [_step(value, step) for value in values]
+            if merged is not None:
+                values = [new if old is _ABSENT else old for old, new in zip(merged, values, strict=True)]
+            merged = values
+        if merged is not None and any(value is not _ABSENT for value in merged):
+            columns[name] = [None if value is _ABSENT else value for value in merged]
+    return columns

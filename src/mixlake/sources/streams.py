@@ -1,0 +1,188 @@
+"""A text file's bytes as UTF-8 chunks: decompressed, decoded, and with the byte-order mark removed."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+from mixlake.errors import SourceError, first_line
+from mixlake.runtime.quantities import show_size
+from mixlake.sources.files import InputFile, ReadOptions
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+# Reads are the same size on every run, so a damaged file gives up the same rows on every run.
+_CHUNK = 1 << 20
+_HEAD = 1 << 16
+_COMPRESSIONS = {
+    "gzip": re.compile(rb"\x1f\x8b"),
+    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
+    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
+    "xz": re.compile(rb"\xfd7zXZ\x00"),
+}
+_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+_IMPOSTORS = {
+    "a Git LFS pointer, not the data (`git lfs pull` fetches that)": rb"version https://git-lfs",
+    "a web page, perhaps from a failed download": rb"(?i)\s*(<!--.*?-->\s*)?<(!doctype html|html|head|\?xml)\b",
+    "a ZIP archive or a spreadsheet, which must be unpacked or saved as CSV first": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "a TAR archive, which must be unpacked first": rb"(?s).{257}ustar(\x0000|  \x00)",
+    'a Parquet file (set format = "parquet")': rb"PAR1\x15",
+}
+
+
+def refuse_impostor(file: InputFile, head: bytes) -> None:
+    """Name what a file really is, when that is a well-known mistake."""
+    for what, pattern in _IMPOSTORS.items():
+        if re.match(pattern, head) and not (file.format == "text" and "web page" in what):
+            raise file.damaged(f"is {what}")
+
+
+class TextStream:
+    """Iterate over it for the chunks. `head` holds the first 64 KiB or more, for telling the file's shape."""
+
+    def __init__(self, file: InputFile, options: ReadOptions) -> None:
+        self._file, self._options = file, options
+        self._raw = file.open()
+        try:
+            magic = self._raw.read(16)
+            self._raw.seek(0)
+            self._compression = next((name for name, mark in _COMPRESSIONS.items() if mark.match(magic)), None)
+            head, rest = _peek(self._decompressed())
+            mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
+            encoding = codecs.lookup(_MARKS.get(mark) or options.encoding or "utf-8").name
+            chunks: Iterator[bytes] = chain([head[len(mark) :]], rest)
+            is_utf8 = encoding in ("utf-8", "utf-8-sig")
+            self.head, self._rest = _peek(chunks if is_utf8 else self._transcoded(chunks, encoding))
+            # Where the text starts in the file, if its bytes can be read there as they are.
+            self.plain_offset = len(mark) if is_utf8 and not self._compression else None
+            refuse_impostor(file, self.head)
+            if b"\0" in self.head[:2] and self.head.strip(b"\0"):
+                raise undecodable(file, "UTF-8: it looks like UTF-16 without a byte-order mark")
+        except BaseException:
+            self._raw.close()
+            raise
+
+    def __iter__(self) -> Iterator[bytes]:
+        return chain([self.head], self._rest)
+
+    def __enter__(self) -> "TextStream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._raw.close()
+
+    def position(self) -> int:
+        """How much of the file, as stored, has been read."""
+        return self._raw.tell()
+
+    def _decompressed(self) -> Iterator[bytes]:
+        window_log = min(31, (self._options.memory - 400 * 10**6).bit_length() - 1)
+        reader: Any = self._raw
+        if self._compression == "zstd":
+            reader = zstd.ZstdFile(reader, options={zstd.DecompressionParameter.window_log_max: window_log})
+        elif self._compression:
+            reader = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}[self._compression](reader)  # type: ignore[operator]
+        read = reader.read1 if self._compression else reader.read  # `read` would lose what precedes a fault
+        pieces: list[bytes] = []
+        size = 0
+        try:
+            while piece := read(_CHUNK):
+                pieces.append(piece)
+                size += len(piece)
+                if size >= _CHUNK:
+                    yield b"".join(pieces)
+                    pieces, size = [], 0
+            yield b"".join(pieces)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+            yield b"".join(pieces)
+            if "too much memory" in str(error):
+                raise SourceError(
+                    f"{self._file.name} has a zstd window of over {show_size(2**window_log)}, which does not fit in "
+                    f"--memory {show_size(self._options.memory)}",
+                    "raise --memory to 3GB or more, or compress the file again without --long",
+                ) from None
+            if getattr(error, "errno", None):
+                raise SourceError(f"cannot read {self._file.location}: {first_line(error)}") from None
+            state = "cut short" if isinstance(error, EOFError) else "damaged"
+            raise self._file.damaged(f"is a {self._compression} file that is {state}: {first_line(error)}") from None
+
+    def _transcoded(self, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+        # A JSON line that cannot be decoded costs that line alone: the escapes reach its parser as invalid UTF-8.
+        by_line = self._file.format in ("json", "jsonl")
+        decoder = codecs.getincrementaldecoder(encoding)("mixlake.invalid" if by_line else "strict")
+        try:
+            for chunk in chunks:
+                yield decoder.decode(chunk).encode(errors="surrogatepass")
+            yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+        except UnicodeError:
+            raise undecodable(self._file, encoding) from None
+
+
+codecs.register_error("mixlake.invalid", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+def undecodable(file: InputFile, encoding: str = "UTF-8") -> SourceError:
+    error = file.damaged("")
+    error.args = (
+        f"{file.name} is not valid {encoding}",
+        'name its encoding in the recipe, as in encoding = "cp1252" (Western Windows), or save it as UTF-8',
+    )
+    return error
+
+
+def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """The first chunks joined, and the rest. A fault among the first waits until their rows have been read."""
+    head = b""
+    try:
+        for chunk in chunks:
+            head += chunk
+            if len(head) >= _HEAD:
+                break
+    except SourceError as error:
+        if not head:
+            raise
+        return head, _raising(error)
+    return head, chunks
+
+
+def _raising(error: Exception) -> Iterator[bytes]:
+    yield b""
+    raise error
+
+
+class ChunkReader(io.RawIOBase):
+    """Chunks as a file, for libraries that want one."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._left = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._left:
+            chunk = next(self._chunks, None)
+            if chunk is None:
+                return 0
+            self._left = memoryview(chunk)
+        size = min(len(buffer), len(self._left))
+        buffer[:size] = self._left[:size]
+        self._left = self._left[size:]
+        return size

@@ -1,0 +1,86 @@
+"""Fetch a tokenizer's bytes, from a path or the Hub, with the EOS that its own config names."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mixlake.errors import SourceError, first_line
+from mixlake.text.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class FetchedTokenizer:
+    definition: bytes
+    commit: str | None
+    config: Callable[[str], Path | None]  # finds a file that lies beside the definition
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.definition).hexdigest()
+
+    def eos_id(self, tokenizer: Tokenizer) -> int | None:
+        """From the tokenizer's config, else its map of special tokens, else its model's config. Never a guess."""
+        for name in ("tokenizer_config.json", "special_tokens_map.json"):
+            token = self._settings(name).get("eos_token")
+            token = token.get("content") if isinstance(token, dict) else token
+            if isinstance(token, str) and (found := tokenizer.token_id(token)) is not None:
+                return found
+        stated = self._settings("config.json").get("eos_token_id")
+        return stated if type(stated) is int and 0 <= stated < tokenizer.vocab_size() else None
+
+    def _settings(self, name: str) -> dict[str, Any]:
+        path = self.config(name)
+        try:
+            settings = json.loads(path.read_bytes()) if path else {}
+        except ValueError:
+            return {}
+        return settings if isinstance(settings, dict) else {}
+
+
+def local_tokenizer(name: str, folder: Path) -> Path | None:
+    """The file that `name` stands for, or None if it is a Hub model."""
+    path = folder / Path(name).expanduser()
+    if path.is_dir() and (path / "tokenizer.json").exists():
+        return path / "tokenizer.json"
+    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".json")
+    return None if is_hub_id and not path.is_file() else path
+
+
+def fetch_tokenizer(name: str, folder: Path, commit: str | None = None) -> FetchedTokenizer:
+    path = local_tokenizer(name, folder)
+    if path is None:
+        return _from_hub(name, commit)
+    try:
+        definition = path.read_bytes()
+    except OSError as error:
+        raise SourceError(
+            f"cannot read the tokenizer {path}: {first_line(error)}",
+            "set tokenizer to a Hub model or to the path of a tokenizer.json, relative to the recipe",
+        ) from None
+    return FetchedTokenizer(definition, None, lambda file: found if (found := path.parent / file).is_file() else None)
+
+
+def _from_hub(model: str, commit: str | None) -> FetchedTokenizer:
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+
+    try:
+        path = Path(hf_hub_download(model, "tokenizer.json", revision=commit))
+    except Exception as error:  # the client lets its HTTP library's errors through
+        raise SourceError(
+            f'cannot get the tokenizer "{model}" from the Hub: {first_line(error)}',
+            "check the name and the network; for a gated or private model, run `hf auth login` or set HF_TOKEN",
+            "or set tokenizer to the path of a tokenizer.json",
+        ) from None
+
+    def config(file: str) -> Path | None:
+        try:
+            return Path(hf_hub_download(model, file, revision=path.parent.name))
+        except (EntryNotFoundError, HfHubHTTPError):
+            return None
+
+    return FetchedTokenizer(path.read_bytes(), path.parent.name, config)

@@ -1,0 +1,84 @@
+"""One interface over tokenizers 1.x and 0.x, which give the same ids."""
+
+import os
+import threading
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import tokenizers
+
+from mixlake.errors import SourceError, first_line
+
+IS_FAST = not tokenizers.__version__.startswith("0.")
+SLOW_WARNING = f"tokenizers {tokenizers.__version__} is installed; 1.x gives the same ids and is many times faster"
+
+
+class Tokenizer:
+    """Encodes text as ordinary text: no special token is added or recognised, and nothing is cut or padded."""
+
+    def __init__(self, definition: bytes, name: str = "tokenizer.json") -> None:
+        try:
+            inner = tokenizers.Tokenizer.from_str(definition.decode("utf-8-sig"))
+            if getattr(inner.model, "dropout", None):
+                inner.model.dropout = None  # it would make the ids random
+            self._inner = inner.compile() if IS_FAST else inner
+        except Exception as error:  # the library raises the base class
+            raise SourceError(
+                f"tokenizers {tokenizers.__version__} cannot load {name}: {first_line(error)}",
+                "set tokenizer to a Hub model or to the path of a tokenizer.json",
+            ) from None
+        if not IS_FAST:
+            inner.no_truncation()
+            inner.no_padding()
+            inner.encode_special_tokens = True
+        elif os.environ.get("TOKENIZERS_PARALLELISM") == "false":
+            tokenizers.set_max_threads(1)
+
+    def vocab_size(self) -> int:
+        """One more than the highest id, added tokens included."""
+        return max(self._inner.get_vocab(with_added_tokens=True).values()) + 1
+
+    def token_id(self, token: str) -> int | None:
+        return self._inner.token_to_id(token)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._inner.decode(list(ids), skip_special_tokens=False)
+
+    def encode(self, texts: list[str], dtype: type[np.integer], limit: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The texts' ids end to end, each text's cut to `limit` (0: none), and each text's length before the cut."""
+        if not texts:
+            return np.empty(0, dtype), np.empty(0, np.int64)
+        if IS_FAST:
+            encodings = self._inner.encode_batch(
+                texts, add_special_tokens=False, encode_special_tokens=True, truncation=None, padding=None
+            )
+        else:
+            encodings = self._inner.encode_batch_fast(texts, add_special_tokens=False)
+        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
+        if not IS_FAST:
+            return np.fromiter(chain.from_iterable(each.ids[: limit or None] for each in encodings), dtype), lengths
+        arrays = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+        if limit:
+            for index in np.flatnonzero(lengths > limit):
+                arrays[index] = arrays[index][:limit]
+        return np.concatenate(arrays, dtype=dtype, casting="unsafe"), lengths
+
+
+def id_type(vocab_size: int) -> type[np.integer]:
+    return np.uint16 if vocab_size <= 2**16 else np.uint32
+
+
+_loaded: dict[str, Tokenizer] = {}
+_loading = threading.Lock()
+
+
+def load_tokenizer(path: Path, sha256: str) -> Tokenizer:
+    """The tokenizer with this digest, compiled once in each process."""
+    with _loading:
+        if sha256 not in _loaded:
+            if len(_loaded) >= 2:
+                _loaded.clear()
+            _loaded[sha256] = Tokenizer(path.read_bytes(), str(path))
+        return _loaded[sha256]
