@@ -16,6 +16,8 @@ from mixlake.errors import (
 )
 
 if TYPE_CHECKING:
+    from mixlake.arrays.npz import open_npz
+    from mixlake.arrays.tar_index import TarIndex
     from mixlake.export.reader import ShardReader
     from mixlake.lake import Lake
     from mixlake.recipe.model import Recipe
@@ -34,7 +36,9 @@ __all__ = [
     "ShardReader",
     "SourceError",
     "StaleError",
+    "TarIndex",
     "UsageError",
+    "open_npz",
 ]
 
 # Imported on first use: a trainer that wants ShardReader should not wait for DuckDB and Arrow.
@@ -42,6 +46,8 @@ _HOMES = {
     "Lake": "mixlake.lake",
     "Recipe": "mixlake.recipe.model",
     "ShardReader": "mixlake.export.reader",
+    "TarIndex": "mixlake.arrays.tar_index",
+    "open_npz": "mixlake.arrays.npz",
 }
 
 

@@ -27,7 +27,16 @@ COMMANDS = {
     "export": "building",
     "sql": "querying",
     "status": "querying",
+    "why": "explaining",
+    "report": "explaining",
+    "verify": "verifying",
+    "publish": "sharing",
+    "push": "sharing",
+    "pull": "sharing",
+    "cache": "sharing",
     "gc": "building",
+    "pack": "arrays",
+    "index-tars": "arrays",
 }
 
 

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -115,10 +115,14 @@ class Location:
         """For messages: `source "web"`."""
         return f'{type(self).__name__.lower()} "{self.name}"'
 
+    def labelled(self, lines: tuple[str, ...]) -> tuple[str, ...]:
+        """An error's lines, saying whose fault it is."""
+        return lines if lines[0].startswith(self.label) else (f"{self.label}: {lines[0]}", *lines[1:])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Source(Location):
-    clean: Clean = Clean()  # noqa: RUF009  (frozen)
+    clean: Clean = Clean()
     text_sql: str | None = setting(text, None)
     sample: float | None = setting(number(0, 1), None)
     tokens: int | None = setting(count(1), None)
@@ -255,6 +259,10 @@ def _check_weights(sources: tuple[Source, ...]) -> None:
         raise UsageError(f"weight is missing from: {', '.join(unweighted)}", "set weight on every source or on none")
     if not unweighted and not any(source.weight for source in sources):
         raise UsageError("every weight is 0", "give at least one source a weight above 0")
+
+
+def with_sources(recipe: Recipe, sources: Sequence[Source]) -> Recipe:
+    return replace(recipe, sources=tuple(sources))
 
 
 def source_named(recipe: Recipe, name: str) -> Source:

@@ -2,15 +2,15 @@
 
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from mixlake import __version__
 from mixlake.errors import MachineError, UsageError, first_line
-from mixlake.runtime.files import temporary
+from mixlake.runtime.files import drafting
 
 T = TypeVar("T")
 
@@ -63,10 +63,16 @@ class Cluster(Executor):
             self._slots, self._counted_at = max(1, sum(self._client.nthreads().values())), time.monotonic()
         return self._slots
 
-    def share(self, folder: Path) -> None:
-        # A fresh name proves the folder is this one, and not another disk's at the same path.
-        self._markers.append(temporary(folder.absolute()))
-        self._markers[-1].touch()
+    @contextmanager
+    def sharing(self, folder: Path) -> Iterator[None]:
+        # A fresh name proves that the folder is this one, and not another disk's at the same path.
+        with drafting(folder.absolute()) as marker:
+            marker.touch()
+            self._markers.append(marker)
+            try:
+                yield
+            finally:
+                self._markers.remove(marker)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         local: Future[T] = Future()
@@ -86,8 +92,6 @@ class Cluster(Executor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._client.close()
-        for marker in self._markers:
-            marker.unlink(missing_ok=True)
 
 
 def _explained(error: BaseException) -> BaseException:

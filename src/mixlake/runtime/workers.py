@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -30,16 +31,15 @@ class Workers:
     def count(self) -> int:
         return self._cluster.slots() if self._cluster else self.resources.processes
 
-    def share(self, folder: Path) -> None:
-        """Make sure that the workers see `folder` as this process does."""
-        if self._cluster:
-            self._cluster.share(folder)
+    def sharing(self, folder: Path) -> AbstractContextManager[None]:
+        """A block within which a worker that does not see `folder` as this process does refuses its tasks."""
+        return self._cluster.sharing(folder) if self._cluster else nullcontext()
 
     def executor(self, python_bytes: int = 0) -> Executor:
         """The executor for work that passes about `python_bytes` of input through the interpreter."""
         if self._cluster:
             return self._cluster
-        if python_bytes >= _WORTH_PROCESSES:
+        if python_bytes >= _WORTH_PROCESSES or (python_bytes and self._processes):
             self._processes = self._processes or ProcessPool(self.count)
             return self._processes
         self._threads = self._threads or ThreadPoolExecutor(self.count)

@@ -158,7 +158,7 @@ def _run(expression: str, names: Sequence[str], rows: list[list[Any]]) -> list[A
     connection = sandbox()
     connection.register("source_rows", table)
     try:
-        return connection.execute(f"SELECT TRY(({expression}\n)) FROM source_rows").to_arrow_table()[0].to_pylist()
+        return connection.sql(f"SELECT TRY(({expression}\n)) FROM source_rows").to_arrow_table()[0].to_pylist()
     finally:
         connection.unregister("source_rows")
 

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
 from mixlake.errors import SourceError, first_line
 from mixlake.runtime.files import sha256_of, stamp_of
@@ -12,6 +12,8 @@ MAX_ROW_BYTES = 64 * 2**20
 
 class DamagedFile(SourceError):
     """The rest of a file cannot be read. `damaged_files = "salvage"` turns this into one `unreadable` row."""
+
+    row: int | None = None  # where reading stopped, if that is not simply the row after the last one read
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class InputFile:
     format: str
     size: int
     stamp: str
+
+    is_remote: ClassVar[bool] = False
 
     def open(self) -> BinaryIO:
         try:

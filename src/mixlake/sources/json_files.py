@@ -18,7 +18,7 @@ class LineBlock(NamedTuple):
     """Whole lines, or one line that was too long to keep."""
 
     first: int  # the number of its first line
-    count: int
+    lines: int
     size: int  # bytes in the text, kept or not
     data: bytes | Fault
 
@@ -61,6 +61,16 @@ def _parses(line: str) -> bool:
 
 def line_blocks(chunks: Iterable[bytes], first: int = 1) -> Iterator[LineBlock]:
     """Regroup chunks at line ends, holding at most 64 MiB of any one line."""
+    try:
+        for block in _line_blocks(chunks, first):
+            first = block.first + block.lines
+            yield block
+    except DamagedFile as error:
+        error.row = first
+        raise
+
+
+def _line_blocks(chunks: Iterable[bytes], first: int) -> Iterator[LineBlock]:
     held: list[bytes] = []  # the start of a line whose end has not come yet
     size = 0
     for chunk in chunks:
@@ -87,7 +97,7 @@ def line_blocks(chunks: Iterable[bytes], first: int = 1) -> Iterator[LineBlock]:
 
 def parse_lines(block: LineBlock, wanted: Sequence[str]) -> Iterator[Rows]:
     lines: Sequence[bytes | Fault] = [block.data] if isinstance(block.data, Fault) else block.data.split(b"\n")
-    rows = parse_records(enumerate(lines[: block.count], block.first), wanted, block.size)
+    rows = parse_records(enumerate(lines[: block.lines], block.first), wanted, block.size)
     if len(rows):
         yield rows
 

@@ -36,6 +36,10 @@ def format_of(name: str) -> str | None:
     return _FORMAT_OF.get(os.path.splitext(_COMPRESSED.sub("", name.lower()))[1][1:])
 
 
+def is_named_compressed(name: str) -> bool:
+    return bool(_COMPRESSED.search(name.lower()))
+
+
 def list_files(
     paths: Sequence[str], folder: Path, label: str, progress: Progress, format: str | None = None
 ) -> list[InputFile]:

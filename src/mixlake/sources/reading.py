@@ -24,6 +24,9 @@ READERS: dict[str, Callable[[InputFile, ReadOptions, Sequence[str]], Iterator[Ro
 }
 
 
+SEARCH_BYTES = 256 * 10**6  # a column that is in none of this much of a file is taken to be absent
+
+
 class MissingColumn(UsageError):
     """No row of a file has a column that is needed."""
 
@@ -56,9 +59,10 @@ def find_columns(
     Returns the unmet needs and the columns seen, which are None for a file without rows.
     """
     unmet = list(needs)
+    nested = any("." in name for need in needs for name in need)
     names: dict[str, None] | None = None
     fault: Fault | None = None
-    readable = False
+    readable, searched = False, 0
     batches: Any = read_rows(file, options, [name for need in needs for name in need])
     with closing(batches):
         for rows in batches:
@@ -70,7 +74,8 @@ def find_columns(
             readable = True
             names = (names or {}) | dict.fromkeys(rows.names[:100])
             unmet = [need for need in unmet if not any(name in rows.columns for name in need)]
-            if not unmet:
+            searched += rows.size
+            if not unmet or searched > SEARCH_BYTES or (file.format not in ("json", "jsonl") and not nested):
                 break
     if fault and not readable:
         raise DamagedFile(

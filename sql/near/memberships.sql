@@ -1,0 +1,1 @@
+SELECT document, band, bucket FROM membership JOIN linked USING (rank, ordinal)

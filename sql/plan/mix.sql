@@ -1,0 +1,24 @@
+COPY (
+    WITH used AS (
+        SELECT
+            rank,
+            sum(n_tokens) FILTER (NOT held_out) AS train,
+            sum(n_tokens) FILTER (held_out) AS val,
+            sum(n_tokens) FILTER (epoch = 0) AS once
+        FROM stream
+        GROUP BY rank
+    )
+    SELECT
+        source,
+        budget,
+        kept_tokens,
+        coalesce(train, 0)::BIGINT AS train_tokens,
+        coalesce(val, 0)::BIGINT AS val_tokens,
+        (kept_tokens - coalesce(once, 0))::BIGINT AS unused_tokens,
+        quota.share AS wanted_share,
+        coalesce(train, 0) / sum(train) OVER () AS share,
+        coalesce(train / nullif(trainable, 0), 0) AS epochs
+    FROM quota
+    LEFT JOIN used USING (rank)
+    ORDER BY rank
+) TO $path (FORMAT parquet, USE_TMP_FILE false);

@@ -1,0 +1,6 @@
+WITH numbered AS (
+    SELECT ordinal, row_number() OVER (ORDER BY ordinal) - 1 AS place
+    FROM internal.loop_verdicts_files
+    WHERE source = $source AND reason IS NULL
+)
+SELECT ordinal FROM numbered SEMI JOIN marked USING (place) ORDER BY ordinal;

@@ -1,0 +1,1 @@
+"""The lake on disk: its catalog, its tables, and the views over them."""

@@ -1,0 +1,40 @@
+"""The recipe that a lake was last used with."""
+
+import json
+import os
+from pathlib import Path
+
+from mixlake.catalog.model import Catalog, RecipeRecord
+from mixlake.errors import UsageError
+from mixlake.recipe.edits import Edits
+from mixlake.recipe.fields import parse, table_of
+from mixlake.recipe.model import Recipe
+
+DEFAULT_RECIPE = "recipe.toml"
+
+
+def record_of(recipe: Recipe, edits: Edits, lake: Path) -> RecipeRecord:
+    content, edited = json.loads(json.dumps([recipe.to_dict(), table_of(edits)]))
+    folders = [os.path.relpath(recipe.folder, lake), str(recipe.folder)]
+    return RecipeRecord(content=content, edits=edited, file_name=recipe.file and recipe.file.name, folders=folders)
+
+
+def recorded_edits(catalog: Catalog) -> Edits:
+    return parse(Edits, catalog.recipe.edits if catalog.recipe else {}, "the recorded edits")
+
+
+def current_recipe(lake: Path, catalog: Catalog) -> Recipe:
+    """The recipe's file as it is now; the recorded copy if the file is gone; `recipe.toml` for a new lake."""
+    record = catalog.recipe
+    if record is None:
+        if not (lake / DEFAULT_RECIPE).exists():
+            raise UsageError(
+                f"no recipe is named, and there is no {lake / DEFAULT_RECIPE}",
+                "name one, write one with `mixlake init PATH`, or try `mixlake demo`",
+            )
+        return Recipe.load(lake / DEFAULT_RECIPE)
+    folders = [Path(os.path.abspath(lake / folder)) for folder in record.folders] or [lake]
+    for folder in folders:
+        if record.file_name and (folder / record.file_name).is_file():
+            return Recipe.load(folder / record.file_name)
+    return Recipe.from_dict(record.content, folders[-1] if folders[-1].is_dir() else folders[0])

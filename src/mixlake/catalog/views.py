@@ -1,0 +1,69 @@
+"""The lake's files as DuckDB views."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from mixlake.catalog import tables
+from mixlake.catalog.model import Catalog, Stored
+from mixlake.catalog.store import damaged, is_intact
+from mixlake.runtime.database import Connection, connect, literal_path, script
+from mixlake.runtime.resources import Resources
+
+VIEWS = ("documents", "kept", "dropped", "funnel", "overlap", "contamination", "plan", "mix")
+
+_SQL_TYPES = {
+    "string": "VARCHAR",
+    "bool": "BOOLEAN",
+    "double": "DOUBLE",
+    "int32": "INTEGER",
+    "int64": "BIGINT",
+    "uint16": "USMALLINT",
+    "uint64": "UBIGINT",
+}
+
+
+def _sql_type(kind: pa.DataType) -> str:
+    return f"{_sql_type(kind.value_type)}[]" if pa.types.is_list(kind) else _SQL_TYPES[str(kind)]
+
+
+def view_over(name: str, lake: Path, files: Iterable[Stored | None], schema: pa.Schema) -> str:
+    """The statement for a view of `files`. A view cannot take parameters, so their paths are quoted into it."""
+    paths = [literal_path(lake / file.path).replace("'", "''") for file in files if file]
+    if not paths:
+        columns = ", ".join(f'NULL::{_sql_type(field.type)} AS "{field.name}"' for field in schema)
+        return f"CREATE OR REPLACE VIEW {name} AS SELECT {columns} WHERE false;"
+    listed = ",\n    ".join(f"'{path}'" for path in paths)
+    return f"CREATE OR REPLACE VIEW {name} AS FROM read_parquet([\n    {listed}\n], hive_partitioning = false);"
+
+
+def views_script(lake: Path, catalog: Catalog) -> str:
+    """SQL that makes the views in any DuckDB client."""
+    judged, plan = catalog.verdicts, catalog.plan
+    files: dict[str, tuple[list[Stored | None], pa.Schema]] = {
+        "stage": ([part for source in judged for part in source.parts], tables.stage_schema()),
+        "loop_verdicts": ([source.table for source in judged], tables.VERDICTS),
+        "contamination": ([source.contamination for source in judged], tables.CONTAMINATION),
+        "masked": ([plan and plan.masked], tables.MASKED),
+        "plan": ([plan and plan.table], tables.PLAN),
+        "mix": ([plan and plan.mix], tables.MIX),
+    }
+    bases = [view_over(f"internal.{name}_files", lake, *each) for name, each in files.items()]
+    return "\n".join(["CREATE SCHEMA IF NOT EXISTS internal;", *bases, "", script("views")])
+
+
+@contextmanager
+def open_views(lake: Path, catalog: Catalog, resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
+    """A connection with the views. Hold the catalog with `reading`, or as the writer, for as long as it is open."""
+    try:
+        with connect(resources, scratch) as connection:
+            connection.execute(views_script(lake, catalog))
+            yield connection
+    except duckdb.Error:
+        for stored in catalog.stored():
+            if not is_intact(lake, stored):
+                raise damaged(lake, stored.path) from None
+        raise

@@ -1,0 +1,84 @@
+"""The commands that only read a lake."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from mixlake.cli.building import open_lake
+from mixlake.cli.command import PATH, Outcome, command, lake_option, resource_options
+from mixlake.cli.summary import show_summary
+from mixlake.cli.terminal import Display, say
+from mixlake.errors import UsageError, first_line
+
+_FORMATS = ("table", "csv", "json", "jsonl", "parquet")
+
+
+@command(arrow=False)
+@click.argument("query", required=False)
+@click.option("-f", "--file", type=PATH, metavar="FILE", help="Read the query from FILE, or name a ready query.")
+@click.option("--format", type=click.Choice(_FORMATS), help="Default: by the extension of --out, else table.")
+@click.option("--out", type=PATH, metavar="FILE", help="Write the result to FILE.")
+@click.option("--raw", is_flag=True, help="In CSV, leave cells that a spreadsheet would run as formulas as they are.")
+@click.option("--views", is_flag=True, help="Print the SQL that makes the views in any DuckDB client.")
+@lake_option
+@resource_options
+def sql(
+    display: Display,
+    query: str | None,
+    file: Path | None,
+    format: str | None,
+    out: Path | None,
+    raw: bool,
+    views: bool,
+    lake: Path,
+    workers: int | None,
+    memory: str | None,
+) -> Outcome:
+    """Query the views: documents, kept, dropped, funnel, overlap, contamination, plan, mix."""
+    from mixlake.catalog.query import query_batches
+    from mixlake.catalog.store import reading
+    from mixlake.catalog.views import views_script
+    from mixlake.cli import results
+    from mixlake.runtime.resources import Resources
+
+    if [query is not None, file is not None, views].count(True) != 1:
+        raise UsageError("give exactly one of a query, -f FILE and --views", 'try: mixlake sql "FROM funnel"')
+    if views:
+        with reading(lake) as catalog:
+            script = views_script(lake, catalog)
+        return Outcome({"sql": script}, lambda: print(script, end=""))
+    format = format or (out.suffix[1:] if out and out.suffix[1:] in _FORMATS else "table")
+    if format == "parquet" and not out and sys.stdout.isatty():
+        raise UsageError("Parquet is not for a terminal", "name a file with --out")
+    with query_batches(lake, _read_query(file) if file else query or "", Resources.resolve(workers, memory)) as batches:
+        if out:
+            count = results.save(batches, format, out, raw)
+            return Outcome({"out": str(out), "count": count}, lambda: say(f"{out}: {count:,} rows"))
+        if click.get_current_context().params["as_json"]:
+            return Outcome({"rows": list(results.json_rows(batches))})
+        results.print_result(batches, format, raw)
+    return Outcome()
+
+
+def _read_query(file: Path) -> str:
+    from mixlake.runtime.database import SQL_FOLDER
+
+    ready = {path.stem: path for path in sorted((SQL_FOLDER / "queries").glob("*.sql"))}
+    try:
+        data = (file if file.exists() else ready.get(str(file).removesuffix(".sql"), file)).read_bytes()
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(
+            f"cannot read the query {file}: {first_line(error)}", f"ready queries: {', '.join(ready)}"
+        ) from None
+
+
+@command()
+@lake_option
+@resource_options
+def status(display: Display, **arguments: Any) -> Outcome:
+    """Print the funnel, the mix and what is out of date."""
+    result = open_lake(display, arguments).status()
+    return Outcome(result, lambda: show_summary(result))

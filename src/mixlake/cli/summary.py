@@ -1,0 +1,72 @@
+"""Print a lake's funnel and mix, and what an export holds."""
+
+from typing import Any
+
+from mixlake.cli.terminal import say, show_table
+from mixlake.runtime.quantities import counted, show_count, show_size
+
+
+def show_summary(summary: dict[str, Any]) -> None:
+    if summary["funnel"]:
+        _show_funnel(summary)
+    else:
+        for source in summary["sources"]:
+            say(f"{source['source']}: {counted(source['staged_rows'], 'row')} staged, no verdicts yet")
+    if summary["mix"]:
+        say()
+        _show_mix(summary["mix"])
+    if summary["stale"]:
+        say()
+        for reason in summary["stale"]:
+            say(f"Out of date: {reason}.")
+        say("`mixlake build` brings the lake up to date.")
+
+
+def _show_funnel(summary: dict[str, Any]) -> None:
+    facts = {source["source"]: source for source in summary["sources"]}
+    by_source: dict[str, dict[str, dict[str, Any]]] = {}
+    for row in summary["funnel"]:
+        by_source.setdefault(row["source"], {})[row["reason"]] = row
+    rows, totals = [], [0, 0, 0]
+    for name, reasons in by_source.items():
+        read = sum(row["documents"] for row in reasons.values())
+        kept = reasons.pop("kept", {"documents": 0, "tokens": 0})
+        figures = [read, kept["documents"], kept["tokens"]]
+        totals = [total + figure for total, figure in zip(totals, figures, strict=True)]
+        known = facts.get(name, {"cut_documents": 0, "key_columns": []})
+        cut = f"{known['cut_documents']:,} ({known['cut_share']:.1%})" if known["cut_documents"] else ""
+        dropped = "\n".join(f"{reason} {row['documents']:,}" for reason, row in reasons.items())
+        rows.append([name, *_figures(figures), dropped, cut, ", ".join(known["key_columns"])])
+    headers = ["source", "rows", "kept", "", "tokens", "dropped", "cut (text lost)", "key"]
+    show_table(headers, rows, right=(1, 2, 3, 4, 6), total=["total", *_figures(totals)] if len(rows) > 1 else None)
+
+
+def _figures(figures: list[int]) -> list[str]:
+    read, kept, tokens = figures
+    percent = 100 * kept // max(read, 1)  # rounded down, so that 100% means all
+    return [f"{read:,}", f"{kept:,}", f"{percent}%", show_count(tokens)]
+
+
+def _show_mix(mix: list[dict[str, Any]]) -> None:
+    counts = ("train_tokens", "val_tokens", "unused_tokens")
+    rows = [
+        [
+            row["source"],
+            f"{row['wanted_share']:.1%}",
+            f"{row['share']:.1%}",
+            *(show_count(row[name]) for name in counts),
+            f"{row['epochs']:.2f}",
+        ]
+        for row in mix
+    ]
+    total = ["total", "", "", *(show_count(sum(row[name] for row in mix)) for name in counts)]
+    headers = ["source", "wanted", "achieved", "train", "val", "unused", "epochs"]
+    show_table(headers, rows, right=range(1, 7), total=total if len(rows) > 1 else None)
+
+
+def show_export(manifest: dict[str, Any], out: str) -> None:
+    size = sum(shard["bytes"] for shard in manifest["shards"] + manifest["val_shards"])
+    say(
+        f"{out}: {manifest['total_tokens']:,} train tokens in {counted(manifest['n_shards'], 'shard')}, "
+        f"{manifest['val_tokens']:,} for validation ({manifest['format']}, {show_size(size)})"
+    )

@@ -1,0 +1,1 @@
+"""Export: the plan as the files that a trainer reads."""

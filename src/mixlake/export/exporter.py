@@ -1,0 +1,173 @@
+"""Write the plan into a folder, resuming whatever an earlier run finished."""
+
+import shutil
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mixlake.catalog.model import Catalog, Part
+from mixlake.catalog.store import TOKENIZER, damaged, is_intact
+from mixlake.catalog.views import open_views
+from mixlake.errors import UsageError
+from mixlake.export.choice import Choice
+from mixlake.export.layout import DOCUMENT_OVERHEAD, Shard, jobs_of, shards_of
+from mixlake.export.manifest import Funnel, manifest_of
+from mixlake.export.marker import Marker, claim
+from mixlake.export.tasks import Gathering, Setting, Writing, gather, write
+from mixlake.recipe.model import Recipe
+from mixlake.runtime.database import Connection, run
+from mixlake.runtime.files import digest_of, machine_faults, remove_temporaries, write_bytes, write_json
+from mixlake.runtime.locks import sole_writer
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.workers import Workers
+
+_WORK = ".mixlake-work"
+_COPIES = 4  # a task holds its bucket twice while it joins the pieces, and the allocator keeps some more
+_TEXT_BYTES_PER_TOKEN = 5
+_SMALLEST_BUCKET = 1 << 20
+
+
+def export_plan(
+    lake: Path,
+    catalog: Catalog,
+    recipe: Recipe,
+    choice: Choice,
+    out: Path,
+    overwrite: bool,
+    workers: Workers,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Export the catalog's plan, and give the manifest."""
+    assert catalog.plan and catalog.tokenizer
+    format, plan, masks = choice.format, catalog.plan, catalog.masks
+    encoding, eos_id = choice.resolve(catalog.tokenizer, (lake / TOKENIZER).read_bytes)
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is a file, not a folder for an export", "choose another with --out")
+    filters = (
+        {"filter/filter.json": masks.summary} | {f"filter/{n}.u8": m for n, m in masks.by_source.items()}
+        if masks
+        else {}
+    )
+    for stored in (plan.table, plan.masked, *(each.table for each in catalog.verdicts), *filters.values()):
+        if stored and not is_intact(lake, stored):
+            raise damaged(lake, stored.path)
+    identity: dict[str, object] = {
+        "plan": plan.digest,
+        "format": format.name,
+        "separators": [list(encoding.before), list(encoding.after)],
+        "tokenizer": encoding.tokenizer if format.name == "ds" else None,  # only its files name the tokenizer
+    }
+    with machine_faults(out), sole_writer(out):
+        work = out.absolute() / _WORK
+        with open_views(lake, catalog, workers.resources) as db:
+            shards = shards_of(db, format, encoding)
+            funnel: Funnel = defaultdict(dict)
+            for source, reason, documents, _, tokens in db.execute("FROM funnel").fetchall():
+                funnel[source][reason] = documents, tokens or 0
+            marker = claim(out, identity, [*(name for shard in shards for name in shard.names), *filters], overwrite)
+            missing = [shard for shard in shards if not all(marker.is_finished(out, name) for name in shard.names)]
+            if missing:
+                (out / format.manifest).unlink(missing_ok=True)
+                setting = Setting(lake.absolute(), out.absolute(), format.name, encoding, work / "bounds.npy", False)
+                with progress.step("route the documents"):
+                    setting, gatherings, writings = _prepare(
+                        db, catalog, setting, missing, digest_of(identity), workers
+                    )
+        if missing:
+            _write_shards(setting, gatherings, writings, marker, workers, progress)
+        shutil.rmtree(work, ignore_errors=True)
+        for name, stored in filters.items():
+            write_bytes(out / name, (lake / stored.path).read_bytes())
+        marker.save(out)
+        manifest = manifest_of(lake, catalog, recipe, funnel, format, encoding, eos_id, shards, marker)
+        write_json(out / format.manifest, manifest)
+    return manifest
+
+
+def _prepare(
+    db: Connection, catalog: Catalog, setting: Setting, shards: list[Shard], identity: str, workers: Workers
+) -> tuple[Setting, list[Gathering], list[Writing]]:
+    """Size the tasks to the memory, and write down for each which documents it moves where."""
+    work = setting.bounds.parent
+    token_bytes = (
+        setting.encoding.stored.itemsize + _TEXT_BYTES_PER_TOKEN * Choice(setting.format_name).format.with_text
+    )
+    room = workers.resources.working_memory // token_bytes
+    total = sum(shard.tokens + DOCUMENT_OVERHEAD * (shard.end - shard.start) for shard in shards)
+    capacity = min(room // (_COPIES * workers.resources.processes), max(_SMALLEST_BUCKET, total // (8 * workers.count)))
+    jobs = jobs_of(db, shards, capacity)
+    bounds = np.array([(bucket.start, bucket.end) for _, buckets in jobs for bucket in buckets])
+    durable = total > room  # a smaller export is sooner gathered again than its spools are synced
+    if not durable:
+        shutil.rmtree(work, ignore_errors=True)
+    work.mkdir(exist_ok=True)
+    remove_temporaries(work)
+    np.save(setting.bounds, bounds)
+    run(db, "export/route")
+    gatherings = []
+    for group in _groups(catalog, capacity):
+        routes = {}
+        for source, start, part in group:
+            route = run(db, "export/route_of_part", source=source, start=start, end=part.end).fetchnumpy()
+            inside = np.searchsorted(bounds.ravel(), route["place"], "right") % 2 == 1
+            if inside.any():
+                if not is_intact(setting.lake, part):
+                    raise damaged(setting.lake, part.path)
+                routes[part.path] = np.stack([column[inside] for column in route.values()]).astype(np.int64)
+        if routes:
+            name = digest_of(identity, list(routes), bounds.tolist(), durable)[:32]
+            np.savez(work / f"{name}.npz", **{str(index): route for index, route in enumerate(routes.values())})  # type: ignore[arg-type]
+            gatherings.append(Gathering(list(routes), work / f"{name}.npz", work / f"{name}.arrow"))
+    for stale in set(work.glob("*.arrow")) - {each.spool for each in gatherings}:
+        stale.unlink()
+    (work / "spools.txt").write_text("\n".join(each.spool.name for each in gatherings))
+    numbers = iter(range(len(bounds)))
+    writings = [
+        Writing(own, [(next(numbers), bucket) for bucket in buckets], work / "spools.txt") for own, buckets in jobs
+    ]
+    return Setting(**vars(setting) | {"durable": durable}), gatherings, writings
+
+
+def _groups(catalog: Catalog, capacity: int) -> Iterator[list[tuple[str, int, Part]]]:
+    """The stage files, each with its source and the cursor before it, in groups that fit in memory together."""
+    group: list[tuple[str, int, Part]] = []
+    weight = 0
+    for verdicts in catalog.verdicts:
+        start = 0
+        for part in catalog.stage[verdicts.source].parts:
+            own = part.tokens + DOCUMENT_OVERHEAD * part.rows
+            if group and weight + own > capacity:
+                yield group
+                group, weight = [], 0
+            group.append((verdicts.source, start, part))
+            start, weight = part.end, weight + own
+    yield group
+
+
+def _write_shards(
+    setting: Setting,
+    gatherings: list[Gathering],
+    writings: list[Writing],
+    marker: Marker,
+    workers: Workers,
+    progress: Progress,
+) -> None:
+    waiting = [each for each in gatherings if not each.spool.exists()]
+    with workers.sharing(setting.out):
+        with progress.step("gather documents", sum(len(each.parts) for each in waiting), "stage files") as meter:
+            for gathering, _ in workers.each(partial(gather, setting), waiting):
+                meter.advance(len(gathering.parts))
+        total = sum(shard.tokens for each in writings for shard in each.shards)
+        with progress.step("write shards", total, "tokens") as meter:
+            saved = time.monotonic()
+            for writing, written in workers.each(partial(write, setting), writings):
+                marker.files.update(written)
+                meter.advance(sum(shard.tokens for shard in writing.shards))
+                if time.monotonic() - saved > 1:
+                    marker.save(setting.out)
+                    saved = time.monotonic()

@@ -1,0 +1,42 @@
+"""`llmc`: the shards of llm.c and modded-nanogpt."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from mixlake.export.formats.base import Documents, Format, Malformed, Target, read_ids, write_ids
+
+_MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
+
+
+def _header(target: Target) -> bytes:
+    header = np.zeros(256, "<i4")
+    header[:3] = *_MAGIC_AND_VERSION[target.encoding.dtype], target.tokens
+    return header.tobytes()
+
+
+def write(target: Target, batches: Iterable[Documents]) -> None:
+    with open(target.paths[0], "wb") as file:
+        file.write(_header(target))
+        deque(write_ids(file, batches, target.encoding), maxlen=0)
+
+
+def read(target: Target) -> Iterator[Documents]:
+    yield from read_ids(target.paths[0], 1024, target.encoding, None)
+    with open(target.paths[0], "rb") as file:
+        if file.read(1024) != _header(target):
+            raise Malformed("its header's magic, version or count is not the manifest's")
+
+
+LLMC = Format(
+    "llmc",
+    lambda split, number: [f"mix_{split}_{number}.bin"],
+    write,
+    read,
+    header="256 int32: magic, version, token count, zeros",
+    offsets="none: each document starts with its separator",
+    eos="before",
+    digits=6,
+    most_tokens=2**31 - 1,
+)

@@ -1,0 +1,68 @@
+"""`parquet`: text and tokens in plan order, for `datasets` and nanochat."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mixlake.errors import first_line
+from mixlake.export.formats.base import Documents, Format, Malformed, Target
+from mixlake.text.strings import offsets_of
+
+_GROUP_ROWS = 1024  # nanochat deals row groups of this size out to its ranks
+_GROUP_TOKENS = 4_000_000
+
+
+def _schema(target: Target) -> pa.Schema:
+    tokens = pa.list_(pa.from_numpy_dtype(np.dtype(target.encoding.dtype)))
+    return pa.schema([("text", pa.string()), ("source", pa.string()), ("ordinal", pa.int64()), ("tokens", tokens)])
+
+
+def _row_groups(batches: Iterable[Documents], schema: pa.Schema) -> Iterator[pa.Table]:
+    """Groups that depend on the documents alone: how they arrive in batches depends on the memory at hand."""
+    held, lengths = schema.empty_table(), np.empty(0, np.int64)
+    for batch in batches:
+        assert batch.lengths is not None
+        tokens = pa.LargeListArray.from_arrays(offsets_of(batch.lengths), batch.ids)
+        held = pa.concat_tables([held, batch.rows.append_column("tokens", tokens).cast(schema)])
+        lengths = np.concatenate([lengths, batch.lengths])
+        while (size := min(_GROUP_ROWS, np.searchsorted(np.cumsum(lengths[:_GROUP_ROWS]), _GROUP_TOKENS) + 1)) <= len(
+            held
+        ):
+            yield held.slice(0, size).combine_chunks()
+            held, lengths = held.slice(size), lengths[size:]
+    if len(held):
+        yield held.combine_chunks()
+
+
+def write(target: Target, batches: Iterable[Documents]) -> None:
+    schema = _schema(target)
+    options = {"compression": "zstd", "use_dictionary": ["source"], "write_statistics": ["source", "ordinal"]}
+    with pq.ParquetWriter(target.paths[0], schema, **options) as writer:
+        for group in _row_groups(batches, schema):
+            writer.write_table(group)
+
+
+def read(target: Target) -> Iterator[Documents]:
+    try:
+        with pq.ParquetFile(target.paths[0]) as file:
+            if not file.schema_arrow.equals(_schema(target)):
+                raise Malformed("its columns are not text, source, ordinal and tokens")
+            for batch in file.iter_batches(_GROUP_ROWS):
+                batch.validate(full=True)
+                ids, lengths = batch["tokens"].flatten().to_numpy(), batch["tokens"].value_lengths().to_numpy()
+                yield Documents(ids, lengths, batch.select(["text", "source", "ordinal"]))
+    except (pa.ArrowException, OSError) as error:
+        raise Malformed(f"it cannot be read as Parquet: {first_line(error)}") from None
+
+
+PARQUET = Format(
+    "parquet",
+    lambda split, number: [f"{split}/shard-{number}.parquet"],
+    write,
+    read,
+    header="columns text, source, ordinal, tokens",
+    offsets="none: one row for each document",
+    with_text=True,
+)

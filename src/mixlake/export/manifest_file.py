@@ -1,0 +1,41 @@
+"""Find and open an export's manifest. It needs nothing but the standard library, for the reader's sake."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from mixlake import __version__
+from mixlake.errors import DamageError, UsageError, first_line
+
+FORMAT_VERSION = 1
+MANIFESTS = ("manifest.json", "manifest32.json")
+
+
+def manifest_path(folder: Path) -> Path | None:
+    return next((folder / name for name in MANIFESTS if (folder / name).is_file()), None)
+
+
+def refuse_newer(document: dict[str, Any], folder: Path) -> None:
+    version = document.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise UsageError(
+            f"the export in {folder} has format version {version}, which is newer than mixlake {__version__} can read"
+            f" (up to {FORMAT_VERSION})",
+            "upgrade mixlake",
+        )
+
+
+def load_manifest(folder: Path) -> dict[str, Any]:
+    path = manifest_path(folder)
+    if path is None:
+        raise UsageError(
+            f"{folder} holds no finished export: it has no manifest.json", "check the path, or run `mixlake export`"
+        )
+    try:
+        manifest = json.loads(path.read_bytes())
+        if not isinstance(manifest, dict):
+            raise ValueError("it is not an object")
+    except ValueError as error:
+        raise DamageError(f"{path} is damaged: {first_line(error)}", "run `mixlake export` again") from None
+    refuse_newer(manifest, folder)
+    return manifest

@@ -1,0 +1,143 @@
+"""Read `bin` and `bin32` shards in a training loop. Importing this needs only numpy."""
+
+import operator
+import os
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mixlake.errors import DamageError, UsageError
+from mixlake.export.formats.base import Encoding, Malformed, Target
+from mixlake.export.formats.bin import HEADER_BYTES, check_header, ids_start
+from mixlake.export.manifest_file import load_manifest
+
+_OPEN_SHARDS = 64  # each map holds a file descriptor
+
+
+class ShardReader:
+    """One split of an export, memory-mapped: a sequence of documents, and a stream of batches.
+
+    It can be pickled, and each process maps the shards for itself, so it serves as a PyTorch dataset.
+    """
+
+    def __init__(self, dir: str | os.PathLike[str], split: str = "train") -> None:
+        self._folder = Path(dir).absolute()
+        manifest = load_manifest(self._folder)
+        if split not in ("train", "val"):
+            raise UsageError(f'split must be "train" or "val", not {split!r}')
+        if manifest.get("format") not in ("bin", "bin32"):
+            raise UsageError(f"{dir} is in the format {manifest.get('format')}", "export with --format bin or bin32")
+        tokenizer = manifest["tokenizer"]
+        self.eos_id: int | None = tokenizer["eos_id"]
+        self.vocab_size: int = tokenizer["vocab_size"]
+        self._encoding = Encoding(tokenizer["id"], self.vocab_size, manifest["layout"]["dtype"])
+        self._shards = manifest["shards" if split == "train" else "val_shards"]
+        self._first_documents = [0, *accumulate(shard["docs"] for shard in self._shards)]
+        self._maps: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        for shard in self._shards:  # a missing shard should stop a run at its start, not days into it
+            self._check_size(shard)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_maps": {}}
+
+    def __len__(self) -> int:
+        return self._first_documents[-1]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """A document's ids: a read-only view of its shard."""
+        index = range(len(self))[operator.index(index)]
+        shard = bisect_right(self._first_documents, index) - 1
+        offsets, ids = self._mapped(shard)
+        at = index - self._first_documents[shard]
+        return ids[offsets[at] : offsets[at + 1]]
+
+    def batches(
+        self,
+        batch_size: int,
+        seq_len: int,
+        cursor: tuple[int, int] | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        eos: int | None = None,
+    ) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
+        """Yield an int64 array of shape `(batch_size, seq_len + 1)`, and the cursor that resumes after it.
+
+        Each row starts `seq_len` after the last. Rank `rank` takes its block of each global batch, and
+        a short last batch is dropped. `eos`, an id such as `eos_id`, is put after every document.
+        """
+        if batch_size < 1 or seq_len < 1 or not 0 <= rank < world_size:
+            raise UsageError("batch_size and seq_len must be 1 or more, and rank from 0 to world_size - 1")
+        if isinstance(eos, bool) or (eos is not None and eos < 0):
+            raise UsageError(f"eos must be a token's id, such as reader.eos_id, not {eos}")
+        starts = [0, *accumulate(shard["tokens"] + (eos is not None) * shard["docs"] for shard in self._shards)]
+        shard, offset = cursor if cursor is not None else (0, 0)
+        if not (0 <= shard < len(starts) and 0 <= offset <= starts[min(shard + 1, len(starts) - 1)] - starts[shard]):
+            raise UsageError(f"the cursor {cursor} is outside this split", "resume with the same export and eos")
+        return self._batches(batch_size, seq_len, starts[shard] + offset, rank, world_size, eos, starts)
+
+    def _batches(
+        self, batch_size: int, seq_len: int, at: int, rank: int, world_size: int, eos: int | None, starts: list[int]
+    ) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
+        block, step = batch_size * seq_len, batch_size * seq_len * world_size
+        size = self._encoding.stored.itemsize if eos is None else 8
+        shard, low, high = 0, 0, 0  # the shard at hand covers the stream from `low` to `high`
+        ids = marks = np.empty(0)
+        while at + step < starts[-1]:
+            first = at + rank * block
+            pieces = []
+            while first <= at + (rank + 1) * block:
+                if not low <= first < high:
+                    shard = bisect_right(starts, first) - 1
+                    low, high = starts[shard], starts[shard + 1]
+                    offsets, ids = self._mapped(shard)
+                    if eos is not None:
+                        marks = offsets[1:] + np.arange(len(offsets) - 1)  # where each document's EOS falls
+                last = min(at + (rank + 1) * block + 1, high)
+                pieces.append(
+                    ids[first - low : last - low]
+                    if eos is None
+                    else _with_eos(ids, marks, first - low, last - low, eos)
+                )
+                first = last
+            tokens = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            rows = np.ndarray((batch_size, seq_len + 1), tokens.dtype, tokens, strides=(seq_len * size, size))
+            at += step
+            after = shard if low <= at < high else bisect_right(starts, at) - 1
+            yield rows.astype(np.int64), (after, at - starts[after])
+
+    def _check_size(self, shard: dict[str, Any]) -> None:
+        path = self._folder / shard["file"]
+        if not path.is_file() or path.stat().st_size != shard["bytes"]:
+            raise DamageError(f"{path} is missing or has the wrong size", f"run `mixlake verify {self._folder}`")
+
+    def _mapped(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        if index not in self._maps:
+            shard = self._shards[index]
+            path = self._folder / shard["file"]
+            self._check_size(shard)
+            try:
+                check_header(Target([path], shard["docs"], shard["tokens"], self._encoding))
+            except Malformed as error:
+                raise DamageError(f"{path} is damaged: {error}", f"run `mixlake verify {self._folder}`") from None
+            if len(self._maps) >= _OPEN_SHARDS:
+                del self._maps[next(iter(self._maps))]
+            data, start = np.asarray(np.memmap(path, np.uint8, "r")), ids_start(shard["docs"])
+            self._maps[index] = data[HEADER_BYTES:start].view("<u4"), data[start:].view(self._encoding.stored)
+        return self._maps[index]
+
+
+def _with_eos(ids: np.ndarray, marks: np.ndarray, start: int, end: int, eos: int) -> np.ndarray:
+    """Positions `start` to `end` of a shard as it would be with `eos` after each document."""
+    before, within = marks.searchsorted((start, end)).tolist()
+    tokens = np.empty(end - start, np.int64)
+    done, source = 0, start - before
+    for mark in (marks[before:within] - start).tolist():
+        tokens[done:mark] = ids[source : source + mark - done]
+        tokens[mark] = eos
+        source, done = source + mark - done, mark + 1
+    tokens[done:] = ids[source : source + len(tokens) - done]
+    return tokens

@@ -1,0 +1,146 @@
+"""`stage`: check everything, then stage and judge by turns until each budget is met."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from mixlake.catalog.model import SourceStage, SourceVerdicts, TokenizerPin
+from mixlake.catalog.recipes import record_of
+from mixlake.catalog.store import TOKENIZER, Writer
+from mixlake.errors import MixlakeError, SourceError, UsageError
+from mixlake.recipe.edits import Edits
+from mixlake.recipe.model import Recipe, Source, with_sources
+from mixlake.runtime.files import write_bytes
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.workers import Workers
+from mixlake.sources.locate import Listing, read_options
+from mixlake.stage.columns import check_columns
+from mixlake.stage.coordinator import stage_until_fed
+from mixlake.stage.feed import Feed
+from mixlake.stage.state import address_digest, list_source, reconcile, settings_digest
+from mixlake.stage.tokenizer import resolve_tokenizer
+from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
+from mixlake.verdicts.judge import adopt, judge
+from mixlake.verdicts.lists import copy_lists
+
+_MARGIN = 1.05  # reading a little too far is cheaper than another round of verdicts
+_MOST_GROWTH = 8
+
+
+def stage_recipe(
+    writer: Writer,
+    written: Recipe,
+    edits: Edits,
+    refresh: bool,
+    workers: Workers,
+    progress: Progress,
+    check_tokenizer: Callable[[TokenizerPin, bytes], object] | None = None,
+) -> None:
+    catalog, recipe, memory = writer.catalog, edits.applied_to(written), workers.resources.memory
+    faults: dict[str, MixlakeError] = {}
+    listings: dict[str, Listing] = {}
+    with progress.step("check the recipe's inputs"):
+        pin, definition = resolve_tokenizer(recipe, writer.lake, catalog.tokenizer, refresh)
+        if check_tokenizer:
+            check_tokenizer(pin, definition or (writer.lake / TOKENIZER).read_bytes())
+        for source in recipe.sources:
+            try:
+                listings[source.name] = _checked(
+                    source, recipe, catalog.stage.get(source.name), pin, refresh, memory, progress
+                )
+            except SourceError as error:
+                faults[source.name] = error
+            except UsageError as error:
+                raise UsageError(*source.labelled(error.args)) from None
+        copy_lists(writer, recipe, memory, refresh, progress)
+
+    # Up to here a mistake has cost nothing: the catalog on disk is as it was.
+    catalog.recipe, catalog.tokenizer = record_of(written, edits, writer.lake), pin
+    if definition:
+        write_bytes(writer.lake / TOKENIZER, definition)
+    with ExitStack() as stack:
+        feeds = []
+        for source in (source for source in recipe.sources if source.name in listings):
+            listing = listings[source.name]
+            _open_stage(writer, source, listing, pin, progress)
+            feeds.append(
+                Feed(writer, source, listing.files, read_options(source, memory), edits.sec_per_source, progress)
+            )
+            stack.callback(feeds[-1].close)
+        writer.commit()
+        if not IS_FAST and any(feed.wanted_bytes() for feed in feeds):
+            progress.warn(SLOW_WARNING)
+        judged: list[SourceVerdicts] = []
+        for count in range(1, len(feeds) + 1) if edits.budget_tokens else [len(feeds)]:
+            judged = _fill(feeds[:count], writer, recipe, [*catalog.verdicts, *judged], workers, progress)
+            if edits.budget_tokens and sum(each.kept_tokens for each in judged) >= edits.budget_tokens:
+                later = recipe.sources[recipe.sources.index(feeds[count - 1].source) :]
+                faults = {name: fault for name, fault in faults.items() if all(name != each.name for each in later)}
+                break
+    for feed, verdicts in zip(feeds, judged, strict=False):
+        if feed.fault and not (verdicts.budget and verdicts.kept_tokens >= verdicts.budget):
+            faults[feed.source.name] = feed.fault
+    if not faults or catalog.plan is None:  # a finished plan outlives a run that failed
+        adopt(catalog, judged)
+    writer.commit(milestone=True)
+    if faults:
+        raise _combined(recipe.sources, faults)
+
+
+def _checked(
+    source: Source,
+    recipe: Recipe,
+    stage: SourceStage | None,
+    pin: TokenizerPin,
+    refresh: bool,
+    memory: int,
+    progress: Progress,
+) -> Listing:
+    same_place = stage and stage.address == address_digest(source) and not refresh
+    listing = list_source(source, recipe, stage.commit if stage and same_place else None, progress)
+    if not (stage and same_place and stage.parts and stage.settings == settings_digest(source, pin)):
+        check_columns(source, listing.files, read_options(source, memory))
+    return listing
+
+
+def _open_stage(writer: Writer, source: Source, listing: Listing, pin: TokenizerPin, progress: Progress) -> None:
+    settings, stage = settings_digest(source, pin), writer.catalog.stage.get(source.name)
+    if stage is None or stage.settings != settings:
+        if stage and stage.parts:
+            progress.note(f"{source.label}: its settings or the tokenizer have changed, so it is staged again")
+        stage = writer.catalog.stage[source.name] = SourceStage(settings=settings)
+    with progress.step(f"check the stage of {source.name}"):
+        reconcile(writer.lake, stage, listing.files, source.label, progress)
+    stage.address, stage.commit, stage.cut_by_time = address_digest(source), listing.commit, False
+
+
+def _fill(
+    feeds: Sequence[Feed],
+    writer: Writer,
+    recipe: Recipe,
+    known: list[SourceVerdicts],
+    workers: Workers,
+    progress: Progress,
+) -> list[SourceVerdicts]:
+    """Stage and judge until no source that could be read further is short of its budget."""
+    recipe = with_sources(recipe, [feed.source for feed in feeds])
+    while True:
+        stage_until_fed(feeds, writer, workers)
+        writer.commit(milestone=True)
+        judged = judge(writer, recipe, known, workers, progress)
+        known = [*known, *judged]
+        for feed, verdicts in zip(feeds, judged, strict=True):
+            if verdicts.budget and verdicts.kept_tokens < verdicts.budget:
+                growth = min(_MOST_GROWTH, _MARGIN * verdicts.budget / max(verdicts.kept_tokens, 1))
+                feed.target = feed.stage.tokens * growth + 1
+            elif verdicts.budget:
+                feed.target = 0
+        if not any(feed.wanted_bytes() for feed in feeds):
+            for feed in feeds:
+                feed.collect()  # notes the sources whose time ran out during the verdicts
+            return judged
+
+
+def _combined(sources: Sequence[Source], faults: dict[str, MixlakeError]) -> MixlakeError:
+    """One error for every source that failed. The others were still staged."""
+    lines = [line for source in sources if source.name in faults for line in source.labelled(faults[source.name].args)]
+    return (UsageError if any(isinstance(fault, UsageError) for fault in faults.values()) else SourceError)(*lines)

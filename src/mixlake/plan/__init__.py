@@ -1,0 +1,1 @@
+"""The plan: which kept document goes where, in which shard."""

@@ -1,0 +1,1 @@
+"""Stage: read each source once, gate and tokenise its rows, and store them as Parquet."""

@@ -1,0 +1,33 @@
+"""Rows gathered from one or more files, so that many small files cost one call of each kernel."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from mixlake.catalog.model import FILE_STRIDE
+from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Fault, Rows
+
+
+@dataclass
+class Batch:
+    ordinals: list[int] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    faults: dict[int, Fault] = field(default_factory=dict)
+    untyped: bool = False
+    size: int = 0
+
+    def __len__(self) -> int:
+        return len(self.ordinals)
+
+    def has_room_for(self, rows: Rows) -> bool:
+        return self.untyped == rows.untyped and 2 * self.size < BATCH_BYTES and 2 * len(self) < BATCH_ROWS
+
+    def add(self, rows: Rows, file_name: str, file_index: int) -> None:
+        for name in self.columns.keys() | rows.columns.keys():
+            self.columns.setdefault(name, [None] * len(self)).extend(rows.column(name))
+        self.faults |= {len(self) + index: fault for index, fault in rows.faults.items()}
+        base = file_index * FILE_STRIDE
+        self.ordinals += [base + number for number in rows.numbers]
+        self.files += [file_name] * len(rows)
+        self.untyped = rows.untyped
+        self.size += rows.size

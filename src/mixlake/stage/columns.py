@@ -1,0 +1,149 @@
+"""Which columns a source needs, and the text, key, score and meta that they give each row."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from mixlake.errors import UsageError
+from mixlake.recipe.model import Source
+from mixlake.sources.expressions import columns_in, evaluate
+from mixlake.sources.files import DamagedFile, InputFile, ReadOptions
+from mixlake.sources.reading import find_columns, missing_column, read_rows
+from mixlake.sources.rows import DECIMAL
+
+AUTOMATIC_KEYS = ("url", "id", "file_path", "doc_id", "generation_id", "repo_name")
+_FILES_SEARCHED = 20
+
+Columns = Mapping[str, Sequence[Any]]
+
+
+def text_columns(source: Source) -> tuple[str, ...]:
+    return columns_in(source.text_sql, "text_sql") if source.text_sql else (source.text,)
+
+
+def _key_columns(source: Source) -> tuple[str, ...]:
+    return AUTOMATIC_KEYS if source.key is None else (source.key,) if source.key else ()
+
+
+def _score_columns(source: Source) -> tuple[str, ...]:
+    return (source.score,) if source.score else ("int_score", "score")
+
+
+def _where_columns(source: Source) -> tuple[str, ...]:
+    return columns_in(source.where, "where") if source.where else ()
+
+
+def wanted_columns(source: Source) -> list[str]:
+    groups = (text_columns, _key_columns, _score_columns, _where_columns)
+    return list(dict.fromkeys([*(name for group in groups for name in group(source)), *source.keep_columns]))
+
+
+def text_key(source: Source) -> str:
+    return "text_sql" if source.text_sql else "text"
+
+
+def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptions) -> None:
+    """Refuse a source whose first files lack a column that the recipe names, or whose SQL cannot run."""
+    needs: dict[Sequence[str], str] = {(name,): text_key(source) for name in text_columns(source)}
+    needs |= {(name,): "where" for name in _where_columns(source)}
+    needs |= {(name,): "keep_columns" for name in source.keep_columns}
+    if source.key:
+        needs[(source.key,)] = "key"
+    if source.score or source.min_score is not None:
+        needs[_score_columns(source)] = "score"
+    unmet, seen = list(needs), None
+    for file in files[:_FILES_SEARCHED]:
+        try:
+            # The text column leads, because a CSV file's header is recognised by it.
+            lacking, names = find_columns(file, options, list(dict.fromkeys([*list(needs)[:1], *unmet])))
+            if names is not None and seen is None:
+                seen = file, names
+                if not lacking:
+                    _check_sql(source, file, options)
+        except DamagedFile:
+            continue  # staging reports it in its turn, or salvages it
+        unmet = unmet if names is None else [need for need in unmet if need in lacking]
+        if seen and not unmet:
+            return
+    if seen:
+        raise missing_column(seen[0], unmet[0], seen[1], needs[unmet[0]])
+
+
+def _check_sql(source: Source, file: InputFile, options: ReadOptions) -> None:
+    for key, expression, kind in (("where", source.where, bool), ("text_sql", source.text_sql, str | bytes)):
+        if expression:
+            with closing(read_rows(file, options, wanted_columns(source))) as batches:  # type: ignore[type-var]
+                rows = next(batches)
+            values, complaint = evaluate(expression, key, rows.columns, len(rows), rows.untyped and key == "where")
+            if complaint:
+                raise UsageError(f"{key} cannot be evaluated on {file.name}: {complaint}", expression)
+            given = [value for value in values if value is not None]
+            if given and not any(isinstance(value, kind) for value in given):
+                wanted = "true or false" if key == "where" else "text"
+                raise UsageError(f"{key} must give {wanted}, but gives {given[0]!r:.60}", expression)
+
+
+def keys_of(source: Source, columns: Columns, count: int, untyped: bool) -> tuple[list[str | None], set[str]]:
+    """Each row's key, and the columns that gave any."""
+    keys: list[str | None] = [None] * count
+    used = set()
+    for name in (name for name in _key_columns(source) if name in columns):
+        values: list[str | None]
+        if source.key:
+            values = [key_text(value) for value in columns[name]]
+        else:  # a CSV cell of digits is a number, and most likely a row's count in its own file
+            values = [
+                v if type(v) is str and v and not (untyped and v.strip().isdigit()) else None for v in columns[name]
+            ]
+        merged = [key or value for key, value in zip(keys, values, strict=True)]
+        if merged != keys:
+            used.add(name)
+        keys = merged
+    return keys, used
+
+
+def key_text(value: Any) -> str | None:
+    """The key that a cell stands for, where a column is known to hold keys."""
+    if isinstance(value, float):
+        return None if not math.isfinite(value) else str(int(value)) if value.is_integer() else repr(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace") or None
+    return None if value is None or isinstance(value, bool | list | dict) else str(value) or None
+
+
+def scores_of(source: Source, columns: Columns, count: int) -> list[float | None]:
+    scores: list[float | None] = [None] * count
+    for name in (name for name in _score_columns(source) if name in columns):
+        scores = [_number(value) if old is None else old for old, value in zip(scores, columns[name], strict=True)]
+    return scores
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, str):
+        return float(value.replace(",", ".")) if DECIMAL.fullmatch(value) else None
+    try:
+        return None if isinstance(value, bool | bytes) or math.isnan(value) else float(value)
+    except (TypeError, OverflowError):
+        return None
+
+
+def metas_of(source: Source, columns: Columns, count: int) -> list[str | None]:
+    if not source.keep_columns:
+        return [None] * count
+    kept = {name: columns.get(name) or [None] * count for name in source.keep_columns}
+    return [
+        json.dumps({name: _jsonable(values[index]) for name, values in kept.items()}, ensure_ascii=False, default=str)
+        for index in range(count)
+    ]
+
+
+def _jsonable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _jsonable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_jsonable(item) for item in value]
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,57 @@
+"""Keep the workers fed with pieces, and the catalog abreast of what they finish."""
+
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import replace
+
+from mixlake.catalog.store import Writer
+from mixlake.errors import SourceError
+from mixlake.runtime.workers import Workers
+from mixlake.stage.feed import Feed
+from mixlake.stage.task import Piece, Staged, stage_piece
+
+_LARGEST_PIECE = 32 << 20  # about a second's work, and a stage file of about 25 MB
+_TAIL_PIECE = 3 << 20  # pieces shrink toward this near the end, so that the workers finish together
+_FETCHES = 8  # pieces of a remote source that download at once
+
+
+def stage_until_fed(feeds: Sequence[Feed], writer: Writer, workers: Workers) -> None:
+    """Stage until each feed has its target, has run out, or has met a fault. Earlier feeds go first."""
+    executor = workers.executor(int(sum(feed.wanted_bytes() for feed in feeds)))
+    fetchers = ThreadPoolExecutor(_FETCHES + workers.count)
+    try:
+        while True:
+            hungry = next((feed for feed in feeds if feed.wanted_bytes()), None)
+            running = [future for feed in feeds for _, future in feed.running]
+            unfinished = [future for future in running if not future.done()]
+            width = workers.count + (_FETCHES if hungry and hungry.is_remote else workers.count)
+            if hungry and len(unfinished) < width and len(running) < 4 * width:
+                wanted = sum(feed.wanted_bytes() for feed in feeds)
+                piece = hungry.next_piece(int(min(_LARGEST_PIECE, max(_TAIL_PIECE, wanted / width))))
+                if hungry.is_remote:
+                    hungry.running.append((piece, fetchers.submit(_fetch_and_stage, piece, executor)))
+                else:
+                    hungry.running.append((piece, executor.submit(stage_piece, piece)))
+            elif not running:
+                return
+            elif not any(feed.running and feed.running[0][1].done() for feed in feeds):
+                wait(unfinished, timeout=1, return_when=FIRST_COMPLETED)
+            for feed in feeds:
+                if feed.collect() and feed.is_remote and not feed.running and not feed.wanted_bytes():
+                    writer.commit(milestone=True)
+            writer.checkpoint()
+    except BaseException:
+        with suppress(OSError):  # the first error is the one to report
+            writer.commit()
+        raise
+    finally:
+        fetchers.shutdown(wait=False, cancel_futures=True)
+
+
+def _fetch_and_stage(piece: Piece, executor: Executor) -> Staged:
+    try:
+        spans = tuple((index, span.fetched()) for index, span in piece.spans)
+    except SourceError as error:
+        return Staged(None, piece.start, error)
+    return executor.submit(stage_piece, replace(piece, spans=spans)).result()

@@ -1,0 +1,157 @@
+"""One source being staged: cuts its next piece, and takes the results in order."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Generator
+from concurrent.futures import Future
+
+from mixlake.catalog.model import FILE_STRIDE, FileRead, SourceStage
+from mixlake.catalog.store import Writer
+from mixlake.errors import MixlakeError, SourceError
+from mixlake.recipe.model import Source
+from mixlake.runtime.progress import Meter, Progress
+from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.spans import Cutting, Failure, Span, cut, text_size
+from mixlake.stage.columns import wanted_columns
+from mixlake.stage.task import Piece, Staged
+from mixlake.text.strings import offsets_of
+
+_TASK_SECONDS = 20.0
+_SMALLEST_PIECE = 1 << 18
+_FIRST_TOKENS_PER_BYTE = 0.3  # on the high side, so that the first guess reads too little rather than too much
+
+
+class Feed:
+    def __init__(
+        self,
+        writer: Writer,
+        source: Source,
+        files: list[InputFile],
+        options: ReadOptions,
+        seconds: float | None,
+        progress: Progress,
+    ) -> None:
+        self.source, self.files = source, files
+        self.stage: SourceStage = writer.catalog.stage[source.name]
+        self.target: float = source.tokens or math.inf  # tokens past the gates to have in the stage
+        self.fault: MixlakeError | None = None  # what stops the source at its cursor
+        self.running: deque[tuple[Piece, Future[Staged]]] = deque()
+        self._writer, self._options, self._progress = writer, options, progress
+        self._seconds, self._deadline = seconds, math.inf
+        self._tokens = self.stage.tokens
+        self._seen = [0.0, 0.0]  # tokens, and the estimated bytes that gave them
+        self._size, self._size_limit = 0, math.inf
+        self._stored_before = offsets_of([file.size for file in files]).tolist()  # type: ignore[arg-type]
+        self._text_before = offsets_of([text_size(file) for file in files]).tolist()  # type: ignore[arg-type]
+        self._digests: dict[int, FileRead] = {}
+        self._meter: Meter | None = None
+        self._spans = self._cut_from(self.stage.cursor)
+        self._cut_up_to = self.stage.cursor
+        self._position = 0  # in the file that is being cut
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.files) and self.files[0].is_remote
+
+    def wanted_bytes(self) -> float:
+        """An estimate of the text that is still to be handed out; 0 if there is none."""
+        index = self._cut_up_to // FILE_STRIDE
+        if self.fault or index >= len(self.files) or time.monotonic() > self._deadline:
+            return 0
+        file = self.files[index]
+        left = self._text_before[-1] - self._text_before[index] - text_size(file) * self._position / max(file.size, 1)
+        rate = (self._seen[0] + 1) / self._seen[1] if self._seen[1] else _FIRST_TOKENS_PER_BYTE
+        underway = sum(span.size for piece, _ in self.running for _, span in piece.spans)
+        return max(0, min(max(left, 1), (self.target - self._tokens) / rate - underway))
+
+    def next_piece(self, size: int) -> Piece:
+        if self._seconds and self._deadline == math.inf:
+            self._deadline = time.monotonic() + self._seconds
+        if self._meter is None:
+            done, total, unit = self._reach(self.stage.cursor // FILE_STRIDE, 0)
+            self._meter = self._progress.meter(f"stage {self.source.name}", total, unit, done)
+        if self.source.tokens:
+            size = min(size, int(self.wanted_bytes()))
+        room = int(max(_SMALLEST_PIECE, min(size, self._size_limit)))
+        self._size = room
+        spans = []
+        for index, span in self._spans:
+            spans.append((index, span))
+            room -= span.size
+            if room < self._size / 2 or isinstance(span, Failure):
+                break
+        tokenizer = self._writer.catalog.tokenizer
+        assert tokenizer
+        seconds = min(_TASK_SECONDS, self._seconds or math.inf)
+        piece = Piece(self._writer.lake, self.source, tokenizer, self._options, self._cut_up_to, tuple(spans), seconds)
+        self._cut_up_to, self._position = piece.end, 0 if span.last is None else span.position
+        return piece
+
+    def collect(self) -> bool:
+        """Take the finished pieces at the head of the line into the catalog. True if there were any."""
+        collected = False
+        while self.running and self.running[0][1].done():
+            piece, future = self.running.popleft()
+            self._record(piece, future.result())
+            _discard_spools(piece)
+            collected = True
+        if self._meter and not self.running and not self.wanted_bytes():
+            self._meter.finish()
+            self._meter = None
+        if time.monotonic() > self._deadline:
+            self.stage.cut_by_time = not self.stage.exhausted
+        return collected
+
+    def close(self) -> None:
+        self._spans.close()
+
+    def _record(self, piece: Piece, staged: Staged) -> None:
+        stage = self.stage
+        touched = range(len(stage.files), -(-staged.end // FILE_STRIDE))
+        stage.files += [self._digests.pop(index) for index in touched]
+        if staged.part:
+            stage.parts.append(staged.part)
+            self._tokens += staged.part.tokens
+        stage.cursor, self.fault = staged.end, staged.fault
+        if staged.end == piece.end:
+            self._seen[0] += staged.part.tokens if staged.part else 0
+            self._seen[1] += sum(span.size for _, span in piece.spans)
+            if self._meter:
+                index, span = piece.spans[-1]
+                self._meter.update(self._reach(index, span.position)[0])
+        if staged.end != piece.end or staged.fault:  # the later pieces no longer join on
+            if staged.end < piece.end:
+                self._size_limit = sum(span.size for _, span in piece.spans) / 4
+            while self.running:
+                later, future = self.running.pop()
+                future.cancel()
+                future.add_done_callback(lambda _, later=later: _discard_spools(later))  # type: ignore[misc]
+            self._spans.close()
+            self._spans, self._cut_up_to, self._position = self._cut_from(staged.end), staged.end, 0
+
+    def _reach(self, index: int, position: int) -> tuple[float, float, str]:
+        """Progress: in tokens toward a budget, or else in bytes of the files."""
+        if self.source.tokens:
+            return self._tokens, self.target, "tokens"
+        return self._stored_before[index] + position, self._stored_before[-1], "B"
+
+    def _cut_from(self, cursor: int) -> Generator[tuple[int, Span], None, None]:
+        cutting = Cutting(self._options, wanted_columns(self.source), self._writer.scratch, lambda: self._size)
+        first, after = divmod(cursor, FILE_STRIDE)
+        for index in range(first, len(self.files)):
+            file = self.files[index]
+            try:
+                if index >= len(self.stage.files) and index not in self._digests:
+                    self._digests[index] = FileRead(file.name, file.digest(), file.stamp)
+            except SourceError as error:
+                yield index, Failure(file=file, after=0, error=error)
+                continue
+            for span in cut(file, after if index == first else 0, cutting):
+                yield index, span
+
+
+def _discard_spools(piece: Piece) -> None:
+    for _, span in piece.spans:
+        if span.spool:
+            span.spool.unlink(missing_ok=True)

@@ -1,0 +1,137 @@
+"""The staging task: a piece of a source in, one stage file out."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mixlake.catalog.model import FILE_STRIDE, Part, TokenizerPin
+from mixlake.catalog.parts import write_part
+from mixlake.catalog.store import TOKENIZER, add_file
+from mixlake.catalog.tables import stage_schema
+from mixlake.errors import MixlakeError, SourceError, UsageError
+from mixlake.recipe.model import Source
+from mixlake.sources.files import DamagedFile, ReadOptions
+from mixlake.sources.reading import require_columns
+from mixlake.sources.rows import Fault, Rows
+from mixlake.sources.spans import Span
+from mixlake.stage.batch import Batch
+from mixlake.stage.columns import text_columns, text_key, wanted_columns
+from mixlake.stage.documents import stage_rows
+from mixlake.text.tokenizer import id_type, load_tokenizer
+
+
+@dataclass(frozen=True)
+class Piece:
+    lake: Path
+    source: Source
+    tokenizer: TokenizerPin
+    options: ReadOptions
+    start: int  # the cursor before it
+    spans: tuple[tuple[int, Span], ...]  # each with its file's index
+    seconds: float  # it stops after this long, which bounds what a kill can cost
+
+    @property
+    def end(self) -> int:
+        return _end_of(*self.spans[-1])
+
+
+@dataclass(frozen=True)
+class Staged:
+    part: Part | None  # None if there were no rows
+    end: int  # the cursor after it; short of the piece's end after a fault or when time ran out
+    fault: MixlakeError | None
+
+
+def _end_of(index: int, span: Span) -> int:
+    return (index + 1) * FILE_STRIDE if span.last is None else index * FILE_STRIDE + span.last
+
+
+def stage_piece(piece: Piece) -> Staged:
+    reader = _PieceReader(piece)
+    tokenizer = load_tokenizer(piece.lake / TOKENIZER, piece.tokenizer.sha256)
+    schema = stage_schema(id_type(piece.tokenizer.vocab_size))
+    totals = {"rows": 0, "tokens": 0, "text_bytes": 0}
+    key_columns: set[str] = set()
+
+    def staged() -> Iterator[pa.RecordBatch]:
+        for batch in reader.batches():
+            rows, used = stage_rows(batch, piece.source, tokenizer, schema)
+            key_columns.update(used)
+            totals["rows"] += len(rows)
+            totals["tokens"] += pc.sum(rows["n_tokens"].filter(rows["gate"].is_null())).as_py() or 0
+            totals["text_bytes"] += rows["text"].nbytes
+            yield rows
+
+    batches = staged()
+    first = next(batches, None)
+    stem = f"stage/{piece.source.name}/part-{piece.start:016d}"
+    stored = first and add_file(piece.lake, stem, lambda path: write_part(path, schema, chain([first], batches)))
+    try:
+        for file in {span.file for index, span in piece.spans if index * FILE_STRIDE <= reader.cursor}:
+            file.check_unchanged()
+    except SourceError as error:
+        return Staged(None, piece.start, error)
+    part = stored and Part(
+        **msgspec.structs.asdict(stored), **totals, end=reader.cursor, key_columns=sorted(key_columns)
+    )  # type: ignore[arg-type]
+    return Staged(part, reader.cursor, reader.fault)
+
+
+class _PieceReader:
+    """Reads a piece in batches, and keeps the cursor up to which it has handed rows out."""
+
+    def __init__(self, piece: Piece) -> None:
+        self._piece = piece
+        self._wanted = wanted_columns(piece.source)
+        self.cursor = piece.start
+        self.fault: MixlakeError | None = None
+
+    def batches(self) -> Iterator[Batch]:
+        deadline = time.monotonic() + self._piece.seconds
+        batch = Batch()
+        try:
+            for index, span in self._piece.spans:
+                if self.cursor >= (index + 1) * FILE_STRIDE:  # the rest of a salvaged file
+                    continue
+                for rows, cursor in self._rows(index, span):
+                    if len(batch) and not batch.has_room_for(rows):
+                        yield batch
+                        batch = Batch()
+                        if time.monotonic() > deadline:
+                            return
+                    batch.add(rows, span.file.name, index)
+                    self.cursor = cursor
+                self.cursor = max(self.cursor, _end_of(index, span))
+        except (SourceError, UsageError) as error:
+            self.fault = error
+        if len(batch):
+            yield batch
+
+    def _rows(self, index: int, span: Span) -> Iterator[tuple[Rows, int]]:
+        source, options = self._piece.source, self._piece.options
+        need = text_columns(source)
+        last, checked = span.after, not need
+        try:
+            for rows in span.rows(options, self._wanted):
+                if not checked and (len(rows.faults) == len(rows) or not any(name in rows.columns for name in need)):
+                    self._require(span, need)
+                checked, last = True, rows.numbers[-1]
+                yield rows, index * FILE_STRIDE + last
+        except DamagedFile as error:
+            if source.damaged_files != "salvage":
+                raise
+            fault = Fault("unreadable", f"this row and the rest of the file: {error.args[0]}")
+            yield Rows([error.row or last + 1], {}, [], 0, {0: fault}), (index + 1) * FILE_STRIDE
+
+    def _require(self, span: Span, need: tuple[str, ...]) -> None:
+        try:
+            require_columns(span.file, self._piece.options, [need], text_key(self._piece.source))
+        except DamagedFile:
+            if self._piece.source.damaged_files != "salvage":
+                raise

@@ -1,0 +1,183 @@
+"""Words and n-grams as 64-bit hashes, for a whole batch with no Python object per word."""
+
+import unicodedata
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from mixlake.text.strings import buffers, from_buffers, offsets_of
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_BASE = 0xD6E8FEB86659FD93  # odd, so it has an inverse modulo 2⁶⁴
+_MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
+_LONG_WORD = 32
+_ASCII = bytes(
+    byte if byte >= 0x80 else ord(chr(byte).lower()) if chr(byte).isalnum() else ord(" ") for byte in range(256)
+)
+# Han with its marks and numerals, kana, and Thai: scripts written without spaces.
+_UNSPACED = (
+    *((0x3005, 0x3007), (0x3021, 0x3029), (0x3038, 0x303B), (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF)),
+    *((0x20000, 0x3FFFF), (0x3040, 0x30FF), (0x31F0, 0x31FF), (0x1AFF0, 0x1B16F), (0x0E00, 0x0E7F)),
+)
+
+
+class _WordForms(dict[int, str]):
+    """A table for `str.translate`, filled as characters are met: a space for each that is in no word."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        if unicodedata.category(character)[0] not in "LMN":
+            character = " "
+        elif any(low <= code <= high for low, high in _UNSPACED):
+            character = f" {character} "
+        self[code] = character
+        return character
+
+
+_FORMS = _WordForms()
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """Spread the bits of 64-bit values, in place."""
+    values *= _ODD
+    values ^= values >> np.uint64(32)
+    values *= _ODD
+    values ^= values >> np.uint64(29)
+    return values
+
+
+class _Powers:
+    def __init__(self, base: int) -> None:
+        self._base, self._table = base, np.ones(1, np.uint64)
+
+    def first(self, count: int) -> np.ndarray:
+        table = self._table
+        if count > len(table):
+            table = np.full(max(count, 1 << 19), self._base, np.uint64)
+            table[0] = 1
+            self._table = table = np.cumprod(table)
+        return table[:count]
+
+
+_POWERS, _INVERSES = _Powers(_BASE), _Powers(pow(_BASE, -1, 2**64))
+
+
+@dataclass(frozen=True)
+class Words:
+    """The words of a batch of documents, end to end."""
+
+    data: bytes  # the text that they lie in, with 8 bytes of padding
+    starts: np.ndarray
+    ends: np.ndarray
+    offsets: np.ndarray  # document i has the words offsets[i]:offsets[i + 1]
+
+    @classmethod
+    def between_spaces(cls, data: bytes, text_offsets: np.ndarray) -> "Words":
+        """Split at the byte 32. Each document must start with one."""
+        padded = data + b" " * 8
+        inside = np.frombuffer(padded, np.uint8) != 32
+        edges = np.flatnonzero(inside[1:] != inside[:-1])
+        starts = edges[0::2] + 1
+        return cls(padded, starts, edges[1::2] + 1, np.searchsorted(starts, text_offsets))
+
+    @cached_property
+    def first_bytes(self) -> np.ndarray:
+        """Each word's first 8 bytes as a number, with zeros after a shorter word."""
+        return self._load(self.starts, self.ends - self.starts)
+
+    def _load(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        unaligned = np.ndarray(len(self.data) - 7, "<u8", self.data, strides=(1,))
+        return unaligned[starts] & _MASKS.take(lengths, mode="clip")
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        lengths = self.ends - self.starts
+        hashes = mix(self.first_bytes + lengths.view(np.uint64) * _ODD)
+        longer = np.flatnonzero(lengths > 8)
+        for done in range(8, _LONG_WORD, 8):
+            hashes[longer] = mix(hashes[longer] ^ self._load(self.starts[longer] + done, lengths[longer] - done))
+            longer = longer[lengths[longer] > done + 8]
+        bounds = zip(self.starts[longer].tolist(), self.ends[longer].tolist(), strict=True)
+        hashes[longer] = np.array([xxh3_64_intdigest(self.data[start:end]) for start, end in bounds], np.uint64)
+        return hashes
+
+    @cached_property
+    def _sums(self) -> np.ndarray:
+        # An n-gram's hash is a polynomial in its words' hashes, so any of them is a difference of running sums.
+        sums = np.zeros(len(self.starts) + 1, np.uint64)
+        np.cumsum(self.hashes * _POWERS.first(len(self.starts)), out=sums[1:])
+        return sums
+
+    def all_grams(self, size: int) -> np.ndarray:
+        """The hash of the `size` words from each word on. Some run over a document's end: see `fits`."""
+        grams = self._sums[size:] - self._sums[: max(len(self._sums) - size, 0)]
+        grams *= _INVERSES.first(len(grams))
+        return grams
+
+    def grams(self, first: np.ndarray, size: np.ndarray | int) -> np.ndarray:
+        """The hashes of the `size` words from each of the words `first`."""
+        return (self._sums[first + size] - self._sums[first]) * _INVERSES.first(len(self._sums))[first]
+
+    def fits(self, size: int) -> np.ndarray:
+        """Which of `all_grams(size)` lie within one document."""
+        fits = np.ones(max(len(self.starts) - size + 1, 0), bool)
+        crossing = (self.offsets[1:, None] - np.arange(1, size)).ravel()
+        fits[crossing[(crossing >= 0) & (crossing < len(fits))]] = False
+        return fits
+
+    def document_of(self, words: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.offsets, words, "right") - 1
+
+    def phrase(self, first: int, size: int) -> str:
+        return b" ".join(self.data[self.starts[first] : self.ends[first + size - 1]].split()).decode()
+
+
+def spaced(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The texts' bytes and offsets, with a space before each text."""
+    blank = pa.scalar("", texts.type)
+    return buffers(pc.binary_join_element_wise(blank, texts, pa.scalar(" ", texts.type)))
+
+
+def words_of(texts: pa.Array) -> Words:
+    """NFKC, case-folded runs of letters, marks and digits; each Han, kana or Thai character is a word."""
+    data, offsets = spaced(texts)
+    if len(data) and data.max() >= 0x80:
+        data, offsets = _normalised(data, offsets)
+    return Words.between_spaces(data.tobytes().translate(_ASCII), offsets)
+
+
+def _normalised(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rewrite the runs of non-ASCII bytes, so that all such bytes belong to words.
+
+    Normalisation never joins a character to an ASCII one after it, so each run can be treated alone,
+    with the character before it, and each distinct run only once.
+    """
+    wide = data >= 0x80
+    wide[:-1] |= wide[1:].copy()
+    cut = np.zeros(len(data) + 1, bool)
+    np.not_equal(wide[1:], wide[:-1], out=cut[1:-1])
+    cut[offsets] = True
+    bounds = np.flatnonzero(cut)
+    segments = from_buffers(data, bounds)
+    runs = np.flatnonzero(wide[bounds[:-1]])
+    distinct = segments.take(runs).dictionary_encode()
+    forms = [unicodedata.normalize("NFKC", run).casefold().translate(_FORMS) for run in distinct.dictionary.to_pylist()]
+    choice = np.arange(len(segments))
+    choice[runs] = len(segments) + distinct.indices.to_numpy()
+    data, new_bounds = buffers(pa.concat_arrays([segments, pa.array(forms, pa.large_string())]).take(choice))
+    return data, new_bounds[np.searchsorted(bounds, offsets)]
+
+
+def shingles_of(words: Words, size: int = 5) -> tuple[np.ndarray, np.ndarray]:
+    """Each document's word 5-grams, repeats included, and their offsets. A shorter document is one shingle."""
+    counts = np.diff(words.offsets)
+    shingles = words.all_grams(size)[words.fits(size)]
+    short = np.flatnonzero(counts < size)
+    if len(short):
+        places = offsets_of(np.maximum(counts - size + 1, 0))[short]
+        shingles = np.insert(shingles, places, words.grams(words.offsets[short], counts[short]))
+    return shingles, offsets_of(np.maximum(counts - size + 1, 1))

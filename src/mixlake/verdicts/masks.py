@@ -1,0 +1,108 @@
+"""Masks from an outside audit: one byte for each kept document, where non-zero drops it."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mixlake.catalog import tables
+from mixlake.catalog.model import Catalog, Masks, Stored
+from mixlake.catalog.store import Writer, add_file, is_intact
+from mixlake.errors import ContaminationError, first_line
+from mixlake.runtime.database import Connection, run
+from mixlake.runtime.files import sha256_of
+from mixlake.runtime.progress import Progress
+
+SUMMARY = "filter.json"
+_WAY_OUT = 'run the audit again on the `kept` view, or drop the masks with --exclude-dir ""'
+
+
+def masks_digest(masks: Masks | None) -> dict[str, str] | None:
+    return masks and {SUMMARY: masks.summary.sha256} | {
+        f"{name}.u8": each.sha256 for name, each in masks.by_source.items()
+    }
+
+
+def masks_changed(catalog: Catalog) -> bool:
+    """Whether the folder holds other bytes than the lake's copy. A folder that is gone leaves the copy in force."""
+    if not catalog.exclude_dir:
+        return False
+    folder, copied = Path(catalog.exclude_dir), masks_digest(catalog.masks)
+    if copied is None or not folder.is_dir():
+        return copied is None
+    return any(not (folder / name).is_file() or sha256_of(folder / name) != sha256 for name, sha256 in copied.items())
+
+
+def copy_masks(writer: Writer, sources: Sequence[str], progress: Progress) -> None:
+    """Bring the lake's copy of the masks in force up to date, refusing any that cannot vouch for every source."""
+    catalog, old = writer.catalog, writer.catalog.masks
+    if not catalog.exclude_dir:
+        catalog.masks = None
+        return
+    folder = Path(catalog.exclude_dir)
+    copies = {SUMMARY: old.summary, **{f"{name}.u8": each for name, each in old.by_source.items()}} if old else {}
+    copies = {name: each for name, each in copies.items() if is_intact(writer.lake, each)}
+
+    def read(name: str, what: str) -> bytes:
+        try:
+            return (
+                writer.lake / copies[name].path if name in copies and not folder.is_dir() else folder / name
+            ).read_bytes()
+        except OSError as error:
+            raise ContaminationError(f"cannot read {what}, {folder / name}: {first_line(error)}", _WAY_OUT) from None
+
+    def store(name: str, data: bytes) -> Stored:
+        if name in copies and copies[name].sha256 == hashlib.sha256(data).hexdigest():
+            return copies[name]
+        return add_file(writer.lake, "masks/mask", lambda path: path.write_bytes(data), Path(name).suffix)
+
+    summary = read(SUMMARY, "the audit's summary")
+    _check_summary(summary, folder / SUMMARY, sources, progress)
+    by_source = {name: store(f"{name}.u8", read(f"{name}.u8", f'the mask of source "{name}"')) for name in sources}
+    catalog.masks = Masks(summary=store(SUMMARY, summary), by_source=by_source)
+
+
+def _check_summary(data: bytes, path: Path, sources: Sequence[str], progress: Progress) -> None:
+    try:
+        summary = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise ContaminationError(f"{path} is not JSON: {first_line(error)}", _WAY_OUT) from None
+    named = summary.get("sources") if isinstance(summary, dict) else None
+    if not isinstance(named, dict) or not set(named) & set(sources):
+        raise ContaminationError(f'{path} names no source of this lake under "sources"', _WAY_OUT)
+    scanned: Any = summary.get("scanned_sources")
+    if scanned is None:
+        progress.warn(f"{path} has no scanned_sources, so nothing shows that the audit covered every source")
+    elif isinstance(scanned, list | dict) and (missed := [name for name in sources if name not in scanned]):
+        raise ContaminationError(f"scanned_sources in {path} lacks: {', '.join(missed)}", _WAY_OUT)
+
+
+def apply_masks(writer: Writer, connection: Connection) -> Stored | None:
+    """The table of masked documents. `connection` must have the views."""
+    catalog = writer.catalog
+    if not catalog.masks:
+        return None
+    found = []
+    for source, mask in catalog.masks.by_source.items():
+        count, documents = run(connection, "verdicts/mask_subject", source=source).fetchall()[0]
+        if count != mask.size:
+            raise ContaminationError(
+                f'the mask {source}.u8 has {mask.size:,} bytes, but source "{source}" has {count:,} kept documents',
+                _WAY_OUT,
+            )
+        if catalog.mask_subjects.setdefault(f"{source}:{mask.sha256}", documents) != documents:
+            raise ContaminationError(
+                f'the kept documents of source "{source}" have changed since {source}.u8 was first applied', _WAY_OUT
+            )
+        connection.register(
+            "marked", pa.table({"place": np.flatnonzero(np.fromfile(writer.lake / mask.path, np.uint8))})
+        )
+        ordinals = run(connection, "verdicts/mask_ordinals", source=source).fetchnumpy()["ordinal"]
+        found.append(pa.table([pa.repeat(source, len(ordinals)), ordinals], tables.MASKED))
+    return add_file(writer.lake, "verdicts/masked", partial(pq.write_table, pa.concat_tables(found)))

@@ -1,0 +1,76 @@
+"""A benchmark as n-gram hashes, and the search for them in documents."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from mixlake.recipe.model import Contamination
+from mixlake.text.strings import offsets_of, owners
+from mixlake.text.words import Words, words_of
+
+
+@dataclass(frozen=True)
+class Patterns:
+    hashes: np.ndarray  # sorted; one entry for each item that a pattern belongs to
+    items: np.ndarray
+    sizes: list[int]  # the lengths, in words, that patterns have
+    openings: np.ndarray  # a bitmap of the hashes of their first `sizes[0]` words
+    unprotected: int
+
+    @classmethod
+    def of(cls, table: pa.Table, settings: Contamination) -> "Patterns":
+        words = words_of(table["text"].combine_chunks())
+        counts = np.diff(words.offsets)
+        # Items with the same words are one item, so a question asked many times is no template.
+        _, original, copy_of = np.unique(words.grams(words.offsets[:-1], counts), True, True)
+        per_item = np.where(counts >= settings.ngram, counts - settings.ngram + 1, counts >= settings.min_words)
+        per_item[np.setdiff1d(np.arange(len(counts)), original)] = 0
+        offsets = offsets_of(per_item)
+        owner = owners(offsets)
+        first = words.offsets[owner] + np.arange(len(owner)) - offsets[owner]
+        sizes = np.minimum(counts[owner], settings.ngram)
+        hashes = words.grams(first, sizes)
+
+        order = np.lexsort((owner, hashes))
+        order = order[(np.diff(hashes[order], prepend=np.uint64(0)) != 0) | (np.diff(owner[order], prepend=-1) != 0)]
+        _, group, holders = np.unique(hashes[order], return_inverse=True, return_counts=True)
+        order = order[(holders[group] <= settings.template_items) & ~np.isin(hashes[order], _ignored(settings))]
+
+        lengths = np.unique(sizes[order]).tolist()
+        openings = np.zeros(1 << min(26, max(16, (32 * len(order)).bit_length())), bool)
+        if lengths:
+            openings[_slots(words.grams(first[order], lengths[0]), openings)] = True
+        unprotected = int((~np.isin(original[copy_of], owner[order])).sum())
+        return cls(hashes[order], table["item"].to_numpy()[owner[order]], lengths, openings, unprotected)
+
+    def find(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+        """For each document and item that match: the document, the item, how often, and the first matched words."""
+        likely = np.flatnonzero(self.openings[_slots(words.all_grams(self.sizes[0]), self.openings)])
+        room = words.offsets[words.document_of(likely) + 1] - likely
+        found = []
+        for size in self.sizes:
+            first = likely[room >= size]
+            grams = words.grams(first, size)
+            low = np.searchsorted(self.hashes, grams)
+            hit = self.hashes.take(low, mode="clip") == grams
+            first, low = first[hit], low[hit]
+            offsets = offsets_of(np.searchsorted(self.hashes, grams[hit], "right") - low)
+            which = owners(offsets)
+            items = self.items[low[which] + np.arange(len(which)) - offsets[which]]
+            found.append(np.stack([words.document_of(first[which]), items, first[which], np.full(len(which), size)]))
+        hits = np.concatenate(found, axis=1)
+        documents, items, firsts, sizes = hits[:, np.lexsort(hits[::-1])]
+        heads = np.flatnonzero((np.diff(documents, prepend=-1) != 0) | (np.diff(items, prepend=-1) != 0))
+        evidence = [words.phrase(firsts[head], sizes[head]) for head in heads]
+        return documents[heads], items[heads], np.diff(heads, append=len(documents)), evidence
+
+
+def _slots(hashes: np.ndarray, bitmap: np.ndarray) -> np.ndarray:
+    return (hashes >> np.uint64(65 - len(bitmap).bit_length())).view(np.int64)
+
+
+def _ignored(settings: Contamination) -> np.ndarray:
+    words = words_of(pa.array(settings.ignore, pa.string()))
+    sizes = range(min(settings.min_words, settings.ngram), settings.ngram + 1)
+    return np.concatenate([words.all_grams(size)[words.fits(size)] for size in sizes])

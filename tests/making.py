@@ -1,0 +1,75 @@
+"""Make small inputs, recipes and lakes."""
+
+import json
+import random
+
+from running import hub_tokenizer
+
+from mixlake import Lake
+from mixlake.recipe.model import DEFAULT_TOKENIZER
+
+_WORDS = """the and of to that is in for with as be have river stone lantern garden window harbour letter winter market
+teacher sailor engine bridge forest candle mirror pocket thunder basket copper meadow signal ladder carried found
+painted mended opened watched counted followed borrowed quiet narrow bright heavy early distant careful green"""
+WORDS = _WORDS.split()
+LENIENT = {"min_chars": 1, "min_tokens": 1}
+
+
+def prose(rng, words=60):
+    return " ".join(rng.choices(WORDS, k=words)).capitalize() + "."
+
+
+def documents(count, seed=0, words=(20, 120)):
+    """Rows of distinct made-up text."""
+    rng = random.Random(seed)
+    return [{"text": prose(rng, rng.randint(*words))} for _ in range(count)]
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def write_recipe(folder, sources, name="recipe.toml", **tables):
+    """Write a recipe. `sources` maps each name to its keys; its `rows`, if any, go to `<name>.jsonl`.
+
+    `tables` are the recipe's other keys, such as `mix={...}` or `benchmark=[{...}]`.
+    """
+    entries = []
+    for source, keys in sources.items():
+        keys = dict(keys)
+        if "rows" in keys:
+            keys["path"] = write_jsonl(folder / f"{source}.jsonl", keys.pop("rows")).name
+        entries.append({"name": source, **keys})
+    recipe = {"tokenizer": str(hub_tokenizer(DEFAULT_TOKENIZER)), "clean": LENIENT, **tables, "source": entries}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text("".join(f"{key} = {_toml(value)}\n" for key, value in recipe.items()))
+    return folder / name
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def build(folder, sources, options=None, **tables):
+    """Build `<folder>/lake` into `<folder>/out`, in this process. Gives the lake, whose `warnings` were recorded."""
+    warnings = []
+    lake = Lake(folder / "lake", progress=lambda event: event.kind == "warning" and warnings.append(event.text))
+    lake.warnings = warnings
+    lake.build(write_recipe(folder, sources, **tables), **{"out": folder / "out", "overwrite": True, **(options or {})})
+    return lake
+
+
+def rows(lake, query):
+    return [tuple(row.values()) for row in lake.sql(query).to_pylist()]
+
+
+def contents(folder):
+    """Every visible file's bytes, by its relative path."""
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith("."))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
