@@ -1,5 +1,6 @@
 """What `lake.json` records. A field added later needs a default; any other change needs a new format version."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -109,6 +110,8 @@ class RecipeRecord(Struct, kw_only=True):
 class Catalog(Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
     checksum: str = ""
+    lake_id: str = field(default_factory=lambda: os.urandom(16).hex())  # tells a lake's copies from other lakes
+    mirrors: dict[str, str] = field(default_factory=dict)  # for each Hub repo, what this lake last saw there
     recipe: RecipeRecord | None = None
     tokenizer: TokenizerPin | None = None
     stage: dict[str, SourceStage] = field(default_factory=dict)

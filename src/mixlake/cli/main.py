@@ -33,7 +33,7 @@ COMMANDS = {
     "publish": "sharing",
     "push": "sharing",
     "pull": "sharing",
-    "cache": "sharing",
+    "cache": "caching",
     "gc": "building",
     "pack": "arrays",
     "index-tars": "arrays",
