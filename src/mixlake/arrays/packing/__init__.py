@@ -1,0 +1,1 @@
+"""`pack`: nested records to flat arrays and offsets, in `.npz` shards."""

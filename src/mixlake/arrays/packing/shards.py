@@ -1,0 +1,138 @@
+"""Gather flattened batches into shards, and describe them in `dataset.json`."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mixlake.arrays.npz import FORMAT_VERSION
+from mixlake.arrays.npz_writer import Member, write_npz
+from mixlake.arrays.output import Output, writing
+from mixlake.arrays.packing.flatten import Flattening, Vocabulary
+from mixlake.arrays.packing.inputs import Batch, Records
+from mixlake.arrays.packing.layout import fitted_type
+from mixlake.arrays.packing.spec import PackSpec, heading
+from mixlake.errors import EmptyMixError, MachineError
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted, show_size
+from mixlake.runtime.resources import Resources
+from mixlake.sources.tokenizer import fetch_tokenizer
+from mixlake.text.strings import offsets_of
+from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING, Tokenizer
+
+
+def pack_records(
+    records: Records, spec: PackSpec, out: Path, resources: Resources, progress: Progress, overwrite: bool = False
+) -> dict[str, Any]:
+    """Write the shards and `dataset.json`, and return what that holds."""
+    if not records.kind.num_fields:
+        raise _nothing_to_pack()
+    kind = fitted_type(records.kind, spec)
+    vocabulary, tokenizer = _load_tokenizer(spec, progress)
+    nothing = Batch(pa.RecordBatch.from_pylist([], pa.schema(kind)), "the input", 1)
+    pieces = Flattening(nothing, kind, spec, vocabulary).pieces
+    arrays = {name: pieces[name].description for name in sorted(pieces)}
+    truncated: Counter[str] = Counter()
+    null_lists: Counter[str] = Counter()
+    with writing(out, "dataset.json", overwrite) as output:
+        shards = _Shards(arrays, output, resources)
+        for batch in _cut_at(records.batches, spec.shard_samples):
+            flat = Flattening(batch, kind, spec, vocabulary)
+            truncated.update(flat.truncated)
+            null_lists.update(flat.null_lists)
+            shards.add(flat, len(batch.records))
+            if shards.waiting == spec.shard_samples:
+                shards.flush()
+        shards.flush()
+        if not shards.written or not arrays:
+            raise _nothing_to_pack()
+        for path, cuts in truncated.items():
+            arrays[path]["truncated"] = cuts
+        dataset = {
+            "format": "mixlake-pack",
+            "format_version": FORMAT_VERSION,
+            "samples": sum(shard["samples"] for shard in shards.written),
+            "truncated": truncated.total(),
+            "vocab_size": vocabulary.size if vocabulary else None,
+            "tokenizer": tokenizer,
+            "arrays": arrays,
+            "shards": shards.written,
+        }
+        output.commit(dataset)
+    for path, count in null_lists.items():
+        progress.warn(
+            f'"{path}": {counted(count, "null list")} packed as empty; fill = [] under {heading(path)} says so'
+        )
+    return dataset
+
+
+def _nothing_to_pack() -> EmptyMixError:
+    return EmptyMixError("the input holds no record with a field", "check the files or the query")
+
+
+def _load_tokenizer(spec: PackSpec, progress: Progress) -> tuple[Vocabulary | None, dict[str, str] | None]:
+    if not any(field.tokenize for field in spec.fields.values()):
+        return None, None
+    if not IS_FAST:
+        progress.warn(SLOW_WARNING)
+    fetched = fetch_tokenizer(spec.tokenizer, spec.folder)
+    tokenizer = Tokenizer(fetched.definition, spec.tokenizer)
+    name = spec.tokenizer if fetched.commit else Path(spec.tokenizer).name  # a local path differs between machines
+    return Vocabulary(tokenizer, tokenizer.vocab_size()), {"id": name, "sha256": fetched.sha256}
+
+
+def _cut_at(batches: Iterator[Batch], shard_samples: int) -> Iterator[Batch]:
+    """The same records, in batches that never cross the end of a shard."""
+    room = shard_samples
+    for batch in batches:
+        start = 0
+        while start < len(batch.records):
+            records = batch.records.slice(start, min(room, len(batch.records)))
+            yield replace(batch, records=records, first=batch.first + start)
+            start += len(records)
+            room = room - len(records) or shard_samples
+
+
+class _Shards:
+    """Holds the pieces of one shard, and nothing of the shards before it."""
+
+    def __init__(self, arrays: dict[str, dict[str, Any]], output: Output, resources: Resources) -> None:
+        self._arrays, self._output, self._resources = arrays, output, resources
+        self.written: list[dict[str, Any]] = []
+        self._start()
+
+    def _start(self) -> None:
+        self._pieces: dict[str, list[np.ndarray]] = {name: [] for name in self._arrays}
+        self.waiting = self._truncated = self._bytes = 0
+
+    def add(self, flat: Flattening, samples: int) -> None:
+        for name, piece in flat.pieces.items():
+            self._pieces[name].append(piece.values)
+            self._bytes += piece.values.nbytes
+        self.waiting += samples
+        self._truncated += flat.truncated.total()
+        if self._bytes > self._resources.working_memory:
+            raise MachineError(
+                f"a shard's first {counted(self.waiting, 'sample')} take {show_size(self._bytes)}, "
+                f"too much for --memory {show_size(self._resources.memory)}",
+                "lower shard_samples in the spec, or raise --memory",
+            )
+
+    def flush(self) -> None:
+        if not self.waiting:
+            return
+        name, draft = f"shard-{len(self.written):04d}.npz", self._output.draft()
+        write_npz(draft, map(self._member, self._arrays))
+        digest = self._output.add(name, draft)
+        self.written.append({"file": name, "samples": self.waiting, "truncated": self._truncated, "sha256": digest})
+        self._start()
+
+    def _member(self, name: str) -> Member:
+        array, pieces = self._arrays[name], self._pieces.pop(name)
+        if array["kind"] == "offsets":
+            pieces = [offsets_of(np.concatenate(pieces))]
+        return Member(name, np.dtype(array["dtype"]), (sum(map(len, pieces)), *array["row_shape"]), pieces)
