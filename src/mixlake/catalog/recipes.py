@@ -16,7 +16,8 @@ DEFAULT_RECIPE = "recipe.toml"
 def record_of(recipe: Recipe, edits: Edits, lake: Path) -> RecipeRecord:
     content, edited = json.loads(json.dumps([recipe.to_dict(), table_of(edits)]))
     folders = [os.path.relpath(recipe.folder, lake), str(recipe.folder)]
-    return RecipeRecord(content=content, edits=edited, file_name=recipe.file and recipe.file.name, folders=folders)
+    file_name = recipe.file.name if recipe.file else None
+    return RecipeRecord(content=content, edits=edited, file_name=file_name, folders=folders)
 
 
 def recorded_edits(catalog: Catalog) -> Edits:

@@ -47,9 +47,9 @@ def views_script(lake: Path, catalog: Catalog) -> str:
         "stage": ([part for source in judged for part in source.parts], tables.stage_schema()),
         "loop_verdicts": ([source.table for source in judged], tables.VERDICTS),
         "contamination": ([source.contamination for source in judged], tables.CONTAMINATION),
-        "masked": ([plan and plan.masked], tables.MASKED),
-        "plan": ([plan and plan.table], tables.PLAN),
-        "mix": ([plan and plan.mix], tables.MIX),
+        "masked": ([plan.masked] if plan else [], tables.MASKED),
+        "plan": ([plan.table] if plan else [], tables.PLAN),
+        "mix": ([plan.mix] if plan else [], tables.MIX),
     }
     bases = [view_over(f"internal.{name}_files", lake, *each) for name, each in files.items()]
     return "\n".join(["CREATE SCHEMA IF NOT EXISTS internal;", *bases, "", script("views")])

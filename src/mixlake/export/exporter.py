@@ -4,6 +4,7 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -130,7 +131,7 @@ def _prepare(
     writings = [
         Writing(own, [(next(numbers), bucket) for bucket in buckets], work / "spools.txt") for own, buckets in jobs
     ]
-    return Setting(**vars(setting) | {"durable": durable}), gatherings, writings
+    return replace(setting, durable=durable), gatherings, writings
 
 
 def _groups(catalog: Catalog, capacity: int) -> Iterator[list[tuple[str, int, Part]]]:

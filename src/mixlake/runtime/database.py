@@ -31,7 +31,7 @@ def script(name: str) -> str:
 def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
     """An in-memory database that spills below `scratch`, or else below the system's temporary folder."""
     spill = tempfile.mkdtemp(prefix="mixlake-", dir=scratch)
-    config = OFFLINE | {
+    config: dict[str, Any] = OFFLINE | {
         "memory_limit": f"{resources.working_memory}B",
         "threads": max(1, min(resources.workers, resources.working_memory // _MEMORY_PER_THREAD)),
         "temp_directory": spill,

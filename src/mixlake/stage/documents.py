@@ -55,7 +55,7 @@ def stage_rows(
         stored, texts = collapsed.cast(pa.string()), collapsed.to_pylist()
     kept_share = np.ones(count)
     lengths = np.fromiter(map(len, texts), np.int64, count)
-    for row in np.flatnonzero(lengths > clean.max_chars) if clean.max_chars else ():
+    for row in np.flatnonzero(lengths > clean.max_chars).tolist() if clean.max_chars else ():
         texts[row], kept_share[row] = texts[row][: clean.max_chars], clean.max_chars / lengths[row]
 
     id_type = schema.field("tokens").type.value_type.to_pandas_dtype()
@@ -68,11 +68,11 @@ def stage_rows(
         n_tokens = np.minimum(n_tokens, clean.max_tokens)
     offsets = offsets_of(n_tokens)
     split_hashes = hashes.copy()
-    for row in np.flatnonzero(standing & (kept_share < 1)):
+    for row in np.flatnonzero(standing & (kept_share < 1)).tolist():
         digest = sha256(ids[offsets[row] : offsets[row + 1]].astype("<u4").data).digest()
         split_hashes[row] = int.from_bytes(digest[:8], "little")
     passed = standing & (n_tokens >= clean.min_tokens)
-    for row in np.flatnonzero(standing & ~passed):
+    for row in np.flatnonzero(standing & ~passed).tolist():
         gates[row], details[row] = "too_few_tokens", f"min_tokens = {clean.min_tokens}"
 
     if cut_text or not passed.all():

@@ -71,7 +71,7 @@ class _Batch:
         return offsets_of(sizes - np.bincount(within, minlength=len(sizes)))
 
     def ellipses(self) -> np.ndarray:
-        return sum(pc.count_substring(self.collapsed, mark).to_numpy() for mark in ("...", "…"))
+        return np.sum([pc.count_substring(self.collapsed, mark).to_numpy() for mark in ("...", "…")], axis=0)
 
     def words_with_letter(self) -> np.ndarray:
         has_letter = (self.data[self.words.starts] | np.uint8(32)) - np.uint8(ord("a")) < 26

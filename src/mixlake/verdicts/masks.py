@@ -24,9 +24,9 @@ _WAY_OUT = 'run the audit again on the `kept` view, or drop the masks with --exc
 
 
 def masks_digest(masks: Masks | None) -> dict[str, str] | None:
-    return masks and {SUMMARY: masks.summary.sha256} | {
-        f"{name}.u8": each.sha256 for name, each in masks.by_source.items()
-    }
+    if masks is None:
+        return None
+    return {SUMMARY: masks.summary.sha256} | {f"{name}.u8": each.sha256 for name, each in masks.by_source.items()}
 
 
 def masks_changed(catalog: Catalog) -> bool:

@@ -56,7 +56,8 @@ class NearIndex:
         for batch in connection.sql(script("near/memberships")).to_arrow_reader():
             self._buckets[batch["document"].to_numpy(), batch["band"].to_numpy()] = batch["bucket"].to_numpy()
 
-        tasks, self._firsts = [], [1]
+        tasks: list[tuple[int, str]] = []
+        self._firsts = [1]
         for rank, (_, parts) in enumerate(stage):
             for start, part in zip([0, *(part.end for part in parts)], parts, strict=False):
                 ordinals = run(connection, "near/ordinals", rank=rank, start=start, end=part.end).fetchnumpy()[

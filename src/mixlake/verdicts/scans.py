@@ -93,7 +93,7 @@ class SketchScan:
 
     def run(self, lake: Path, chunk: Slice) -> pa.RecordBatch:
         bands = bands_of(*shingles_of(chunk.words), self.width)
-        lists = pa.ListArray.from_arrays(np.arange(0, bands.size + 1, bands.shape[1], np.int32), bands.ravel())
+        lists = pa.ListArray.from_arrays(np.arange(0, bands.size + 1, bands.shape[1], dtype=np.int32), bands.ravel())
         return pa.record_batch([chunk.rows["source"], chunk.rows["ordinal"], lists], tables.SKETCHES)
 
 

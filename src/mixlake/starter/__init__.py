@@ -1,0 +1,1 @@
+"""First recipes: the demo's, and one drafted from a user's inputs."""

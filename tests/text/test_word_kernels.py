@@ -1,0 +1,107 @@
+"""The vectorised word, shingle and quality kernels agree with their plain twins."""
+
+import random
+
+import numpy as np
+import plain
+import pyarrow as pa
+import pytest
+from making import WORDS
+
+from mixlake.recipe.quality_rules import RULE_SETS
+from mixlake.text.minhash import band_width, bands_of, jaccard
+from mixlake.text.quality import failed_rules
+from mixlake.text.words import shingles_of, words_of
+
+PIECES = [
+    *WORDS[:25],
+    *[
+        "The",
+        "THE",
+        "Straße",
+        "e\u0301",
+        "é",
+        "ﬁne",
+        "ＡＢ",
+        "½",
+        "İ",
+        "\u0338",
+        "=",
+        "中文",
+        "ひらがな",
+        "ｶﾞ",
+        "ไทย",
+        "한글",
+        "Σς",
+    ],
+    *["…", "...", "#", "•", "- ", "123", "_", "’", "\0", "😀", "x" * 9, "x" * 17, "x" * 33, "x" * 32 + "y", "ж" * 20],
+    *[" "] * 40,
+    *["\n", "\n\n", "\r\n", " \n \n", "\u00a0", "\t"],
+]
+
+
+def random_texts(seed, count=150):
+    rng = random.Random(seed)
+    texts = []
+    for _ in range(count):
+        phrases = ["".join(rng.choices(PIECES, k=rng.choice([0, 1, 3, 30]))) for _ in range(rng.randint(1, 5))]
+        texts.append(rng.choice(["", " ", "\n", "\n\n"]).join(rng.choices(phrases, k=rng.randint(0, 7))))
+    return texts
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_words_and_their_hashes(seed):
+    texts = random_texts(seed)
+    words = words_of(pa.array(["before", *texts]).slice(1))
+    found = [words.phrase(at, 1) for at in range(len(words.starts))]
+    assert [found[start:end] for start, end in zip(words.offsets, words.offsets[1:], strict=False)] == [
+        plain.words(text) for text in texts
+    ]
+    pairs = set(zip(found, words.hashes.tolist(), strict=True))
+    assert len(pairs) == len(set(found)) == len(set(words.hashes.tolist()))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_similarity_of_shingles(seed):
+    texts = random_texts(seed, 60)
+    texts += [text + " river" for text in texts]
+    shingles, offsets = shingles_of(words_of(pa.array(texts)))
+    sets = [np.unique(shingles[start:end]) for start, end in zip(offsets, offsets[1:], strict=False)]
+    for first in range(60):
+        for second in (first + 1, first + 60):
+            expected = plain.jaccard(plain.shingles(texts[first]), plain.shingles(texts[second]))
+            assert jaccard(sets[first], sets[second]) == expected
+
+
+@pytest.mark.parametrize("threshold", [0.5, 0.8, 0.9])
+@pytest.mark.parametrize("size", [20, 100, 2000])
+def test_bands_propose_the_similar_pairs_and_no_strangers(threshold, size):
+    rng = np.random.default_rng(0)
+    sets = rng.integers(0, 2**64, (400, size), np.uint64)
+    similarity = threshold + 0.05
+    changed = sets.copy()
+    changed[:, : int(size * (1 - similarity) / (1 + similarity))] += np.uint64(1)
+    first, second = (bands_of(each.ravel(), np.arange(401) * size, band_width(threshold)) for each in (sets, changed))
+    assert (first == second).any(axis=1).mean() >= 0.995
+    assert not (first[1:] == second[:-1]).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_quality_measure(seed):
+    texts = random_texts(seed)
+    measured = [plain.measures(text) for text in texts]
+    for rule in (rule for rules in RULE_SETS.values() for rule in rules):
+        values = sorted({each[rule] for each in measured})
+        assert len(values) > 1, rule
+        for limit in values[:: max(1, len(values) // 4)]:
+            expected = [rule if plain.fails(rule, each[rule], limit) else None for each in measured]
+            assert failed_rules(texts, {rule: limit}) == expected, (rule, limit)
+
+
+@pytest.mark.parametrize("texts", [[""], [" \n"], ["a"], ["", "a b", ""]])
+def test_texts_with_next_to_no_words(texts):
+    assert failed_rules(texts, RULE_SETS["repetition"]) == [None] * len(texts)
+    assert failed_rules(texts, {"min_words_with_letter": 0, "bullet_lines": 1, "min_stop_words": 1}) == [
+        "min_stop_words"
+    ] * len(texts)
+    assert len(shingles_of(words_of(pa.array(texts)))[0]) == len(texts)
