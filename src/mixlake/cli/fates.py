@@ -1,0 +1,120 @@
+"""Print what `why` found."""
+
+import re
+import shutil
+import textwrap
+from itertools import zip_longest
+from typing import Any
+
+from rich.cells import cell_len, chop_cells
+
+from mixlake.cli.terminal import plain, say
+from mixlake.inspect.excerpts import Excerpt, stretches
+from mixlake.inspect.fates import MEANINGS, Fate
+from mixlake.runtime.quantities import counted
+
+_WIDEST = 120
+_LABEL = 10
+_EPOCHS_SHOWN = 5
+
+
+def show_answer(answer: dict[str, Any]) -> None:
+    fates, at = answer["documents"], answer.get("at")
+    if at:
+        say(f"{at['file']}:{at['offset']} is token {at['token']:,} (id {at['id']}) of {_name(fates[0])}")
+        _columns(_marked(at["excerpt"]))
+        say()
+    for index, fate in enumerate(fates):
+        if index:
+            say()
+        _show_fate(fate, with_text=not at)
+    if answer["count"] > len(fates):
+        say()
+        say(f"These are the first {len(fates)} of {answer['count']:,} rows; `mixlake sql` can list them all.")
+
+
+def _show_fate(fate: Fate, with_text: bool) -> None:
+    reason, twin = fate["reason"], fate["duplicate_of"]
+    detail = f" ({_one_line(fate['detail'])})" if fate["detail"] else ""
+    say(f"{_name(fate)} is " + (f"dropped as {reason}: {MEANINGS[reason]}{detail}" if reason else "kept"))
+    _fact("from", _origin(fate))
+    _fact("key", fate["key"])
+    _fact("hash", fate["hash"])
+    _fact("score", None if fate["score"] is None else f"{fate['score']:g}")
+    sizes = [
+        counted(fate[name], noun) for name, noun in (("n_chars", "character"), ("n_tokens", "token")) if fate[name]
+    ]
+    _fact("size", ", ".join(sizes) + (", cut by max_chars or max_tokens" if fate["truncated"] else ""))
+    if not reason and not fate["plan"]:
+        _fact("plan", "in no shard: the plan does not use it")
+    _show_places("plan", fate["plan"])
+    if twin:
+        _fact("twin", f"{_name(twin)}, from {_origin(twin)}")
+        _show_places("twin in", twin["plan"])
+        _side_by_side(_name(fate), twin["in_document"], f"{_name(twin)} (kept)", twin["in_twin"])
+    for match in fate["contamination"]:
+        item = f"{match['benchmark']} item {match['item']}"
+        say()
+        _fact("matches", f"{item}, {counted(match['matches'], 'time')}, first on: {match['evidence']}")
+        if match["in_item"]:
+            _side_by_side(_name(fate), match["in_document"], f"{item} ({match['column']})", match["in_item"])
+        else:
+            _columns(_marked(match["in_document"]))
+    if more := fate["matched_items"] - len(fate["contamination"]):
+        say()
+        _fact("matches", f"{counted(more, 'more item')}; the `contamination` view lists them")
+    if with_text and fate["excerpt"]["text"] and (fate["excerpt"]["marks"] or not (twin or fate["contamination"])):
+        say()
+        _columns(_marked(fate["excerpt"]))
+
+
+def _name(fate: Fate) -> str:
+    return f"{fate['source']}:{fate['ordinal']}"
+
+
+def _origin(fate: Fate) -> str:
+    return f"{fate['file']}, row {fate['row']:,}"
+
+
+def _fact(label: str, value: str | None) -> None:
+    if value:
+        say(f"  {label:<{_LABEL - 2}} {_one_line(value)}")
+
+
+def _one_line(text: str) -> str:
+    """A line break in a key or a file name could pass for a line of the answer."""
+    return text.replace("\n", "\\n")
+
+
+def _show_places(label: str, places: list[dict[str, Any]]) -> None:
+    for place in places[:_EPOCHS_SHOWN]:
+        epoch = f", epoch {place['epoch']}" if len(places) > 1 else ""
+        _fact(
+            label, f"{place['split']} shard {place['shard']} ({place['file']}), offset {place['token_offset']}{epoch}"
+        )
+    if len(places) > _EPOCHS_SHOWN:
+        _fact(label, f"{counted(len(places) - _EPOCHS_SHOWN, 'more epoch')}; --json lists them")
+
+
+def _marked(shown: Excerpt) -> str:
+    text = "".join(f"«{text}»" if marked else text for text, marked in stretches(shown))
+    return plain(re.sub(r"[ \t\r\n]+", " ", text)).strip()
+
+
+def _side_by_side(title: str, shown: Excerpt, other_title: str, other: Excerpt) -> None:
+    say()
+    _columns(plain(_one_line(title)), plain(_one_line(other_title)))
+    _columns("", "", fill="─")
+    _columns(_marked(shown), _marked(other))
+
+
+def _columns(*texts: str, fill: str = " ") -> None:
+    total = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), 30)
+    width = (total + 1) // len(texts) - 3
+    wrapped = [
+        [part for line in textwrap.wrap(text, width, break_on_hyphens=False) for part in chop_cells(line, width)]
+        or [""]
+        for text in texts
+    ]
+    for cells in zip_longest(*wrapped, fillvalue=""):
+        say("  " + " │ ".join(cell + fill * (width - cell_len(cell)) for cell in cells).rstrip())

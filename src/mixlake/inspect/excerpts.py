@@ -1,0 +1,96 @@
+"""Choose the short stretch of a document that shows why it met its fate."""
+
+import re
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
+from itertools import islice, zip_longest
+from typing import TypedDict
+
+import pyarrow as pa
+
+from mixlake.text.words import words_of
+
+_LEAD = 120  # characters shown before the first mark
+_LENGTH = 420
+_BLOCK = 20_000  # pieces searched at a time, so that a huge document costs no more memory than its text
+_COMPARED = 400  # pieces compared from the first difference on
+
+# Scripts without spaces are taken a character at a time, with the kana voicing marks that NFKC would join to it.
+_ALONE = "\u0e00-\u0e7f\u3001-\u30ff\u3400-\u9fff\uff0c\uff1a\uff1b\uff1f\uff01"
+_PIECE = re.compile(rf"[{_ALONE}][\u3099\u309a]?|[^\s{_ALONE}]+")
+
+
+class Excerpt(TypedDict):
+    text: str  # with "…" where the document goes on
+    marks: list[tuple[int, int]]  # the stretches of `text` that matter
+
+
+def excerpt(text: str, marks: Iterable[tuple[int, int]] = ()) -> Excerpt:
+    """The start of `text`, or the stretch around the first of `marks`, which are in order."""
+    spans = list(marks)
+    first, first_end = spans[0] if spans else (0, 0)
+    start = max(first - _LEAD, 0)
+    if start and (space := re.search(r"\s+", text[start:first])):
+        start += space.end()
+    end = min(max(start + _LENGTH, min(first_end + 40, start + 2 * _LENGTH)), len(text))
+    if end < len(text) and (space := re.search(r"\s+\S{0,30}\Z", text[start:end])):
+        end = start + space.start()
+    shift = start - bool(start)
+    return Excerpt(
+        text=f"{'…' if start else ''}{text[start:end]}{'…' if end < len(text) else ''}",
+        marks=[(low - shift, min(high, end) - shift) for low, high in spans if low < min(high, end)],
+    )
+
+
+def stretches(shown: Excerpt) -> Iterator[tuple[str, bool]]:
+    """The excerpt's text in order, and whether each part is marked."""
+    done = 0
+    for start, end in shown["marks"]:
+        yield shown["text"][done:start], False
+        yield shown["text"][start:end], True
+        done = end
+    yield shown["text"][done:], False
+
+
+def find_words(text: str, evidence: str) -> list[tuple[int, int]]:
+    """Where `text` first has the normalised words `evidence`: one span, or none."""
+    size = evidence.count(" ") + 1
+    remaining = _PIECE.finditer(text)
+    pieces: list[re.Match[str]] = []
+    while block := list(islice(remaining, _BLOCK)):
+        pieces += block
+        words = words_of(pa.array([piece[0] for piece in pieces], pa.string()))
+        count = len(words.starts)
+        spelt = f" {words.phrase(0, count)} " if count else ""
+        if (at := spelt.find(f" {evidence} ")) >= 0:
+            first = spelt.count(" ", 0, at)
+            low, high = words.offsets.searchsorted([first, first + size - 1], "right") - 1
+            return [(pieces[low].start(), pieces[high].end())]
+        pieces = pieces[words.offsets.searchsorted(max(count - size, 0), "right") - 1 :]
+    return []
+
+
+def differences(text: str, other: str) -> tuple[Excerpt, Excerpt]:
+    """Both texts from where they first differ in more than whitespace, with the differences marked."""
+    starts = [0, 0]
+    for left, right in zip_longest(_PIECE.finditer(text), _PIECE.finditer(other)):
+        if not left or not right or left[0] != right[0]:
+            break
+        starts = [left.end(), right.end()]
+    else:
+        return excerpt(text), excerpt(other)
+    ours, theirs = (
+        list(islice(_PIECE.finditer(each, start), _COMPARED)) for each, start in zip((text, other), starts, strict=True)
+    )
+    matcher = SequenceMatcher(None, [piece[0] for piece in ours], [piece[0] for piece in theirs], autojunk=False)
+    changes = [change[1:] for change in matcher.get_opcodes() if change[0] != "equal"]
+
+    def side(whole: str, start: int, pieces: list[re.Match[str]], runs: Iterable[tuple[int, int]]) -> Excerpt:
+        # The empty first mark keeps the two sides level when one has only lost words.
+        spans = [(pieces[low].start(), pieces[high - 1].end()) for low, high in runs if low < high]
+        return excerpt(whole, [(start, start), *spans])
+
+    return (
+        side(text, starts[0], ours, (change[:2] for change in changes)),
+        side(other, starts[1], theirs, (change[2:] for change in changes)),
+    )

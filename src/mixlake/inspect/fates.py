@@ -1,0 +1,105 @@
+"""What became of a few rows, with the evidence. `why` prints it, and the report shows it for its samples."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from mixlake.catalog.model import Catalog
+from mixlake.export.formats.bin import BIN
+from mixlake.inspect.excerpts import differences, excerpt, find_words
+from mixlake.inspect.staged_rows import StagedRows
+from mixlake.runtime.database import Connection, literal_path, records, run
+
+Identity = tuple[str, int]
+Fate = dict[str, Any]
+
+MEANINGS = {
+    "unreadable": "it cannot be parsed or decoded",
+    "too_large": "it is over 64 MiB",
+    "no_text": "its text is missing, null or no string",
+    "filtered": "the source's `where` is not true of it",
+    "not_sampled": "its hash is outside the source's sample",
+    "too_short": "it has too few characters",
+    "low_score": "its score is too low",
+    "non_english": "it does not read as English",
+    "low_quality": "it fails a quality rule",
+    "too_few_tokens": "it has too few tokens",
+    "excluded": "an [[exclude]] covers it",
+    "contaminated": "it shares words with a benchmark",
+    "exact_dup": "a kept document has the same text",
+    "key_dup": "a kept document has the same key",
+    "near_dup": "a kept document is nearly the same",
+    "masked": "an outside audit's mask drops it",
+}
+_COLUMNS = ("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score", "text")
+_MATCHES_SHOWN = 3
+
+
+def shard_file(split: str, shard: int, shards: int) -> str:
+    """The shard's name in a `bin` export whose split has so many `shards`."""
+    return BIN.names(split, str(shard).zfill(max(BIN.digits, len(str(shards - 1)))))[0]
+
+
+def fates_of(
+    lake: Path,
+    catalog: Catalog,
+    db: Connection,
+    identities: Sequence[Identity],
+    sought: Callable[[str], list[tuple[int, int]]] = lambda text: [],
+) -> list[Fate]:
+    """The fate of each of these rows that has a verdict. `sought` finds what to mark in a row's text."""
+    sources, ordinals = [each[0] for each in identities], [each[1] for each in identities]
+    verdicts = _by_identity(run(db, "why/subjects", sources=sources, ordinals=ordinals))
+    placements = _by_identity(run(db, "why/placements"))
+    matches = _by_identity(run(db, "why/matches", most=_MATCHES_SHOWN))
+    shards = {split: count for split, count, _ in run(db, "why/shards", split=None, shard=None).fetchall()}
+    stage = StagedRows(lake, catalog)
+
+    def described(identity: Identity) -> tuple[Fate, str]:
+        row = stage.get(*identity, _COLUMNS)
+        assert row is not None  # verdicts are made from these very files
+        text = row.pop("text") or ""
+        row["hash"] = None if row["hash"] is None else str(row["hash"])
+        row["plan"] = [
+            each | {"file": shard_file(each["split"], each["shard"], shards[each["split"]])}
+            for each in placements[identity]
+        ]
+        return {"source": identity[0], "ordinal": identity[1], **row}, text
+
+    fates = []
+    for identity in (each for each in identities if verdicts[each]):
+        (fate, text), verdict = described(identity), verdicts[identity][0]
+        fate |= {
+            "reason": verdict["reason"],
+            "detail": verdict["detail"],
+            "excerpt": excerpt(text, sought(text)),
+            "matched_items": matches[identity][0]["items"] if matches[identity] else 0,
+            "contamination": [_match(lake, catalog, db, match, text) for match in matches[identity]],
+            "duplicate_of": None,
+        }
+        if verdict["duplicate_of_source"] is not None:
+            twin, twin_text = described((verdict["duplicate_of_source"], verdict["duplicate_of_ordinal"]))
+            ours, theirs = differences(text, twin_text)
+            fate["duplicate_of"] = twin | {"in_document": ours, "in_twin": theirs}
+        fates.append(fate)
+    return fates
+
+
+def _by_identity(result: Connection) -> dict[Identity, list[dict[str, Any]]]:
+    grouped = defaultdict(list)
+    for row in records(result):
+        grouped[row.pop("source"), row.pop("ordinal")].append(row)
+    return grouped
+
+
+def _match(lake: Path, catalog: Catalog, db: Connection, match: dict[str, Any], text: str) -> dict[str, Any]:
+    shown = {name: match[name] for name in ("benchmark", "item", "matches", "evidence")}
+    shown |= {"in_document": excerpt(text, find_words(text, match["evidence"])), "column": None, "in_item": None}
+    # The item is missing only when the benchmark has changed since the verdicts were made.
+    if copy := catalog.benchmarks.get(match["benchmark"]):
+        strings = run(db, "why/item", path=literal_path(lake / copy.table.path), item=match["item"]).fetchall()
+        for column, string in strings:
+            if spans := find_words(string, match["evidence"]):
+                return shown | {"column": column, "in_item": excerpt(string, spans)}
+    return shown

@@ -1,0 +1,216 @@
+"""The report's charts. They are plain boxes sized by CSS, so they fit any width and print well."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from mixlake.catalog.tables import REASONS
+from mixlake.inspect.report.figures import Figures, Rows
+from mixlake.inspect.report.markup import Content, Markup, table, tag
+from mixlake.runtime.quantities import counted, show_count
+
+# Faults are dark, the gates warm or grey, removals red, and duplicates blue.
+REASON_COLOURS = {
+    "kept": "#3f9b6d",
+    "unreadable": "#4a4038",
+    "too_large": "#7a5c45",
+    "no_text": "#6b7280",
+    "filtered": "#a3abb8",
+    "not_sampled": "#cdd2da",
+    "too_short": "#ecc25a",
+    "low_score": "#b5a23a",
+    "non_english": "#c98f6b",
+    "low_quality": "#ec8a36",
+    "too_few_tokens": "#f2dc9e",
+    "excluded": "#8f2d56",
+    "contaminated": "#d93a3a",
+    "exact_dup": "#3268c4",
+    "key_dup": "#8464c9",
+    "near_dup": "#6db9e6",
+    "masked": "#e58fb8",
+}
+_SOURCE_COLOURS = ("#3268c4", "#ec8a36", "#3f9b6d", "#c9486b", "#8464c9", "#ecc25a", "#49b3c2", "#8c6a4f", "#9aa3b2")
+
+
+def grouped(rows: Rows, column: str) -> dict[str, Rows]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[column]].append(row)
+    return dict(groups)
+
+
+def percent(share: float) -> str:
+    """Never 0% of something, nor 100% of less than all."""
+    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def key(label: Content, colour: str) -> Markup:
+    return tag("span.key", tag("i", style=f"background:{colour}"), label)
+
+
+def _source_colours(figures: Figures) -> dict[str, str]:
+    names = dict.fromkeys(row["source"] for row in figures.funnel + figures.mix)
+    return {
+        name: _SOURCE_COLOURS[at]
+        if at < len(_SOURCE_COLOURS)
+        else f"hsl({at * 137.5 % 360:.0f} 50% {45 + at % 3 * 12}%)"
+        for at, name in enumerate(names)
+    }
+
+
+def _stack(kind: str, parts: Iterable[tuple[float, str, str]]) -> Markup:
+    """Boxes that share a bar. Each part is a share, a colour and a tooltip."""
+    boxes = (tag("i", style=f"flex:{1000 * share:.2f};background:{colour}", title=tip) for share, colour, tip in parts)
+    return tag(f"div.{kind}", boxes)
+
+
+def _bar(share: float, colour: str) -> Markup:
+    return tag("i.fill", style=f"width:{100 * share:.2f}%;background:{colour}")
+
+
+def funnel(figures: Figures) -> Content:
+    facts = {source["source"]: source for source in figures.sources}
+    lines = []
+    for source, rows in grouped(figures.funnel, "source").items():
+        counts = {row["reason"]: row["documents"] for row in rows}
+        read, kept = sum(counts.values()), counts.get("kept", 0)
+        tokens = sum(row["tokens"] for row in rows if row["reason"] == "kept")
+        parts = (
+            (count / read, REASON_COLOURS[reason], f"{reason}: {counted(count, 'row')}, {percent(count / read)}")
+            for reason in ("kept", *REASONS)
+            if (count := counts.get(reason))
+        )
+        drops = [
+            key(tag("a", f"{reason} {counts[reason]:,}", href=f"#{reason}"), REASON_COLOURS[reason])
+            for reason in REASONS
+            if reason in counts
+        ]
+        cut = facts.get(source, {}).get("cut_documents")
+        lines.append(
+            [
+                source,
+                [_stack("stack", parts), tag("div.legend", drops)],
+                *(f"{read:,}", f"{kept:,}", percent(kept / read), show_count(tokens)),
+                f"{cut:,} ({percent(facts[source]['cut_share'])})" if cut else "",
+            ]
+        )
+    headers = ["source", "rows by fate", "rows", "kept", "share", "tokens", "cut (text lost)"]
+    return lines and table(headers, lines, ["name", "chart", *["number"] * 5])
+
+
+def mix(figures: Figures) -> Content:
+    colours = _source_colours(figures)
+    most = max((max(row["share"], row["wanted_share"]) for row in figures.mix), default=0) or 1
+    lines = [
+        [
+            row["source"],
+            tag(
+                "div.gauge",
+                _bar(row["share"] / most, colours[row["source"]]),
+                tag("i.tick", style=f"left:{100 * row['wanted_share'] / most:.2f}%", title="wanted"),
+            ),
+            *(percent(row[name]) for name in ("wanted_share", "share")),
+            *(show_count(row[name]) for name in ("train_tokens", "val_tokens", "unused_tokens")),
+            f"{row['epochs']:.2f}",
+        ]
+        for row in figures.mix
+    ]
+    headers = ["source", "share of train tokens", "wanted", "achieved", "train", "val", "unused", "epochs"]
+    return lines and table(headers, lines, ["name", "chart", *["number"] * 6])
+
+
+def shards(figures: Figures) -> Content:
+    colours = _source_colours(figures)
+    stretches = list(grouped(figures.shards, "first").values())
+    columns = []
+    for index, rows in enumerate(stretches):
+        first, last, tokens = rows[0]["first"], rows[0]["last"], {row["source"]: row["tokens"] for row in rows}
+        name, total = f"shard {first}" if first == last else f"shards {first}–{last}", sum(tokens.values())
+        parts = (
+            (tokens[source] / total, colour, f"{name}, {source}: {percent(tokens[source] / total)} of {total:,} tokens")
+            for source, colour in colours.items()
+            if tokens.get(source)
+        )
+        label = str(first) if index % math.ceil(len(stretches) / 12) == 0 else ""
+        columns.append(tag("div", _stack("column", parts), tag("span", label)))
+    used = {row["source"] for row in figures.shards}
+    return columns and [
+        tag("div.shards", tag("div.scale", (tag("span", each) for each in ("100%", "50%", "0%"))), columns),
+        tag("div.legend", (key(source, colour) for source, colour in colours.items() if source in used)),
+    ]
+
+
+def lengths(figures: Figures) -> Content:
+    if not figures.lengths:
+        return None
+    colours, used = _source_colours(figures), [row["bin"] for row in figures.lengths]
+    bins = range(min(used) // 2 * 2, max(used) + 1)
+    step = 2 * math.ceil(len(bins) / 12)
+    charts = []
+    for source, rows in grouped(figures.lengths, "source").items():
+        counts = Counter({row["bin"]: row["documents"] for row in rows})
+        bars = (
+            tag(
+                "div",
+                tag("i", style=f"height:{100 * counts[at] / max(counts.values()):.1f}%") if counts[at] else None,
+                tag("span", show_count(2 ** (at // 2))) if (at - bins[0]) % step == 0 else None,
+                title=f"{_edge(at):,} to {_edge(at + 1) - 1:,} tokens: {counts[at]:,}" if counts[at] else None,
+            )
+            for at in bins
+        )
+        typical = f"median {rows[0]['median']:,}, longest {rows[0]['longest']:,}"
+        caption = tag("figcaption", tag("b", source), " ", tag("span.quiet", typical))
+        charts.append(tag("figure", caption, tag("div.histogram", bars, style=f"--bar:{colours[source]}")))
+    return tag("div.multiples", charts)
+
+
+def _edge(bin: int) -> int:
+    return math.ceil(2 ** (bin / 2))
+
+
+def overlap(figures: Figures) -> Content:
+    read = {source: sum(row["documents"] for row in rows) for source, rows in grouped(figures.funnel, "source").items()}
+    holders = [source for source in read if any(row["duplicate_of_source"] == source for row in figures.overlap)]
+    lines = []
+    for source, rows in grouped(figures.overlap, "source").items():
+        by_holder = grouped(rows, "duplicate_of_source")
+        lines.append([source, *(_heat(by_holder.get(holder, []), read[source]) for holder in holders)])
+    return lines and table(["dropped from ↓   kept in →", *holders], lines, ["name", *["heat"] * len(holders)])
+
+
+def _heat(rows: Rows, read: int) -> Markup:
+    if not rows:
+        return tag("div.quiet", "·")
+    count = sum(row["documents"] for row in rows)
+    return tag(
+        "div",
+        f"{count:,} ",
+        tag("small", percent(count / read)),
+        style=f"background:rgb(50 104 196 / {0.08 + 0.55 * math.sqrt(count / read):.2f})",
+        title=", ".join(f"{row['reason']} {row['documents']:,}" for row in rows),
+    )
+
+
+def contamination(figures: Figures) -> Content:
+    most = max((row["documents"] for row in figures.benchmarks), default=0) or 1
+    lines = [
+        [
+            row["benchmark"],
+            tag("div.gauge", _bar(row["documents"] / most, REASON_COLOURS["contaminated"])),
+            *(f"{row[name]:,}" for name in ("documents", "items", "entries", "unprotected")),
+        ]
+        for row in figures.benchmarks
+    ]
+    headers = ["benchmark", "documents that match", "documents", "items found", "items", "unprotected"]
+    ngrams = [
+        [
+            tag("h3", f"The n-grams of {benchmark} that dropped most"),
+            table(
+                ["matched words", "item", "documents"],
+                ([row["evidence"], str(row["item"]), f"{row['documents']:,}"] for row in rows),
+                ["words", "number", "number"],
+            ),
+        ]
+        for benchmark, rows in grouped(figures.ngrams, "benchmark").items()
+    ]
+    return lines and [table(headers, lines, ["name", "chart", *["number"] * 4]), ngrams]

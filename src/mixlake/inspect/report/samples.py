@@ -1,0 +1,66 @@
+"""The report's sample documents, each beside its evidence."""
+
+from collections import Counter
+
+from mixlake.catalog.tables import REASONS
+from mixlake.inspect.excerpts import Excerpt, stretches
+from mixlake.inspect.fates import MEANINGS, Fate
+from mixlake.inspect.report.charts import REASON_COLOURS, key
+from mixlake.inspect.report.figures import Figures
+from mixlake.inspect.report.markup import Content, Markup, tag
+from mixlake.runtime.quantities import counted
+
+_KEY_CHARS = 200
+
+
+def samples(figures: Figures) -> Content:
+    totals: Counter[str] = Counter()
+    for row in figures.funnel:
+        totals[row["reason"]] += row["documents"]
+    return [
+        tag(
+            "details",
+            tag(
+                "summary",
+                key(tag("b", reason), REASON_COLOURS[reason]),
+                tag(
+                    "span.quiet", counted(totals[reason], "row"), f": {MEANINGS[reason]}" if reason != "kept" else None
+                ),
+            ),
+            (_sample(fate) for fate in figures.samples if (fate["reason"] or "kept") == reason),
+            id=reason,
+            open="",
+        )
+        for reason in (*REASONS, "kept")
+        if totals[reason]
+    ]
+
+
+def _sample(fate: Fate) -> Markup:
+    twin, match = fate["duplicate_of"], next(iter(fate["contamination"]), None)
+    if twin:
+        kept = f"kept: {twin['source']}:{twin['ordinal']}"
+        texts = [_quote(twin["in_document"], "dropped"), _quote(twin["in_twin"], kept)]
+    elif fate["reason"] == "contaminated" and match and match["in_item"]:
+        item = f"{match['benchmark']} item {match['item']}"
+        texts = [_quote(match["in_document"], "dropped"), _quote(match["in_item"], item)]
+    else:
+        texts = [_quote(fate["excerpt"])] if fate["excerpt"]["text"].strip() else []
+    facts = [
+        f"{fate['file']}, row {fate['row']:,}",
+        fate["reason"] == "key_dup" and f"key {fate['key'][:_KEY_CHARS]}",
+        fate["reason"] == "low_score" and f"score {fate['score']:g}",
+        fate["n_chars"] is not None and counted(fate["n_chars"], "character"),
+        *(f"{place['file']}, offset {place['token_offset']:,}" for place in fate["plan"][:1]),
+    ]
+    heading = [
+        tag("code", f"{fate['source']}:{fate['ordinal']}"),
+        tag("span.detail", fate["detail"]) if fate["detail"] else None,
+        tag("span.quiet", " · ".join(filter(None, facts))),
+    ]
+    return tag("article", tag("header", heading), tag("div.texts", texts))
+
+
+def _quote(shown: Excerpt, caption: str | None = None) -> Markup:
+    text = (tag("mark", text) if marked else text for text, marked in stretches(shown))
+    return tag("figure", tag("figcaption.quiet", caption) if caption else None, tag("blockquote", text, dir="auto"))

@@ -1,0 +1,184 @@
+"""Find rows by identity, key, text or place in a shard, and say what became of them."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from mixlake.catalog.model import FILE_STRIDE, Catalog
+from mixlake.catalog.recipes import current_recipe, recorded_edits
+from mixlake.catalog.store import TOKENIZER, reading
+from mixlake.catalog.views import open_views
+from mixlake.errors import StaleError, UsageError, suggestion
+from mixlake.export.formats.bin import BIN, BIN32
+from mixlake.inspect.excerpts import Excerpt
+from mixlake.inspect.fates import fates_of, shard_file
+from mixlake.inspect.staged_rows import StagedRows
+from mixlake.plan.staleness import staleness
+from mixlake.runtime.database import Connection, run
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted, parse_count
+from mixlake.runtime.resources import Resources
+from mixlake.text.tokenizer import load_tokenizer
+
+_MOST = 10  # rows explained, of those that match
+_CONTEXT_TOKENS = 40
+_PHRASE_CHARS = 2000  # a longer phrase is sought by its start, which keeps the pattern within RE2's limits
+_SPACES = r"[\s\pZ\x0b\x1c-\x1f\x85]+"  # what `str.split` splits on, for RE2
+_SHARD = re.compile(r"(?:(?:.*/)?(?P<folder>[^/]+)/)?(?:shard-)?(?P<number>\d{1,18})(?:\.bin(?:32)?)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    """An open lake. Each method returns `count`, the rows that match, and `documents`, the fates of the first few."""
+
+    lake: Path
+    catalog: Catalog
+    db: Connection
+
+    def by_identity(self, identity: str) -> dict[str, Any]:
+        source, _, digits = identity.rpartition(":")
+        if not source or not re.fullmatch("[0-9]{1,18}", digits):
+            raise UsageError(f'"{identity}" is not SOURCE:ORDINAL', "write it as in web:1207, or use --key or --text")
+        names, ordinal = [verdicts.source for verdicts in self.catalog.verdicts], int(digits)
+        if source not in names:
+            raise UsageError(f'the lake has no verdicts for a source "{source}"', suggestion(source, names))
+        if fates := fates_of(self.lake, self.catalog, self.db, [(source, ordinal)]):
+            return {"count": 1, "documents": fates}
+        if StagedRows(self.lake, self.catalog).get(source, ordinal, ["row"]):
+            raise UsageError(
+                f"{identity} has no verdict: its source's budget was met before it",
+                "it waits in the stage; raise the source's tokens to use it",
+            )
+        raise UsageError(
+            f"{identity} is not among the rows read",
+            f"an ordinal is the file's index (from 0) × {FILE_STRIDE:,} + the row (from 1)",
+        )
+
+    def by_key(self, key: str) -> dict[str, Any]:
+        found = run(self.db, "why/by_identity", hash=None, key=_checked(key, "--key"), most=_MOST).fetchall()
+        if not found:
+            raise UsageError(
+                f'no row read has the key "{key}"', "keys match exactly; `mixlake status` names the column"
+            )
+        return self._explained(found)
+
+    def by_text(self, text: str) -> dict[str, Any]:
+        """The rows with this whole text, or else those that hold it, in any case and spacing."""
+        collapsed = " ".join(_checked(text, "--text").split())
+        digest = int.from_bytes(sha256(collapsed.encode()).digest()[:8], "little")
+        if found := run(self.db, "why/by_identity", hash=digest, key=None, most=_MOST).fetchall():
+            return self._explained(found)
+        if not collapsed:
+            raise UsageError("--text is empty", "give a document's whole text, or a phrase from it")
+        words = [re.escape(word) for word in collapsed[:_PHRASE_CHARS].split()]
+        found = run(self.db, "why/by_phrase", pattern=_SPACES.join(words), most=_MOST).fetchall()
+        if not found:
+            raise UsageError(
+                "no row read has this text or holds it as a phrase",
+                "try a shorter phrase; of a row dropped while staging, only the first 200 characters are stored",
+            )
+        phrase = re.compile(r"\s+".join(words), re.IGNORECASE)
+        return self._explained(found, sought=lambda text: [match.span()] if (match := phrase.search(text)) else [])
+
+    def at(self, place: str) -> dict[str, Any]:
+        """The document at SHARD:OFFSET of a `bin` export. The result also has `at`, with the tokens around it."""
+        name, split, shard, offset = _parse_place(place)
+        plan, pin = self.catalog.plan, self.catalog.tokenizer
+        if plan is None or pin is None:
+            raise StaleError(f"the lake {self.lake} has no plan yet", "run `mixlake plan`, or `mixlake build`")
+        _require_plan(Path(name), plan.digest)
+        sizes = {row[0]: row[1:] for row in run(self.db, "why/shards", split=split, shard=shard).fetchall()}
+        shards, tokens = sizes.get(split, (0, None))
+        if tokens is None:
+            raise UsageError(f"there is no {split} shard {shard}", f"the plan has {counted(shards, 'shard')}, from 0")
+        file = shard_file(split, shard, shards)
+        found = run(self.db, "why/at", split=split, shard=shard, offset=offset).fetchone()
+        if found is None:
+            raise UsageError(
+                f"{file} holds {tokens:,} tokens, so it has no offset {offset:,}",
+                "an offset counts the shard's ids from 0, without separators",
+            )
+        source, ordinal, epoch, token = found
+        fates = fates_of(self.lake, self.catalog, self.db, [(source, ordinal)])
+        row = StagedRows(self.lake, self.catalog).get(source, ordinal, ["tokens"])
+        if not fates or not row or token >= len(row["tokens"] or ()):
+            raise StaleError(f"the plan has {source}:{ordinal} there, which has since changed", "run `mixlake build`")
+        at = {"split": split, "shard": shard, "file": file, "offset": offset, "epoch": epoch, "token": token}
+        at |= {"id": row["tokens"][token], "excerpt": self._decoded(row["tokens"], token, pin.sha256)}
+        return {"count": 1, "documents": fates, "at": at}
+
+    def _explained(self, found: list[tuple[Any, ...]], **marking: Any) -> dict[str, Any]:
+        identities = [(source, ordinal) for source, ordinal, _ in found]
+        return {"count": found[0][2], "documents": fates_of(self.lake, self.catalog, self.db, identities, **marking)}
+
+    def _decoded(self, ids: list[int], token: int, digest: str) -> Excerpt:
+        decode = load_tokenizer(self.lake / TOKENIZER, digest).decode
+        first, last = max(token - _CONTEXT_TOKENS, 0), token + 1 + _CONTEXT_TOKENS
+        text = decode(ids[first:last])
+        # A token decoded alone may lose its space or be part of a character, so it is found by what precedes it.
+        before, through = decode(ids[first:token]), decode(ids[first : token + 1])
+        start, end = (len(os.path.commonprefix([text, each])) for each in (before, through))  # noqa: RUF071
+        end = min(end + (not text.startswith(through)), len(text))
+        lead, tail = "…" * bool(first), "…" * (last < len(ids))
+        return Excerpt(text=lead + text + tail, marks=[(len(lead) + start, len(lead) + end)])
+
+
+@contextmanager
+def inquiry(lake: Path, resources: Resources, progress: Progress) -> Iterator[Inquiry]:
+    with reading(lake) as catalog, open_views(lake, catalog, resources) as db:
+        if not catalog.verdicts:
+            raise StaleError(f"the lake {lake} has no verdicts yet", "run `mixlake build`")
+        edits = recorded_edits(catalog)
+        try:
+            stale = staleness(edits.applied_to(current_recipe(lake, catalog)), edits, catalog)
+        except UsageError as error:  # a recipe in mid-edit should not stop a question about the last build
+            stale = [error.args[0]]
+        if stale:
+            progress.warn(f"the lake is out of date: {stale[0]}")
+        yield Inquiry(lake, catalog, db)
+
+
+def _checked(value: str, flag: str) -> str:
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise UsageError(f"{flag} is not UTF-8", "the lake's text and keys always are") from None
+    return value
+
+
+def _parse_place(place: str) -> tuple[str, str, int, int]:
+    name, _, digits = place.rpartition(":")
+    match = _SHARD.fullmatch(name)
+    try:
+        offset = parse_count(digits.replace(",", ""))
+    except ValueError:
+        match = None
+    if not match:
+        raise UsageError(
+            f'"{place}" is not SHARD:OFFSET in a bin or bin32 export',
+            "write it as in 3:120000, mix/shard-0003.bin:120000 or val/shard-0000.bin:512",
+        )
+    return name, "val" if match["folder"] in ("val", "val32") else "train", int(match["number"]), offset
+
+
+def _require_plan(shard: Path, digest: str) -> None:
+    """Refuse a shard file that was exported from another plan, since its offsets mean other documents."""
+    if not os.path.isfile(shard):
+        return
+    manifest = shard.resolve().parent.parent / (BIN32 if shard.suffix == ".bin32" else BIN).manifest
+    try:
+        recorded = json.loads(manifest.read_bytes())
+        plan, format = recorded["plan"], recorded["format"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return  # a shard copied away from its manifest
+    if plan != digest:
+        raise StaleError(
+            f"{shard} was exported from another plan than this lake has now ({format}, plan {str(plan)[:12]})",
+            "plan again with the recipe that made it, or name its lake with --lake",
+        )
