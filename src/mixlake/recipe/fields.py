@@ -67,7 +67,7 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
     source = re.sub(r"\r\n?", "\n", source)
     try:
         return tomllib.loads(source)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         line = re.search(r"at line (\d+)", str(error))
         raise UsageError(
             f"the {what} {path} is not valid TOML: {error}",

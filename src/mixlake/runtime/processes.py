@@ -52,6 +52,9 @@ class ProcessPool(ThreadPoolExecutor):
             child.stdin.flush()
             succeeded, answer = pickle.load(child.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(5)
+            child.kill()  # one that garbled its answer is still alive, and could not be understood again
             code = child.wait()
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             raise MachineError(

@@ -1,5 +1,6 @@
 """Read Parquet and Arrow IPC files, and only the columns that are wanted."""
 
+import mmap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -25,7 +26,7 @@ def _opened(file: InputFile, kind: str) -> Iterator[Any]:
             refuse_impostor(file, head)
         try:
             yield raw
-        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        except (pa.ArrowException, OSError, ValueError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             raise file.damaged(f"is cut short, damaged or not {kind} file: {first_line(error)}") from None
@@ -72,17 +73,32 @@ def read_arrow(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> 
     with _opened(file, "an Arrow") as raw:
         is_file = raw.read(6) == b"ARROW1"
         raw.seek(0)
-        reader = pa.ipc.open_file(raw) if is_file else pa.ipc.open_stream(raw)
+        # A record batch may be larger than the memory, so a local file is mapped rather than read.
+        data = raw if file.is_remote else pa.BufferReader(mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ))
+        reader = pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)
         columns = needed_columns(reader.schema, wanted)
         first = 1
-        for whole in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+        for done, whole in enumerate(batches, 1):
             batch = whole.select([whole.schema.names.index(name) for name in columns])
+            _validate(batch)
             step = max(1, min(BATCH_ROWS, len(whole) * BATCH_BYTES // max(batch.nbytes, 1)))
             for start in range(0, len(whole), step):
                 rows = _rows(batch.slice(start, step), first, reader.schema, wanted)
                 first += len(rows)
-                rows.position = raw.tell()
+                rows.position = file.size * done // reader.num_record_batches if is_file else data.tell()
                 yield rows
+
+
+def _validate(batch: pa.RecordBatch) -> None:
+    """Arrow trusts a file's offsets, and would crash on damaged ones. Bad UTF-8 is left to cost only its row."""
+    batch.validate()
+    for column in batch.columns:
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid as error:
+            if "UTF8" not in str(error) or pa.types.is_nested(column.type) or pa.types.is_dictionary(column.type):
+                raise
 
 
 def _rows(batch: pa.RecordBatch, first: int, schema: pa.Schema, wanted: Sequence[str]) -> Rows:

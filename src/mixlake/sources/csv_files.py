@@ -11,6 +11,12 @@ from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOpt
 from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, PREVIEW_CHARS, Fault, Rows, routes, select, too_large
 from mixlake.sources.streams import ChunkReader, TextStream, undecodable
 
+_PATIENCE = 3 * 10**6  # lines read again, beyond 20 for each broken quote
+
+
+def _size_of(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
 
 class _RowTooLarge(Exception):
     pass
@@ -24,6 +30,7 @@ class _Lines:
         self.again: deque[str] = deque()
         self.row: list[str] = []
         self.size = 0
+        self._patience = _PATIENCE
 
     def __iter__(self) -> "_Lines":
         return self
@@ -32,18 +39,24 @@ class _Lines:
         line = self.again.popleft() if self.again else self._text.readline(BATCH_BYTES)
         if not line:
             raise StopIteration
-        self.size += len(line)
+        self.size += _size_of(line)
         pieces = [line]
         while (
             pieces[-1][-1] not in "\r\n" and self.size <= MAX_ROW_BYTES and (more := self._text.readline(BATCH_BYTES))
         ):
             pieces.append(more)
-            self.size += len(more)
+            self.size += _size_of(more)
         if self.size > MAX_ROW_BYTES:
             self.row += pieces
             raise _RowTooLarge
         self.row.append(line := "".join(pieces) if self.row else "".join(pieces).lstrip("\ufeff"))
         return line
+
+    def give_back(self) -> bool:
+        """Have all but the row's first line read again. False if that has happened so often that it would never end."""
+        self.again.extendleft(reversed(self.row[1:]))
+        self._patience += 20 - len(self.row)
+        return self._patience > 0 or len(self.row) <= 20
 
     def skip_row(self) -> bool:
         """Pass over the rest of an oversized row. False if its quote is never closed."""
@@ -94,10 +107,14 @@ def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile) -> Itera
     spaced = dialect.delimiter != " " and len(dialect.header) > 1 and all(c[:1] == " " for c in dialect.header[1:])
     reader = csv.reader(lines, delimiter=dialect.delimiter, strict=True, skipinitialspace=spaced)
     width = len(dialect.header)
+    # Tab-separated files are often written with no quoting at all, so there a quote may be plain text.
+    tabbed = dialect.delimiter == "\t" or (dialect.delimiter == ONE_COLUMN and file.format == "tsv")
     while True:
         lines.row, lines.size = [], 0
         try:
             cells = next(reader, None)
+            if tabbed and width > 1 and len(lines.row) > 1 and all(each.count("\t") == width - 1 for each in lines.row):
+                raise csv.Error("each line is a whole row, so two stray quotes have paired up")
         except _RowTooLarge:
             if not lines.skip_row():
                 raise file.damaged(f"has a quote that is never closed, in {lines.row[0][:60]!r}") from None
@@ -105,15 +122,17 @@ def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile) -> Itera
             continue
         except csv.Error:
             line = lines.row[0].rstrip("\r\n")
-            lines.again.extendleft(reversed(lines.row[1:]))
+            if not lines.give_back():
+                raise file.damaged(f"has quotes that are never closed, as in {line[:60]!r}") from None
             cells = line.split(dialect.delimiter)
-            # Tab-separated files are often written with no quoting at all, so there a quote may be plain text.
-            if dialect.delimiter != "\t" or len(cells) != width:
+            if not tabbed or len(cells) != width:
                 yield Fault("unreadable", "a quote is not closed, or text follows it", line[:PREVIEW_CHARS]), 0
                 continue
         if cells is None:
             return
         if not any(cells) or (len(cells) < max(width, 2) and not "".join(cells).strip(_blank(dialect))):
+            continue
+        if width > 1 and cells == dialect.header:  # files joined with `cat`
             continue
         if len(cells) > width and not (dialect.trailing and len(cells) == width + 1 and not cells[-1]):
             detail = f"{len(cells)} cells under a header of {width}"

@@ -144,8 +144,9 @@ def evaluate(
 
 
 def _run(expression: str, names: Sequence[str], rows: list[list[Any]]) -> list[Any]:
-    arrays = {name: _array([row[at] for row in rows]) for at, name in enumerate(names)}
-    tree: dict[str, Any] = {"\0row": pa.nulls(len(rows), pa.bool_())}
+    # To DuckDB `Meta.a` and `meta.b` lie in one column; it folds the case of ASCII letters only.
+    arrays = {name.encode().lower().decode(): _array([row[at] for row in rows]) for at, name in enumerate(names)}
+    tree: dict[str, Any] = {} if arrays else {"nothing": pa.nulls(len(rows), pa.bool_())}
     for name in sorted(arrays, key=len):  # `a.b` is offered both as a field of `a` and under that very name
         *parents, leaf = name.split(".")
         branch = tree
@@ -154,7 +155,7 @@ def _run(expression: str, names: Sequence[str], rows: list[list[Any]]) -> list[A
         if isinstance(branch, dict):
             branch[leaf] = arrays[name]
         tree[name] = arrays[name]
-    table = pa.table({name.strip("\0"): _nested(branch) for name, branch in tree.items()})
+    table = pa.table({name: _nested(branch) for name, branch in tree.items()})
     connection = sandbox()
     connection.register("source_rows", table)
     try:

@@ -1,17 +1,21 @@
 """Split a JSON file into records: its lines, the elements of its array, or objects that follow one another."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOptions
 from mixlake.sources.json_records import parse_records, preview
 from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Fault, Rows, too_large
 from mixlake.sources.streams import TextStream
 
-_STRUCTURE = re.compile(rb'["\[\]{},]')
-_STRING_BODY = re.compile(rb'[^"\\]*+(?:\\.[^"\\]*+)*+', re.DOTALL)
+_IS_STRUCTURE = bytes(byte in b'"[]{},' for byte in range(256))
+_NO_RECORD = (b"", codecs.BOM_UTF8, b"\x1a")  # what `cat` and old editors leave between and after records
+_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 class LineBlock(NamedTuple):
@@ -75,7 +79,7 @@ def _line_blocks(chunks: Iterable[bytes], first: int) -> Iterator[LineBlock]:
     size = 0
     for chunk in chunks:
         if size > MAX_ROW_BYTES:
-            held = [held[0][:1024] + b"".join(held[1:2])[:1024]]
+            held = [_start(held)]
             end = chunk.find(b"\n") + 1
             if not end:
                 size += len(chunk)
@@ -92,7 +96,12 @@ def _line_blocks(chunks: Iterable[bytes], first: int) -> Iterator[LineBlock]:
             held.append(chunk[end:])
             size += len(chunk) - end
     if size:
-        yield LineBlock(first, 1, size, too_large(preview(held[0])) if size > MAX_ROW_BYTES else b"".join(held))
+        yield LineBlock(first, 1, size, too_large(preview(_start(held))) if size > MAX_ROW_BYTES else b"".join(held))
+
+
+def _start(pieces: list[bytes]) -> bytes:
+    """Enough of a line for its preview, wherever its pieces were cut."""
+    return b"".join(piece[:1024] for piece in pieces[:1024])[:1024]
 
 
 def parse_lines(block: LineBlock, wanted: Sequence[str]) -> Iterator[Rows]:
@@ -124,40 +133,53 @@ def _batched(records: Iterator[bytes | Fault], wanted: Sequence[str]) -> Iterato
 def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterator[bytes | Fault]:
     """The text of each element of a top-level array, or of each top-level object, found by counting brackets."""
     floor = int(in_array)  # the depth at which records lie
-    depth, in_string, skip = 0, False, 0
-    record = _Record()
+    scanner, record = _Scanner(), _Record()
     for chunk in chunks:
-        start, at = 0, min(skip, len(chunk))
-        skip -= at
-        while at < len(chunk):
-            if in_string:
-                at = _STRING_BODY.match(chunk, at).end()  # type: ignore[union-attr]
-                if at < len(chunk):
-                    in_string = chunk[at] != ord('"')
-                    skip = int(in_string)  # a backslash ended the chunk, so the next byte is escaped
-                    at += 1
-                continue
-            match = _STRUCTURE.search(chunk, at)
-            if not match:
-                break
-            mark, at = match[0], match.end()
-            if mark == b'"':
-                in_string = True
-                continue
-            before = depth
-            depth += (mark in b"[{") - (mark in b"]}")
-            if depth < 0 or (in_array and before == 0 and mark == b"{"):
+        places, marks, before, after = scanner.scan(chunk)
+        between = (np.minimum(before, after) < floor) | ((marks == ord(",")) & (after == floor))
+        opens, closes = (before == floor) & (after > floor), (before > floor) & (after == floor)
+        wrong = (after < 0) | ((before < floor) & (marks == ord("{")))
+        cuts = np.flatnonzero(between | opens | closes | wrong)
+        start = 0
+        for at, is_between, is_close, is_wrong in zip(
+            *(each[cuts].tolist() for each in (places, between, closes, wrong)), strict=True
+        ):
+            if is_wrong:
                 raise file.damaged("is neither a JSON array nor JSON Lines: its brackets do not pair up")
-            if min(before, depth) < floor or (mark == b"," and depth == floor):  # punctuation between records
-                yield from record.end(chunk[start : at - 1])
-                start = at
-            elif not in_array and depth == 0:
-                yield from record.end(chunk[start:at])
-                start = at
+            yield from record.end(chunk[start : at + is_close])
+            start = at + (is_between or is_close)
         record.add(chunk[start:])
-    if depth or in_string:
+    if scanner.depth or scanner.in_string:
         raise file.damaged("is a JSON file that is cut short: it ends inside a record or before its closing bracket")
     yield from record.end(b"")
+
+
+class _Scanner:
+    """Finds the brackets and commas outside strings, a chunk at a time, so that a huge record costs no Python."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.in_string = False
+        self._escaping = False
+
+    def scan(self, chunk: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Their places, the bytes themselves, and the depth before and after each."""
+        if self._escaping and chunk[:1] in (b"\\", b'"'):
+            chunk = b"_" + chunk[1:]
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self._escaping = chunk.endswith(b"\\") if chunk else self._escaping
+        places = np.flatnonzero(np.frombuffer(chunk.translate(_IS_STRUCTURE), bool))
+        marks = np.frombuffer(chunk, np.uint8)[places]
+        quotes = marks == ord('"')
+        inside = np.logical_xor.accumulate(quotes) ^ self.in_string
+        self.in_string = bool(inside[-1]) if len(inside) else self.in_string
+        outside = ~(inside | quotes)
+        places, marks = places[outside], marks[outside]
+        steps = _STEPS[marks]
+        after = np.cumsum(steps, dtype=np.int64) + self.depth
+        self.depth = int(after[-1]) if len(after) else self.depth
+        return places, marks, after - steps, after
 
 
 class _Record:
@@ -168,13 +190,16 @@ class _Record:
         self._size = 0
 
     def add(self, piece: bytes) -> None:
+        piece = piece if self._size else piece.lstrip()
         self._size += len(piece)
-        if self._size <= MAX_ROW_BYTES:
+        if piece and self._size <= MAX_ROW_BYTES:
             self._pieces.append(piece)
 
     def end(self, piece: bytes) -> Iterator[bytes | Fault]:
         self.add(piece)
-        text, size = b"".join(self._pieces).strip(), self._size
+        pieces, size = self._pieces, self._size
         self._pieces, self._size = [], 0
-        if text:
-            yield too_large(preview(text)) if size > MAX_ROW_BYTES else text
+        if size > MAX_ROW_BYTES:
+            yield too_large(preview(_start(pieces)))
+        elif (text := b"".join(pieces).rstrip()) not in _NO_RECORD:
+            yield text

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from mixlake.errors import first_line
 from mixlake.sources.files import MAX_ROW_BYTES
@@ -86,8 +87,6 @@ def _wanted_fields(record: bytes, wanted: Sequence[str]) -> dict[str, Any] | Non
 def _is_too_deep(record: bytes) -> bool:
     if record.count(b"[") + record.count(b"{") <= MAX_DEPTH:
         return False
-    import numpy as np
-
     steps = _STRING.sub(b"", record).translate(_BRACKET_STEPS, _NOT_BRACKETS)
     depth = 0
     for start in range(0, len(steps), _LARGE):

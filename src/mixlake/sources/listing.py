@@ -24,8 +24,9 @@ EXTENSIONS = {
 }
 _FORMAT_OF = {extension: name for name, extensions in EXTENSIONS.items() for extension in extensions}
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$")
-_MARKER = re.compile(r"\..*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*\.crc|Thumbs\.db|desktop\.ini")
+_MARKER = re.compile(r"(\.|~\$).*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*\.crc|Thumbs\.db|desktop\.ini")
 _MARKER_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "__pycache__"}
+_OWN_MARKS = (".lake-backup.json", ".mixlake-export")
 _PAPERS = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)([._-].*)?", re.IGNORECASE)
 _DESCRIPTIONS = re.compile(r"(dataset_infos?|dataset_dict|state|manifest|metadata|config|croissant)\.json")
 _MAGIC = re.compile(r"[*?[]")
@@ -127,9 +128,8 @@ def _expand(pattern: str, folder: Path, label: str) -> tuple[str, list[str]]:
     root = _absolute("/".join([*parts[:fixed], "."]), folder)
     files: list[str] = []
     visited: set[str] = set()
-    for match in sorted(glob.glob("/".join(parts[fixed:]), root_dir=root, recursive=True)):
-        full = os.path.normpath(os.path.join(root, match))
-        files += _walk(full, visited, label) if os.path.isdir(full) else [full]
+    for match in sorted(set(_matches(root, [part for part in parts[fixed:] if part], label))):
+        files += _walk(match, visited, label) if os.path.isdir(match) else [match]
     if not files:
         close = nearest(parts[fixed], os.listdir(root)) if os.path.isdir(root) else None
         raise SourceError(
@@ -140,21 +140,54 @@ def _expand(pattern: str, folder: Path, label: str) -> tuple[str, list[str]]:
     return root, files
 
 
-def _walk(folder: str, visited: set[str], label: str) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in visited or os.path.exists(os.path.join(folder, ".lake-backup.json")):  # a lake is not its own source
-        return
-    visited.add(real)
-    try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
-    except OSError as error:
-        raise SourceError(f"{label}: cannot list {folder}: {first_line(error)}", "mend its permissions") from None
-    for entry in entries:
-        if entry.is_dir():
-            if not entry.name.startswith(".") and entry.name not in _MARKER_FOLDERS:
-                yield from _walk(entry.path, visited, label)
-        elif entry.is_file() or entry.is_symlink():  # a broken link must be reported, not skipped
-            yield entry.path
+def _matches(path: str, parts: list[str], label: str) -> Iterator[str]:
+    """Like `glob`, but its wildcards keep out of the folders that `_walk` keeps out of, and out of loops."""
+    if not parts:
+        yield os.path.normpath(path)
+    elif parts[0] == "**" and os.path.isdir(path):
+        for folder, _ in _tree(path, set(), label):
+            yield from _matches(folder, parts[1:], label)
+    else:
+        for name in glob.glob(parts[0], root_dir=path):
+            inner = os.path.join(path, name)
+            if not (_MAGIC.search(parts[0]) and os.path.isdir(inner) and _holds_no_data(inner)):
+                yield from _matches(inner, parts[1:], label)
+
+
+def _holds_no_data(folder: str) -> bool:
+    """Tools' own folders, mixlake's among them: a build must not read what the last one wrote."""
+    name = os.path.basename(folder)
+    return name in _MARKER_FOLDERS or any(os.path.exists(os.path.join(folder, mark)) for mark in _OWN_MARKS)
+
+
+def _tree(top: str, visited: set[str], label: str) -> Iterator[tuple[str, list[str]]]:
+    """Each folder from `top` down, once, with its files."""
+    waiting = [top]
+    while waiting:
+        folder = waiting.pop()
+        real = os.path.realpath(folder)
+        if real in visited:
+            continue
+        visited.add(real)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            raise SourceError(f"{label}: cannot list {folder}: {first_line(error)}", "mend its permissions") from None
+        files, folders = [], []
+        for entry in entries:
+            if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+                if not entry.name.startswith(".") and not _holds_no_data(entry.path):
+                    folders.append(entry.path)
+            elif entry.is_symlink() or entry.is_file():  # a broken link must be reported, not skipped
+                files.append(entry.path)
+        waiting += reversed(folders)
+        yield folder, files
+
+
+def _walk(top: str, visited: set[str], label: str) -> Iterator[str]:
+    if not os.path.exists(os.path.join(top, _OWN_MARKS[0])):  # an export can be named as a source, but a lake cannot
+        for _, files in _tree(top, visited, label):
+            yield from files
 
 
 def _printable(name: str) -> str:

@@ -39,15 +39,16 @@ def read_rows(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> I
 
 
 def with_partitions(rows: Rows, file: InputFile, wanted: Sequence[str]) -> Rows:
-    """Add the columns that Hive-style folders (`lang=en/`) stand for."""
+    """Add the columns that Hive-style folders (`lang=en/`) stand for. A row's own value comes first."""
     if "=" in file.name:
         pairs = (folder.split("=", 1) for folder in file.name.split("/")[:-1] if "=" in folder)
         partitions = {unquote(name): unquote(value) for name, value in pairs}
         rows.names = list(dict.fromkeys([*rows.names, *partitions]))
         for name in wanted:
-            if name not in rows.columns and (found := spellings(name, partitions)):
-                value = partitions[found[0]]
-                rows.columns[name] = [None if value == "__HIVE_DEFAULT_PARTITION__" else value] * len(rows)
+            if found := spellings(name, partitions):
+                value = None if partitions[found[0]] == "__HIVE_DEFAULT_PARTITION__" else partitions[found[0]]
+                # Row by row, so that a row's value does not depend on which rows share its batch.
+                rows.columns[name] = [value if own is None else own for own in rows.column(name)]
     return rows
 
 

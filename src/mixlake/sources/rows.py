@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 BATCH_BYTES = 1 << 20  # large enough to hide the cost of a call, small enough to stay in the processor's cache
 BATCH_ROWS = 8192
 PREVIEW_CHARS = 200
-DECIMAL = re.compile(r"\s*[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*", re.ASCII)
+DECIMAL = re.compile(r"\s*+[-+]?(\d++[.,]?\d*+|[.,]\d++)([eE][-+]?\d++)?\s*", re.ASCII)
 
 
 class Fault(NamedTuple):
@@ -53,6 +54,7 @@ class Rows:
         )
 
 
+@lru_cache(4096)
 def _fold(name: str) -> str:
     return name.strip().strip("\ufeff").casefold()
 

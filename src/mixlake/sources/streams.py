@@ -8,9 +8,10 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 from mixlake.errors import SourceError, first_line
 from mixlake.runtime.quantities import show_size
@@ -43,13 +44,15 @@ _IMPOSTORS = {
     "a ZIP archive or a spreadsheet, which must be unpacked or saved as CSV first": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
     "a TAR archive, which must be unpacked first": rb"(?s).{257}ustar(\x0000|  \x00)",
     'a Parquet file (set format = "parquet")': rb"PAR1\x15",
+    'an Arrow file (set format = "arrow")': rb"ARROW1\x00\x00",
 }
 
 
 def refuse_impostor(file: InputFile, head: bytes) -> None:
     """Name what a file really is, when that is a well-known mistake."""
     for what, pattern in _IMPOSTORS.items():
-        if re.match(pattern, head) and not (file.format == "text" and "web page" in what):
+        expected = f'format = "{file.format}"' in what or (file.format == "text" and "web page" in what)
+        if not expected and re.match(pattern, head):
             raise file.damaged(f"is {what}")
 
 
@@ -93,16 +96,10 @@ class TextStream:
 
     def _decompressed(self) -> Iterator[bytes]:
         window_log = min(31, (self._options.memory - 400 * 10**6).bit_length() - 1)
-        reader: Any = self._raw
-        if self._compression == "zstd":
-            reader = zstd.ZstdFile(reader, options={zstd.DecompressionParameter.window_log_max: window_log})
-        elif self._compression:
-            reader = {"gzip": gzip.open, "bzip2": bz2.open, "xz": lzma.open}[self._compression](reader)  # type: ignore[operator]
-        read = reader.read1 if self._compression else reader.read  # `read` would lose what precedes a fault
         pieces: list[bytes] = []
         size = 0
         try:
-            while piece := read(_CHUNK):
+            for piece in self._pieces(window_log):
                 pieces.append(piece)
                 size += len(piece)
                 if size >= _CHUNK:
@@ -117,10 +114,27 @@ class TextStream:
                     f"--memory {show_size(self._options.memory)}",
                     "raise --memory to 3GB or more, or compress the file again without --long",
                 ) from None
+            if "Memory usage limit" in str(error):
+                raise SourceError(
+                    f"{self._file.name} has an xz dictionary that does not fit in "
+                    f"--memory {show_size(self._options.memory)}",
+                    "raise --memory, or compress the file again with one of xz's own presets",
+                ) from None
             if getattr(error, "errno", None):
-                raise SourceError(f"cannot read {self._file.location}: {first_line(error)}") from None
+                raise SourceError(f"cannot read {self._file.location}: {first_line(error)}", "run this again") from None
             state = "cut short" if isinstance(error, EOFError) else "damaged"
             raise self._file.damaged(f"is a {self._compression} file that is {state}: {first_line(error)}") from None
+
+    def _pieces(self, window_log: int) -> Iterator[bytes]:
+        if self._compression == "zstd":
+            limit = {zstd.DecompressionParameter.window_log_max: window_log}
+            return _members(self._raw, lambda: zstd.ZstdDecompressor(options=limit))
+        if self._compression == "xz":
+            return _members(self._raw, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, 2**window_log + _CHUNK))
+        if self._compression == "bzip2":
+            return _members(self._raw, bz2.BZ2Decompressor)
+        # gzip's `read` would lose what precedes a fault.
+        return iter(partial(gzip.open(self._raw).read1 if self._compression else self._raw.read, _CHUNK), b"")
 
     def _transcoded(self, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         # A JSON line that cannot be decoded costs that line alone: the escapes reach its parser as invalid UTF-8.
@@ -132,6 +146,21 @@ class TextStream:
             yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
         except UnicodeError:
             raise undecodable(self._file, encoding) from None
+
+
+def _members(raw: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
+    """Every member's bytes. `bz2.open` and `lzma.open` would take a damaged later member for the file's end."""
+    data = b""
+    while data or (data := raw.read(_HEAD)):
+        if not (data := data.lstrip(b"\0")):  # padding between members
+            continue
+        decompressor = new_decompressor()
+        while not decompressor.eof:
+            if not data and decompressor.needs_input and not (data := raw.read(_HEAD)):
+                raise EOFError("it ends before its end-of-stream marker")
+            yield decompressor.decompress(data, _CHUNK // 4)
+            data = b""
+        data = decompressor.unused_data
 
 
 codecs.register_error("mixlake.invalid", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]

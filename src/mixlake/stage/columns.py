@@ -9,7 +9,7 @@ from typing import Any
 from mixlake.errors import UsageError
 from mixlake.recipe.model import Source
 from mixlake.sources.expressions import columns_in, evaluate
-from mixlake.sources.files import DamagedFile, InputFile, ReadOptions
+from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOptions
 from mixlake.sources.reading import find_columns, missing_column, read_rows
 from mixlake.sources.rows import DECIMAL
 
@@ -62,6 +62,7 @@ def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptio
                 seen = file, names
                 if not lacking:
                     _check_sql(source, file, options)
+                    _check_not_columnar(source, file, options)
         except DamagedFile:
             continue  # staging reports it in its turn, or salvages it
         unmet = unmet if names is None else [need for need in unmet if need in lacking]
@@ -83,6 +84,19 @@ def _check_sql(source: Source, file: InputFile, options: ReadOptions) -> None:
             if given and not any(isinstance(value, kind) for value in given):
                 wanted = "true or false" if key == "where" else "text"
                 raise UsageError(f"{key} must give {wanted}, but gives {given[0]!r:.60}", expression)
+
+
+def _check_not_columnar(source: Source, file: InputFile, options: ReadOptions) -> None:
+    """`{"text": […]}`, as pandas' `to_json` writes by default, would pass for one row that has no text."""
+    if file.format != "json" or source.text_sql or file.size > MAX_ROW_BYTES:
+        return
+    with closing(read_rows(file, options, [source.text])) as batches:  # type: ignore[type-var]
+        values = next(batches).column(source.text)
+        if len(values) == 1 and isinstance(values[0], list | dict) and next(batches, None) is None:
+            raise UsageError(
+                f'{file.name} is one record whose "{source.text}" holds many values, not a record for each document',
+                'save it as an array or as lines (in pandas: to_json(orient="records")), or reach inside with text',
+            )
 
 
 def keys_of(source: Source, columns: Columns, count: int, untyped: bool) -> tuple[list[str | None], set[str]]:

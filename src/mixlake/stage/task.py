@@ -119,9 +119,12 @@ class _PieceReader:
         last, checked = span.after, not need
         try:
             for rows in span.rows(options, self._wanted):
-                if not checked and (len(rows.faults) == len(rows) or not any(name in rows.columns for name in need)):
-                    self._require(span, need)
-                checked, last = True, rows.numbers[-1]
+                # An oversized row tells nothing of the columns, and looking for them would read it once more.
+                if not checked and sum(fault.gate == "too_large" for fault in rows.faults.values()) < len(rows):
+                    if len(rows.faults) == len(rows) or not any(name in rows.columns for name in need):
+                        self._require(span, need)
+                    checked = True
+                last = rows.numbers[-1]
                 yield rows, index * FILE_STRIDE + last
         except DamagedFile as error:
             if source.damaged_files != "salvage":
