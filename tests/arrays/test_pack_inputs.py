@@ -141,6 +141,12 @@ def test_compressed_lines_from_windows(tmp_path):
     assert first_shard(tmp_path) == {"a": [1, 2]}
 
 
+@pytest.mark.parametrize("lines", ['{"a": 1}\r{"a": 2}\r', '\ufeff{"a": 1}\n\ufeff{"a": 2}\n'])
+def test_old_line_ends_and_joined_files(tmp_path, lines):
+    pack(tmp_path, lines)
+    assert first_shard(tmp_path) == {"a": [1, 2]}
+
+
 def test_other_output_is_lost_only_when_asked_and_others_files_never(tmp_path):
     records, out = [{"a": number} for number in range(3)], tmp_path / "out"
     pack(tmp_path, records, "shard_samples = 1")

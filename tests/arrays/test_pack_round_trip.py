@@ -183,3 +183,12 @@ def test_integer_kernels_agree_with_python(source):
     for target in map(np.iinfo, ("int8", "uint16", "int64", "uint64")):
         expected = [index for index, each in enumerate(values) if not target.min <= each <= target.max]
         assert kernels.misfits(np.array(values, source), target.dtype).tolist() == expected
+
+
+@pytest.mark.parametrize("bits", [1, 12, 64, 65, 300])
+def test_bitmasks_agree_with_python(bits):
+    rng = random.Random(bits)
+    lists = [[], *(rng.choices(range(bits), k=rng.choice([0, 1, 9])) for _ in range(50)), [bits - 1], []]
+    values, lengths = np.array([bit for each in lists for bit in each]), np.array([len(each) for each in lists])
+    expected = [list(sum(1 << bit for bit in set(each)).to_bytes((bits + 7) // 8, "little")) for each in lists]
+    assert kernels.bitmasks(values, lengths, bits).tolist() == expected

@@ -91,16 +91,18 @@ def read_lines(file: InputFile, options: ReadOptions, kind: pa.DataType) -> Iter
 
 def _blocks(file: InputFile, options: ReadOptions) -> Iterator[tuple[int, bytes, int]]:
     with TextStream(file, options) as stream:
-        if (shape := shape_of(stream.head)) != "lines":
+        ending = b"\n" if b"\n" in stream.head else b"\r"  # JSON holds neither inside a string
+        if (shape := shape_of(stream.head.replace(ending, b"\n"))) != "lines":
             raise SourceError(
                 f"{file.name} is {'a JSON array' if shape == 'array' else 'indented JSON'}, not JSON Lines",
                 f"write one record on each line: `jq -c '{'.[]' if shape == 'array' else '.'}'` does that",
             )
-        for block in line_blocks(stream):
+        for block in line_blocks(stream if ending == b"\n" else (chunk.replace(ending, b"\n") for chunk in stream)):
             if not isinstance(block.data, bytes):
                 raise SourceError(f"line {block.first:,} of {file.name} is over 64 MiB", "split it, or use Parquet")
-            # Files that were joined with `cat` bring their byte-order marks along.
-            data = block.data.replace(b"\n" + codecs.BOM_UTF8, b"\n").removeprefix(codecs.BOM_UTF8)
+            data = block.data
+            if codecs.BOM_UTF8[:1] in data:  # files that were joined with `cat` bring their byte-order marks along
+                data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n").removeprefix(codecs.BOM_UTF8)
             yield block.first, data.removesuffix(b"\x1a"), stream.position()
 
 

@@ -40,8 +40,12 @@ def padded(values: np.ndarray, lengths: np.ndarray, width: int, pad: np.generic)
 
 
 def bitmasks(values: np.ndarray, lengths: np.ndarray, bits: int) -> np.ndarray:
-    """One row of bytes for each list, with the bit of each of its values set, low bit first."""
+    """One row of bytes for each list, with the bit of each of its int64 values set, low bit first."""
     row_bytes = -(-bits // 8)
+    if bits <= 64:  # a mask is one word, so each list is a run to reduce, which is quicker than scattering
+        words, filled = np.zeros(len(lengths), "<u8"), np.flatnonzero(lengths)
+        words[filled] = np.bitwise_or.reduceat(np.uint64(1) << values.view(np.uint64), offsets_of(lengths)[filled])
+        return words.view(np.uint8).reshape(-1, 8)[:, :row_bytes]
     masks = np.zeros(len(lengths) * row_bytes, np.uint8)
     places = owners(offsets_of(lengths)) * row_bytes + (values >> 3)
     np.bitwise_or.at(masks, places, np.uint8(1) << (values & 7).astype(np.uint8))

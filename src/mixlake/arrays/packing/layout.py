@@ -33,7 +33,7 @@ def _completed(kind: pa.DataType, spec: PackSpec, path: str, listed: bool = Fals
     if field.tokenize or field.hash or isinstance(field.fill, str):
         leaf = pa.large_string()
     else:
-        leaf = {float: pa.float64(), bool: pa.bool_()}.get(type(field.fill), pa.int64())
+        leaf = pa.scalar(field.fill).type if isinstance(field.fill, float | bool) else pa.int64()
     wants_list = field.fill == EMPTY_LIST or field.bitmask or (field.width and not _stays_text(field, leaf))
     return pa.list_(leaf) if wants_list and not listed else leaf
 
