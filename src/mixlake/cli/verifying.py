@@ -45,7 +45,11 @@ def verify(display: Display, folder: Path, lake: Path | None, memory: str | None
 def _audit(folder: Path, lake: Path | None, npz: dict[str, Any], resources: Resources, progress: Progress) -> Audit:
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder", "name the folder of an export, a lake or an npz dataset")
-    is_npz, is_lake = (folder / "dataset.json").exists(), (folder / "lake.json").exists()
+    from mixlake.catalog.store import BACKUP, CATALOG
+    from mixlake.export.manifest_file import manifest_path
+
+    is_npz = (folder / "dataset.json").exists() or (any(folder.glob("*.npz")) and not manifest_path(folder))
+    is_lake = (folder / CATALOG).exists() or (folder / BACKUP).exists()
     if npz and not is_npz:
         raise UsageError(
             f"{folder} has no dataset.json, so it is no npz dataset",
@@ -67,7 +71,7 @@ def _audit(folder: Path, lake: Path | None, npz: dict[str, Any], resources: Reso
 
 
 def _figures(audit: Audit) -> str:
-    figures = [counted(audit.shards, "file"), counted(audit.samples, "sample")]
+    figures = [counted(audit.shards, "shard"), counted(audit.samples, "sample")]
     if audit.tokens is not None:
         figures.append(counted(audit.tokens, "token"))
     return ", ".join([*figures, show_size(audit.bytes)])

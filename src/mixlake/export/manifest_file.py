@@ -35,7 +35,7 @@ def load_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads(path.read_bytes())
         if not isinstance(manifest, dict):
             raise ValueError("it is not an object")
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise DamageError(f"{path} is damaged: {first_line(error)}", "run `mixlake export` again") from None
     refuse_newer(manifest, folder)
     return manifest

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from mixlake.errors import DamageError, UsageError
-from mixlake.export.formats.base import Encoding, Malformed, Target
-from mixlake.export.formats.bin import HEADER_BYTES, check_header, ids_start
+from mixlake.export.formats.base import Encoding, Target
+from mixlake.export.formats.bin import HEADER_BYTES, header_problem, ids_start
 from mixlake.export.manifest_file import load_manifest
 
 _OPEN_SHARDS = 64  # each map holds a file descriptor
@@ -31,11 +31,18 @@ class ShardReader:
             raise UsageError(f'split must be "train" or "val", not {split!r}')
         if manifest.get("format") not in ("bin", "bin32"):
             raise UsageError(f"{dir} is in the format {manifest.get('format')}", "export with --format bin or bin32")
-        tokenizer = manifest["tokenizer"]
-        self.eos_id: int | None = tokenizer["eos_id"]
-        self.vocab_size: int = tokenizer["vocab_size"]
-        self._encoding = Encoding(tokenizer["id"], self.vocab_size, manifest["layout"]["dtype"])
-        self._shards = manifest["shards" if split == "train" else "val_shards"]
+        try:
+            tokenizer = manifest["tokenizer"]
+            self.eos_id: int | None = tokenizer["eos_id"]
+            self.vocab_size: int = tokenizer["vocab_size"]
+            dtype = "uint16" if manifest["format"] == "bin" else "uint32"
+            self._encoding = Encoding(tokenizer["id"], self.vocab_size, dtype)
+            self._shards: list[dict[str, Any]] = [
+                {"file": os.fspath(shard["file"])} | {key: int(shard[key]) for key in ("docs", "tokens", "bytes")}
+                for shard in manifest["shards" if split == "train" else "val_shards"]
+            ]
+        except (KeyError, TypeError, ValueError):
+            raise DamageError(f"the manifest in {dir} is damaged", f"run `mixlake verify {dir}`") from None
         self._first_documents = [0, *accumulate(shard["docs"] for shard in self._shards)]
         self._maps: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         for shard in self._shards:  # a missing shard should stop a run at its start, not days into it
@@ -49,7 +56,9 @@ class ShardReader:
 
     def __getitem__(self, index: int) -> np.ndarray:
         """A document's ids: a read-only view of its shard."""
-        index = range(len(self))[operator.index(index)]
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"there is no document {index} among {len(self):,}")
+        index = operator.index(index) % len(self)
         shard = bisect_right(self._first_documents, index) - 1
         offsets, ids = self._mapped(shard)
         at = index - self._first_documents[shard]
@@ -73,8 +82,10 @@ class ShardReader:
             raise UsageError("batch_size and seq_len must be 1 or more, and rank from 0 to world_size - 1")
         if isinstance(eos, bool) or (eos is not None and eos < 0):
             raise UsageError(f"eos must be a token's id, such as reader.eos_id, not {eos}")
+        # Plain integers: a cursor may come back from a checkpoint as a list, an array or a tensor.
+        batch_size, seq_len, rank, world_size = map(operator.index, (batch_size, seq_len, rank, world_size))
         starts = [0, *accumulate(shard["tokens"] + (eos is not None) * shard["docs"] for shard in self._shards)]
-        shard, offset = cursor if cursor is not None else (0, 0)
+        shard, offset = map(operator.index, cursor) if cursor is not None else (0, 0)
         if not (0 <= shard < len(starts) and 0 <= offset <= starts[min(shard + 1, len(starts) - 1)] - starts[shard]):
             raise UsageError(f"the cursor {cursor} is outside this split", "resume with the same export and eos")
         return self._batches(batch_size, seq_len, starts[shard] + offset, rank, world_size, eos, starts)
@@ -119,10 +130,8 @@ class ShardReader:
             shard = self._shards[index]
             path = self._folder / shard["file"]
             self._check_size(shard)
-            try:
-                check_header(Target([path], shard["docs"], shard["tokens"], self._encoding))
-            except Malformed as error:
-                raise DamageError(f"{path} is damaged: {error}", f"run `mixlake verify {self._folder}`") from None
+            if problem := header_problem(Target([path], shard["docs"], shard["tokens"], self._encoding)):
+                raise DamageError(f"{path} {problem}", f"run `mixlake verify {self._folder}`")
             if len(self._maps) >= _OPEN_SHARDS:
                 del self._maps[next(iter(self._maps))]
             data, start = np.asarray(np.memmap(path, np.uint8, "r")), ids_start(shard["docs"])

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
 READ_TOKENS = 1 << 22
+_READ_NUMBERS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,15 @@ class Target:
     encoding: Encoding
 
 
-class Malformed(Exception):
-    """A shard does not have its format's layout. The second argument, if any, is the index of the faulty file."""
+@dataclass(frozen=True)
+class Flaw:
+    """A way in which a shard departs from its format's layout. Readers yield it and go on as far as they can."""
+
+    problem: str
+    file: int = 0  # an index into the target's `paths`
+
+
+Found = Iterator[Documents | Flaw]
 
 
 @dataclass(frozen=True)
@@ -53,12 +62,13 @@ class Format:
     name: str
     names: Callable[[str, str], list[str]]  # a shard's files, from its split and its number; the ids' file first
     write: Callable[[Target, Iterable[Documents]], None]
-    read: Callable[[Target], Iterator[Documents]]
+    read: Callable[[Target], Found]
     header: str
     offsets: str
     dtype: Callable[[int], str] = lambda vocab_size: "uint16" if vocab_size <= 2**16 else "uint32"
     eos: Literal["before", "after"] | None = None
     sharded: bool = True
+    indexed: bool = True  # whether it records where documents end
     with_text: bool = False
     digits: int = 4
     most_tokens: int = 2**63
@@ -73,25 +83,59 @@ def write_ids(file: BinaryIO, batches: Iterable[Documents], encoding: Encoding) 
         yield batch.lengths
 
 
+def read_numbers(path: Path, start: int, dtype: np.dtype | str, count: int) -> Iterator[np.ndarray]:
+    """`count` numbers of an index from byte `start` on, in pieces: one file may index a whole split."""
+    for done in range(0, count, _READ_NUMBERS):
+        offset = start + done * np.dtype(dtype).itemsize
+        yield np.fromfile(path, dtype, min(_READ_NUMBERS, count - done), offset=offset).astype(np.int64)
+
+
+def lengths_between(ends: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    last = 0
+    for piece in ends:
+        yield np.diff(piece, prepend=last)
+        last = piece[-1]
+
+
 def read_ids(
-    path: Path, start: int, encoding: Encoding, ends: np.ndarray | None, index_file: int = 0
-) -> Iterator[Documents]:
-    """The ids from byte `start` on, as whole documents if their cumulative `ends` are known."""
-    count, odd = divmod(path.stat().st_size - start, encoding.stored.itemsize)
-    if ends is not None:
-        ends = ends.astype(np.int64)
-        if (np.diff(ends, prepend=0) < 0).any():
-            raise Malformed("its offsets fall", index_file)
-    if odd or (ends is not None and count != (ends[-1] if len(ends) else 0)):
-        raise Malformed(f"it is cut or overlong: it holds {max(count, 0):,} ids, which its offsets do not add up to")
+    path: Path,
+    start: int,
+    encoding: Encoding,
+    lengths: Callable[[], Iterator[np.ndarray]] | None = None,
+    index_file: int = 0,
+) -> Found:
+    """The ids from byte `start` on: as whole documents if their `lengths` are sound, else as they come."""
+    count, odd = divmod(max(path.stat().st_size - start, 0), encoding.stored.itemsize)
+    if odd:
+        yield Flaw("is cut or overlong: it ends within an id")
+    sound = True
+    if lengths:
+        sums = [(int(piece.sum()), bool((piece < 0).any())) for piece in lengths()]
+        if any(falls for _, falls in sums):
+            sound = False
+            yield Flaw("has falling offsets", index_file)
+        if (total := sum(each for each, _ in sums)) != count:
+            sound = False
+            yield Flaw(f"is cut or overlong: it holds {count:,} ids, and its offsets end at {total:,}")
     with open(path, "rb") as file:
         file.seek(start)
-        done = first = 0
-        while done < count if ends is None else first < len(ends):
-            if ends is None:
-                size, lengths = min(READ_TOKENS, count - done), None
+        pieces = (
+            np.fromfile(file, encoding.stored, min(READ_TOKENS, count - at)) for at in range(0, count, READ_TOKENS)
+        )
+        yield from cut(pieces, lengths() if lengths and sound else ())
+
+
+def cut(pieces: Iterator[np.ndarray], lengths: Iterable[np.ndarray]) -> Iterator[Documents]:
+    """A stream of ids as documents of these lengths. Ids that make no whole document come last, without lengths."""
+    held = np.empty(0, np.uint16)
+    for wanted in lengths:
+        while len(wanted):
+            ends = np.cumsum(wanted)
+            if whole := int(np.searchsorted(ends, len(held), "right")):
+                yield Documents(held[: ends[whole - 1]], wanted[:whole])
+                held, wanted = held[ends[whole - 1] :], wanted[whole:]
+            elif (piece := next(pieces, None)) is not None:
+                held = np.concatenate([held, piece]) if len(held) else piece
             else:
-                last = max(first + 1, int(np.searchsorted(ends, done + READ_TOKENS, "right")))
-                size, lengths, first = int(ends[last - 1]) - done, np.diff(ends[first:last], prepend=done), last
-            yield Documents(np.fromfile(file, encoding.stored, size), lengths)
-            done += size
+                break
+    yield from (Documents(piece, None) for piece in chain([held], pieces) if len(piece))

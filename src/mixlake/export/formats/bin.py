@@ -1,11 +1,21 @@
 """`bin` and `bin32`: a header, the documents' offsets, then their ids with no separators."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from mixlake.export.formats.base import Documents, Format, Malformed, Target, read_ids, write_ids
+from mixlake.export.formats.base import (
+    Documents,
+    Flaw,
+    Format,
+    Found,
+    Target,
+    lengths_between,
+    read_ids,
+    read_numbers,
+    write_ids,
+)
 
 HEADER_BYTES = 16
 
@@ -26,24 +36,29 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
         file.write(np.concatenate([_header(target), [0], ends]).astype("<u4").data)
 
 
-def check_header(target: Target) -> None:
+def header_problem(target: Target) -> str | None:
     header = np.fromfile(target.paths[0], "<u4", 4).tolist()
-    if header != _header(target):
-        raise Malformed(
-            f"its header (vocab_size, n_docs, n_tokens, flags) is {header}; the manifest gives {_header(target)}"
-        )
+    if header == _header(target):
+        return None
+    return f"has the header {header} (vocab_size, n_docs, n_tokens, flags), and the manifest gives {_header(target)}"
 
 
-def read(target: Target) -> Iterator[Documents]:
+def read(target: Target) -> Found:
     path = target.paths[0]
-    header = np.fromfile(path, "<u4", 4)
-    if len(header) < 4 or path.stat().st_size < ids_start(int(header[1])):
-        raise Malformed("it is cut short within its header and offsets")
-    offsets = np.fromfile(path, "<u4", int(header[1]) + 1, offset=HEADER_BYTES)
-    if offsets[0]:
-        raise Malformed("its first offset is not 0")
-    yield from read_ids(path, ids_start(int(header[1])), target.encoding, offsets[1:])
-    check_header(target)
+    if problem := header_problem(target):
+        yield Flaw(problem)
+    header, size = np.fromfile(path, "<u4", 5).tolist(), path.stat().st_size
+    # Where the header and the manifest disagree, the count that fits the file's size is the one to go by.
+    fits = size == ids_start(target.documents) + target.tokens * target.encoding.stored.itemsize
+    count = target.documents if fits or len(header) < 5 else header[1]
+    if size < ids_start(count):
+        yield Flaw("is cut short within its header and offsets")
+        return
+    if header[4]:
+        yield Flaw("has a first offset that is not 0")
+    yield from read_ids(
+        path, ids_start(count), target.encoding, lambda: lengths_between(read_numbers(path, ids_start(0), "<u4", count))
+    )
 
 
 BIN = Format(

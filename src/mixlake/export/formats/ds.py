@@ -1,14 +1,24 @@
 """`ds`: the token files of datatrove and nanotron."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
-from mixlake.export.formats.base import Documents, Format, Malformed, Target, read_ids, write_ids
+from mixlake.export.formats.base import (
+    Documents,
+    Flaw,
+    Format,
+    Found,
+    Target,
+    lengths_between,
+    read_ids,
+    read_numbers,
+    write_ids,
+)
 
 
 def _metadata(target: Target) -> str:
-    short, prefixes = float(f"{target.tokens:.3g}"), iter(("k", "M", "G", "T"))
+    short, prefixes = float(f"{target.tokens:.3g}"), iter(("k", "M", "G", "T", "P", "E"))
     prefix = ""
     while short >= 1000:
         short, prefix = short / 1000, next(prefixes)
@@ -23,10 +33,14 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
     target.paths[2].write_bytes(_metadata(target).encode())
 
 
-def read(target: Target) -> Iterator[Documents]:
-    yield from read_ids(target.paths[0], 0, target.encoding, np.fromfile(target.paths[1], "<u8"), 1)
-    if target.paths[2].read_bytes() != _metadata(target).encode():
-        raise Malformed("its tokenizer, token size or count is not the manifest's", 2)
+def read(target: Target) -> Found:
+    data, index, metadata = target.paths
+    count, odd = divmod(index.stat().st_size, 8)
+    if odd:
+        yield Flaw("is cut or overlong: it ends within an offset", 1)
+    yield from read_ids(data, 0, target.encoding, lambda: lengths_between(read_numbers(index, 0, "<u8", count)), 1)
+    if metadata.read_bytes() != _metadata(target).encode():
+        yield Flaw("gives another tokenizer, token size or count than the manifest", 2)
 
 
 DS = Format(

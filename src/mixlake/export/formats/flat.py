@@ -15,9 +15,10 @@ FLAT = Format(
     "flat",
     lambda split, _: [f"{split}.bin"],
     write,
-    lambda target: read_ids(target.paths[0], 0, target.encoding, None),
+    lambda target: read_ids(target.paths[0], 0, target.encoding),
     header="none",
     offsets="none: each document ends with its separator",
     eos="after",
     sharded=False,
+    indexed=False,
 )

@@ -1,11 +1,11 @@
 """`jsonl`: the text in plan order, one document to a line."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import msgspec
 import pyarrow as pa
 
-from mixlake.export.formats.base import Documents, Format, Malformed, Target
+from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target
 
 _BATCH_ROWS = 1024
 
@@ -24,15 +24,16 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
                 file.write(encoder.encode_lines(rows.to_pylist()))
 
 
-def read(target: Target) -> Iterator[Documents]:
+def read(target: Target) -> Found:
     decoder = msgspec.json.Decoder(_Line)
     with open(target.paths[0], "rb") as file:
         while lines := file.readlines(1 << 22):
             try:
-                rows = [msgspec.structs.asdict(decoder.decode(line)) for line in lines]
-            except ValueError as error:
-                raise Malformed(f"a line is not an object of text, source and ordinal: {error}") from None
-            yield Documents(None, None, pa.RecordBatch.from_pylist(rows))
+                rows = pa.RecordBatch.from_pylist([msgspec.structs.asdict(decoder.decode(line)) for line in lines])
+            except (ValueError, OverflowError) as error:
+                yield Flaw(f"has a line that is not an object of text, source and ordinal: {error}")
+                return
+            yield Documents(None, None, rows)
 
 
 JSONL = Format(

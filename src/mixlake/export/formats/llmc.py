@@ -1,19 +1,17 @@
 """`llmc`: the shards of llm.c and modded-nanogpt."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
-from mixlake.export.formats.base import Documents, Format, Malformed, Target, read_ids, write_ids
+from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target, read_ids, write_ids
 
 _MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
 def _header(target: Target) -> bytes:
-    header = np.zeros(256, "<i4")
-    header[:3] = *_MAGIC_AND_VERSION[target.encoding.dtype], target.tokens
-    return header.tobytes()
+    return np.array([*_MAGIC_AND_VERSION[target.encoding.dtype], target.tokens, *[0] * 253]).astype("<i4").tobytes()
 
 
 def write(target: Target, batches: Iterable[Documents]) -> None:
@@ -22,11 +20,11 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
         deque(write_ids(file, batches, target.encoding), maxlen=0)
 
 
-def read(target: Target) -> Iterator[Documents]:
-    yield from read_ids(target.paths[0], 1024, target.encoding, None)
+def read(target: Target) -> Found:
     with open(target.paths[0], "rb") as file:
         if file.read(1024) != _header(target):
-            raise Malformed("its header's magic, version or count is not the manifest's")
+            yield Flaw("has a header whose magic, version or count does not fit the manifest")
+    yield from read_ids(target.paths[0], 1024, target.encoding)
 
 
 LLMC = Format(
@@ -37,6 +35,7 @@ LLMC = Format(
     header="256 int32: magic, version, token count, zeros",
     offsets="none: each document starts with its separator",
     eos="before",
+    indexed=False,
     digits=6,
     most_tokens=2**31 - 1,
 )

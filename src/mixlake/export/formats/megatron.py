@@ -1,11 +1,12 @@
 """`megatron`: the indexed dataset of Megatron-LM and NeMo, one `.bin` and `.idx` for each split."""
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
-from mixlake.export.formats.base import Documents, Format, Malformed, Target, read_ids, write_ids
+from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target, read_ids, read_numbers, write_ids
 
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPE_CODES = {"uint16": 8, "int32": 4}
@@ -32,19 +33,28 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
             done, tokens = done + len(lengths), tokens + int(lengths.sum())
 
 
-def read(target: Target) -> Iterator[Documents]:
-    path = target.paths[1]
-    count, odd = divmod(path.stat().st_size - _HEADER.size - 8, 20)
-    with open(path, "rb") as index:
-        if odd or count < 0 or index.read(_HEADER.size) != _header(target, count):
-            raise Malformed("its header does not fit its size and the manifest's dtype", 1)
-        lengths, starts, marks = (
-            np.fromfile(index, kind, n) for kind, n in (("<i4", count), ("<i8", count), ("<i8", count + 1))
-        )
-    ends = np.cumsum(lengths, dtype=np.int64)
-    if (starts != (ends - lengths) * target.encoding.stored.itemsize).any() or (marks != np.arange(count + 1)).any():
-        raise Malformed("its offsets do not follow from its lengths", 1)
-    yield from read_ids(target.paths[0], 0, target.encoding, ends, 1)
+def read(target: Target) -> Found:
+    data, index = target.paths
+    count, odd = divmod(index.stat().st_size - _HEADER.size - 8, 20)
+    with open(index, "rb") as file:
+        if odd or count < 0 or file.read(_HEADER.size) != _header(target, count):
+            yield Flaw("has a header that does not fit its size and the manifest's dtype", 1)
+            yield from read_ids(data, 0, target.encoding)
+            return
+    lengths = partial(read_numbers, index, _HEADER.size, "<i4", count)
+    tokens, follow = 0, True
+    for sizes, starts in zip(lengths(), read_numbers(index, _HEADER.size + 4 * count, "<i8", count), strict=True):
+        follow &= np.array_equal(starts, (tokens + np.cumsum(sizes) - sizes) * target.encoding.stored.itemsize)
+        tokens += int(sizes.sum())
+    if not follow:
+        yield Flaw("has offsets that fall, or do not follow from its lengths", 1)
+    done, in_order = 0, True
+    for marks in read_numbers(index, _HEADER.size + 12 * count, "<i8", count + 1):
+        in_order &= np.array_equal(marks, np.arange(done, done + len(marks)))
+        done += len(marks)
+    if not in_order:
+        yield Flaw("does not number its documents from 0 to N", 1)
+    yield from read_ids(data, 0, target.encoding, lengths, 1)
 
 
 MEGATRON = Format(

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixlake.errors import first_line
-from mixlake.export.formats.base import Documents, Format, Malformed, Target
+from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target
 from mixlake.text.strings import offsets_of
 
 _GROUP_ROWS = 1024  # nanochat deals row groups of this size out to its ranks
@@ -19,6 +19,10 @@ def _schema(target: Target) -> pa.Schema:
     return pa.schema([("text", pa.string()), ("source", pa.string()), ("ordinal", pa.int64()), ("tokens", tokens)])
 
 
+def _group_size(lengths: np.ndarray) -> int:
+    return min(_GROUP_ROWS, int(np.searchsorted(np.cumsum(lengths[:_GROUP_ROWS]), _GROUP_TOKENS)) + 1)
+
+
 def _row_groups(batches: Iterable[Documents], schema: pa.Schema) -> Iterator[pa.Table]:
     """Groups that depend on the documents alone: how they arrive in batches depends on the memory at hand."""
     held, lengths = schema.empty_table(), np.empty(0, np.int64)
@@ -27,9 +31,7 @@ def _row_groups(batches: Iterable[Documents], schema: pa.Schema) -> Iterator[pa.
         tokens = pa.LargeListArray.from_arrays(offsets_of(batch.lengths), batch.ids)
         held = pa.concat_tables([held, batch.rows.append_column("tokens", tokens).cast(schema)])
         lengths = np.concatenate([lengths, batch.lengths])
-        while (size := min(_GROUP_ROWS, np.searchsorted(np.cumsum(lengths[:_GROUP_ROWS]), _GROUP_TOKENS) + 1)) <= len(
-            held
-        ):
+        while (size := _group_size(lengths)) <= len(held):
             yield held.slice(0, size).combine_chunks()
             held, lengths = held.slice(size), lengths[size:]
     if len(held):
@@ -44,17 +46,22 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
             writer.write_table(group)
 
 
-def read(target: Target) -> Iterator[Documents]:
+def read(target: Target) -> Found:
     try:
-        with pq.ParquetFile(target.paths[0]) as file:
+        with pq.ParquetFile(target.paths[0], pre_buffer=False) as file:
             if not file.schema_arrow.equals(_schema(target)):
-                raise Malformed("its columns are not text, source, ordinal and tokens")
-            for batch in file.iter_batches(_GROUP_ROWS):
-                batch.validate(full=True)
-                ids, lengths = batch["tokens"].flatten().to_numpy(), batch["tokens"].value_lengths().to_numpy()
-                yield Documents(ids, lengths, batch.select(["text", "source", "ordinal"]))
-    except (pa.ArrowException, OSError) as error:
-        raise Malformed(f"it cannot be read as Parquet: {first_line(error)}") from None
+                yield Flaw("does not have the columns text, source, ordinal and tokens")
+                return
+            for group in range(file.num_row_groups):
+                for batch in file.read_row_group(group).to_batches():
+                    batch.validate(full=True)
+                    ids, lengths = batch["tokens"].flatten(), batch["tokens"].value_lengths()
+                    if ids.null_count or any(column.null_count for column in batch.columns):
+                        yield Flaw("holds a null")
+                        return
+                    yield Documents(ids.to_numpy(), lengths.to_numpy(), batch.select(["text", "source", "ordinal"]))
+    except (pa.ArrowException, OSError, ValueError) as error:
+        yield Flaw(f"cannot be read as Parquet: {first_line(error)}")
 
 
 PARQUET = Format(

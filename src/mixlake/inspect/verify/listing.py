@@ -1,0 +1,161 @@
+"""What an export's manifest lists, and whether that agrees with itself and with the folder."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Struct, field
+
+from mixlake.errors import UsageError, first_line
+from mixlake.export.choice import FORMATS
+from mixlake.export.formats.base import Encoding, Format
+from mixlake.export.manifest_file import MANIFESTS, manifest_path, refuse_newer
+from mixlake.export.marker import MARKER, stays_inside
+from mixlake.runtime.audit import Audit
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+
+
+class File(Struct, kw_only=True):
+    file: str
+    sha256: str | None = None
+    bytes: Count | None = None
+
+
+class Entry(File, kw_only=True):
+    docs: Count
+    tokens: Count
+    sources: list[str] = []
+    companions: list[File] = []
+
+
+class _Tokenizer(Struct):
+    id: str
+    vocab_size: Annotated[int, msgspec.Meta(ge=1, le=2**32)]
+
+
+class _Separators(Struct):
+    before: tuple[Count, ...] = ()
+    after: tuple[Count, ...] = ()
+
+
+class _Layout(Struct):
+    dtype: str
+    separators: _Separators = field(default_factory=_Separators)
+
+
+class _Staged(Struct):
+    tokens: Count
+
+
+class _Manifest(Struct):
+    format: str
+    tokenizer: _Tokenizer
+    layout: _Layout
+    shards: list[Entry]
+    val_shards: list[Entry]
+    plan: str = ""
+    stage: dict[str, _Staged] = {}
+
+
+@dataclass(frozen=True)
+class Listing:
+    manifest: str
+    format: Format
+    encoding: Encoding
+    plan: str
+    shards: dict[tuple[str, int], Entry]  # by split and number; only those that are safe to open
+
+
+def read_listing(folder: Path, audit: Audit) -> Listing | None:
+    """None if the manifest is of no use, which is then among the audit's faults."""
+    path = manifest_path(folder)
+    if path is None:
+        found = list(_shard_files(folder))
+        if not found and not (folder / MARKER).exists():
+            raise UsageError(
+                f"{folder} is not an export, a lake or an npz dataset",
+                "it has no manifest.json, lake.json or dataset.json, and no shard",
+            )
+        name = MANIFESTS[any(each.endswith(".bin32") for each in found)]
+        audit.fault(name, "is missing, so the export is unfinished or incomplete")
+        return None
+    try:
+        stated = json.loads(path.read_bytes())
+        if isinstance(stated, dict):
+            if stated.get("format") == "mixlake-tar-index":
+                raise UsageError(
+                    f"{folder} holds an index of TARs, not an export",
+                    "verify audits exports, lakes and npz datasets; `mixlake index-tars` checks the TARs as it runs",
+                )
+            refuse_newer(stated, folder)
+        manifest = msgspec.convert(stated, _Manifest)
+        if manifest.format not in FORMATS:
+            raise ValueError(f'there is no export format "{manifest.format}"')
+    except (OSError, ValueError, RecursionError) as error:
+        audit.fault(path.name, f"is damaged: {first_line(error)}")
+        return None
+    format, tokenizer, separators = FORMATS[manifest.format], manifest.tokenizer, manifest.layout.separators
+    dtype = format.dtype(tokenizer.vocab_size)
+    for problem in _contradictions(manifest, stated, dtype):
+        audit.fault(path.name, problem)
+    listed = {each.file for entry in manifest.shards + manifest.val_shards for each in (entry, *entry.companions)}
+    for name in (*_shard_files(folder), *(name for name in MANIFESTS if (folder / name).exists())):
+        if name not in listed and name != path.name:
+            audit.fault(name, f"is a stray: {path.name} does not list it")
+    encoding = Encoding(tokenizer.id, tokenizer.vocab_size, dtype, separators.before, separators.after)
+    audit.shards = len(manifest.shards) + len(manifest.val_shards)
+    return Listing(path.name, format, encoding, manifest.plan, _usable(manifest, format, path.name, audit))
+
+
+def _contradictions(manifest: _Manifest, stated: dict[str, object], dtype: str) -> Iterator[str]:
+    train = manifest.shards
+    due = {
+        "n_shards": len(train),
+        "total_tokens": sum(entry.tokens for entry in train),
+        "val_tokens": sum(entry.tokens for entry in manifest.val_shards),
+        "staged_tokens": sum(source.tokens for source in manifest.stage.values()),
+        "distinct_sources_per_shard_min": min((len(entry.sources) for entry in train), default=0),
+    }
+    for key, value in due.items():
+        if stated.get(key) != value:
+            yield f"gives {json.dumps(stated.get(key))} as {key}, and its entries make it {value}"
+    if not due["total_tokens"] or not any(entry.docs for entry in train):
+        yield "lists no token to train on: the mix is empty"
+    if manifest.layout.dtype != dtype:
+        yield f"gives the dtype {manifest.layout.dtype}, and {manifest.format} stores these ids as {dtype}"
+
+
+def _usable(manifest: _Manifest, format: Format, name: str, audit: Audit) -> dict[tuple[str, int], Entry]:
+    shards, seen = {}, set()
+    for split, entries in (("train", manifest.shards), ("val", manifest.val_shards)):
+        digits = max(format.digits, len(str(len(entries) - 1)))
+        for number, entry in enumerate(entries):
+            files = [entry, *entry.companions]
+            names, due = [each.file for each in files], format.names(split, f"{number:0{digits}d}")
+            if not all(stays_inside(each) and each.isprintable() for each in names):
+                audit.fault(name, f"lists a path that leaves the folder or cannot be opened: {', '.join(names)}")
+                continue
+            if entry.file in seen:
+                audit.fault(entry.file, f"is listed twice in {name}")
+            elif names != due:
+                audit.fault(name, f"lists {', '.join(names)} where {', '.join(due)} is due")
+            if any(each.sha256 is None or each.bytes is None for each in files):
+                audit.fault(name, f"lacks the sha256 or the bytes of {entry.file}")
+            seen.add(entry.file)
+            if len(names) == len(due):
+                shards[split, number] = entry
+    return shards
+
+
+def _shard_files(folder: Path) -> Iterator[str]:
+    """The files that a trainer's glob would take for shards, in whichever format."""
+    names = (
+        Path(name) for format in FORMATS.values() for split in ("train", "val") for name in format.names(split, "")
+    )
+    for pattern in sorted({str(name.parent / f"*{name.suffix}") for name in names}):
+        found = (path for path in sorted(folder.glob(pattern)) if not path.name.startswith("."))
+        yield from (path.relative_to(folder).as_posix() for path in found)

@@ -1,0 +1,101 @@
+"""Read one shard through its format's reader, and check its ids, separators and counts."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mixlake.export.formats.base import Documents, Encoding, Flaw, Format, Target, cut
+from mixlake.runtime.quantities import counted
+from mixlake.text.strings import offsets_of
+
+_LONGEST_DOCUMENT = 1 << 26  # a row has at most this many bytes
+
+
+@dataclass
+class Findings:
+    flaws: list[Flaw]
+    documents: int = 0
+    tokens: int | None = None  # None in a format without tokens
+    delimited: bool = True  # whether the documents' ends were found
+
+
+def read_shard(
+    format: Format, target: Target, planned: Iterable[np.ndarray] | None, findings: Findings
+) -> Iterator[Documents]:
+    """Yield the shard's whole documents, and fill in `findings`. `planned` are their lengths in the lake."""
+    encoding = target.encoding
+    batches = _checked_ids(format, target, findings)
+    guessed = not format.indexed and planned is None
+    if not format.indexed:
+        pieces = (batch.ids for batch in batches if batch.ids is not None)
+        batches = _cut_at_separators(pieces, encoding) if planned is None else cut(pieces, planned)
+    unseparated = 0
+    for batch in batches:
+        if batch.ids is None:
+            findings.documents += len(batch.rows)
+        elif batch.lengths is None:
+            findings.delimited = False
+            continue
+        else:
+            findings.documents += len(batch.lengths)
+            unseparated += _unseparated(batch.ids, batch.lengths, encoding)
+        yield batch
+    if guessed and findings.documents > target.documents:
+        findings.delimited = False  # the separator is an ordinary token, and documents hold it too
+    elif unseparated:
+        findings.flaws.append(Flaw(f"has {counted(unseparated, 'document')} without the manifest's separators"))
+    elif guessed and not findings.delimited and (encoding.before or encoding.after):
+        findings.flaws.append(Flaw("ends within a document: a separator is missing"))
+
+
+def _checked_ids(format: Format, target: Target, findings: Findings) -> Iterator[Documents]:
+    vocab_size, beyond, first = target.encoding.vocab_size, 0, ""
+    for found in format.read(target):
+        if isinstance(found, Flaw):
+            findings.flaws.append(found)
+            continue
+        if (ids := found.ids) is not None:
+            done = findings.tokens or 0
+            if len(ids) and (int(ids.max()) >= vocab_size or ids.min() < 0):
+                places = np.flatnonzero((ids >= vocab_size) | (ids < 0))
+                beyond, first = beyond + len(places), first or f"{ids[places[0]]}, at token {done + places[0]:,}"
+            findings.tokens = done + len(ids)
+        yield found
+    if beyond:
+        findings.flaws.append(
+            Flaw(f"has {counted(beyond, 'id')} beyond the vocabulary of {vocab_size:,}; the first is {first}")
+        )
+
+
+def _unseparated(ids: np.ndarray, lengths: np.ndarray, encoding: Encoding) -> int:
+    offsets, roomy = offsets_of(lengths), lengths >= len(encoding.before) + len(encoding.after)
+    starts, ends = offsets[:-1][roomy], offsets[1:][roomy]
+    right = np.ones(len(starts), bool)
+    for places, separators in ((starts, encoding.before), (ends - len(encoding.after), encoding.after)):
+        for step, separator in enumerate(separators):
+            right &= ids[places + step] == separator
+    return len(lengths) - int(right.sum())
+
+
+def _cut_at_separators(pieces: Iterator[np.ndarray], encoding: Encoding) -> Iterator[Documents]:
+    """The documents of a format that has no index. Ids that make no whole document come without lengths."""
+    separators = encoding.before + encoding.after
+    if not separators:
+        yield from cut(pieces, ())
+        return
+    mark = separators[-1] if encoding.after else separators[0]
+    each = separators.count(mark)  # BOS may be the same token as EOS
+    held = np.empty(0, encoding.stored)
+    for piece in pieces:
+        held = np.concatenate([held, piece])
+        marks = np.flatnonzero(held == mark)
+        ends = marks[each - 1 :: each] + 1 if encoding.after else marks[each::each]
+        if len(ends):
+            yield Documents(held[: ends[-1]], np.diff(ends, prepend=0))
+            held = held[ends[-1] :]
+        elif len(held) > _LONGEST_DOCUMENT:
+            yield Documents(held, None)
+            held = held[:0]
+    if len(held):
+        yield Documents(held, None if encoding.after else np.array([len(held)]))
