@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mixlake.arrays.packing import kernels
 from mixlake.arrays.packing.inputs import Batch
@@ -68,7 +67,9 @@ class Flattening:
 
     def _lists(self, array: pa.Array, path: str, scope: Scope, depth: int) -> None:
         field, items = self._spec.of(path), array.flatten()
-        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        lengths = np.diff(array.offsets.to_numpy())
+        if array.null_count:  # a null list may span items, which `flatten` leaves out
+            lengths[_nulls(array)] = 0
         if array.null_count and field.fill is None:
             self.null_lists[path] += array.null_count
         if not (is_number(field, items.type) and (field.width or field.bitmask)):

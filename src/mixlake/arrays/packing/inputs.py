@@ -110,7 +110,7 @@ def from_query(lake: Path, query: str, resources: Resources, progress: Progress)
         if not _is_ordered(query):
             progress.warn(
                 "the query has no ORDER BY, so the samples' order may change with --memory or a rebuilt lake; "
-                "ORDER BY source, ordinal fixes it"
+                "ORDER BY source, ordinal fixes it, if the result fits in --memory"
             )
         try:
             kind = plain(pa.struct(reader.schema))

@@ -6,6 +6,8 @@ import pyarrow as pa
 from mixlake.sources.expressions import sandbox
 from mixlake.text.strings import buffers, offsets_of, owners
 
+_FEW_BITS = 256  # up to here a byte for each bit is affordable, and several times as fast as setting bits
+
 
 def misfits(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """The positions of the values that `dtype` cannot hold. A float type may round, but not overflow."""
@@ -40,12 +42,12 @@ def padded(values: np.ndarray, lengths: np.ndarray, width: int, pad: np.generic)
 
 
 def bitmasks(values: np.ndarray, lengths: np.ndarray, bits: int) -> np.ndarray:
-    """One row of bytes for each list, with the bit of each of its int64 values set, low bit first."""
+    """One row of bytes for each list, with the bit of each of its values set, low bit first."""
     row_bytes = -(-bits // 8)
-    if bits <= 64:  # a mask is one word, so each list is a run to reduce, which is quicker than scattering
-        words, filled = np.zeros(len(lengths), "<u8"), np.flatnonzero(lengths)
-        words[filled] = np.bitwise_or.reduceat(np.uint64(1) << values.view(np.uint64), offsets_of(lengths)[filled])
-        return words.view(np.uint8).reshape(-1, 8)[:, :row_bytes]
+    if bits <= _FEW_BITS:
+        flags = np.zeros(len(lengths) * row_bytes * 8, bool)
+        flags[np.repeat(np.arange(0, len(flags), row_bytes * 8), lengths) + values] = True
+        return np.packbits(flags, bitorder="little").reshape(len(lengths), row_bytes)
     masks = np.zeros(len(lengths) * row_bytes, np.uint8)
     places = owners(offsets_of(lengths)) * row_bytes + (values >> 3)
     np.bitwise_or.at(masks, places, np.uint8(1) << (values & 7).astype(np.uint8))
