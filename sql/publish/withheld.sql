@@ -1,0 +1,41 @@
+-- The dropped rows of which a publication shows nothing but their identity and reason: those that are barred, and
+-- those whose 200 characters could give barred text away. `suspect` holds the gated rows that a scan has caught.
+CREATE OR REPLACE TABLE barred AS
+SELECT source, ordinal, hash, key FROM internal.verdicts WHERE reason IN ('excluded', 'contaminated', 'masked');
+
+CREATE OR REPLACE MACRO opening(text) AS
+md5_number_lower(nullif(left(regexp_replace(lower(left(text, 200)), '[^\pL\pN]+', '', 'g'), 48), ''));
+
+CREATE OR REPLACE TABLE withheld AS
+WITH dropped_row AS (
+    FROM internal.verdicts WHERE reason IS NOT NULL
+),
+-- A row that was gated first never met the lists.
+listed AS (
+    SELECT hash, key FROM barred UNION ALL SELECT hash, key FROM entries
+),
+-- The text is read only if something is barred.
+begun AS MATERIALIZED (
+    SELECT source, ordinal, opening(text) AS opening
+    FROM internal.stage_files SEMI JOIN dropped_row USING (source, ordinal)
+    WHERE $any_barred
+)
+SELECT source, ordinal FROM barred
+UNION
+SELECT source, ordinal FROM suspect
+UNION
+SELECT source, ordinal FROM dropped_row SEMI JOIN listed USING (hash)
+UNION
+SELECT source, ordinal FROM dropped_row SEMI JOIN listed USING (key)
+UNION
+SELECT dropped_row.source, dropped_row.ordinal
+FROM dropped_row
+SEMI JOIN barred ON barred.source = duplicate_of_source AND barred.ordinal = duplicate_of_ordinal
+UNION
+SELECT source, ordinal FROM begun SEMI JOIN (FROM begun SEMI JOIN barred USING (source, ordinal)) USING (opening)
+UNION
+-- Such a row has no hash, and its preview is raw bytes, so nothing can vouch for it.
+SELECT source, ordinal FROM dropped_row WHERE $guarded AND reason IN ('unreadable', 'too_large', 'no_text');
+
+-- Kept documents are published whole, even one whose text was excluded under another key. Count those.
+SELECT count(*) FROM internal.verdicts SEMI JOIN barred USING (hash) WHERE reason IS NULL;

@@ -1,0 +1,1 @@
+"""What mixlake keeps on the Hub, or saves from it."""

@@ -1,0 +1,148 @@
+"""A publication's dataset card: its configs, and for people its funnel, its mix and its recipe."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mixlake.catalog.model import Catalog
+from mixlake.hub.portable import ELSEWHERE, portable_path, portable_recipe
+from mixlake.hub.publication import SPLITS
+from mixlake.recipe.fields import table_of
+from mixlake.recipe.model import Clean, Recipe, Source
+from mixlake.runtime.quantities import counted, show_count
+
+_SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M", "100M<n<1B", "1B<n<10B")
+_COLUMNS = {
+    "`source`, `ordinal`": "The row's identity. Ordinals follow the order in which the source was read.",
+    "`text`": "The text that was tokenised. In `dropped`, its first 200 characters.",
+    "`tokens`, `n_tokens`": "Token ids, with no special tokens added, and their number. `dropped` has no ids.",
+    "`n_chars`, `truncated`": "The length of the whole text with its whitespace collapsed, and whether a limit cut it.",
+    "`hash`, `key`": "What duplicates are found by. `hash` is a uint64, in decimal digits.",
+    "`file`, `row`": "Where in the source the row was.",
+    "`score`, `meta`": "The source's own score, and the columns that the recipe keeps, as JSON.",
+    "`reason`, `detail`": "Why the row was dropped.",
+    "`duplicate_of_source`, `duplicate_of_ordinal`": "The kept document that a duplicate repeats.",
+}
+
+
+@dataclass(frozen=True)
+class Contents:
+    rows: Mapping[str, Mapping[str, int]]  # by source, then by split
+    funnel: list[dict[str, Any]]
+    mix: list[dict[str, Any]]
+    text: bool
+    export_format: str | None
+
+
+def card(name: str, catalog: Catalog, recipe: Recipe, contents: Contents) -> str:
+    assert catalog.tokenizer
+    kept = [row for row in contents.funnel if row["reason"] == "kept"]
+    documents, tokens = (sum(row[column] for row in kept) for column in ("documents", "tokens"))
+    stride, pin = recipe.mix.val_stride, catalog.tokenizer
+    sections = [
+        "\n".join(_metadata(contents.rows)),
+        f"# {name.partition('/')[2]}",
+        f"{counted(documents, 'document')} ({show_count(tokens)} tokens) kept from "
+        f"{counted(len(contents.rows), 'source')} by mixlake, with every dropped row and the reason for it. "
+        f"The tokenizer is `{pin.id}` ({pin.vocab_size:,} ids, sha256 `{pin.sha256}`).",
+        "```python\nfrom datasets import load_dataset\n\n"
+        f'rows = load_dataset("{name}", split="train", streaming=True)\n```',
+        "Each source is a config, and `default` has them all. `train` and `validation` hold each kept document once, "
+        "in reading order: they are neither shuffled nor weighted. "
+        + (f"About one document in {stride} is held out, by its hash. " if stride else "")
+        + "A split with no rows is left out.",
+        "## Sources",
+        _table(
+            ["source", "origin", *SPLITS],
+            (
+                [source.name, _origin(source, catalog), *(contents.rows[source.name].get(each, 0) for each in SPLITS)]
+                for source in recipe.sources
+            ),
+        ),
+        "Each source's own licence and terms apply to its rows.",
+        "## Funnel",
+        _table(list(contents.funnel[0]), (list(row.values()) for row in contents.funnel)),
+        "## Mix",
+        _table(list(contents.mix[0]), (list(row.values()) for row in contents.mix)),
+        contents.export_format
+        and f"`export/` holds this mix as shards in the format `{contents.export_format}`, with their manifest.",
+        "## Columns",
+        _table(
+            ["column", "meaning"], (list(each) for each in _COLUMNS.items() if contents.text or each[0] != "`text`")
+        ),
+        "An excluded, contaminated or masked row shows only its source, ordinal, reason and list name. "
+        "A dropped row that could give such text away shows only its source, ordinal and reason.",
+        "## Recipe",
+        "````toml\n" + "\n".join(_recipe_lines(recipe)) + "\n````",
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _metadata(rows: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
+    """The YAML header. Names are quoted, since a source may be called `2024` or `no`."""
+    total = sum(sum(counts.values()) for counts in rows.values())
+    size = _SIZES[min(len(_SIZES) - 1, max(0, len(str(total)) - 3))]
+    yield from ("---", "task_categories: [text-generation]", "tags: [mixlake]", f'size_categories: ["{size}"]')
+    yield "configs:"
+    for config, sources in (("default", list(rows)), *((name, [name]) for name in rows if rows[name])):
+        yield from (f'- config_name: "{config}"', "  data_files:")
+        for split in SPLITS:
+            if paths := [f'    - "data/{name}/{split}-*.parquet"' for name in sources if split in rows[name]]:
+                yield from (f"  - split: {split}", "    path:", *paths)
+    yield "---"
+
+
+def _origin(source: Source, catalog: Catalog) -> str:
+    if not source.hub:
+        paths = (portable_path(path).removeprefix(f"{ELSEWHERE}/") for path in source.path or ())
+        return ", ".join(f"`{path}`" for path in paths)
+    commit = catalog.stage[source.name].commit
+    facts = {"config": source.config, "split": source.split[0] if source.split else "train", "commit": commit}
+    link = f"[{source.hub}](https://huggingface.co/datasets/{source.hub})"
+    return ", ".join([link, *(f"{fact} `{value}`" for fact, value in facts.items() if value)])
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *([_cell(value) for value in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, int | float):
+        return f"{value:,}" if isinstance(value, int) else f"{value:.3f}"
+    return "" if value is None else str(value).replace("|", "\\|").replace("\n", " ")
+
+
+def _recipe_lines(recipe: Recipe) -> Iterator[str]:
+    content = portable_recipe(recipe)
+    # A source shows only what it sets, which keeps a recipe of many sources readable.
+    first, *others = (table_of(source.clean) for source in recipe.sources)
+    clean = {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
+    shared = json.loads(json.dumps(table_of(Source(name="")) | table_of(Clean()) | clean))
+    yield f"tokenizer = {_toml(content['tokenizer'])}"
+    yield from _settings("[clean]", clean)
+    for name in ("dedup", "contamination", "mix"):
+        yield from _settings(f"[{name}]", content[name])
+    for table in content["source"]:
+        yield from _settings("[[source]]", {key: value for key, value in table.items() if value != shared.get(key)})
+    for name in ("benchmark", "exclude"):
+        for table in content[name]:
+            yield from _settings(f"[[{name}]]", table)
+
+
+def _settings(header: str, table: Mapping[str, Any]) -> Iterator[str]:
+    yield from ("", header)
+    for key, value in table.items():
+        # These may quote the very text that they keep out.
+        if value and (key in ("where", "ignore") or (key == "text_sql" and re.search(r"['$]", value))):
+            yield f"# {key} is set, but not shown"
+        elif value is not None:
+            yield f"{key} = {_toml(value)}"
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{json.dumps(key)} = {_toml(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)

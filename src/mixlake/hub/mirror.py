@@ -1,0 +1,175 @@
+"""`push`, `pull` and `--hub-repo`: keep a lake in a Hub repo, so that it outlives its machine."""
+
+import queue
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mixlake.catalog.model import Catalog
+from mixlake.catalog.store import Writer, load_catalog, require_lake, writing
+from mixlake.errors import MixlakeError, StaleError, first_line
+from mixlake.hub.patience import Abandoned
+from mixlake.hub.replica import Replica, Snapshot
+from mixlake.hub.repo import Changes, Repo
+from mixlake.runtime.progress import Event, Progress
+
+_INTERVAL = 120.0  # seconds of work that a lost machine costs, beside the upload under way
+# The Hub allows about 128 commits an hour, so after the first few, pushes keep their distance.
+_FREE_PUSHES = 32
+_GAP = 60.0
+
+
+def push(lake: Path, name: str, public: bool, overwrite: bool, progress: Progress) -> dict[str, Any]:
+    require_lake(lake)
+    repo = Repo(name, progress, public)
+    with writing(lake) as writer:
+        state = repo.open_for_writing()
+        changes = _push_now(Replica(writer, repo, state, progress), writer, name, progress, overwrite)
+    return {"repo": name, "private": state.private, **vars(changes)}
+
+
+def pull(lake: Path, name: str, overwrite: bool, progress: Progress) -> dict[str, Any]:
+    repo = Repo(name, progress)
+    state = repo.look()
+    with writing(lake) as writer:
+        replica = Replica(writer, repo, state, progress)
+        replica.require_catalog()
+        changes = replica.restore(overwrite, StaleError)
+    return {"repo": name, "files": changes.files, "bytes": changes.bytes}
+
+
+@contextmanager
+def mirroring(writer: Writer, name: str, public: bool, progress: Progress) -> Iterator[None]:
+    """Restore the lake, push it in the background while the block runs, and push what is left at the end."""
+    relay = _Relay(progress)
+    repo = Repo(name, Progress(relay.send), public)
+    with progress.step(f"check {name}"):
+        state = repo.open_for_writing()
+    replica = Replica(writer, repo, state, progress)
+    replica.restore()
+    pusher = _Pusher(writer, replica, relay)
+
+    def finish() -> None:
+        with progress.step(f"push {name}"):
+            pusher.join()
+        # What a failed step changed but did not commit must neither be pushed nor be committed now.
+        writer.catalog = load_catalog(writer.lake) or Catalog()
+        if writer.catalog.recipe:
+            _push_now(replica, writer, name, progress)
+
+    try:
+        try:
+            yield
+        except Exception:
+            try:
+                finish()
+            except (MixlakeError, OSError) as error:  # the first error is the one to report
+                progress.warn(f"the finished work is not all pushed: {first_line(error)}")
+            raise
+        finish()
+    finally:  # an interrupt does not wait for an upload
+        repo.patience.abandoned.set()
+        pusher.stop()
+
+
+def _push_now(replica: Replica, writer: Writer, name: str, progress: Progress, overwrite: bool = False) -> Changes:
+    snapshot = Snapshot.of(writer)
+    replica.offer(snapshot)
+    with progress.step(f"push {name}", unit="B") as meter:
+        changes = replica.push(snapshot, meter, overwrite)
+    replica.record()
+    return changes
+
+
+class _Relay:
+    """Holds other threads' messages until the writer's thread can say them."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._owner = progress, threading.current_thread()
+        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+
+    def send(self, event: Event) -> None:
+        self._events.put(event)
+        if threading.current_thread() is self._owner:
+            self.flush()
+
+    def flush(self) -> None:
+        while not self._events.empty():
+            event = self._events.get()
+            (self._progress.warn if event.kind == "warning" else self._progress.note)(event.text)
+
+
+class _Pusher:
+    """Takes snapshots on the writer's thread, and uploads the newest on a thread of its own."""
+
+    def __init__(self, writer: Writer, replica: Replica, relay: _Relay) -> None:
+        self._writer, self._replica, self._relay = writer, replica, relay
+        self._changed, self._stopped = threading.Condition(), False
+        self._waiting: Snapshot | None = None
+        self._offered_at, self._offered_parts, self._ended = time.monotonic(), self._parts(), self._ended_sources()
+        self._thread = threading.Thread(target=self._upload, name="mixlake-push", daemon=True)
+        self._thread.start()
+        writer.on_commit = self._on_commit
+
+    def _parts(self) -> set[str]:
+        return {part.path for stage in self._writer.catalog.stage.values() for part in stage.parts}
+
+    def _ended_sources(self) -> set[str]:
+        return {name for name, stage in self._writer.catalog.stage.items() if stage.exhausted}
+
+    def _on_commit(self, milestone: bool) -> None:
+        self._relay.flush()
+        parts, ended = self._parts(), self._ended_sources()
+        # Verdicts and plans are quick to make again, so only new stage files are worth a commit of their own.
+        urgent = (milestone or ended - self._ended) and parts - self._offered_parts
+        self._ended = ended
+        if not urgent and time.monotonic() - self._offered_at < _INTERVAL:
+            return
+        snapshot = Snapshot.of(self._writer)
+        self._writer.on_commit = lambda milestone: None
+        try:
+            self._replica.offer(snapshot)
+        finally:
+            self._writer.on_commit = self._on_commit
+        self._offered_at, self._offered_parts = time.monotonic(), parts
+        with self._changed:
+            self._waiting = snapshot
+            self._changed.notify()
+
+    def _upload(self) -> None:
+        pushes = 0
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._waiting or self._stopped)
+                snapshot, self._waiting = self._waiting, None
+            if snapshot is None or self._stopped:
+                return
+            pushes += 1
+            pause = _GAP if pushes >= _FREE_PUSHES else 0
+            try:
+                self._replica.push(snapshot)
+            except Abandoned:
+                return
+            except Exception as error:  # the build goes on; the last push raises whatever still holds then
+                self._relay.send(Event("warning", f"a push failed, and will be tried again: {first_line(error)}"))
+                with self._changed:
+                    self._waiting, pause = self._waiting or snapshot, _GAP
+            with self._changed:
+                self._changed.wait_for(lambda: self._stopped, pause)
+
+    def stop(self) -> None:
+        self._writer.on_commit = lambda milestone: None
+        with self._changed:
+            self._stopped = True
+            self._changed.notify()
+
+    def join(self) -> None:
+        """Let the upload that is under way end, and start no other."""
+        self.stop()
+        while self._thread.is_alive():
+            self._thread.join(1)
+            self._relay.flush()
+        self._relay.flush()

@@ -1,0 +1,108 @@
+"""Write the stage, split by verdict, as Parquet files for `datasets` and the Hub's viewer."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from mixlake.catalog.model import SourceVerdicts
+from mixlake.catalog.parts import read_part
+from mixlake.runtime.database import Connection, run
+from mixlake.runtime.progress import Meter
+from mixlake.sources.rows import PREVIEW_CHARS
+
+SPLITS = ("train", "validation", "dropped")
+
+_GROUP_CHARS = 8 << 20  # with its tokens, in any script, well under the viewer's 100 MB
+_FILE_GROUPS = 32
+_STAGED = (
+    *("source", "ordinal", "text", "tokens", "n_tokens", "n_chars", "truncated"),
+    *("hash", "key", "file", "row", "score", "meta"),
+)
+_JUDGED = ("reason", "detail", "duplicate_of_source", "duplicate_of_ordinal")
+_ALWAYS_SHOWN = ("source", "ordinal", "reason", "detail")
+_KEPT_ONLY = ("tokens", "meta")
+
+
+def write_source(
+    db: Connection, lake: Path, verdicts: SourceVerdicts, val_stride: int, text: bool, folder: Path, meter: Meter
+) -> dict[str, int]:
+    """Write `data/<source>/<split>-<number>.parquet` below `folder`. Gives the rows of each split that has any."""
+    counts: dict[str, int] = {}
+    groups = _row_groups(db, lake, verdicts, val_stride, [name for name in _STAGED if text or name != "text"])
+    for number, members in groupby(groups, lambda group: group["row_group"][0].as_py() // _FILE_GROUPS):
+        with ExitStack() as stack:
+            writers: dict[str, pq.ParquetWriter] = {}
+            for group in members:
+                for split in SPLITS:
+                    rows = _shown(group.filter(pc.equal(group["split"], split)), split)
+                    if len(rows) and split not in writers:
+                        path = folder / "data" / verdicts.source / f"{split}-{number:05}.parquet"
+                        writers[split] = stack.enter_context(_writer(path, rows.schema))
+                    if len(rows):
+                        writers[split].write_table(rows)
+                        counts[split] = counts.get(split, 0) + len(rows)
+                meter.advance(len(group))
+    return counts
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return pq.ParquetWriter(
+        path,
+        schema,
+        compression="zstd",
+        use_dictionary=["source", "file", "reason", "detail", "duplicate_of_source"],
+        write_statistics=["source", "ordinal", "n_tokens", "reason"],
+        write_page_index=True,
+        use_content_defined_chunking=True,  # so that the Hub stores and receives only the pages that changed
+    )
+
+
+def _row_groups(
+    db: Connection, lake: Path, verdicts: SourceVerdicts, val_stride: int, columns: list[str]
+) -> Iterator[pa.Table]:
+    pieces = _judged_rows(db, lake, verdicts, val_stride, columns)
+    for _, members in groupby(pieces, lambda piece: piece["row_group"][0].as_py()):
+        yield pa.Table.from_batches(list(members))
+
+
+def _judged_rows(
+    db: Connection, lake: Path, verdicts: SourceVerdicts, val_stride: int, columns: list[str]
+) -> Iterator[pa.RecordBatch]:
+    """Stage rows beside their verdicts, in pieces of one row group each. Both come in reading order, so they are
+    laid side by side, and the text passes through no join."""
+    result = run(db, "publish/rows", source=verdicts.source, val_stride=val_stride, group_chars=_GROUP_CHARS)
+    staged = (rows for part in verdicts.parts for rows in read_part(lake, part.path, columns))
+    rows = pa.record_batch({})
+    for judged in result.to_arrow_reader(65_536):
+        while len(judged):
+            while not len(rows):
+                rows = next(staged)
+            groups = judged["row_group"].to_numpy()
+            count = min(len(rows), int(np.searchsorted(groups, groups[0], "right")))
+            assert rows["ordinal"][:count].equals(judged["ordinal"][:count])
+            extra = judged.drop_columns("ordinal")[:count]
+            yield pa.record_batch([*rows[:count].columns, *extra.columns], [*columns, *extra.schema.names])
+            rows, judged = rows[count:], judged[count:]
+
+
+def _shown(rows: pa.Table, split: str) -> pa.Table:
+    """The published columns. Every split has the same ones, as `datasets` requires."""
+    shown = {}
+    for name in (name for name in (*_STAGED, *_JUDGED) if name in rows.column_names):
+        column = rows[name]
+        if name == "hash":  # a uint64 overflows in a filtered stream, and loses digits in the viewer
+            column = column.cast(pa.string())
+        if split == "dropped" and name in _KEPT_ONLY:
+            column = pa.nulls(len(rows), column.type)
+        elif split == "dropped" and name not in _ALWAYS_SHOWN:
+            column = pc.utf8_slice_codeunits(column, 0, PREVIEW_CHARS) if name == "text" else column
+            column = pc.if_else(rows["withheld"], pa.scalar(None, column.type), column)
+        shown[name] = column
+    return pa.table(shown).combine_chunks()  # where pages end must not depend on how the stage was cut
