@@ -69,9 +69,12 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
         return tomllib.loads(source)
     except (ValueError, RecursionError) as error:
         line = re.search(r"at line (\d+)", str(error))
+        shown = source.split("\n")[int(line[1]) - 1][:200] if line else ""
+        unseen = next((char for char in shown if not char.isprintable() and char != "\t"), None)
         raise UsageError(
             f"the {what} {path} is not valid TOML: {error}",
-            source.split("\n")[int(line[1]) - 1][:200] if line else "",
+            shown,
+            f"that line holds the invisible character U+{ord(unseen):04X}: type it again" if unseen else "",
             "text goes in straight quotes (\"340M\"), and a path with backslashes in single ones ('a\\b')",
         ) from None
 

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from mixlake.errors import UsageError, first_line
-from mixlake.sources.rows import DECIMAL
+from mixlake.sources.rows import number_in
 
 _local = threading.local()
 
@@ -82,9 +82,8 @@ def _as_is(value: Any) -> Any:
 def _as_number(value: Any) -> Any:
     if value == "":
         return None
-    if not isinstance(value, str) or len(value) > 40 or not DECIMAL.fullmatch(value):
-        return value
-    return int(value) if value.strip().lstrip("+-").isdigit() else float(value.replace(",", "."))
+    number = number_in(value) if isinstance(value, str) else None
+    return value if number is None else number
 
 
 def _as_plain_number(value: Any) -> Any:

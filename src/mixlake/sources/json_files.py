@@ -14,6 +14,7 @@ from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Fault, Rows, too_large
 from mixlake.sources.streams import TextStream
 
 _IS_STRUCTURE = bytes(byte in b'"[]{},' for byte in range(256))
+_PREAMBLE = re.compile(r"\s*((//|#|```).*\s*)*")  # comments above the data, which are then unreadable rows
 _NO_RECORD = (b"", codecs.BOM_UTF8, b"\x1a")  # what `cat` and old editors leave between and after records
 _STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
@@ -41,7 +42,7 @@ def read_json(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> I
 
 def shape_of(head: bytes) -> str:
     """ "lines", "array" or "objects", whatever the file's name says."""
-    text = head[: 1 << 16].decode(errors="replace").lstrip()
+    text = _PREAMBLE.sub("", head[: 1 << 16].decode(errors="replace"), 1)
     lines = [line.strip() for line in text.split("\n", 200)[:200] if line.strip()]
     if not lines:
         return "lines"

@@ -1,6 +1,7 @@
 """A batch of rows, and how a column's name finds its values."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,6 +11,23 @@ BATCH_BYTES = 1 << 20  # large enough to hide the cost of a call, small enough t
 BATCH_ROWS = 8192
 PREVIEW_CHARS = 200
 DECIMAL = re.compile(r"\s*+[-+]?(\d++[.,]?\d*+|[.,]\d++)([eE][-+]?\d++)?\s*", re.ASCII)
+
+AMBIGUOUS_NUMBER = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*", re.ASCII)  # 1,200 is 1200 to some and 1.2 to others
+_GROUPED = re.compile(r"([-+]?[1-9]\d{0,2}([,. '])\d{3}(?:\2\d{3})*)((?!\2)[.,]\d+)?", re.ASCII)
+
+
+def number_in(text: str) -> int | float | None:
+    """The number that a cell spells, with either decimal mark, unless it could be read in two ways."""
+    if len(text) > 40:
+        return None
+    text = (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")).strip()
+    if not DECIMAL.fullmatch(text):
+        if not (grouped := _GROUPED.fullmatch(text)):
+            return None
+        text = grouped[1].replace(grouped[2], "") + (grouped[3] or "")
+    elif "," in text and AMBIGUOUS_NUMBER.fullmatch(text):
+        return None
+    return int(text) if text.lstrip("+-").isdigit() else float(text.replace(",", "."))
 
 
 class Fault(NamedTuple):
@@ -43,12 +61,15 @@ class Rows:
         return self.columns.get(name) or [None] * len(self)
 
     def tail(self, start: int) -> "Rows":
+        return self.between(start, len(self))
+
+    def between(self, start: int, stop: int) -> "Rows":
         return Rows(
-            self.numbers[start:],
-            {name: values[start:] for name, values in self.columns.items()},
+            self.numbers[start:stop],
+            {name: values[start:stop] for name, values in self.columns.items()},
             self.names,
             self.size,
-            {index - start: fault for index, fault in self.faults.items() if index >= start},
+            {index - start: fault for index, fault in self.faults.items() if start <= index < stop},
             self.untyped,
             self.position,
         )

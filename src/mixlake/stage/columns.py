@@ -9,9 +9,9 @@ from typing import Any
 from mixlake.errors import UsageError
 from mixlake.recipe.model import Source
 from mixlake.sources.expressions import columns_in, evaluate
-from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOptions
+from mixlake.sources.files import DamagedFile, InputFile, ReadOptions
 from mixlake.sources.reading import find_columns, missing_column, read_rows
-from mixlake.sources.rows import DECIMAL
+from mixlake.sources.rows import AMBIGUOUS_NUMBER, Rows, number_in
 
 AUTOMATIC_KEYS = ("url", "id", "file_path", "doc_id", "generation_id", "repo_name")
 _FILES_SEARCHED = 20
@@ -61,8 +61,7 @@ def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptio
             if names is not None and seen is None:
                 seen = file, names
                 if not lacking:
-                    _check_sql(source, file, options)
-                    _check_not_columnar(source, file, options)
+                    _check_first_rows(source, file, options)
         except DamagedFile:
             continue  # staging reports it in its turn, or salvages it
         unmet = unmet if names is None else [need for need in unmet if need in lacking]
@@ -72,11 +71,21 @@ def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptio
         raise missing_column(seen[0], unmet[0], seen[1], needs[unmet[0]])
 
 
-def _check_sql(source: Source, file: InputFile, options: ReadOptions) -> None:
+def _check_first_rows(source: Source, file: InputFile, options: ReadOptions) -> None:
+    if not (source.where or source.text_sql or source.min_score is not None or file.format == "json"):
+        return
+    with closing(read_rows(file, options, wanted_columns(source))) as batches:  # type: ignore[type-var]
+        rows = next(batches)
+        # `{"text": […]}`, as pandas' `to_json` writes by default, would pass for one row that has no text.
+        columnar = len(rows) == 1 and not source.text_sql and isinstance(rows.column(source.text)[0], list | dict)
+        if columnar and file.format == "json" and next(batches, None) is None:
+            raise UsageError(
+                f'{file.name} is one record whose "{source.text}" holds many values, not a record for each document',
+                'save it as an array or as lines (in pandas: to_json(orient="records")), or reach inside with text',
+            )
+    _check_numbers(source, file, rows)
     for key, expression, kind in (("where", source.where, bool), ("text_sql", source.text_sql, str | bytes)):
         if expression:
-            with closing(read_rows(file, options, wanted_columns(source))) as batches:  # type: ignore[type-var]
-                rows = next(batches)
             values, complaint = evaluate(expression, key, rows.columns, len(rows), rows.untyped and key == "where")
             if complaint:
                 raise UsageError(f"{key} cannot be evaluated on {file.name}: {complaint}", expression)
@@ -86,16 +95,24 @@ def _check_sql(source: Source, file: InputFile, options: ReadOptions) -> None:
                 raise UsageError(f"{key} must give {wanted}, but gives {given[0]!r:.60}", expression)
 
 
-def _check_not_columnar(source: Source, file: InputFile, options: ReadOptions) -> None:
-    """`{"text": […]}`, as pandas' `to_json` writes by default, would pass for one row that has no text."""
-    if file.format != "json" or source.text_sql or file.size > MAX_ROW_BYTES:
-        return
-    with closing(read_rows(file, options, [source.text])) as batches:  # type: ignore[type-var]
-        values = next(batches).column(source.text)
-        if len(values) == 1 and isinstance(values[0], list | dict) and next(batches, None) is None:
+def _check_numbers(source: Source, file: InputFile, rows: Rows) -> None:
+    """Refuse a cell such as 1,200 where it is needed as a number, rather than guess."""
+
+    def is_decided(cells: Columns) -> bool:
+        return not source.where or evaluate(source.where, "where", cells, 1, rows.untyped)[0][0] is not None
+
+    scores = _score_columns(source) if source.min_score is not None else ()
+    for name in (*scores, *_where_columns(source)):
+        values = rows.column(name)
+        at = next((at for at, v in enumerate(values) if isinstance(v, str) and AMBIGUOUS_NUMBER.fullmatch(v)), None)
+        if at is None:
+            continue
+        row = {each: cells[at : at + 1] for each, cells in rows.columns.items()}
+        if name in scores or (not is_decided(row) and is_decided(row | {name: [values[at].replace(",", "")]})):
             raise UsageError(
-                f'{file.name} is one record whose "{source.text}" holds many values, not a record for each document',
-                'save it as an array or as lines (in pandas: to_json(orient="records")), or reach inside with text',
+                f'"{values[at]}" in column "{name}", row {rows.numbers[at]} of {file.name}, can be read as two numbers',
+                f"save the file with plain numbers, or say which in where: replace({name}, ',', '')::DOUBLE drops "
+                "thousands commas",
             )
 
 
@@ -136,7 +153,7 @@ def scores_of(source: Source, columns: Columns, count: int) -> list[float | None
 
 def _number(value: Any) -> float | None:
     if isinstance(value, str):
-        return float(value.replace(",", ".")) if DECIMAL.fullmatch(value) else None
+        value = number_in(value)
     try:
         return None if isinstance(value, bool | bytes) or math.isnan(value) else float(value)
     except (TypeError, OverflowError):
