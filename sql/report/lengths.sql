@@ -1,4 +1,5 @@
--- The kept documents by length, in bins of half a doubling. Counting each length first makes the median cheap.
+-- The kept documents by length, in $bins bins to each power of ten.
+-- Counting each length first makes the median cheap.
 WITH by_length AS (
     SELECT rank, source, n_tokens, count(*) AS documents FROM internal.verdicts WHERE reason IS NULL GROUP BY ALL
 ),
@@ -13,7 +14,7 @@ typical AS (
 )
 SELECT
     source,
-    floor(2 * log2(greatest(n_tokens, 1)))::INTEGER AS bin,
+    floor($bins * log10(greatest(n_tokens, 1)))::INTEGER AS bin,
     sum(documents)::BIGINT AS documents,
     median,
     longest

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from mixlake.cli.command import Outcome, command, lake_option, resource_options
+from mixlake.cli.output import OUT_FILE, redirected
 from mixlake.cli.terminal import Display, say
 from mixlake.errors import UsageError
 from mixlake.runtime.progress import Progress
@@ -40,30 +41,24 @@ def why(
     [(ask, value)] = asked
     progress = Progress(display)
     with inquiry(lake, Resources.resolve(workers, memory), progress) as opened, progress.step("search"):
-        answer = ask(opened, value)
+        answer = ask(opened, value) | {"stale": opened.stale}
     return Outcome(answer, lambda: show_answer(answer))
 
 
 @command()
-@click.option(
-    "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
-    default="report.html",
-    metavar="FILE",
-    help="Default: report.html.",
-)
+@click.option("--out", type=OUT_FILE, default="report.html", metavar="FILE", help="Default: report.html.")
 @lake_option
 @resource_options
 def report(display: Display, out: Path, lake: Path, workers: int | None, memory: str | None) -> Outcome:
     """Write the funnel, the mix and sample documents as one HTML page."""
     from mixlake.inspect.report.figures import gather
     from mixlake.inspect.report.page import render
-    from mixlake.runtime.files import write_bytes
     from mixlake.runtime.resources import Resources
 
     figures = gather(lake, Resources.resolve(workers, memory), Progress(display))
-    page = render(figures).encode()
-    write_bytes(out, page)
+    page = render(figures)
+    with redirected(out):
+        print(page, end="")
     for reason in figures.stale[:1]:
         Progress(display).warn(f"the lake is out of date: {reason}")
-    return Outcome({"out": str(out), "stale": figures.stale}, lambda: say(f"{out}: {show_size(len(page))}"))
+    return Outcome({"out": str(out), "stale": figures.stale}, lambda: say(f"{out}: {show_size(len(page.encode()))}"))

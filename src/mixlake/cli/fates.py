@@ -22,7 +22,7 @@ def show_answer(answer: dict[str, Any]) -> None:
     fates, at = answer["documents"], answer.get("at")
     if at:
         say(f"{at['file']}:{at['offset']} is token {at['token']:,} (id {at['id']}) of {_name(fates[0])}")
-        _columns(_marked(at["excerpt"]))
+        _columns(_one_line(_marked(at["excerpt"], exact=True)))
         say()
     for index, fate in enumerate(fates):
         if index:
@@ -46,7 +46,7 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     ]
     _fact("size", ", ".join(sizes) + (", cut by max_chars or max_tokens" if fate["truncated"] else ""))
     if not reason and not fate["plan"]:
-        _fact("plan", "in no shard: the plan does not use it")
+        _fact("plan", "in no shard")
     _show_places("plan", fate["plan"])
     if twin:
         _fact("twin", f"{_name(twin)}, from {_origin(twin)}")
@@ -83,7 +83,7 @@ def _fact(label: str, value: str | None) -> None:
 
 def _one_line(text: str) -> str:
     """A line break in a key or a file name could pass for a line of the answer."""
-    return text.replace("\n", "\\n")
+    return text.replace("\n", "\\n").replace("\t", "\\t")
 
 
 def _show_places(label: str, places: list[dict[str, Any]]) -> None:
@@ -96,9 +96,10 @@ def _show_places(label: str, places: list[dict[str, Any]]) -> None:
         _fact(label, f"{counted(len(places) - _EPOCHS_SHOWN, 'more epoch')}; --json lists them")
 
 
-def _marked(shown: Excerpt) -> str:
+def _marked(shown: Excerpt, exact: bool = False) -> str:
+    """`exact` keeps the whitespace, since a token may be nothing else."""
     text = "".join(f"«{text}»" if marked else text for text, marked in stretches(shown))
-    return plain(re.sub(r"[ \t\r\n]+", " ", text)).strip()
+    return plain(text if exact else re.sub(r"[ \t\r\n]+", " ", text).strip())
 
 
 def _side_by_side(title: str, shown: Excerpt, other_title: str, other: Excerpt) -> None:

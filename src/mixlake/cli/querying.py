@@ -8,9 +8,11 @@ import click
 
 from mixlake.cli.building import open_lake
 from mixlake.cli.command import PATH, Outcome, command, lake_option, resource_options
+from mixlake.cli.output import OUT_FILE, redirected
 from mixlake.cli.summary import show_summary
 from mixlake.cli.terminal import Display, say
 from mixlake.errors import UsageError, first_line
+from mixlake.runtime.quantities import counted
 
 _FORMATS = ("table", "csv", "json", "jsonl", "parquet")
 
@@ -19,7 +21,7 @@ _FORMATS = ("table", "csv", "json", "jsonl", "parquet")
 @click.argument("query", required=False)
 @click.option("-f", "--file", type=PATH, metavar="FILE", help="Read the query from FILE, or name a ready query.")
 @click.option("--format", type=click.Choice(_FORMATS), help="Default: by the extension of --out, else table.")
-@click.option("--out", type=PATH, metavar="FILE", help="Write the result to FILE.")
+@click.option("--out", type=OUT_FILE, metavar="FILE", help="Write the result to FILE.")
 @click.option("--raw", is_flag=True, help="In CSV, leave cells that a spreadsheet would run as formulas as they are.")
 @click.option("--views", is_flag=True, help="Print the SQL that makes the views in any DuckDB client.")
 @lake_option
@@ -48,14 +50,24 @@ def sql(
     if views:
         with reading(lake) as catalog:
             script = views_script(lake, catalog)
-        return Outcome({"sql": script}, lambda: print(script, end=""))
-    format = format or (out.suffix[1:] if out and out.suffix[1:] in _FORMATS else "table")
+        if not out:
+            return Outcome({"sql": script}, lambda: print(script, end=""))
+        with redirected(out):
+            print(script, end="")
+        return Outcome({"out": str(out)}, lambda: say(f"{out}: the views of {lake}"))
+    query = _read_query(file) if file else query or ""
+    if not query.strip():
+        raise UsageError("the query is empty", 'try: mixlake sql "FROM funnel"')
+    suffix = out.suffix[1:].lower() if out else ""
+    if out and not format and suffix and suffix not in (*_FORMATS, "txt"):
+        raise UsageError(f"the name {out} does not tell the format", f"add --format with one of: {', '.join(_FORMATS)}")
+    format = format or (suffix if suffix in _FORMATS else "table")
     if format == "parquet" and not out and sys.stdout.isatty():
         raise UsageError("Parquet is not for a terminal", "name a file with --out")
-    with query_batches(lake, _read_query(file) if file else query or "", Resources.resolve(workers, memory)) as batches:
+    with query_batches(lake, query, Resources.resolve(workers, memory)) as batches:
         if out:
             count = results.save(batches, format, out, raw)
-            return Outcome({"out": str(out), "count": count}, lambda: say(f"{out}: {count:,} rows"))
+            return Outcome({"out": str(out), "count": count}, lambda: say(f"{out}: {counted(count, 'row')}"))
         if click.get_current_context().params["as_json"]:
             return Outcome({"rows": list(results.json_rows(batches))})
         results.print_result(batches, format, raw)
@@ -67,7 +79,9 @@ def _read_query(file: Path) -> str:
 
     ready = {path.stem: path for path in sorted((SQL_FOLDER / "queries").glob("*.sql"))}
     try:
-        data = (file if file.exists() else ready.get(str(file).removesuffix(".sql"), file)).read_bytes()
+        data = (
+            file if file.exists() and not file.is_dir() else ready.get(str(file).removesuffix(".sql"), file)
+        ).read_bytes()
         return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise UsageError(

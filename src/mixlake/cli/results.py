@@ -6,115 +6,165 @@ import json
 import math
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from mixlake.cli.output import redirected
 from mixlake.cli.terminal import plain, show_table
-from mixlake.runtime.files import atomic
+from mixlake.errors import UsageError, first_line
 
 _TABLE_ROWS = 1000
 _CELL_CHARS = 200
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_CAST = "cast the column to VARCHAR in the query"
+# JSON escapes the controls below the space by itself. These steer a terminal too, even at the far end of a pipe.
+_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0x2070) if plain(chr(code)) != chr(code)}
 
 
 def save(batches: pa.RecordBatchReader, format: str, out: Path, raw: bool) -> int:
-    with atomic(out) as draft, open(draft, "w", encoding="utf-8", newline="") as file, redirect_stdout(file):
+    with redirected(out):
         return print_result(batches, format, raw)
 
 
 def print_result(batches: pa.RecordBatchReader, format: str, raw: bool) -> int:
     """Write to standard output, and give the number of rows."""
-    count = 0
     if format == "table":
         return _table(batches)
     if format == "parquet":
-        import pyarrow.parquet as pq
-
-        with pq.ParquetWriter(pa.PythonFile(sys.stdout.buffer, "w"), batches.schema, compression="zstd") as writer:
-            for batch in batches:
-                writer.write_batch(batch)
-                count += len(batch)
-    elif format == "csv":
-        lines = csv.writer(sys.stdout, lineterminator="\r\n")
-        lines.writerow([_csv_cell(name, raw) for name in batches.schema.names])
-        for count, row in enumerate(_rows(batches), 1):  # noqa: B007
-            lines.writerow([_csv_cell(value, raw) for value in row])
-    else:
-        for count, record in enumerate(json_rows(batches), 1):
-            line = json.dumps(record, ensure_ascii=sys.stdout.isatty())
-            print(line + "\n" if format == "jsonl" else ("[" if count == 1 else ",\n ") + line, end="")
-        if format == "json":
-            print("]" if count else "[]")
-    return count
-
-
-def _rows(batches: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
-    for batch in batches:
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        return _parquet(batches)
+    return _csv(batches, raw) if format == "csv" else _json(batches, lines=format == "jsonl")
 
 
 def json_rows(batches: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
-    names: list[str] = []
-    for name in batches.schema.names:  # an object cannot hold a name twice
-        names.append(name if name not in names else f"{name}_{len(names)}")
-    for row in _rows(batches):
-        yield {name: _jsonable(value, kind) for name, value, kind in zip(names, row, batches.schema.types, strict=True)}
+    names = _distinct(batches.schema.names)
+    for batch in batches:
+        for row in _rows(batch):
+            yield dict(zip(names, map(_jsonable, row, batch.schema.types), strict=True))
 
 
-def _jsonable(value: Any, kind: pa.DataType | None = None) -> Any:
-    """64-bit hashes become strings, because most JSON readers would round them."""
-    if isinstance(value, list | tuple):
-        return [_jsonable(item, kind.value_type if kind and pa.types.is_list(kind) else None) for item in value]
+def _distinct(names: list[str]) -> list[str]:
+    """A join can give a name twice, which neither a JSON object nor a Parquet reader can take."""
+    given: list[str] = []
+    for name in names:
+        new, count = name, 0
+        while new in given or (count and new in names):
+            count += 1
+            new = f"{name}_{count}"
+        given.append(new)
+    return given
+
+
+def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    columns = []
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            columns.append(column.to_pylist())
+        except (OverflowError, ValueError, pa.ArrowNotImplementedError) as error:  # such as an infinite date
+            raise UsageError(f'cannot show the column "{name}": {first_line(error)}', _CAST) from None
+    return zip(*columns, strict=True)
+
+
+def _jsonable(value: Any, kind: pa.DataType | None) -> Any:
+    """64-bit hashes become strings at any depth, because most JSON readers would round them."""
+    if isinstance(value, list) and isinstance(kind, pa.MapType):
+        return {_text(key, kind.key_type): _jsonable(item, kind.item_type) for key, item in value}
+    if isinstance(value, list):
+        return [_jsonable(item, getattr(kind, "value_type", None)) for item in value]
     if isinstance(value, dict):
-        return {name: _jsonable(item, kind and kind.field(name).type) for name, item in value.items()}
+        fields = {field.name: field.type for field in kind} if isinstance(kind, pa.StructType) else {}
+        return {name: _jsonable(item, fields.get(name)) for name, item in value.items()}
     if isinstance(value, decimal.Decimal):  # DuckDB's sums of integers
-        return int(value) if value == value.to_integral_value() else float(value)
+        return _jsonable(int(value) if value == value.to_integral_value() else float(value), None)
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if value is None or isinstance(value, str) or (isinstance(value, int) and kind != pa.uint64()):
-        return value
-    return str(value)
+    if isinstance(value, int):
+        return str(value) if kind == pa.uint64() or abs(value) > 2**53 else value
+    return None if value is None else _text(value, kind)
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, kind: pa.DataType | None) -> str:
     if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return json.dumps(_jsonable(value, kind), ensure_ascii=False)
+    if isinstance(value, bytes):
+        return "".join(chr(byte) if 32 <= byte < 127 and byte != ord("\\") else f"\\x{byte:02X}" for byte in value)
+    if isinstance(value, pa.MonthDayNano):
+        return f"P{value.months}M{value.days}DT{decimal.Decimal(value.nanoseconds) / 10**9:f}S"  # ISO 8601
     return "" if value is None else str(value)
 
 
-def _csv_cell(value: Any, raw: bool) -> str:
-    text = _text(value)
-    if raw or not isinstance(value, str):
-        return text
-    text = plain(text) if sys.stdout.isatty() else text
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS[:4]) else text
+def _json(batches: pa.RecordBatchReader, lines: bool) -> int:
+    count = 0
+    for count, record in enumerate(json_rows(batches), 1):
+        line = json.dumps(record, ensure_ascii=False)
+        line = line.translate(_JSON_ESCAPES) if not line.isprintable() else line
+        print(line + "\n" if lines else ("[" if count == 1 else ",\n ") + line, end="")
+    if not lines:
+        print("]" if count else "[]")
+    return count
+
+
+def _parquet(batches: pa.RecordBatchReader) -> int:
+    import pyarrow.parquet as pq
+
+    names, count = _distinct(batches.schema.names), 0
+    schema = pa.schema(field.with_name(name) for field, name in zip(batches.schema, names, strict=True))
+    try:
+        with pq.ParquetWriter(pa.PythonFile(sys.stdout.buffer, "w"), schema, compression="zstd") as writer:
+            for batch in batches:
+                writer.write_batch(batch.rename_columns(names))
+                count += len(batch)
+    except pa.ArrowNotImplementedError as error:
+        raise UsageError(f"Parquet cannot hold this result: {first_line(error)}", _CAST) from None
+    return count
+
+
+def _csv(batches: pa.RecordBatchReader, raw: bool) -> int:
+    on_terminal, count = sys.stdout.isatty(), 0
+
+    def cell(value: Any, kind: pa.DataType | None = None) -> str:
+        text = _text(value, kind)
+        formula = text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)
+        if formula and not raw and isinstance(value, str | bytes):
+            text = f"'{text}"
+        return plain(text) if on_terminal else text
+
+    lines = csv.writer(sys.stdout, lineterminator="\r\n")
+    lines.writerow(map(cell, batches.schema.names))
+    for batch in batches:
+        kinds = batch.schema.types
+        lines.writerows(map(cell, row, kinds) for row in _rows(batch))
+        count += len(batch)
+    return count
 
 
 def _table(batches: pa.RecordBatchReader) -> int:
+    names, kinds = batches.schema.names, batches.schema.types
+    if names == ["explain_key", "explain_value"]:  # EXPLAIN draws its own picture
+        drawings = [drawing for batch in batches for _, drawing in _rows(batch)]
+        print(plain("\n".join(map(str, drawings))))
+        return len(drawings)
     shown, count = [], 0
     for batch in batches:
-        head = batch.slice(0, max(_TABLE_ROWS - count, 0))
-        shown += [list(map(_table_cell, row)) for row in zip(*(c.to_pylist() for c in head.columns), strict=True)]
+        if count < _TABLE_ROWS:
+            shown += [list(map(_table_cell, row, kinds)) for row in _rows(batch.slice(0, _TABLE_ROWS - count))]
         count += len(batch)
-    kinds = batches.schema.types
     numbers = [
         at
         for at, kind in enumerate(kinds)
         if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     ]
     if kinds:
-        show_table(batches.schema.names, shown, right=numbers)
+        show_table(names, shown, right=numbers)
     if count > len(shown):
         print(f"The first {len(shown):,} of {count:,} rows; --format csv or jsonl gives them all.", file=sys.stderr)
     return count
 
 
-def _table_cell(value: Any) -> str:
+def _table_cell(value: Any, kind: pa.DataType) -> str:
     if isinstance(value, float):
         return f"{value:.6g}" if abs(value) < 1e5 else f"{value:.1f}"
-    text = _text(value[:_CELL_CHARS] if isinstance(value, list) else value)
+    text = _text(value[:_CELL_CHARS] if isinstance(value, list) else value, kind)
     text = text if len(text) <= _CELL_CHARS else text[:_CELL_CHARS] + "…"
     return text.replace("\n", "\\n").replace("\t", "\\t")

@@ -10,6 +10,7 @@ from mixlake.export.formats.bin import BIN
 from mixlake.inspect.excerpts import differences, excerpt, find_words
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.runtime.database import Connection, literal_path, records, run
+from mixlake.sources.rows import PREVIEW_CHARS
 
 Identity = tuple[str, int]
 Fate = dict[str, Any]
@@ -32,7 +33,7 @@ MEANINGS = {
     "near_dup": "a kept document is nearly the same",
     "masked": "an outside audit's mask drops it",
 }
-_COLUMNS = ("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score", "text")
+_COLUMNS = ("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score", "text", "gate")
 _MATCHES_SHOWN = 3
 
 
@@ -60,6 +61,8 @@ def fates_of(
         row = stage.get(*identity, _COLUMNS)
         assert row is not None  # verdicts are made from these very files
         text = row.pop("text") or ""
+        if row.pop("gate") and len(text) == PREVIEW_CHARS and row["n_chars"] != PREVIEW_CHARS:
+            text += "…"  # the stage has only its start
         row["hash"] = None if row["hash"] is None else str(row["hash"])
         row["plan"] = [
             each | {"file": shard_file(each["split"], each["shard"], shards[each["split"]])}

@@ -40,6 +40,7 @@ class Inquiry:
     lake: Path
     catalog: Catalog
     db: Connection
+    stale: list[str]
 
     def by_identity(self, identity: str) -> dict[str, Any]:
         source, _, digits = identity.rpartition(":")
@@ -141,7 +142,7 @@ def inquiry(lake: Path, resources: Resources, progress: Progress) -> Iterator[In
             stale = [error.args[0]]
         if stale:
             progress.warn(f"the lake is out of date: {stale[0]}")
-        yield Inquiry(lake, catalog, db)
+        yield Inquiry(lake, catalog, db, stale)
 
 
 def _checked(value: str, flag: str) -> str:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from mixlake.catalog.tables import REASONS
-from mixlake.inspect.report.figures import Figures, Rows
+from mixlake.inspect.report.figures import BINS_PER_DECADE, Figures, Rows
 from mixlake.inspect.report.markup import Content, Markup, table, tag
 from mixlake.runtime.quantities import counted, show_count
 
@@ -91,7 +91,7 @@ def funnel(figures: Figures) -> Content:
                 source,
                 [_stack("stack", parts), tag("div.legend", drops)],
                 *(f"{read:,}", f"{kept:,}", percent(kept / read), show_count(tokens)),
-                f"{cut:,} ({percent(facts[source]['cut_share'])})" if cut else "",
+                f"{cut:,} ({percent(facts[source]['cut_share'])})" if cut else "0",
             ]
         )
     headers = ["source", "rows by fate", "rows", "kept", "share", "tokens", "cut (text lost)"]
@@ -132,7 +132,7 @@ def shards(figures: Figures) -> Content:
             if tokens.get(source)
         )
         label = str(first) if index % math.ceil(len(stretches) / 12) == 0 else ""
-        columns.append(tag("div", _stack("column", parts), tag("span", label)))
+        columns.append(tag("div", _stack("column", parts), tag("span", label), style=f"flex:{total}"))
     used = {row["source"] for row in figures.shards}
     return columns and [
         tag("div.shards", tag("div.scale", (tag("span", each) for each in ("100%", "50%", "0%"))), columns),
@@ -144,8 +144,8 @@ def lengths(figures: Figures) -> Content:
     if not figures.lengths:
         return None
     colours, used = _source_colours(figures), [row["bin"] for row in figures.lengths]
-    bins = range(min(used) // 2 * 2, max(used) + 1)
-    step = 2 * math.ceil(len(bins) / 12)
+    first = min(used) - min(used) % BINS_PER_DECADE
+    bins = range(first, max(used) + 2)  # the spare bin is room for the last label
     charts = []
     for source, rows in grouped(figures.lengths, "source").items():
         counts = Counter({row["bin"]: row["documents"] for row in rows})
@@ -153,7 +153,7 @@ def lengths(figures: Figures) -> Content:
             tag(
                 "div",
                 tag("i", style=f"height:{100 * counts[at] / max(counts.values()):.1f}%") if counts[at] else None,
-                tag("span", show_count(2 ** (at // 2))) if (at - bins[0]) % step == 0 else None,
+                None if at % BINS_PER_DECADE else tag("span", show_count(_edge(at)).replace(".0", "")),
                 title=f"{_edge(at):,} to {_edge(at + 1) - 1:,} tokens: {counts[at]:,}" if counts[at] else None,
             )
             for at in bins
@@ -165,7 +165,7 @@ def lengths(figures: Figures) -> Content:
 
 
 def _edge(bin: int) -> int:
-    return math.ceil(2 ** (bin / 2))
+    return math.ceil(10 ** (bin / BINS_PER_DECADE))
 
 
 def overlap(figures: Figures) -> Content:
@@ -185,7 +185,7 @@ def _heat(rows: Rows, read: int) -> Markup:
     return tag(
         "div",
         f"{count:,} ",
-        tag("small", percent(count / read)),
+        tag("small", f"({percent(count / read)})"),
         style=f"background:rgb(50 104 196 / {0.08 + 0.55 * math.sqrt(count / read):.2f})",
         title=", ".join(f"{row['reason']} {row['documents']:,}" for row in rows),
     )

@@ -19,6 +19,7 @@ from mixlake.verdicts.scans import load_patterns
 
 Rows = list[dict[str, Any]]
 
+BINS_PER_DECADE = 6
 _STRETCHES = 100
 _NGRAMS = 10
 _SAMPLES = 3
@@ -60,7 +61,7 @@ def gather(lake: Path, resources: Resources, progress: Progress) -> Figures:
                 funnel=summary["funnel"],
                 mix=summary["mix"],
                 shards=records(run(db, "report/shards", most=_STRETCHES)),
-                lengths=records(run(db, "report/lengths")),
+                lengths=records(run(db, "report/lengths", bins=BINS_PER_DECADE)),
                 overlap=records(db.execute("FROM overlap")),
                 benchmarks=_benchmarks(lake, catalog, recipe, db),
                 ngrams=records(run(db, "report/ngrams", most=_NGRAMS)),

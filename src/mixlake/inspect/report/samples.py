@@ -48,9 +48,9 @@ def _sample(fate: Fate) -> Markup:
         texts = [_quote(fate["excerpt"])] if fate["excerpt"]["text"].strip() else []
     facts = [
         f"{fate['file']}, row {fate['row']:,}",
-        fate["reason"] == "key_dup" and f"key {fate['key'][:_KEY_CHARS]}",
-        fate["reason"] == "low_score" and f"score {fate['score']:g}",
-        fate["n_chars"] is not None and counted(fate["n_chars"], "character"),
+        f"key {fate['key'][:_KEY_CHARS]}" if fate["reason"] == "key_dup" else None,
+        f"score {fate['score']:g}" if fate["reason"] == "low_score" else None,
+        None if fate["n_chars"] is None else counted(fate["n_chars"], "character"),
         *(f"{place['file']}, offset {place['token_offset']:,}" for place in fate["plan"][:1]),
     ]
     heading = [
