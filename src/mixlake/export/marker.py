@@ -1,14 +1,19 @@
 """`.mixlake-export`: which export a folder holds, and which of its files are finished."""
 
 import os
+import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from mixlake.errors import StaleError
-from mixlake.export.manifest_file import FORMAT_VERSION, MANIFESTS, refuse_newer
+from mixlake.errors import DamageError, StaleError
+from mixlake.export.choice import FORMATS
+from mixlake.export.formats.base import Format
+from mixlake.export.manifest_file import FORMAT_VERSION, MANIFESTS, load_manifest, manifest_path, refuse_newer
 from mixlake.runtime.files import remove_temporaries, sha256_of, stamp_of, write_bytes
+from mixlake.runtime.quantities import counted
 
 MARKER = ".mixlake-export"
 
@@ -43,16 +48,27 @@ def claim(out: Path, identity: dict[str, object], names: list[str], overwrite: b
     old = _load(out)
     for folder in {out, *((out / name).parent for name in (*names, *(old.files if old else ())))}:
         remove_temporaries(folder)
+    # A copy of an export often lacks the hidden marker. Its manifest then tells which shards are its own.
+    listed = list(old.files) if old else _shards_in_manifest(out)
+    if strays := sorted(set(_shards_in(out, FORMATS[str(identity["format"])])) - {*listed, *names}):
+        raise StaleError(
+            f"{out} holds {counted(len(strays), 'shard')} that no export lists, and a trainer would read with the"
+            f" new ones: {', '.join(strays[:3])}",
+            "mixlake deletes only files that it listed: remove them, or choose another folder with --out",
+        )
     if old and old.identity == identity and set(old.files) == set(names):
         return old
     in_the_way = [name for name in (*MANIFESTS, *names) if os.path.lexists(out / name)]
-    if not overwrite and (in_the_way or (old and any((out / name).exists() for name in old.files))):
+    in_the_way += [name for name in listed if (out / name).exists()]
+    if in_the_way and not overwrite:
         raise StaleError(
             f"{out} holds another export"
-            + (f": {_difference(old.identity, identity)}" if old else f" ({in_the_way[0]})"),
+            + (f": {_difference(old.identity, identity)}" if old and old.identity else f" ({in_the_way[0]})"),
             "replace it with --overwrite, or choose another folder with --out",
         )
-    for name in (*MANIFESTS, *(old.files if old else ())):  # the manifest first: without it nothing looks finished
+    if listed and not old:
+        Marker(identity={}, files=dict.fromkeys(listed)).save(out)  # so that a kill now does not orphan them
+    for name in (*MANIFESTS, *listed):  # the manifest first: without it nothing looks finished
         (out / name).unlink(missing_ok=True)
         if "/" in name:
             with suppress(OSError):
@@ -60,6 +76,24 @@ def claim(out: Path, identity: dict[str, object], names: list[str], overwrite: b
     marker = Marker(identity=identity, files=dict.fromkeys(names))
     marker.save(out)
     return marker
+
+
+def _shards_in(out: Path, format: Format) -> Iterator[str]:
+    """The files in `out` that are named like this format's shards."""
+    for pattern in (name for split in ("train", "val") for name in format.names(split, "*")):
+        exact = re.escape(pattern).replace(r"\*", r"\d+")
+        found = (path.relative_to(out).as_posix() for path in out.glob(pattern))
+        yield from (name for name in found if re.fullmatch(exact, name))
+
+
+def _shards_in_manifest(out: Path) -> list[str]:
+    try:
+        manifest = load_manifest(out) if manifest_path(out) else {}
+        entries = [*manifest.get("shards", ()), *manifest.get("val_shards", ())]
+        listed = {each["file"] for entry in entries for each in (entry, *entry.get("companions", ()))}
+    except (DamageError, AttributeError, KeyError, TypeError):
+        return []
+    return sorted(listed & {name for format in FORMATS.values() for name in _shards_in(out, format)})
 
 
 def _load(out: Path) -> Marker | None:

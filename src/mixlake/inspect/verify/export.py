@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -20,7 +19,7 @@ from mixlake.inspect.verify.digests import digest_file, digest_stage, digests_of
 from mixlake.inspect.verify.listing import Listing, read_listing
 from mixlake.inspect.verify.shard import Findings, read_shard
 from mixlake.runtime.audit import Audit
-from mixlake.runtime.database import Connection, connect, literal_path, run
+from mixlake.runtime.database import Connection, connect, literal_path, run, script
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.runtime.resources import Resources
@@ -120,14 +119,17 @@ def _check_shard(
         if plan:
             audit.fault(entry.file, "does not have the number of tokens that the lake plans for it")
         else:
-            progress.warn("separators do not tell the documents apart, so train and val were not compared; give --lake")
+            progress.warn(
+                f"the separators do not mark off the documents that {listing.manifest} counts, so neither that count"
+                " nor the overlap of train and val was checked; --lake checks both"
+            )
     return findings.delimited
 
 
 def _planned_lengths(db: Connection, listing: Listing, place: Place) -> Iterator[np.ndarray]:
     separators = len(listing.encoding.before) + len(listing.encoding.after)
-    batches: Any = run(db, "verify/lengths", split=place[0], shard=place[1]).to_arrow_reader(1 << 18)
-    for batch in batches:
+    planned = db.sql(script("verify/lengths"), params={"split": place[0], "shard": place[1]})
+    for batch in planned.to_arrow_reader(1 << 18):
         yield batch["n_tokens"].to_numpy().astype(np.int64) + separators
 
 
