@@ -11,7 +11,7 @@ from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOpt
 from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, PREVIEW_CHARS, Fault, Rows, routes, select, too_large
 from mixlake.sources.streams import ChunkReader, TextStream, undecodable
 
-_PATIENCE = 3 * 10**6  # lines read again, beyond 20 for each broken quote
+_PATIENCE = 10**6  # lines read again, beyond 20 for each broken quote
 
 
 def _size_of(text: str) -> int:
@@ -113,7 +113,7 @@ def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile) -> Itera
         lines.row, lines.size = [], 0
         try:
             cells = next(reader, None)
-            if tabbed and width > 1 and len(lines.row) > 1 and all(each.count("\t") == width - 1 for each in lines.row):
+            if tabbed and len(lines.row) > 1 and all(_is_plain_row(each, width) for each in lines.row):
                 raise csv.Error("each line is a whole row, so two stray quotes have paired up")
         except _RowTooLarge:
             if not lines.skip_row():
@@ -139,6 +139,11 @@ def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile) -> Itera
             yield Fault("unreadable", detail, lines.row[0][:PREVIEW_CHARS]), 0
         else:
             yield cells, lines.size
+
+
+def _is_plain_row(line: str, width: int) -> bool:
+    """As wide as the header, and not by being indented, as a line of quoted code may be."""
+    return width > 1 and line.count("\t") == width - 1 and line[0] != "\t"
 
 
 def _blank(dialect: Dialect) -> str:

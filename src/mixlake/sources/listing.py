@@ -127,8 +127,9 @@ def _expand(pattern: str, folder: Path, label: str) -> tuple[str, list[str]]:
     fixed = next((index for index, part in enumerate(parts) if _MAGIC.search(part)), len(parts) - 1)
     root = _absolute("/".join([*parts[:fixed], "."]), folder)
     files: list[str] = []
-    visited: set[str] = set()
-    for match in sorted(set(_matches(root, [part for part in parts[fixed:] if part], label))):
+    matches = set(_matches(root, [part for part in parts[fixed:] if part], label))
+    visited = set() if root in matches else {os.path.realpath(root)}  # a link back up must not widen the pattern
+    for match in sorted(matches):
         files += _walk(match, visited, label) if os.path.isdir(match) else [match]
     if not files:
         close = nearest(parts[fixed], os.listdir(root)) if os.path.isdir(root) else None

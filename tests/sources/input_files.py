@@ -1,0 +1,105 @@
+"""Write input files, and read them as staging does, short of tokenising."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import math
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mixlake import Recipe
+from mixlake.catalog.model import FILE_STRIDE
+from mixlake.runtime.progress import Progress
+from mixlake.sources.listing import list_files
+from mixlake.sources.locate import read_options
+from mixlake.sources.spans import Cutting, cut
+from mixlake.sources.streams import zstd
+from mixlake.stage.columns import check_columns, keys_of, scores_of, wanted_columns
+from mixlake.stage.documents import _texts
+from mixlake.stage.task import Piece, _PieceReader
+
+COMPRESSORS = {
+    "gz": lambda data: gzip.compress(data, 1),
+    "zst": zstd.compress,
+    "bz2": lambda data: bz2.compress(data, 1),
+    "xz": lambda data: lzma.compress(data, preset=0),
+}
+
+
+def lines(*texts):
+    return b"".join(json.dumps({"text": text}).encode() + b"\n" for text in texts)
+
+
+def parquet(columns, **options):
+    sink = io.BytesIO()
+    pq.write_table(pa.table(columns), sink, **options)
+    return sink.getvalue()
+
+
+def arrow(columns, writer=pa.ipc.new_file, rows=None):
+    sink, table = io.BytesIO(), pa.table(columns)
+    with writer(sink, table.schema) as output:
+        output.write_table(table, rows)
+    return sink.getvalue()
+
+
+def write(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def listed(folder, path=".", format=None):
+    """The files, and the warnings."""
+    warnings = []
+    return list_files([path], folder, "s", Progress(lambda event: warnings.append(event.text)), format), warnings
+
+
+def source_of(folder, path, **keys):
+    return Recipe.from_dict({"source": [{"name": "s", "path": path, **keys}]}, folder).sources[0]
+
+
+def read_spans(folder, source, files, size=math.inf, after=0, memory=4 * 10**9):
+    """(row, text or gate, key, score, evidence) for the rows after the cursor `after`, and the fault that ended them.
+
+    Each span is a piece of its own, which goes on from the cursor that the last one reached.
+    """
+    options, found, cursor = read_options(source, memory), [], after
+    cutting = Cutting(options, wanted_columns(source), folder, lambda: size)
+    while (index := cursor // FILE_STRIDE) < len(files):
+        for span in cut(files[index], cursor % FILE_STRIDE, cutting):
+            piece = Piece(folder, source, None, options, cursor, ((index, span),), math.inf)
+            reader = _PieceReader(piece)
+            for batch in reader.batches():
+                texts, faults = _texts(batch, source)
+                keys, _ = keys_of(source, batch.columns, len(batch), batch.untyped)
+                scores = scores_of(source, batch.columns, len(batch))
+                shown = [f"<{faults[at].gate}>" if at in faults else text for at, text in enumerate(texts)]
+                found += zip(batch.ordinals, shown, keys, scores, map(faults.get, range(len(batch))), strict=True)
+            if span.spool:
+                span.spool.unlink()
+            cursor = reader.cursor
+            if reader.fault:
+                return found, reader.fault
+            if cursor != piece.end:
+                break
+    return found, None
+
+
+def read(folder, name, data=None, memory=4 * 10**9, **keys):
+    """What `read_spans` finds in a file or folder, after the checks that staging makes first."""
+    write(folder, {} if data is None else {name: data})
+    source = source_of(folder, name, **keys)
+    files, _ = listed(folder, name, source.format)
+    check_columns(source, files, read_options(source, memory))
+    found, fault = read_spans(folder, source, files, memory=memory)
+    if fault:
+        raise fault
+    return found
+
+
+def texts(*arguments, **keys):
+    return [row[1] for row in read(*arguments, **keys)]

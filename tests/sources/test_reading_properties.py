@@ -1,0 +1,159 @@
+"""Seeded random files. MIXLAKE_FUZZ=N runs N times as many."""
+
+import csv
+import io
+import json
+import os
+import random
+import sys
+
+import pyarrow as pa
+import pytest
+from input_files import COMPRESSORS, arrow, listed, parquet, read, read_spans, source_of, texts, write
+
+from mixlake import Recipe
+from mixlake.catalog.model import FILE_STRIDE
+from mixlake.errors import MixlakeError, UsageError
+from mixlake.sources import arrow_files, csv_files, json_files, json_records, spans, streams
+from mixlake.text.whitespace import collapse
+
+ROUNDS = int(os.environ.get("MIXLAKE_FUZZ", "1"))
+PIECES = [*"ab ,;|\t\"'\\[]{}:\n", "\r\n", "\r", "é", "語", "😀", "\u2028", "text", "null", '""', '\\"', "word " * 5]
+KINDS = ["jsonl", "json", "pretty.json", "csv", "tsv", "parquet", "arrow"]
+
+
+@pytest.fixture
+def small_buffers(monkeypatch):
+    """Chunks, batches and the row limit so small that a few rows cross every kind of boundary."""
+    monkeypatch.setattr(streams, "_CHUNK", 64)
+    monkeypatch.setattr(streams, "_HEAD", 400)
+    for module in (arrow_files, csv_files, json_files, spans):
+        monkeypatch.setattr(module, "BATCH_BYTES", 90)
+    for module in (csv_files, json_files, json_records):
+        monkeypatch.setattr(module, "MAX_ROW_BYTES", 1500)
+
+
+def random_records(rng, long=False):
+    def text():
+        return "".join(rng.choices(PIECES, k=1000 if long and rng.random() < 0.05 else rng.randint(1, 12)))
+
+    return [{"id": f"k{n}", "text": text(), "score": rng.randint(0, 5)} for n in range(rng.randint(1, 30))]
+
+
+def encoded(rng, records, kind):
+    if kind in ("parquet", "arrow"):
+        table, rows = pa.Table.from_pylist(records), rng.randint(1, 9)
+        writer = rng.choice([pa.ipc.new_file, pa.ipc.new_stream])
+        return parquet(table, row_group_size=rows) if kind == "parquet" else arrow(table, writer, rows)
+    plain = rng.random() < 0.5
+    if kind == "jsonl":
+        text = "".join(json.dumps(each, ensure_ascii=plain) + rng.choice(["\n", "\r\n", "\n\n"]) for each in records)
+    elif kind == "json":
+        text = json.dumps(records, ensure_ascii=plain, indent=rng.choice([None, 1]))
+    elif kind == "pretty.json":
+        text = "\n".join(json.dumps(each, ensure_ascii=plain, indent=1) for each in records)
+    else:
+        sink = io.StringIO()
+        delimiter = "\t" if kind == "tsv" else rng.choice(",;|")
+        writer = csv.DictWriter(sink, list(records[0]), delimiter=delimiter, quoting=int(plain))
+        writer.writeheader()
+        writer.writerows(records)
+        text = sink.getvalue()
+    return text.encode(rng.choice(["utf-8", "utf-8", "utf-8-sig", "utf-16"]))
+
+
+def packed(rng, data, kind):
+    if kind in ("parquet", "arrow") or rng.random() < 0.5:
+        return data
+    compress, middle = rng.choice(list(COMPRESSORS.values())), rng.randint(0, len(data))
+    return compress(data[:middle]) + compress(data[middle:])
+
+
+def mangled(rng, data):
+    data = bytearray(data)
+    for _ in range(rng.choice([0, 0, 1, 3])):
+        at = rng.randrange(len(data) + 1)
+        data[at : at + rng.choice([0, 1, 1, 20, 10**6])] = rng.choice([*map(str.encode, PIECES), b"\xff", b"\0", b""])
+    return bytes(data)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_was_written_is_read(tmp_path, small_buffers, kind):
+    for seed in range(60 * ROUNDS):
+        rng = random.Random(seed)
+        records = random_records(rng)
+        for each in records:  # quoted lines with as many tabs as the header are taken for rows
+            if kind == "tsv" and {"\r", "\n"} & set(each["text"]):
+                each["text"] = each["text"].replace("\t", " ")
+        found = read(tmp_path, f"f.{kind}", packed(rng, encoded(rng, records, kind), kind))
+        assert [row[1:4] for row in found] == [(each["text"], each["id"], each["score"]) for each in records], seed
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_are_the_same_whole_cut_and_resumed(tmp_path, small_buffers, kind):
+    """Damaged files too: they end in a named error or a salvage, after the same rows."""
+    for seed in range(40 * ROUNDS):
+        rng = random.Random(seed)
+        data = mangled(rng, packed(rng, mangled(rng, encoded(rng, random_records(rng, long=True), kind)), kind))
+        write(tmp_path, {f"f.{kind}": data})
+        source = source_of(tmp_path, f"f.{kind}", damaged_files=rng.choice(["stop", "salvage"]))
+        files, _ = listed(tmp_path, f"f.{kind}")
+        whole, fault = read_spans(tmp_path, source, files)
+        ordinals = [row[0] for row in whole]
+        assert ordinals == sorted(set(ordinals)), seed
+        # A salvaged file's last row takes the cursor to the file's end, so no run resumes at that row.
+        for after in (0, *rng.sample(ordinals[:-1], min(2, len(ordinals[:-1]))), FILE_STRIDE * len(files)):
+            found, again = read_spans(tmp_path, source, files, rng.choice([1, 300]), after)
+            assert found == [row for row in whole if row[0] > after], seed
+            assert after == FILE_STRIDE or str(again) == str(fault), seed
+
+
+def test_a_bad_line_costs_that_line_alone(tmp_path, small_buffers):
+    for seed in range(100 * ROUNDS):
+        rng = random.Random(seed)
+        records = random_records(rng) + random_records(rng) + random_records(rng)
+        lines = [json.dumps(each).encode() for each in records]
+        at = rng.randrange(len(lines))
+        lines[at] = lines[at][: rng.randrange(1, len(lines[at]))]
+        expected = ["<unreadable>" if index == at else each["text"] for index, each in enumerate(records)]
+        assert texts(tmp_path, "f.jsonl", b"\n".join(lines)) == expected, seed
+
+
+def test_a_mangled_recipe_loads_or_names_its_fault(tmp_path):
+    values = ["1", "-1", "1e999", "nan", "true", '""', '"1e999B"', '"\\u0000"', "[]", "[[1]]", "{}", "{a=1}", '"hex"']
+    values += ["1979-05-27", '"a"', '["a"]', "9" * 400]
+    tables = Recipe.from_dict({"source": [{"name": "s", "path": "p"}]}).to_dict()
+    keys = [*tables["source"][0], "tokens", "encoding", "delimiter", "format", "key", "weight", "quality_limits", "hub"]
+    outcomes = set()
+    for seed in range(400 * ROUNDS):
+        rng = random.Random(seed)
+        table = rng.choice(["mix", "dedup", "contamination"])
+        text = f'[[source]]\nname = "s"\npath = "p"\n{rng.choice(keys)} = {rng.choice(values)}\n'
+        text += f"[{table}]\n{rng.choice(list(tables[table]))} = {rng.choice(values)}\n" * rng.randint(0, 1)
+        write(tmp_path, {"r.toml": mangled(rng, text.encode())})
+        try:
+            outcomes.add(type(Recipe.load(tmp_path / "r.toml")))
+        except MixlakeError as error:
+            outcomes.add(type(error))
+    assert outcomes == {Recipe, UsageError}
+
+
+def collapsed(strings):
+    return collapse(pa.array(strings, pa.string())).to_pylist()
+
+
+def test_collapsing_equals_split_and_join_for_all_of_unicode():
+    characters = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code <= 0xDFFF]
+    strings = [f"{char}a{char}{char}b {char}" for char in characters]
+    assert collapsed(strings) == [" ".join(string.split()) for string in strings]
+
+
+def test_collapsing_equals_split_and_join_across_texts_and_blocks(monkeypatch):
+    monkeypatch.setattr("mixlake.text.whitespace._BLOCK", 7)
+    alphabet = [*filter(str.isspace, map(chr, range(0x3001))), *"ab\0é\u200b\u180e\u2060😀\xa1…" * 3]
+    for seed in range(300 * ROUNDS):
+        rng = random.Random(seed)
+        strings = ["".join(rng.choices(alphabet, k=rng.randint(0, 6))) for _ in range(rng.randint(0, 6))]
+        expected = [" ".join(string.split()) for string in strings]
+        assert collapsed(strings) == expected
+        assert collapse(pa.array(["x ", *strings], pa.string())[1:]).to_pylist() == expected

@@ -1,0 +1,237 @@
+"""One small file for each rule in docs/inputs.md."""
+
+import codecs
+import gzip
+import io
+import os
+import zipfile
+
+import pyarrow as pa
+import pytest
+from input_files import COMPRESSORS, arrow, lines, listed, parquet, read, texts, write
+
+from mixlake import Recipe
+from mixlake.errors import SourceError, UsageError
+from mixlake.sources.rows import number_in
+
+BAD, NONE = "<unreadable>", "<no_text>"
+AB, CSV = lines("a", "b"), "id,text\nx,é\n"
+MANY = lines(*(f"row {number}" for number in range(3000)))
+RAW = pa.array([b"a", b"\xff", b"b"])
+
+READABLE = {
+    "utf-8 mark beats encoding": ("f.csv", codecs.BOM_UTF8 + "text\né\n".encode(), {"encoding": "cp1252"}, ["é"]),
+    "utf-16 mark beats encoding": ("f.csv", CSV.encode("utf-16"), {"encoding": "cp1252"}, ["é"]),
+    "big-endian mark": ("f.txt", "\ufeffé".encode("utf-16-be"), {}, ["é"]),
+    "utf-32": ("f.jsonl", AB.decode().encode("utf-32"), {}, ["a", "b"]),
+    "declared encoding": ("f.csv", CSV.encode("cp1252"), {"encoding": "cp1252"}, ["é"]),
+    "undecodable line": ("f.jsonl", b'{"text":"\x81"}\n{"text":"\xe9"}', {"encoding": "cp1252"}, [BAD, "é"]),
+    "case and spaces": ("f.csv", "id, TEXT \n1, a\n", {}, ["a"]),
+    "exact name first": ("f.jsonl", '{"Text":"no","text":"a"}\n{"Text":"b"}', {}, ["a", "b"]),
+    "dotted name first": ("f.jsonl", '{"a.b":"x","a":{"b":"no"}}\n{"a":{"b":"y"}}', {"text": "a.b"}, ["x", "y"]),
+    "list step": ("f.jsonl", '{"a":[{"b":"x"}]}\n{"a":[]}', {"text": "a.0.b"}, ["x", NONE]),
+    "drifting column": ("f.jsonl", '{"text":"a","n":1}\n{"text":"b","n":[]}\n{"text":"c"}', {}, ["a", "b", "c"]),
+    "empty, null, number": ("f.jsonl", lines("", None, 5), {}, ["", NONE, NONE]),
+    "line ends stay": ("f.csv", 'text,n\r\n"a\r\nb\rc\nd",1\r\n', {}, ["a\r\nb\rc\nd"]),
+    "text line ends stay": ("f.txt", "a\r\nb\r", {}, ["a\r\nb\r"]),
+    "unicode line ends": ("f.jsonl", '{"text":"a\u2028b\x85c"}', {}, ["a\u2028b\x85c"]),
+    "plain under .gz": ("f.jsonl.gz", AB, {}, ["a", "b"]),
+    "blank lines": ("f.jsonl", b"\n \r\n" + AB + b"\n\x1a", {}, ["a", "b"]),
+    "bad lines": ("f.jsonl", b'[INFO] x\n{"text":"\xe9"}\n[1]\n' + AB + b'{"te', {}, [BAD, BAD, BAD, "a", "b", BAD]),
+    "mark in mid-file": ("f.jsonl", AB + codecs.BOM_UTF8 + AB, {}, ["a", "b", "a", "b"]),
+    "lone surrogate": ("f.jsonl", r'{"text":"a\ud800b\ud83d\ude00"}', {}, ["a\ufffdb😀"]),
+    "NaN": ("f.jsonl", '{"text":"a","x":NaN,"y":-Infinity,"z":1e999}', {}, ["a"]),
+    "array": ("f.json", '[{"text":"a],\\""}, 5,\n{"text":"\\\\"},]', {}, ['a],"', BAD, "\\"]),
+    "arrays joined": ("f.json", '[\n{"text":"a"}]\n\ufeff[\n{"text":"b"}]', {}, ["a", "b"]),
+    "array under a comment": ("f.json", '// saved\n[\n{"text":"a"},\n{"text":"b"}\n]', {}, [BAD, "a", "b"]),
+    "lines under .json": ("f.json", AB, {}, ["a", "b"]),
+    "pretty objects": ("f.jsonl", '{\n "text": "a"\n}\n{\n "text": "b"\n}\n', {}, ["a", "b"]),
+    "old Mac lines": ("f.jsonl", AB.replace(b"\n", b"\r"), {}, ["a", "b"]),
+    "semicolon": ("f.csv", "n;text\n1,5;a, b\n", {}, ["a, b"]),
+    "pipe": ("f.csv", "n|text\n1|a, b\n", {}, ["a, b"]),
+    "tab under .csv": ("f.csv", "n\ttext\n1\ta, b\n", {}, ["a, b"]),
+    "sep line": ("f.csv", "sep=^\nn^text\n1^a, b\n", {}, ["a, b"]),
+    "given delimiter": ("f.csv", "n:text\n1:a\n", {"delimiter": ":"}, ["a"]),
+    "one column": ("f.csv", 'text\na, b\n"c, d"\n', {}, ["a, b", "c, d"]),
+    "title lines": ("f.csv", 'Report "one\nMade,2024\n,\nid,text\n1,a\n', {}, ["a"]),
+    "empty rows": ("f.csv", "id,text\n\n,\n1,a\n  \n", {}, ["a"]),
+    "repeated header": ("f.csv", "id,text\n1,a\n\ufeffid,text\n2,b\n", {}, ["a", "b"]),
+    "a cell that says text": ("f.csv", "id,text,\n1,text,x\n2,b,y\n", {}, ["text", "b"]),
+    "trailing delimiter": ("f.csv", "id,text\n1,a,\n2,b,\n", {}, ["a", "b"]),
+    "never retyped": ("f.csv", "text,n\nNA,1\nnull,2\n007,3\n1.50,4\n", {}, ["NA", "null", "007", "1.50"]),
+    "too many or few cells": ("f.csv", "id,text\n1,a\n2,b,c\n3\n4,d\n", {}, ["a", BAD, NONE, "d"]),
+    "unclosed quote": ("f.csv", 'id,text\n1,"a\n2,b\n3,"c"\n4,"d\n5,e\n', {}, [BAD, "b", "c", BAD, "e"]),
+    "unquoted tsv": ("f.tsv", 'id\ttext\n1\t"a\n2\tb"\n3\t"c" d\n', {}, ['"a', 'b"', '"c" d']),
+    "quoted tsv": ("f.tsv", 'id\ttext\n1\t"a\nb"\n', {}, ["a\nb"]),
+    "quoted code in tsv": ("f.tsv", 'id\ttext\n1\t"if a:\n\tb"\n', {}, ["if a:\n\tb"]),
+    "one-column tsv": ("f.tsv", 'text\n"a" b\n', {}, ['"a" b']),
+    "large string": ("f.parquet", parquet({"text": pa.array(["a", None], pa.large_string())}), {}, ["a", NONE]),
+    "dictionary": ("f.parquet", parquet({"text": pa.array(["a", "a"]).dictionary_encode()}), {}, ["a", "a"]),
+    "binary": ("f.parquet", parquet({"text": RAW}), {}, ["a", BAD, "b"]),
+    "bad utf-8 in strings": ("f.arrow", arrow({"text": RAW.view(pa.string())}), {}, ["a", BAD, "b"]),
+    "nested": ("f.parquet", parquet({"a": [[{"b": "x"}], None]}), {"text": "a.0.b"}, ["x", NONE]),
+    "string view": ("f.arrow", arrow({"text": pa.array(["a"], pa.string_view())}), {}, ["a"]),
+    "arrow stream": ("f.arrow", arrow({"text": ["a", "b"]}, pa.ipc.new_stream, 1), {}, ["a", "b"]),
+    "given format": ("f.dat", AB, {"format": "jsonl"}, ["a", "b"]),
+    "salvaged array": ("f.json", '[{"text":"a"},{"te', {"damaged_files": "salvage"}, ["a", BAD]),
+}
+
+
+@pytest.mark.parametrize("rule", READABLE)
+def test_readable(tmp_path, rule):
+    name, data, keys, expected = READABLE[rule]
+    assert texts(tmp_path, name, data, **keys) == expected
+
+
+def zipped():
+    sink = io.BytesIO()
+    with zipfile.ZipFile(sink, "w") as archive:
+        archive.writestr("f.csv", CSV)
+    return sink.getvalue()
+
+
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
+REFUSED = {
+    "misspelt column": ("f.jsonl", '{"txet":"a"}', 2, 'did you mean "txet"'),
+    "a value is no header": ("f.csv", "id,type,body\n1,text,a\n2,text,b\n", 2, "columns: id, type, body"),
+    "two text columns": ("f.csv", "text,text\na,b\n", 2, "two columns"),
+    "wrapped records": ("f.json", '{\n"data": [\n{"text":"a"}\n]}', 2, "wrapped"),
+    "columns, not records": ("f.json", '{"text":{"0":"a","1":"b"}}', 2, "orient"),
+    "no readable row": ("f.jsonl", "{'text': 'a'}\n{'text': 'b'}\n", 3, "no row"),
+    "cut parquet": ("f.parquet", parquet({"text": ["a"]})[:-9], 3, "cut short"),
+    "cut arrow": ("f.arrow", arrow({"text": ["a"]})[:-9], 3, "cut short"),
+    "cut array": ("f.json", '[{"text":"a"}', 3, "cut short"),
+    "unpaired bracket": ("f.json", '[{"text":"a"}]]', 3, "brackets"),
+    "pointer as parquet": ("f.parquet", POINTER, 3, "Git LFS"),
+    "pointer as gzip": ("f.jsonl.gz", POINTER, 3, "Git LFS"),
+    "web page": ("f.csv", "\n<!DOCTYPE html><html>", 3, "web page"),
+    "zip": ("f.csv", zipped(), 3, "ZIP"),
+    "parquet as csv": ("f.csv", parquet({"text": ["a"]}), 3, 'format = "parquet"'),
+    "undeclared csv": ("f.csv", CSV.encode("cp1252"), 3, "encoding"),
+    "undeclared text": ("f.txt", "é".encode("cp1252"), 3, "encoding"),
+    "utf-16 without a mark": ("f.csv", CSV.encode("utf-16-le"), 3, "UTF-16"),
+    "quotes that never end": ("f.csv", "id,text\n1,a\n" + '5","x\n' * 2000, 3, "never closed"),
+}
+
+
+@pytest.mark.parametrize("rule", REFUSED)
+def test_refused(tmp_path, rule):
+    name, data, code, words = REFUSED[rule]
+    with pytest.raises((SourceError, UsageError)) as caught:
+        read(tmp_path, name, data)
+    assert (caught.value.exit_code, name in str(caught.value), words in str(caught.value)) == (code, True, True)
+
+
+@pytest.mark.parametrize("kind", COMPRESSORS)
+def test_compression(tmp_path, kind):
+    first, second = COMPRESSORS[kind](AB), COMPRESSORS[kind](MANY)
+    assert len(read(tmp_path, "misnamed.jsonl", first + second + bytes(8))) == 3002
+    damaged = bytearray(second)
+    damaged[12:40] = b"\xa5" * 28
+    for data in (first + second[:-5], first + second[:3], first + damaged, first + b"not a member" * 9):
+        with pytest.raises(SourceError, match=r"f\.jsonl is a .* that is (cut short|damaged)"):
+            read(tmp_path, "f.jsonl", data)
+        salvaged = texts(tmp_path, "f.jsonl", damaged_files="salvage")
+        assert (salvaged[:2], salvaged[-1]) == (["a", "b"], BAD)
+
+
+def test_rows_are_numbered_by_line_in_json_lines_and_by_record_elsewhere(tmp_path):
+    assert [row[0] for row in read(tmp_path, "f.jsonl", b"\n" + AB)] == [2, 3]
+    assert [row[0] for row in read(tmp_path, "f.csv", 'Title\nid,text\n1,"a\nb"\n\n2,c\n')] == [1, 2]
+
+
+def test_a_later_file_without_the_text_column_is_refused(tmp_path):
+    write(tmp_path, {"d/1.jsonl": AB, "d/2.jsonl": '{"body":"a"}'})
+    with pytest.raises(UsageError, match=r'no column "text" in 2\.jsonl'):
+        read(tmp_path, "d")
+
+
+def test_keys(tmp_path):
+    def keys(*arguments, **settings):
+        return [row[2] for row in read(tmp_path, *arguments, **settings)]
+
+    assert keys("f.csv", "id,url,text\n7,,a\nx7,,b\nx,u,c\n") == [None, "x7", "u"]
+    assert keys("f.csv", key="id") == ["7", "x7", "x"]
+    assert keys("f.jsonl", '{"id":7,"text":""}\n{"id":7.0,"text":""}', key="id") == ["7", "7"]
+    write(tmp_path, {"d/é e/a.txt.gz": gzip.compress(b"a")})
+    assert keys("d") == ["é e/a.txt.gz"]
+
+
+def test_numbers_in_cells():
+    cells = {"4": 4, " -4.5 ": -4.5, "4,5": 4.5, "0,125": 0.125, "1e3": 1000, "４．５": 4.5, "1.200": 1.2}
+    cells |= {"1,234.5": 1234.5, "1.234,5": 1234.5, "1\xa0234,5": 1234.5, "1,234,567": 1234567, "1'234": 1234}
+    cells |= dict.fromkeys(["1,200", "", "NaN", "1_0", "1,23,4", "4 stars", "1" * 10**6 + "x"])
+    assert {cell: number_in(cell) for cell in cells} == cells
+
+
+def test_an_ambiguous_number_is_refused_only_where_it_matters(tmp_path):
+    write(tmp_path, {"f.csv": 'text,score\na,7\nb,"1,200"\n'})
+    for keys in ({"min_score": 5}, {"where": "score > 5"}):
+        with pytest.raises(UsageError, match=r'"1,200" in column "score", row 2 of f\.csv'):
+            read(tmp_path, "f.csv", **keys)
+    assert texts(tmp_path, "f.csv") == ["a", "b"]
+    assert texts(tmp_path, "f.csv", where="replace(score, ',', '')::DOUBLE > 5") == ["a", "b"]
+
+
+def names(folder, path="."):
+    return [file.name for file in listed(folder, path)[0]]
+
+
+@pytest.mark.parametrize("path", [".", "**", "**/*.jsonl", "*"])
+def test_folders(tmp_path, path):
+    hidden = [".git/a.jsonl", "._b.jsonl", "~$b.jsonl", "__MACOSX/c.jsonl", "_SUCCESS", "b.jsonl.crc"]
+    ours = ["lake/.lake-backup.json", "lake/stage/a.jsonl", "out/.mixlake-export", "out/train/a.jsonl"]
+    write(tmp_path, dict.fromkeys(["d/b.jsonl", "d/Z.jsonl", "d/s/é.jsonl", "far/x.jsonl"], AB))
+    write(tmp_path / "d", dict.fromkeys(hidden + ours, AB))
+    for link, target in {"s/loop": "..", "s/loop2": ".", "t": "../far", "twin.jsonl": "b.jsonl"}.items():
+        os.symlink(target, tmp_path / "d" / link)
+    assert names(tmp_path / "d", path) == ["Z.jsonl", "b.jsonl", "s/é.jsonl", "t/x.jsonl"]
+
+
+def test_what_is_passed_over_is_counted(tmp_path):
+    papers = dict.fromkeys(["README.md", "LICENSE", "dataset_info.json", "logo.png"], "x")
+    write(tmp_path, papers | {"a.jsonl": AB, "empty.jsonl": ""})
+    files, warnings = listed(tmp_path)
+    assert [file.name for file in files] == ["a.jsonl"]
+    assert ["passed over 4 files" in warnings[0], "1 empty file: empty.jsonl" in warnings[1]] == [True, True]
+
+
+def test_odd_paths(tmp_path):
+    write(tmp_path, {"[a] b/" + os.fsdecode(b"\xe9.jsonl"): AB})
+    assert names(tmp_path, "[a] b") == names(tmp_path / "[a] b", "*.jsonl") == ["\\xe9.jsonl"]
+    os.symlink("nowhere", tmp_path / "broken.jsonl")
+    with pytest.raises(SourceError, match=r"broken\.jsonl"):
+        listed(tmp_path)
+    with pytest.raises(SourceError, match='no file matches "missing/'):
+        listed(tmp_path, "missing/**/*.csv")
+
+
+def test_partition_folders_are_columns(tmp_path):
+    write(tmp_path, {"d/lang=e%20n/a.jsonl": '{"text":"a"}\n{"text":"b","lang":"de"}'})
+    assert texts(tmp_path, "d", text_sql="lang || text") == ["e na", "deb"]
+
+
+RECIPE = '# é\n[[source]]\nname = "s"\npath = "é.csv"\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_recipe_however_it_was_saved(tmp_path, encoding, end):
+    write(tmp_path, {"r.toml": RECIPE.replace("\n", end).encode(encoding)})
+    assert Recipe.load(tmp_path / "r.toml").sources[0].path == ("é.csv",)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (RECIPE.encode("cp1252"), "save it as UTF-8"),
+        (RECIPE.replace(" = ", " =\xa0"), "invisible character U.00A0"),
+        (RECIPE.replace('"s"', "“s”"), "straight quotes"),
+        (RECIPE + "tokens = " + "9" * 5000, "not valid TOML"),
+    ],
+    ids=["cp1252", "no-break space", "curly quotes", "endless number"],
+)
+def test_a_recipe_that_cannot_be_read_names_the_cause(tmp_path, data, words):
+    write(tmp_path, {"r.toml": data})
+    with pytest.raises(UsageError, match=words):
+        Recipe.load(tmp_path / "r.toml")
