@@ -1,13 +1,13 @@
 """From a recipe's entry to its files."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from mixlake.errors import UsageError
 from mixlake.recipe.model import Location
 from mixlake.runtime.progress import Progress
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.listing import list_files
+from mixlake.sources.listing import format_of, list_files
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,13 @@ class Listing:
 
 def is_local(entry: Location) -> bool:
     return bool(entry.path) and not any("://" in path for path in entry.path or ())
+
+
+def is_hub_id(name: str, folder: Path) -> bool:
+    """Whether a word that may be either stands for a Hub dataset rather than for a path."""
+    looks_like_one = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII)
+    mistyped_path = format_of(name) and (folder / name).parent.is_dir()
+    return bool(looks_like_one) and not (folder / name).exists() and not mistyped_path
 
 
 def address_of(entry: Location) -> list[object]:
@@ -31,6 +38,15 @@ def read_options(entry: Location, memory: int) -> ReadOptions:
 
 def locate(entry: Location, folder: Path, progress: Progress, commit: str | None = None) -> Listing:
     """List the entry's files; those of a Hub dataset at `commit`, if one is pinned."""
-    if not is_local(entry):
-        raise UsageError(f"{entry.label}: only local paths can be read")
-    return Listing(list_files(entry.path or (), folder, entry.label, progress, entry.format))
+    if entry.hub:
+        from mixlake.sources.hub import list_dataset  # the network's libraries are slow to import
+
+        return Listing(*list_dataset(entry, commit, progress))
+    paths = [path for path in entry.path or () if "://" not in path]
+    files = list_files(paths, folder, entry.label, progress, entry.format) if paths else []
+    if urls := [path for path in entry.path or () if "://" in path]:
+        from mixlake.sources.urls import list_urls
+
+        files += list_urls(urls, entry.label, progress, entry.format)
+        files.sort(key=lambda file: (file.name, file.location))
+    return Listing(files)

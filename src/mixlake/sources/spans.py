@@ -129,9 +129,14 @@ def cut(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
     if file.format == "text" or (not after and text_size(file) <= cutting.size()):
         yield WholeFile(file=file, after=after, size=text_size(file), position=file.size)
         return
-    cutter = {"parquet": _cut_parquet, "jsonl": _cut_json, "json": _cut_json}.get(file.format, _cut_rows)
+    cutter = _cut_parquet if file.format == "parquet" else cut_stream
+    yield from to_the_end(cutter(file, after, cutting), file, after)
+
+
+def to_the_end(spans: Iterator[Span], file: InputFile, after: int) -> Iterator[Span]:
+    """`spans`, and then one that marks the end of the file or holds the fault that came first."""
     try:
-        for span in cutter(file, after, cutting):
+        for span in spans:
             yield span
             after = span.last or after
     except MixlakeError as error:
@@ -151,19 +156,21 @@ def _cut_parquet(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span
         size = sum(chunk.total_uncompressed_size for chunk in chunks_of(metadata, group, columns))
         groups = range(group, group + 1)
         if size > 2 * cutting.size():
-            yield from _spool_rows(read_parquet(file, cutting.options, cutting.wanted, groups), file, after, cutting)
+            yield from spool_rows(read_parquet(file, cutting.options, cutting.wanted, groups), file, after, cutting)
         else:
             position = file.size * last // metadata.num_rows
             yield RowGroups(file=file, after=after, last=last, size=size, position=position, groups=groups)
         after = last
 
 
-def _cut_json(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
-    with TextStream(file, cutting.options) as stream:
-        if shape_of(stream.head) == "lines":
-            yield from _cut_lines(stream, file, after, cutting)
-            return
-    yield from _cut_rows(file, after, cutting)
+def cut_stream(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
+    """Cut a file by reading it from its start."""
+    if file.format in ("json", "jsonl"):
+        with TextStream(file, cutting.options) as stream:
+            if shape_of(stream.head) == "lines":
+                yield from _cut_lines(stream, file, after, cutting)
+                return
+    yield from cut_rows(file, after, cutting)
 
 
 def _cut_lines(stream: TextStream, file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
@@ -189,7 +196,7 @@ def _cut_lines(stream: TextStream, file: InputFile, after: int, cutting: Cutting
                 size = block.size
                 yield LongLine(file=file, after=start, last=block.first, position=stream.position(), block=block)
             else:
-                spool, final, size = _take(block, blocks, cutting, None if in_place else spool_block)
+                spool, final, size = _take(block, blocks, cutting, None if in_place else spool_block)  # noqa: B031
                 yield Lines(
                     file=file,
                     after=start,
@@ -205,11 +212,11 @@ def _cut_lines(stream: TextStream, file: InputFile, after: int, cutting: Cutting
         raise faults[0]
 
 
-def _cut_rows(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
-    return _spool_rows(read_rows(file, cutting.options, cutting.wanted), file, after, cutting)
+def cut_rows(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
+    return spool_rows(read_rows(file, cutting.options, cutting.wanted), file, after, cutting)
 
 
-def _spool_rows(batches: Iterator[Rows], file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
+def spool_rows(batches: Iterator[Rows], file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
     faults: list[MixlakeError] = []
     unread = _until_fault((rows for rows in batches if rows.numbers[-1] > after), faults)
     for rows in unread:

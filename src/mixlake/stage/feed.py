@@ -12,7 +12,8 @@ from mixlake.errors import MixlakeError, SourceError
 from mixlake.recipe.model import Source
 from mixlake.runtime.progress import Meter, Progress
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.spans import Cutting, Failure, Span, cut, text_size
+from mixlake.sources.remote_spans import Cutter
+from mixlake.sources.spans import Cutting, Failure, Span, text_size
 from mixlake.stage.columns import wanted_columns
 from mixlake.stage.task import Piece, Staged
 from mixlake.text.strings import offsets_of
@@ -33,6 +34,7 @@ class Feed:
         progress: Progress,
     ) -> None:
         self.source, self.files = source, files
+        self.is_remote = any(file.is_remote for file in files)
         self.stage: SourceStage = writer.catalog.stage[source.name]
         self.target: float = source.tokens or math.inf  # tokens past the gates to have in the stage
         self.fault: MixlakeError | None = None  # what stops the source at its cursor
@@ -46,13 +48,7 @@ class Feed:
         self._text_before = offsets_of([text_size(file) for file in files]).tolist()  # type: ignore[arg-type]
         self._digests: dict[int, FileRead] = {}
         self._meter: Meter | None = None
-        self._spans = self._cut_from(self.stage.cursor)
-        self._cut_up_to = self.stage.cursor
-        self._position = 0  # in the file that is being cut
-
-    @property
-    def is_remote(self) -> bool:
-        return bool(self.files) and self.files[0].is_remote
+        self._start_cutting(self.stage.cursor)
 
     def wanted_bytes(self) -> float:
         """An estimate of the text that is still to be handed out; 0 if there is none."""
@@ -105,6 +101,7 @@ class Feed:
 
     def close(self) -> None:
         self._spans.close()
+        self._cutter.close()
 
     def _record(self, piece: Piece, staged: Staged) -> None:
         stage = self.stage
@@ -127,8 +124,8 @@ class Feed:
                 later, future = self.running.pop()
                 future.cancel()
                 future.add_done_callback(lambda _, later=later: _discard_spools(later))  # type: ignore[misc]
-            self._spans.close()
-            self._spans, self._cut_up_to, self._position = self._cut_from(staged.end), staged.end, 0
+            self.close()
+            self._start_cutting(staged.end)
 
     def _reach(self, index: int, position: int) -> tuple[float, float, str]:
         """Progress: in tokens toward a budget, or else in bytes of the files."""
@@ -136,8 +133,17 @@ class Feed:
             return self._tokens, self.target, "tokens"
         return self._stored_before[index] + position, self._stored_before[-1], "B"
 
-    def _cut_from(self, cursor: int) -> Generator[tuple[int, Span], None, None]:
+    def _start_cutting(self, cursor: int) -> None:
         cutting = Cutting(self._options, wanted_columns(self.source), self._writer.scratch, lambda: self._size)
+        self._cutter = Cutter(self.files, cutting, self._bytes_to_fetch)
+        self._spans, self._cut_up_to = self._cut_from(cursor), cursor
+        self._position = 0  # in the file that is being cut
+
+    def _bytes_to_fetch(self) -> float:
+        """How far downloads may run ahead, in bytes of text."""
+        return self.wanted_bytes() if self.source.tokens else math.inf
+
+    def _cut_from(self, cursor: int) -> Generator[tuple[int, Span], None, None]:
         first, after = divmod(cursor, FILE_STRIDE)
         for index in range(first, len(self.files)):
             file = self.files[index]
@@ -147,7 +153,7 @@ class Feed:
             except SourceError as error:
                 yield index, Failure(file=file, after=0, error=error)
                 continue
-            for span in cut(file, after if index == first else 0, cutting):
+            for span in self._cutter.spans(index, after if index == first else 0):
                 yield index, span
 
 

@@ -1,0 +1,152 @@
+"""A file on another machine, read by ranges. No copy of it goes to a download cache."""
+
+import os
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO, ClassVar, NamedTuple, cast
+
+from mixlake.errors import SourceError
+from mixlake.sources.downloads import Backoff, Setback, check_wanted
+from mixlake.sources.files import InputFile
+from mixlake.sources.remote_readers import ParquetReader, Plan, RangeReader, SequentialReader
+
+_REMEMBERED = 4 << 20
+_SMALL_PARQUET = 1 << 16  # Arrow reads this much of any file to find its footer
+
+
+class Spool(NamedTuple):
+    """Ranges of a remote file, laid end to end in a local one."""
+
+    path: Path
+    ranges: Sequence[range]
+
+
+class Memory:
+    """What this process knows about a file. None of it travels to a worker."""
+
+    def __init__(self, warn: Callable[[str], None] = lambda text: None) -> None:
+        self.warn = warn
+        self.blocks: dict[int, bytes] = {}  # by offset: what checking its columns read, which staging needs again
+        self.footer: Future[int | None] | None = None
+        self.redirects: dict[str, str] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Memory, ()
+
+    def snapshot(self) -> "Memory":
+        """The same knowledge, for downloads that may still be waiting when this one forgets."""
+        other = Memory(self.warn)
+        other.blocks, other.redirects = self.blocks, self.redirects
+        return other
+
+    def forget(self) -> None:
+        self.blocks, self.footer, self.redirects = {}, None, {}
+
+
+@dataclass(frozen=True)
+class RemoteFile(InputFile):
+    """`stamp` is the server's name for the content. A kind of server supplies `_request`."""
+
+    has_ranges: bool = True  # if not, it can only be read from its start, and `size` may be a guess
+    memory: Memory = field(default_factory=Memory, compare=False, repr=False)
+    spool: Spool | None = field(default=None, compare=False, repr=False)
+    plan: Plan | None = field(default=None, compare=False, repr=False)
+
+    is_remote: ClassVar[bool] = True
+
+    def open(self) -> BinaryIO:
+        if not self.has_ranges:
+            return cast(BinaryIO, SequentialReader(self.download(0, None)))
+        read = self.fetch if self.plan or self.spool else self._fetch_and_remember
+        footer = self.footer_start() if self.format == "parquet" else None
+        if footer is not None:
+            return cast(BinaryIO, ParquetReader(read, self.size, self.plan, footer))
+        return cast(BinaryIO, RangeReader(read, self.size, self.plan or (None if self.spool else Plan.of(self.size))))
+
+    def digest(self) -> str:
+        return self.stamp
+
+    def check_unchanged(self) -> None:
+        """Nothing to do, where each request is tied to the version that was listed."""
+
+    def footer_start(self) -> int | None:
+        """Fetch a Parquet file's footer, once. None if the file has none, or is so small that it came whole."""
+        return self.memory.footer.result() if self.memory.footer else self.fetch_footer()
+
+    def fetch_footer(self) -> int | None:
+        if self.size <= _SMALL_PARQUET:
+            self.memory.blocks[0] = self.fetch(0, self.size)
+            return None
+        end = self.size - 8
+        tail = self.memory.blocks[end] = self.fetch(end, self.size)
+        start = end - int.from_bytes(tail[:4], "little")
+        if tail[4:] != b"PAR1" or start < 4:
+            return None
+        self.memory.blocks[start] = self.fetch(start, end)
+        return start
+
+    def fetch(self, start: int, stop: int) -> bytes:
+        """These bytes, of which only those that are not at hand are downloaded."""
+        pieces: list[bytes] = []
+        for offset, data in self._at_hand(start, stop):
+            if offset + len(data) > start:
+                pieces += self.download(start, offset)
+                pieces.append(data[max(0, start - offset) :])
+                start = offset + len(data)
+        pieces += self.download(start, stop)
+        return b"".join(pieces)
+
+    def download(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
+        """The bytes up to `stop`, or else to the end. A broken transfer is taken up where it broke."""
+        backoff = Backoff(self.address, self.memory.warn)
+        while stop is None or start < stop:
+            try:
+                with closing(self._request(start, stop)) as chunks:
+                    for chunk in chunks:
+                        check_wanted()
+                        if chunk := chunk[: None if stop is None else stop - start]:
+                            start, backoff.failures = start + len(chunk), 0
+                            yield chunk
+                if stop is None:
+                    return
+                if start < stop:
+                    self.check_unchanged()
+                    raise Setback("the server sent too few bytes")
+            except Setback as setback:
+                backoff.after(setback)
+
+    @property
+    def address(self) -> str:
+        """For messages."""
+        return self.location
+
+    def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
+        """One attempt. Raises Setback if another is worth making, else SourceError."""
+        raise NotImplementedError
+
+    def _changed(self) -> SourceError:
+        return SourceError(f"{self.address} changed while it was being read", "run this again to read the new version")
+
+    def _fetch_and_remember(self, start: int, stop: int) -> bytes:
+        data, blocks = self.fetch(start, stop), self.memory.blocks
+        if len(blocks.get(start, b"")) < len(data) <= _REMEMBERED - sum(map(len, list(blocks.values()))):
+            blocks[start] = data
+        return data
+
+    def _at_hand(self, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
+        """What the spool or the memory holds of these bytes, by rising offset."""
+        if self.spool:
+            with self.spool.path.open("rb", buffering=0) as spool:
+                place = 0
+                for held in self.spool.ranges:
+                    low, high = max(start, held.start), min(stop, held.stop)
+                    if low < high:
+                        yield low, os.pread(spool.fileno(), high - low, place + low - held.start)
+                    place += len(held)
+            return
+        for offset, data in sorted(self.memory.blocks.copy().items()):
+            if offset < stop and offset + len(data) > start:
+                yield max(start, offset), data[max(0, start - offset) : stop - offset]

@@ -1,0 +1,169 @@
+"""Find the files that a URL stands for: on a web server, in S3, or wherever else fsspec reaches."""
+
+import os
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from fsspec.core import url_to_fs
+
+from mixlake.errors import SourceError, UsageError, first_line
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted
+from mixlake.sources.downloads import Backoff, Downloads, Setback
+from mixlake.sources.files import InputFile
+from mixlake.sources.listing import EXTENSIONS, choose_data, format_of
+from mixlake.sources.remote import Memory, RemoteFile
+from mixlake.sources.web import web_file, without_secrets
+
+_EXTRAS = {"s3": "s3", "s3a": "s3", "http": "https", "https": "https"}
+_VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "last_modified", "created")
+_HIDDEN_FOLDER = re.compile(r"(^|/)(\.[^/]*|__MACOSX|_temporary|_delta_log)/")
+
+Details = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredFile(RemoteFile):
+    """A file of an fsspec file system, which finds its own credentials in the process that reads it."""
+
+    @property
+    def address(self) -> str:
+        return _shown(self.location)
+
+    def check_unchanged(self) -> None:
+        def current() -> Details:
+            with _reaching(self.location) as (system, path):
+                system.invalidate_cache()
+                return system.info(path)
+
+        if _stamp(Backoff(self.address, self.memory.warn).run(current)) != self.stamp:
+            raise self._changed()
+
+    def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
+        with _reaching(self.location) as (system, path):
+            data = system.cat_file(path, start=start, end=stop)
+        yield data
+
+
+def _is_web(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
+
+
+def _shown(url: str) -> str:
+    return without_secrets(url) if _is_web(url) else re.sub(r"(?<=://)[^/]*:[^/]*@", "", url)
+
+
+def _stamp(details: Details) -> str:
+    version = next((str(details[key]).strip('"') for key in _VERSION_KEYS if details.get(key)), "")
+    return f"{details['size']}:{version}"
+
+
+@contextmanager
+def _reaching(url: str, first_contact: bool = False) -> Iterator[tuple[Any, str]]:
+    """The URL's file system and its path there. Each kind has errors of its own, which are sorted here."""
+    protocol = url.partition("://")[0]
+    try:
+        try:
+            system, path = url_to_fs(url)
+        except ValueError as error:
+            raise UsageError(f"cannot read {_shown(url)}: {first_line(error)}", "correct path") from None
+        yield system, path
+    except (UsageError, MemoryError):
+        raise
+    except ImportError as error:
+        way_out = f"run: pip install 'mixlake[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else first_line(error)
+        raise SourceError(f"reading {_shown(url)} needs a package that is not installed", way_out) from None
+    except FileNotFoundError:
+        raise SourceError(f"there is nothing at {_shown(url)}", "correct path") from None
+    except Exception as error:
+        if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
+            keys = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or FSSPEC_S3_ANON=true for a public bucket"
+            way_out = keys if _EXTRAS.get(protocol) == "s3" else "check your credentials"
+            raise SourceError(f"cannot read {_shown(url)}: {first_line(error)}", way_out) from None
+        raise Setback(first_line(error), stranger=first_contact) from None
+
+
+def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str | None) -> list[InputFile]:
+    """Every data file under `urls` (files, folders or globs), once. Names are as they would be on a disk."""
+
+    def warn(text: str) -> None:
+        progress.warn(f"{label}: {text}")
+
+    roots: list[str] = []
+    chosen: dict[str, Details] = {}
+    for url in urls:
+        if "::" in url.partition("://")[0]:
+            raise UsageError(f"{label}: {_shown(url)} is a chain of URLs", "give the file's own URL, or unpack it")
+        root, found = _expand(url, warn)
+        roots.append(root)
+        if not found:
+            raise SourceError(f'{label}: no file matches "{_shown(url)}"', "correct path")
+        if list(found) != [url]:
+            found = {each: found[each] for each in choose_data(list(found), format, label, progress)}
+        elif not (format or format_of(_path_of(url))):
+            raise SourceError(
+                f"{label}: the name {_shown(url)} does not tell its format",
+                f"set format to one of: {', '.join(EXTENSIONS)}",
+            )
+        chosen |= found
+    if not chosen:
+        raise SourceError(
+            f"{label}: {', '.join(map(_shown, urls))} holds no data file",
+            f"mixlake reads {', '.join(EXTENSIONS)}; for files with other extensions, set format",
+        )
+    root = os.path.commonpath(roots)
+
+    def described(url: str) -> InputFile:
+        name = os.path.relpath(_path_of(url), root)
+        kind, details = format or format_of(name) or "", chosen[url]
+        if _is_web(url):
+            return web_file(name, url, kind, warn)
+        return StoredFile(name, url, kind, details["size"], _stamp(details), True, Memory(warn))
+
+    with closing(Downloads()) as downloads:
+        files = [future.result() for future in [downloads.submit(described, url) for url in chosen]]
+    if empty := sum(not file.size for file in files):
+        warn(f"skipped {counted(empty, 'empty file')}")
+    return [file for file in files if file.size]
+
+
+def _path_of(url: str) -> str:
+    """The host or bucket, and the path on it."""
+    path = _shown(url).partition("://")[2].lstrip("/")
+    return "/" + (unquote(path) if _is_web(url) else path)
+
+
+def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Details]]:
+    """The folder that names are relative to, and the files. A URL that is a file comes back as it was given."""
+    path = _path_of(url)
+    magic = re.search(r"\*" if _is_web(url) else r"[*?[]", path)
+    if _is_web(url) and not magic and not path.endswith("/"):
+        return os.path.dirname(path), {url: {}}
+
+    def listed() -> tuple[str, dict[str, Details]]:
+        with _reaching(url, first_contact=True) as (system, inside):
+            system.invalidate_cache()  # an earlier build in this process may have listed it
+            if magic:
+                found = system.glob(inside, detail=True)
+                for folder in [name for name, details in found.items() if details["type"] == "directory"]:
+                    found |= {} if "**" in inside else system.find(folder, detail=True)
+            elif not _is_web(url) and (details := system.info(inside))["type"] != "directory":
+                return os.path.dirname(path), {url: details}
+            else:
+                found = system.find(inside, detail=True)
+            fixed = inside[: re.search(r"[*?[]|$", inside).start()]  # type: ignore[union-attr]
+            base = (fixed.rpartition("/")[0] if magic else fixed).rstrip("/")
+        # Names are joined to the URL as it was given, since some file systems leave the host out of theirs.
+        given = (re.split(r"[*?[]", url)[0].rpartition("/")[0] if magic else url).rstrip("/")
+        below = {name[len(base) :].lstrip("/"): each for name, each in found.items() if name.startswith(base)}
+        return _path_of(given), {
+            f"{given}/{name}": details
+            for name, details in below.items()
+            if details["type"] == "file" and not name.endswith("/") and not _HIDDEN_FOLDER.search(name)
+        }
+
+    return Backoff(_shown(url), warn).run(listed)
