@@ -195,7 +195,7 @@ class Lake:
                 folder = os.path.abspath(exclude_dir) if os.fspath(exclude_dir) else None
                 writer.catalog.exclude_dir, writer.catalog.masks = folder, None
             written = given or current_recipe(self.path, writer.catalog)
-            with Workers(self._resources, self._scheduler) as workers, workers.sharing(writer.scratch):
+            with Workers(self._resources, self._scheduler) as workers, workers.sharing(writer.lake):
                 yield writer, written, workers, progress
 
     def _summary(self, catalog: Catalog, written: Recipe, progress: Progress) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The vectorised word, shingle and quality kernels agree with their plain twins."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import plain
@@ -54,9 +55,7 @@ def test_words_and_their_hashes(seed):
     texts = random_texts(seed)
     words = words_of(pa.array(["before", *texts]).slice(1))
     found = [words.phrase(at, 1) for at in range(len(words.starts))]
-    assert [found[start:end] for start, end in zip(words.offsets, words.offsets[1:], strict=False)] == [
-        plain.words(text) for text in texts
-    ]
+    assert [found[start:end] for start, end in pairwise(words.offsets)] == [plain.words(text) for text in texts]
     pairs = set(zip(found, words.hashes.tolist(), strict=True))
     assert len(pairs) == len(set(found)) == len(set(words.hashes.tolist()))
 
@@ -66,7 +65,7 @@ def test_similarity_of_shingles(seed):
     texts = random_texts(seed, 60)
     texts += [text + " river" for text in texts]
     shingles, offsets = shingles_of(words_of(pa.array(texts)))
-    sets = [np.unique(shingles[start:end]) for start, end in zip(offsets, offsets[1:], strict=False)]
+    sets = [np.unique(shingles[start:end]) for start, end in pairwise(offsets)]
     for first in range(60):
         for second in (first + 1, first + 60):
             expected = plain.jaccard(plain.shingles(texts[first]), plain.shingles(texts[second]))

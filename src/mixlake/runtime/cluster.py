@@ -2,6 +2,7 @@
 
 import socket
 import time
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, InvalidStateError
 from contextlib import contextmanager, suppress
@@ -76,7 +77,8 @@ class Cluster(Executor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         local: Future[T] = Future()
-        remote = self._client.submit(_guarded, __version__, list(self._markers), fn, *args, pure=False)
+        key = f"{getattr(fn, 'func', fn).__name__}-{uuid.uuid4().hex}"  # names the task on Dask's dashboard
+        remote = self._client.submit(_guarded, __version__, list(self._markers), fn, *args, key=key)
         self._running.add(remote)  # Dask cancels a task whose future nobody holds
 
         def relay(_: Any) -> None:

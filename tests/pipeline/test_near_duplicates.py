@@ -1,0 +1,42 @@
+import random
+
+import plain
+from making import build, prose, rows
+
+from mixlake.verdicts import near
+
+
+def test_similarity_is_not_transitive(tmp_path):
+    """Each text resembles its neighbours only, so every second one is kept."""
+    words = prose(random.Random(0), 400).split()
+    texts = [" ".join(words[start : start + 200]) for start in range(0, 120, 15)]
+    lake = build(
+        tmp_path, {"s": {"rows": [{"text": text} for text in texts]}}, dedup={"near": 0.8}, mix={"val_stride": 0}
+    )
+    dropped = rows(lake, "SELECT row, duplicate_of_ordinal, detail FROM dropped ORDER BY row")
+    assert [(row, twin) for row, twin, _ in dropped] == [(2, 1), (4, 3), (6, 5), (8, 7)]
+    for row, twin, detail in dropped:
+        assert (
+            0
+            <= plain.jaccard(plain.shingles(texts[row - 1]), plain.shingles(texts[twin - 1])) - float(detail.split()[1])
+            < 1e-3
+        )
+
+
+def test_a_short_document_is_one_shingle(tmp_path):
+    found = [{"text": text} for text in ("Good morning, all!", "good MORNING all", "good morning")]
+    lake = build(tmp_path, {"s": {"rows": found}}, dedup={"near": 0.5}, mix={"val_stride": 0})
+    assert rows(lake, "SELECT reason FROM documents ORDER BY row") == [(None,), ("near_dup",), (None,)]
+
+
+def test_a_crowd_of_look_alikes_costs_each_a_bounded_number_of_comparisons(tmp_path, monkeypatch):
+    rng, compared = random.Random(0), []
+    monkeypatch.setattr(near, "jaccard", lambda *sets, real=near.jaccard: compared.append(1) or real(*sets))
+    template = prose(rng, 100)
+    crowd = [f"{template} {prose(rng, 30)}" for _ in range(1500)]
+    copies = [f"{text} indeed" for text in crowd[-200:]]
+    lake = build(tmp_path, {"s": {"rows": [{"text": text} for text in crowd + copies]}}, dedup={"near": 0.8})
+    assert rows(lake, "SELECT row, duplicate_of_ordinal FROM dropped ORDER BY row") == [
+        (n + 200, n) for n in range(1301, 1501)
+    ]
+    assert len(compared) <= 8 * 1700
