@@ -1,0 +1,108 @@
+"""A small corpus, and builds of it that are killed, paused or starved."""
+
+import gzip
+import json
+import os
+import shutil
+import signal
+from contextlib import contextmanager, suppress
+
+from making import WORDS, contents, documents, rows, write_jsonl, write_recipe
+
+from mixlake import Lake
+from mixlake.catalog.store import load_catalog
+
+VIEWS = """SELECT (SELECT md5(string_agg(d::VARCHAR, '' ORDER BY source, ordinal))
+                   FROM (SELECT * EXCLUDE (tokens) FROM documents) d),
+                  (SELECT md5(string_agg(plan::VARCHAR, '' ORDER BY split, shard, position)) FROM plan)"""
+
+
+def write_corpus(folder):
+    """Two sources with duplicates and a benchmark. `big` is one gzip file that takes four pieces."""
+    folder.mkdir()
+    # Words for tokens: it loads at once, where a full vocabulary would take most of each run.
+    vocabulary = {word: number for number, word in enumerate(["[UNK]", ".", *WORDS])}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"}
+    definition = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": model}
+    (folder / "tokenizer.json").write_text(json.dumps(definition))
+    big = documents(600, seed=1)
+    lines = "".join(json.dumps(row | {"padding": os.urandom(300).hex() + "-" * 6000}) + "\n" for row in big)
+    (folder / "big.jsonl.gz").write_bytes(gzip.compress(lines.encode(), 1))
+    for number in range(3):
+        write_jsonl(folder / "small" / f"{number}.jsonl", [*documents(20, seed=2 + number), big[number]])
+    write_jsonl(folder / "quiz.jsonl", [big[10], big[500]])
+    return write_recipe(
+        folder,
+        {"big": {"path": "big.jsonl.gz"}, "small": {"path": "small"}},
+        tokenizer="tokenizer.json",
+        mix={"shard_tokens": 20_000, "val_stride": 10},
+        benchmark=[{"name": "quiz", "path": "quiz.jsonl", "columns": ["text"]}],
+    )
+
+
+class Site:
+    """A recipe, with a lake and an export of its own."""
+
+    def __init__(self, folder, recipe, launcher):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.recipe, self._launcher = folder, recipe, launcher
+        self.path, self.out, self.warnings = folder / "lake", folder / "out", []
+
+    @property
+    def lake(self):
+        return Lake(self.path, progress=lambda event: event.kind == "warning" and self.warnings.append(event.text))
+
+    @property
+    def log(self):
+        text = (self.folder / "log").read_text()
+        assert "Traceback" not in text, text
+        return text
+
+    def parts(self, source="big"):
+        return load_catalog(self.path).stage[source].parts
+
+    def own_inputs(self):
+        """Copy the inputs, so that a test may change them."""
+        self.recipe = shutil.copytree(self.recipe.parent, self.folder / "inputs") / self.recipe.name
+        return self.recipe.parent
+
+    def build(self, **options):
+        """Build in this process. Gives all that must not depend on the lake's history."""
+        self.lake.build(self.recipe, out=self.out, **options)
+        return self.result()
+
+    def result(self):
+        return contents(self.out), rows(self.lake, VIEWS)
+
+    def litter(self):
+        """Files that a finished build should not have left."""
+        listed = {self.path / stored.path for stored in load_catalog(self.path).stored()}
+        inner = {path for path in self.path.glob("*/**/*") if path.is_file()}
+        return sorted((inner - listed) | {*self.folder.rglob("*.tmp"), *self.out.glob(".mixlake-work")})
+
+    def run(self, **options):
+        """Build in a process of its own, which is killed at rename number `count`. Gives its exit code."""
+        self._start(signal.SIGKILL, **options)
+        return os.waitstatus_to_exitcode(self._status())
+
+    @contextmanager
+    def paused(self, **options):
+        """A build that stands still at a rename until the block ends. Its exit code is then `self.code`."""
+        pid = self._start(signal.SIGSTOP, **options)
+        assert os.WIFSTOPPED(self._status()), self.log
+        try:
+            yield pid
+        finally:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+            self.code = os.waitstatus_to_exitcode(self._status())
+
+    def _start(self, signal, at="", count=0, before=False, processes=False, file_limit=None):
+        arguments = ["build", self.recipe, "--lake", self.path, "--out", self.out, "--workers", 1 + processes]
+        job = {"arguments": list(map(str, arguments)), "log": str(self.folder / "log"), "signal": signal}
+        job |= {"at": at, "count": count, "before": before, "processes": processes, "file_limit": file_limit}
+        print(json.dumps(job), file=self._launcher.stdin, flush=True)
+        return int(self._launcher.stdout.readline())
+
+    def _status(self):
+        return int(self._launcher.stdout.readline())

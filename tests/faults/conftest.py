@@ -1,0 +1,56 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from abuse import Site, write_corpus
+
+
+@pytest.fixture(scope="session")
+def launcher():
+    command = [sys.executable, Path(__file__).with_name("launcher.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process
+
+
+@pytest.fixture(scope="session")
+def undisturbed_site(tmp_path_factory, launcher):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    site = Site(folder, write_corpus(folder / "inputs"), launcher)
+    assert site.run() == 0, site.log
+    assert len(site.parts()) >= 3
+    return site
+
+
+@pytest.fixture(scope="session")
+def undisturbed(undisturbed_site):
+    """The export's bytes and the views' digests after a build that nothing interrupted."""
+    return undisturbed_site.result()
+
+
+@pytest.fixture
+def new_site(tmp_path, launcher, undisturbed_site):
+    return lambda name: Site(tmp_path / str(name), undisturbed_site.recipe, launcher)
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site("site")
+
+
+@pytest.fixture
+def built(site, undisturbed_site):
+    """A site with a finished lake, but no export."""
+    shutil.copytree(undisturbed_site.path, site.path)
+    return site
+
+
+@pytest.fixture
+def tokenised(monkeypatch):
+    """Every text that this process tokenises from now on."""
+    from mixlake.text.tokenizer import Tokenizer
+
+    texts, encode = [], Tokenizer.encode
+    monkeypatch.setattr(Tokenizer, "encode", lambda self, new, *rest: texts.extend(new) or encode(self, new, *rest))
+    return texts

@@ -1,0 +1,67 @@
+"""Runs mixlake commands in forked processes that signal themselves at a chosen rename.
+
+Each line of standard input is a job; each line of output is a process id or a wait status. Forking
+from a process that has imported everything makes a real, killable run cost a fraction of a second.
+"""
+
+import json
+import os
+import re
+import resource
+import sys
+import threading
+
+from mixlake.runtime.startup import import_arrow_alone, tune_process
+
+tune_process()
+import_arrow_alone()
+
+import mixlake.cli.building  # noqa: E402
+import mixlake.lake  # noqa: E402, F401
+from mixlake.catalog.store import Writer  # noqa: E402
+from mixlake.cli.main import run  # noqa: E402
+from mixlake.runtime import workers  # noqa: E402
+from mixlake.stage import coordinator  # noqa: E402
+
+
+def child(arguments, log, at, count, before, signal, processes, file_limit):
+    os.setsid()
+    output = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    # A small corpus is to behave like a large one: many pieces, each committed.
+    coordinator._LARGEST_PIECE = coordinator._TAIL_PIECE = 1
+    Writer.checkpoint = Writer.commit
+    if processes:
+        workers._WORTH_PROCESSES = 1
+    if file_limit:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
+    replace, lock, seen = os.replace, threading.Lock(), 0
+
+    def doomed(draft, path):
+        nonlocal seen
+        with lock:
+            matches = bool(re.search(at, str(path)))
+            seen += matches
+            if matches and seen == count and before:
+                os.kill(os.getpid(), signal)
+            replace(draft, path)
+            if matches and seen == count and not before:
+                os.kill(os.getpid(), signal)
+
+    os.replace = doomed
+    sys.argv = ["mixlake", *arguments]
+    run()
+
+
+if __name__ == "__main__":
+    for line in sys.stdin:
+        pid = os.fork()
+        if not pid:
+            child(**json.loads(line))
+        print(pid, flush=True)
+        while True:
+            status = os.waitpid(pid, os.WUNTRACED)[1]
+            print(status, flush=True)
+            if not os.WIFSTOPPED(status):
+                break

@@ -1,0 +1,112 @@
+"""Real processes are killed, stopped and starved. The next run ends with the bytes of an undisturbed build."""
+
+import itertools
+import os
+import random
+import signal
+
+import psutil
+import pytest
+from making import documents
+
+KILLED = -signal.SIGKILL
+CATALOG = r"/lake\.json$"
+STEPS = {"staging": "/stage/", "scanning": "/scan-", "verdicts": "/verdicts/", "planning": "/plan/", "export": "shard-"}
+
+
+def test_a_kill_after_each_rename(new_site, undisturbed):
+    for count in itertools.count(1):
+        site = new_site(count)
+        code = site.run(at=r"(?<!backup\.json)$(?<!/lake\.json)", count=count)
+        assert code in (0, KILLED), site.log
+        assert site.build() == undisturbed, f"killed after rename {count}"
+        assert site.litter() == []
+        if code == 0:
+            break
+    assert count > 15
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_two_kills_in_a_row(site, undisturbed, step):
+    rng = random.Random(step)
+    assert site.run(at=STEPS[step], count=rng.randint(1, 2), before=True) == KILLED, site.log
+    assert site.run(at="", count=rng.randint(1, 3), before=rng.random() < 0.5) == KILLED, site.log
+    assert site.build() == undisturbed
+    assert site.litter() == []
+
+
+def test_a_kill_after_every_commit_still_gets_there(site, undisturbed):
+    kills = next(number for number in range(40) if site.run(at=CATALOG, count=2) != KILLED)
+    assert kills >= 2
+    assert site.result() == undisturbed
+
+
+def test_resuming_inside_a_compressed_file_tokenises_nothing_twice(site, undisturbed, tokenised):
+    with site.paused(at=CATALOG, count=3) as pid:
+        os.kill(pid, signal.SIGKILL)
+    done = sum(part.rows for part in site.parts())
+    assert 0 < done < 600
+    assert site.build() == undisturbed
+    big = [row["text"] for row in documents(600, seed=1)]
+    assert [text for text in tokenised if text in big[3:]] == big[done:]  # `small` repeats the first three
+
+
+def gone(processes):
+    """Wait for them to end. Where nothing reaps orphans, they stay as zombies."""
+
+    def is_running(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return any(not any(map(is_running, psutil.wait_procs(processes, 0.1)[1])) for _ in range(300))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_signal_leaves_no_worker_behind(site, undisturbed, number):
+    with site.paused(at=CATALOG, count=2, processes=True) as pid:
+        workers = psutil.Process(pid).children()
+        os.killpg(pid, number)  # to the whole group, as a terminal does
+    assert len(workers) == 2
+    assert gone(workers)
+    if number != signal.SIGKILL:
+        assert site.code == 128 + number
+        assert "run the same command again" in site.log
+    assert site.build() == undisturbed
+    assert site.litter() == []
+
+
+@pytest.mark.parametrize("step", ["scanning", "planning", "export"])
+def test_ctrl_c_in_a_later_step(site, undisturbed, step):
+    with site.paused(at=STEPS[step], count=1) as pid:
+        os.killpg(pid, signal.SIGINT)
+    assert site.code == 130
+    assert "run the same command again" in site.log
+    assert site.build() == undisturbed
+
+
+def test_a_dead_worker_is_an_error_that_keeps_earlier_work(site, undisturbed):
+    with site.paused(at=CATALOG, count=2, processes=True) as pid:
+        for worker in psutil.Process(pid).children():
+            worker.kill()
+    assert site.code == 1
+    assert "a worker process died (Killed)" in site.log
+    assert site.parts()
+    assert site.build() == undisturbed
+
+
+@pytest.mark.parametrize("limit", [1000, 20_000, 500_000])
+def test_a_full_disk_while_staging(site, undisturbed, limit):
+    assert site.run(file_limit=limit) == 1
+    assert "the disk is full" in site.log
+    assert site.build() == undisturbed
+    assert site.litter() == []
+
+
+def test_a_full_disk_while_exporting(built, undisturbed, tokenised):
+    assert built.run(file_limit=30_000) == 1
+    assert "the disk is full" in built.log
+    assert not (built.out / "manifest.json").exists()
+    assert built.build() == undisturbed
+    assert tokenised == []
