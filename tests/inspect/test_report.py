@@ -12,7 +12,7 @@ from xml.etree.ElementTree import TreeBuilder
 
 import pytest
 from making import build, documents, rows, write_recipe
-from troubled_lake import CONTROLS, SPELT_OUT, build_hostile, build_troubled, run, run_json, shared
+from troubled_lake import CONTROLS, QUESTION, SPELT_OUT, build_hostile, build_troubled, run, run_json, shared
 
 from mixlake import Lake
 from mixlake.catalog.tables import REASONS
@@ -126,7 +126,7 @@ def test_each_reason_has_samples_with_their_evidence(lake, text):
         assert sorted(page.texts(reason, "code")) == sorted(names)
     assert {name.split(":")[0] for name in page.texts("kept", "code")} == {"web", "books"}
     assert "ALTERED120" in page.texts("near_dup", "mark")
-    assert "Natalia sold clips to 48 of her friends in April, and then she" in page.texts("contaminated", "mark")
+    assert QUESTION in page.texts("contaminated", "mark")
 
 
 def test_the_page_is_self_contained_and_repeatable(lake, text, tmp_path, monkeypatch):
@@ -187,3 +187,17 @@ def test_in_a_browser_the_charts_are_to_scale_and_nothing_runs(lake, text, hosti
     for seen in (wide, narrow, hostile):
         assert (seen["title"], seen["active"], seen["fetched"], seen["overflow"]) == ("lake: mixlake report", 0, 0, 0)
     assert hostile["text"].count(SPELT_OUT) >= 6
+
+
+def test_unreadable_and_masked_rows_are_explained(tmp_path):
+    lines = [json.dumps(row).encode() for row in documents(3)]
+    (tmp_path / "web.jsonl").write_bytes(b"\n".join([*lines, b'{"text": "cut \xff sho', b""]))
+    (masks := tmp_path / "masks").mkdir()
+    (masks / "web.u8").write_bytes(bytes([0, 1, 0]))
+    summary = {"criterion": "audit", "k": 13, "sources": {"web": {"dropped_docs": 1, "dropped_tokens": 1}}}
+    (masks / "filter.json").write_text(json.dumps(summary))
+    lake = build(tmp_path, {"web": {"path": "web.jsonl"}}, {"exclude_dir": masks}, mix={"val_stride": 0})
+    page = Page(report(lake, tmp_path))
+    assert (page.texts("masked", "code"), page.texts("unreadable", "code")) == (["web:2"], ["web:4"])
+    assert "dropped as masked" in run(lake, "why", "web:2")
+    assert '{"text": "cut' in run(lake, "why", "web:4")

@@ -12,6 +12,7 @@ from troubled_lake import (
     CONTROLS,
     HOSTILE,
     ORIGINAL,
+    PLANTED,
     QUESTION,
     SPELT_OUT,
     WEB,
@@ -78,9 +79,9 @@ def test_a_kept_document_is_where_why_says(lake):
 @pytest.mark.parametrize(
     ("ordinal", "words"),
     [
-        (6, "dropped as too_short: it has too few characters (min_chars = 20)"),
+        (6, "dropped as too_short: too few characters (min_chars = 20)"),
         (7, "dropped as no_text"),
-        (8, "dropped as excluded: an [[exclude]] covers it (takedowns)"),
+        (8, "dropped as excluded: covered by an [[exclude]] (takedowns)"),
         (9, "500 tokens, cut by max_chars or max_tokens"),
     ],
 )
@@ -91,17 +92,21 @@ def test_a_fate_is_told_with_its_detail(lake, ordinal, words):
 def test_contamination_shows_the_passage_beside_the_item(lake):
     [match] = fate(lake, "web:5")["contamination"]
     assert (match["benchmark"], match["item"], match["column"]) == ("quiz", 2, "question")
-    assert marked(match["in_document"]) == ["NATALIA sold clips\nto 48 of her friends -- in April; and then she"]
-    assert match["in_item"]["text"] == QUESTION
-    assert marked(match["in_item"]) == ["Natalia sold clips to 48 of her friends in April, and then she"]
+    assert marked(match["in_document"]) == [PLANTED]
+    assert marked(match["in_item"]) == [QUESTION]
     lines = [line.split("│") for line in run(lake, "why", "web:5").splitlines() if "│" in line]
     left, right = (" ".join(" ".join(side).split()) for side in zip(*lines, strict=True))
     assert "«NATALIA sold clips to 48" in left and right.startswith("quiz item 2 (question)") and "«Natalia" in right
 
 
+def test_the_mark_ends_where_the_document_leaves_the_item():
+    text, item = "Say: one, Two three four. Nine five", "one two three four five"
+    assert list(map(marked, excerpts.shared_words(text, item, "one two"))) == [["one, Two three four."], [item[:-5]]]
+
+
 def test_a_chinese_match_is_marked(lake):
     [match] = fate(lake, "web:10")["contamination"]
-    assert marked(match["in_document"]) == marked(match["in_item"]) == [CHINESE[:14]]
+    assert marked(match["in_document"]) == marked(match["in_item"]) == [CHINESE[:-1]]
 
 
 def test_a_duplicate_is_shown_beside_its_twin(lake):
@@ -203,7 +208,7 @@ def test_a_lake_that_is_only_staged_has_no_shards(tmp_path):
     write_jsonl(tmp_path / "pages" / "b.jsonl", documents(2, seed=1))
     lake = Lake(tmp_path / "lake")
     lake.stage(write_recipe(tmp_path, {"web": {"path": "pages", "tokens": "1M"}}))
-    assert "mixlake" in run(lake, "why", "--at", "0:0", code=6)
+    assert "yet\n  run `mixlake" in run(lake, "why", "--at", "0:0", code=6)
     lake.plan()
     assert "b.jsonl, row 2" in run(lake, "why", f"web:{FILE_STRIDE + 2}")
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
-from itertools import islice, zip_longest
+from itertools import islice, takewhile, zip_longest
 from typing import TypedDict
 
 import pyarrow as pa
 
-from mixlake.text.words import words_of
+from mixlake.text.words import Words, words_of
 
 _LEAD = 120  # characters shown before the first mark
 _LENGTH = 420
@@ -60,14 +60,36 @@ def find_words(text: str, evidence: str) -> list[tuple[int, int]]:
     while block := list(islice(remaining, _BLOCK)):
         pieces += block
         words = words_of(pa.array([piece[0] for piece in pieces], pa.string()))
-        count = len(words.starts)
-        spelt = f" {words.phrase(0, count)} " if count else ""
+        spelt = _spelt(words)
         if (at := spelt.find(f" {evidence} ")) >= 0:
             first = spelt.count(" ", 0, at)
             low, high = words.offsets.searchsorted([first, first + size - 1], "right") - 1
             return [(pieces[low].start(), pieces[high].end())]
-        pieces = pieces[words.offsets.searchsorted(max(count - size, 0), "right") - 1 :]
+        pieces = pieces[words.offsets.searchsorted(max(len(words.starts) - size, 0), "right") - 1 :]
     return []
+
+
+def shared_words(text: str, item: str, evidence: str) -> tuple[Excerpt, Excerpt] | None:
+    """Both texts around `evidence`, marked for as long as they go on to agree. None if either lacks it."""
+    tails = []
+    for whole in (text, item):
+        if not (spans := find_words(whole, evidence)):
+            return None
+        [(start, end)] = spans
+        tails.append((whole, start, whole[start : end + 2 * _LENGTH]))
+    ours, theirs = (_spelt(words_of(pa.array([tail]))).partition(f" {evidence} ")[2].split() for *_, tail in tails)
+    agreed = takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
+    run = " ".join([evidence, *(word for word, _ in agreed)])
+    left, right = (
+        excerpt(whole, [(start + low, start + high) for low, high in find_words(tail, run)])
+        for whole, start, tail in tails
+    )
+    return left, right
+
+
+def _spelt(words: Words) -> str:
+    """The words, each between spaces."""
+    return f" {words.phrase(0, len(words.starts))} " if len(words.starts) else ""
 
 
 def differences(text: str, other: str) -> tuple[Excerpt, Excerpt]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from mixlake.catalog.model import Catalog
 from mixlake.export.formats.bin import BIN
-from mixlake.inspect.excerpts import differences, excerpt, find_words
+from mixlake.inspect.excerpts import differences, excerpt, find_words, shared_words
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.runtime.database import Connection, literal_path, records, run
 from mixlake.sources.rows import PREVIEW_CHARS
@@ -16,22 +16,22 @@ Identity = tuple[str, int]
 Fate = dict[str, Any]
 
 MEANINGS = {
-    "unreadable": "it cannot be parsed or decoded",
-    "too_large": "it is over 64 MiB",
-    "no_text": "its text is missing, null or no string",
-    "filtered": "the source's `where` is not true of it",
-    "not_sampled": "its hash is outside the source's sample",
-    "too_short": "it has too few characters",
-    "low_score": "its score is too low",
-    "non_english": "it does not read as English",
-    "low_quality": "it fails a quality rule",
-    "too_few_tokens": "it has too few tokens",
-    "excluded": "an [[exclude]] covers it",
-    "contaminated": "it shares words with a benchmark",
+    "unreadable": "cannot be parsed or decoded",
+    "too_large": "over 64 MiB",
+    "no_text": "the text is missing, null or no string",
+    "filtered": "the source's where is not true",
+    "not_sampled": "outside the source's sample",
+    "too_short": "too few characters",
+    "low_score": "too low a score",
+    "non_english": "does not read as English",
+    "low_quality": "fails a quality rule",
+    "too_few_tokens": "too few tokens",
+    "excluded": "covered by an [[exclude]]",
+    "contaminated": "shares words with a benchmark",
     "exact_dup": "a kept document has the same text",
     "key_dup": "a kept document has the same key",
     "near_dup": "a kept document is nearly the same",
-    "masked": "an outside audit's mask drops it",
+    "masked": "marked in an outside audit's mask",
 }
 _COLUMNS = ("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score", "text", "gate")
 _MATCHES_SHOWN = 3
@@ -98,11 +98,10 @@ def _by_identity(result: Connection) -> dict[Identity, list[dict[str, Any]]]:
 
 def _match(lake: Path, catalog: Catalog, db: Connection, match: dict[str, Any], text: str) -> dict[str, Any]:
     shown = {name: match[name] for name in ("benchmark", "item", "matches", "evidence")}
-    shown |= {"in_document": excerpt(text, find_words(text, match["evidence"])), "column": None, "in_item": None}
-    # The item is missing only when the benchmark has changed since the verdicts were made.
     if copy := catalog.benchmarks.get(match["benchmark"]):
         strings = run(db, "why/item", path=literal_path(lake / copy.table.path), item=match["item"]).fetchall()
         for column, string in strings:
-            if spans := find_words(string, match["evidence"]):
-                return shown | {"column": column, "in_item": excerpt(string, spans)}
-    return shown
+            if find_words(string, match["evidence"]) and (pair := shared_words(text, string, match["evidence"])):
+                return shown | {"column": column, "in_document": pair[0], "in_item": pair[1]}
+    # The benchmark has changed since the verdicts were made.
+    return shown | {"column": None, "in_document": excerpt(text, find_words(text, match["evidence"])), "in_item": None}

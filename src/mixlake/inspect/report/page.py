@@ -21,7 +21,7 @@ _NO_VERDICTS, _NO_PLAN = "There are no verdicts yet.", "There is no plan yet."
 _SECTIONS: list[tuple[str, Callable[[Figures], Content], str, str]] = [
     ("Funnel", charts.funnel, "Every row read is kept (green) or dropped for one reason.", _NO_VERDICTS),
     ("Mix", charts.mix, "The bar is the share achieved, and the tick the share wanted.", _NO_PLAN),
-    ("Shards", charts.shards, "Each train shard's mix, in order; its width is its size.", _NO_PLAN),
+    ("Shards", charts.shards, "The mix along the train shards, by shard number. Width stands for tokens.", _NO_PLAN),
     ("Lengths", charts.lengths, "Kept documents by their tokens, on a logarithmic scale.", "Nothing is kept."),
     (
         "Overlap",
