@@ -74,6 +74,7 @@ def cache_texts(source: Source, wanted: int, out: Path, progress: Progress) -> C
         if held >= wanted:
             if cache.unverified:
                 progress.warn(f"{out} has enough texts, but no bookmark vouches that they are of {source.name}")
+            cache.drop_broken_end()
             return Cached(held, 0)
         listing = locate(source, Path(), progress, cache.mark.commit)
         files = [each for each in listing.files if not _is_same(each, out)]
@@ -182,6 +183,11 @@ class _Cache:
         draft.write_bytes(msgspec.json.encode(self.mark))
         settle(draft, _bookmark_of(self._out))
 
+    def drop_broken_end(self) -> None:
+        """Half a line would stop whatever reads the file."""
+        if self._torn and not _text_of(self._torn):
+            self._file.truncate(self._file.seek(-len(self._torn), os.SEEK_END))
+
     def refusal(self, what: str) -> StaleError:
         return StaleError(f"{self._out} holds {what}", "delete it, or name another file with --out")
 
@@ -189,7 +195,7 @@ class _Cache:
         self._file.seek(0)
         self.texts, self.unverified, self._hasher = 0, 0, xxhash.xxh3_64()
         for line in self._file:
-            if not line.endswith(b"\n"):
+            if not line.endswith(b"\n") and line.startswith(b"{"):
                 self._torn = line
             elif _text_of(line):
                 self.unverified += 1

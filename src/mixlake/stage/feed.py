@@ -136,7 +136,8 @@ class Feed:
     def _start_cutting(self, cursor: int) -> None:
         cutting = Cutting(self._options, wanted_columns(self.source), self._writer.scratch, lambda: self._size)
         self._cutter = Cutter(self.files, cutting, self._bytes_to_fetch)
-        self._spans, self._cut_up_to = self._cut_from(cursor), cursor
+        self._spans = self._cut_from(cursor)
+        self._cut_up_to: int = cursor
         self._position = 0  # in the file that is being cut
 
     def _bytes_to_fetch(self) -> float:
