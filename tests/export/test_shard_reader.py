@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from decoding import bin_shard, joined, stored
 from exporting import EOS
+from making import build, documents
 
 from mixlake import ShardReader
 from mixlake.errors import DamageError, UsageError
@@ -18,8 +19,6 @@ EXAMPLE = Path(__file__).parents[2] / "export" / "train_example.py"
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     """An export of many shards, each of a few short documents, so that one batch may span several."""
-    from making import build, documents
-
     folder = tmp_path_factory.mktemp("tiny")
     build(folder, {"a": {"rows": documents(200, words=(1, 6))}}, mix={"shard_tokens": 12, "val_stride": 0})
     return folder / "out"
@@ -66,6 +65,14 @@ def test_ranks_cover_each_position_once(tiny, eos):
         assert ranks == [plain_batches(shards, batch_size, seq_len, rank, world) for rank in range(world)]
         inputs = joined(row[:-1] for step in zip(*ranks, strict=True) for batch, _ in step for row in batch)
         assert inputs == stream[: len(inputs)] and len(stream) - len(inputs) <= batch_size * seq_len * world
+
+
+@pytest.mark.parametrize("ahead", [0, 100, 1_000])
+def test_eos_is_inserted_alike_however_far_ahead(exported, monkeypatch, ahead):
+    monkeypatch.setattr("mixlake.export.reader._AHEAD_TOKENS", ahead)
+    shards = [joined(bin_shard(path), after=[9]) for path in sorted((exported("bin") / "mix").iterdir())]
+    found = listed(ShardReader(exported("bin")).batches(3, 11, eos=np.uint16(9)))
+    assert found == plain_batches(shards, 3, 11, 0, 1)
 
 
 @pytest.mark.parametrize("eos", [None, EOS])

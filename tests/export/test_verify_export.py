@@ -6,12 +6,13 @@ import shutil
 import struct
 from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from decoding import FORMATS, bin_bytes, bin_shard, manifest_in
 from exporting import planned
-from making import contents
+from making import build, contents, documents
 from running import mixlake
 
 from mixlake import Lake
@@ -319,3 +320,26 @@ def test_a_lake_is_audited_and_build_mends_it(mixed, exported, verify, tmp_path)
     stray.unlink()
     Lake(lake).build(out=tmp_path / "out")
     assert verify(lake) == {} and contents(tmp_path / "out") == contents(exported("bin"))
+
+
+def test_the_lake_vouches_for_the_masks_in_an_export(verify, tmp_path):
+    audit = tmp_path / "audit"
+    audit.mkdir()
+    (audit / "a.u8").write_bytes(bytes([1, 0, 0, 0, 0]))
+    (audit / "filter.json").write_text('{"criterion": "any", "k": 13, "sources": {"a": {"dropped_docs": 1}}}')
+    lake = build(tmp_path, {"a": {"rows": documents(5)}}, {"exclude_dir": audit}, mix={"val_stride": 0})
+    assert verify(tmp_path / "out", "--lake", lake.path) == {} and verify.result["samples"] == 4
+    flip(tmp_path / "out/filter/a.u8", 0)
+    assert list(verify(tmp_path / "out", "--lake", lake.path)) == ["filter/a.u8"]
+
+
+def test_an_npz_dataset_gets_the_array_flags(verify, tmp_path):
+    ids = np.ones((2, 3), np.int32)
+    np.savez(tmp_path / "0.npz", i=ids, m=ids, t=np.zeros((2, 3, 4), np.float16))
+    np.save(tmp_path / "map.npy", np.arange(5))
+    flags = ["--ids-array", "i", "--mask-array", "m", "--teacher-array", "t", "--token-map", "map.npy"]
+    assert list(verify(tmp_path, *flags)) == ["dataset.json"]
+    dataset = {"samples": 2, "vocab_size": 5, "shards": [{"file": "0.npz", "samples": 2}]}
+    (tmp_path / "dataset.json").write_text(json.dumps(dataset))
+    assert verify(tmp_path, *flags, "--width", 4) == {} and verify.result["token_map_entries"] == 5
+    assert list(verify(tmp_path, *flags, "--width", 768)) == ["0.npz"]

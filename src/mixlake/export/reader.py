@@ -16,6 +16,7 @@ from mixlake.export.formats.bin import HEADER_BYTES, header_problem, ids_start
 from mixlake.export.manifest_file import load_manifest
 
 _OPEN_SHARDS = 64  # each map holds a file descriptor
+_AHEAD_TOKENS = 1 << 17  # EOS is inserted in stretches of about this size, which stay in the processor's cache
 
 
 class ShardReader:
@@ -84,6 +85,7 @@ class ShardReader:
             raise UsageError(f"eos must be a token's id, such as reader.eos_id, not {eos}")
         # Plain integers: a cursor may come back from a checkpoint as a list, an array or a tensor.
         batch_size, seq_len, rank, world_size = map(operator.index, (batch_size, seq_len, rank, world_size))
+        eos = None if eos is None else operator.index(eos)
         starts = [0, *accumulate(shard["tokens"] + (eos is not None) * shard["docs"] for shard in self._shards)]
         shard, offset = map(operator.index, cursor) if cursor is not None else (0, 0)
         if not (0 <= shard < len(starts) and 0 <= offset <= starts[min(shard + 1, len(starts) - 1)] - starts[shard]):
@@ -94,27 +96,27 @@ class ShardReader:
         self, batch_size: int, seq_len: int, at: int, rank: int, world_size: int, eos: int | None, starts: list[int]
     ) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
         block, step = batch_size * seq_len, batch_size * seq_len * world_size
-        size = self._encoding.stored.itemsize if eos is None else 8
-        shard, low, high = 0, 0, 0  # the shard at hand covers the stream from `low` to `high`
-        ids = marks = np.empty(0)
+        ahead = _AHEAD_TOKENS if world_size == 1 else 0  # what follows a rank's block is another rank's
+        shard, low, high = 0, 0, 0  # `window` holds the stream from `low` to `high`, all within `shard`
+        window = np.empty(0)
+        marked: tuple[int, np.ndarray] | None = None
         while at + step < starts[-1]:
             first = at + rank * block
-            pieces = []
-            while first <= at + (rank + 1) * block:
-                if not low <= first < high:
+            end, pieces = first + block + 1, []
+            while first < end:
+                if not low <= first < high or (end > high and high < starts[shard + 1]):
                     shard = bisect_right(starts, first) - 1
                     low, high = starts[shard], starts[shard + 1]
-                    offsets, ids = self._mapped(shard)
+                    offsets, window = self._mapped(shard)
                     if eos is not None:
-                        marks = offsets[1:] + np.arange(len(offsets) - 1)  # where each document's EOS falls
-                last = min(at + (rank + 1) * block + 1, high)
-                pieces.append(
-                    ids[first - low : last - low]
-                    if eos is None
-                    else _with_eos(ids, marks, first - low, last - low, eos)
-                )
-                first = last
+                        if marked is None or marked[0] != shard:
+                            marked = shard, offsets[1:] + np.arange(len(offsets) - 1)  # where each EOS falls
+                        low, high = first, min(high, first + block * (1 + ahead // block) + 1)
+                        window = _with_eos(window, marked[1], low - starts[shard], high - starts[shard], eos)
+                pieces.append(window[first - low : end - low])
+                first = high
             tokens = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            size = tokens.itemsize
             rows = np.ndarray((batch_size, seq_len + 1), tokens.dtype, tokens, strides=(seq_len * size, size))
             at += step
             after = shard if low <= at < high else bisect_right(starts, at) - 1
@@ -142,11 +144,11 @@ class ShardReader:
 def _with_eos(ids: np.ndarray, marks: np.ndarray, start: int, end: int, eos: int) -> np.ndarray:
     """Positions `start` to `end` of a shard as it would be with `eos` after each document."""
     before, within = marks.searchsorted((start, end)).tolist()
-    tokens = np.empty(end - start, np.int64)
-    done, source = 0, start - before
-    for mark in (marks[before:within] - start).tolist():
-        tokens[done:mark] = ids[source : source + mark - done]
-        tokens[mark] = eos
-        source, done = source + mark - done, mark + 1
-    tokens[done:] = ids[source : source + len(tokens) - done]
-    return tokens
+    ids = ids[start - before : end - within]
+    if eos >> (8 * ids.itemsize):
+        ids = ids.astype(np.int64)
+    # Joining bytes costs a fraction of a numpy assignment for each document.
+    cuts = (marks[before:within] - np.arange(start, start + within - before)).tolist()
+    view = ids.data
+    documents = [view[low:high] for low, high in zip([0, *cuts], [*cuts, len(ids)], strict=True)]
+    return np.frombuffer(eos.to_bytes(ids.itemsize, "little").join(documents), ids.dtype)
