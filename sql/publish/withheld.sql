@@ -32,10 +32,7 @@ SELECT dropped_row.source, dropped_row.ordinal
 FROM dropped_row
 SEMI JOIN barred ON barred.source = duplicate_of_source AND barred.ordinal = duplicate_of_ordinal
 UNION
-SELECT source, ordinal FROM begun SEMI JOIN (FROM begun SEMI JOIN barred USING (source, ordinal)) USING (opening)
-UNION
--- Such a row has no hash, and its preview is raw bytes, so nothing can vouch for it.
-SELECT source, ordinal FROM dropped_row WHERE $guarded AND reason IN ('unreadable', 'too_large', 'no_text');
+SELECT source, ordinal FROM begun SEMI JOIN (FROM begun SEMI JOIN barred USING (source, ordinal)) USING (opening);
 
 -- Kept documents are published whole, even one whose text was excluded under another key. Count those.
 SELECT count(*) FROM internal.verdicts SEMI JOIN barred USING (hash) WHERE reason IS NULL;

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from mixlake.catalog.model import SourceVerdicts
 from mixlake.catalog.parts import read_part
-from mixlake.runtime.database import Connection, run
+from mixlake.runtime.database import Connection, script
 from mixlake.runtime.progress import Meter
 from mixlake.sources.rows import PREVIEW_CHARS
 
@@ -77,10 +77,10 @@ def _judged_rows(
 ) -> Iterator[pa.RecordBatch]:
     """Stage rows beside their verdicts, in pieces of one row group each. Both come in reading order, so they are
     laid side by side, and the text passes through no join."""
-    result = run(db, "publish/rows", source=verdicts.source, val_stride=val_stride, group_chars=_GROUP_CHARS)
+    values = {"source": verdicts.source, "val_stride": val_stride, "group_chars": _GROUP_CHARS}
     staged = (rows for part in verdicts.parts for rows in read_part(lake, part.path, columns))
-    rows = pa.record_batch({})
-    for judged in result.to_arrow_reader(65_536):
+    rows: pa.RecordBatch = pa.record_batch({})
+    for judged in db.sql(script("publish/rows"), params=values).to_arrow_reader(65_536):
         while len(judged):
             while not len(rows):
                 rows = next(staged)

@@ -9,7 +9,7 @@ from typing import Any
 
 from mixlake.catalog.model import Catalog
 from mixlake.catalog.recipes import current_recipe, recorded_edits
-from mixlake.catalog.store import CATALOG, reading, require_lake, writing
+from mixlake.catalog.store import CATALOG, damaged, is_intact, reading, require_lake, writing
 from mixlake.catalog.views import open_views
 from mixlake.errors import DamageError, SourceError, StaleError, UsageError
 from mixlake.export.manifest_file import load_manifest, manifest_path
@@ -87,6 +87,9 @@ class Publisher:
             raise StaleError(
                 f"an out-of-date lake is not published: {reasons[0]}", *reasons[1:], "run `mixlake build` first"
             )
+        for stored in catalog.stored():
+            if not is_intact(self._lake, stored):
+                raise damaged(self._lake, stored.path)
         recipe = with_sources(recipe, recipe.sources[: len(catalog.verdicts)])
         return recipe, self._shards(self._export, catalog) if self._export else {}
 

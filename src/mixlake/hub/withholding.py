@@ -27,8 +27,7 @@ def find_withheld(db: Connection, lake: Path, catalog: Catalog, recipe: Recipe, 
     suspects = pa.RecordBatchReader.from_batches(_IDENTITY, list(_suspects(lake, catalog, recipe)))
     db.from_arrow(suspects).create("suspect")
     barred = db.execute("SELECT count(*) FROM funnel WHERE reason IN ('excluded', 'contaminated', 'masked')").fetchall()
-    guarded = bool(recipe.excludes or recipe.benchmarks or catalog.masks)
-    if copies := run(db, "publish/withheld", any_barred=barred[0][0] > 0, guarded=guarded).fetchall()[0][0]:
+    if copies := run(db, "publish/withheld", any_barred=barred[0][0] > 0).fetchall()[0][0]:
         progress.warn(
             f"the text of an excluded or masked row is also that of {counted(copies, 'kept document')}, and so is "
             "published; to drop every copy, list its hash in an [[exclude]]"
@@ -36,22 +35,25 @@ def find_withheld(db: Connection, lake: Path, catalog: Catalog, recipe: Recipe, 
 
 
 def _suspects(lake: Path, catalog: Catalog, recipe: Recipe) -> Iterator[pa.RecordBatch]:
-    """The gated rows that a benchmark or an exclusion's `where` might have caught, had they come so far."""
+    """The gated rows that a benchmark or an exclusion might have caught, had they come so far."""
     # A preview may stop a few words into an item, so far shorter matches count than for contamination.
     own = recipe.contamination
     wary = Contamination(ngram=min(own.ngram, 5), min_words=min(own.min_words, 4), template_items=2**62)
     benchmarks = [BenchmarkScan(each.name, catalog.benchmarks[each.name].table, wary) for each in recipe.benchmarks]
     conditions = [WhereScan(each.name, each.where) for each in recipe.excludes if each.where]
     scans: list[Scan] = [*benchmarks, *conditions]
-    if not scans:
+    if not (recipe.excludes or recipe.benchmarks or catalog.masks):
         return
     asked = [name for scan in conditions for name in scan.columns]
-    columns = list(dict.fromkeys(["source", "ordinal", "gate", "text", *asked]))
+    columns = list(dict.fromkeys(["source", "ordinal", "gate", "hash", "text", *asked]))
     for part in (part for verdicts in catalog.verdicts for part in verdicts.parts):
         for rows in read_part(lake, part.path, columns):
             gated = rows.filter(rows["gate"].is_valid())
             for chunk in slices(gated):
                 yield from (scan.run(lake, chunk).select(_IDENTITY.names) for scan in scans)
+            # A row that could not be read has no hash, and its preview is raw bytes, so nothing can vouch for it.
+            raw = pc.and_(gated["hash"].is_null(), pc.not_equal(gated["text"], ""))
+            yield gated.filter(raw).select(_IDENTITY.names)
             if "text" in asked:  # the condition may be true of the part that the stage does not have
                 cut = pc.greater_equal(pc.utf8_length(gated["text"]), PREVIEW_CHARS)
                 yield gated.filter(cut).select(_IDENTITY.names)
