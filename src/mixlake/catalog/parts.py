@@ -25,6 +25,7 @@ def write_part(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch])
         column_encoding={_TOKENS: "BYTE_STREAM_SPLIT", "ordinal": "DELTA_BINARY_PACKED", "row": "DELTA_BINARY_PACKED"},
         write_statistics=["source", "ordinal", "n_tokens", "gate"],
         write_page_checksum=True,
+        write_batch_size=1 << 16,
     ) as writer:
         group: list[pa.RecordBatch] = []
         size = 0

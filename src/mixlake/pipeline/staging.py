@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from mixlake.catalog.model import SourceStage, SourceVerdicts, TokenizerPin
 from mixlake.catalog.recipes import record_of
@@ -16,7 +17,7 @@ from mixlake.sources.locate import Listing, read_options
 from mixlake.stage.columns import check_columns
 from mixlake.stage.coordinator import stage_until_fed
 from mixlake.stage.feed import Feed
-from mixlake.stage.state import address_digest, list_source, reconcile, settings_digest
+from mixlake.stage.state import address_digest, list_source, reconcile, restage_part, settings_digest
 from mixlake.stage.tokenizer import resolve_tokenizer
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
 from mixlake.verdicts.judge import adopt, judge
@@ -61,7 +62,7 @@ def stage_recipe(
         feeds = []
         for source in (source for source in recipe.sources if source.name in listings):
             listing = listings[source.name]
-            _open_stage(writer, source, listing, pin, progress)
+            _open_stage(writer, source, listing, pin, memory, progress)
             feeds.append(
                 Feed(writer, source, listing.files, read_options(source, memory), edits.sec_per_source, progress)
             )
@@ -102,14 +103,17 @@ def _checked(
     return listing
 
 
-def _open_stage(writer: Writer, source: Source, listing: Listing, pin: TokenizerPin, progress: Progress) -> None:
+def _open_stage(
+    writer: Writer, source: Source, listing: Listing, pin: TokenizerPin, memory: int, progress: Progress
+) -> None:
     settings, stage = settings_digest(source, pin), writer.catalog.stage.get(source.name)
     if stage is None or stage.settings != settings:
         if stage and stage.parts:
             progress.note(f"{source.label}: its settings or the tokenizer have changed, so it is staged again")
         stage = writer.catalog.stage[source.name] = SourceStage(settings=settings)
     with progress.step(f"check the stage of {source.name}"):
-        reconcile(writer.lake, stage, listing.files, source.label, progress)
+        restage = partial(restage_part, writer, source, listing.files, read_options(source, memory))
+        reconcile(writer.lake, stage, listing.files, source.label, progress, restage)
     stage.address, stage.commit, stage.cut_by_time = address_digest(source), listing.commit, False
 
 

@@ -1,8 +1,11 @@
 """Start-up for the processes that mixlake owns: the command line and its workers."""
 
+import ctypes
 import os
 import sys
 from typing import Any
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _NoPandas:
@@ -16,6 +19,11 @@ def tune_process() -> None:
     """Set the allocators and thread pools up. Call it before numpy and Arrow are imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies matrices
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # one allocator, so freed memory is reused
+    # glibc returns each freed array of over 128 kB to the kernel, and the next batch then pays a page
+    # fault for every 4 kB of the same memory.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
 
 
 def import_arrow_alone() -> None:

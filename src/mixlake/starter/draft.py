@@ -16,7 +16,7 @@ from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_size
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import is_named_compressed
-from mixlake.sources.locate import locate
+from mixlake.sources.locate import is_hub_id, locate
 from mixlake.sources.reading import find_columns, read_rows
 from mixlake.sources.rows import spellings
 
@@ -110,9 +110,8 @@ def _entries(given: str, folder: Path, names: set[str], progress: Progress) -> I
 
 def _hub_id(given: str) -> str | None:
     """`owner/dataset` or `owner/dataset:config`, unless that is, or looks like, a local path."""
-    name = given.removeprefix("hf://").removeprefix("datasets/") if given.startswith("hf://") else given
-    is_path = name == given and (os.path.exists(given.partition("/")[0]) or re.search(r"\.[a-z]{2,7}$", given))
-    return name if re.fullmatch(r"\w[\w.-]*/[\w.-]+(:[\w.-]+)?", name) and not is_path else None
+    name = given.removeprefix("hf://datasets/")
+    return name if is_hub_id(name.partition(":")[0], Path.cwd()) else None
 
 
 def _by_kind(given: str, files: list[InputFile], progress: Progress) -> dict[str, list[InputFile]]:

@@ -29,7 +29,7 @@ def bands_of(shingles: np.ndarray, offsets: np.ndarray, width: int) -> np.ndarra
     One-permutation hashing: the top bits choose a bin, so each shingle is hashed once, not 128 times.
     """
     values = mix(shingles.copy())
-    minima = np.full((len(offsets) - 1) * _BINS, _EMPTY)
+    minima = np.full((len(offsets) - 1) * _BINS, _EMPTY, np.uint64)
     np.minimum.at(minima, owners(offsets) * _BINS + (values >> np.uint64(57)).view(np.int64), values)
     filled = minima.copy()
     empty = np.flatnonzero(minima == _EMPTY)

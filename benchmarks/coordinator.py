@@ -1,0 +1,78 @@
+"""Time `mixlake plan` (verdicts and plan) on synthetic stage rows that have only the narrow columns."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import msgspec
+from harness import MIXLAKE, report, timed, workspace, write_lines, write_recipe
+
+from mixlake import Lake
+from mixlake.catalog.model import FILE_STRIDE, Part
+from mixlake.catalog.store import add_file, writing
+
+SOURCES = 4
+PART_ROWS = 1_000_000
+# One row in 20 is gated, one in 20 repeats a text (often another source's), and one in 100 repeats a key.
+ROWS = """
+COPY (
+    SELECT
+        $source AS source, n + 1 AS ordinal,
+        hash(CASE WHEN n % 20 = 7 THEN hash(n, $rank) % ($each * 4) ELSE n + $rank * $each END::BIGINT) AS hash,
+        'https://example.org/' || $rank || '/' || (n - (n % 100 = 99)::INTEGER) AS key,
+        hash AS split_hash, hash AS text_hash, (100 + hash % 1800)::INTEGER AS n_tokens, 4000::BIGINT AS n_chars,
+        false AS truncated, 0::BIGINT AS cut_chars, CASE WHEN n % 20 = 3 THEN 'too_short' END AS gate,
+        NULL::VARCHAR AS gate_detail, NULL::USMALLINT[] AS tokens, NULL::VARCHAR AS text, NULL::VARCHAR AS file,
+        ordinal AS row, NULL::DOUBLE AS score, NULL::VARCHAR AS meta
+    FROM range($start, $end) AS numbers(n)
+) TO $path (FORMAT parquet, USE_TMP_FILE false)
+"""
+
+
+def synthetic_lake(folder: Path, rows: int) -> None:
+    """Stage one real row for each source, then put made-up stage files in its place."""
+    write_lines(folder / "one.jsonl", ["word " * 100])
+    sources = [{"name": f"s{rank}", "path": "one.jsonl", "weight": 1} for rank in range(SOURCES)]
+    Lake(folder / "lake", progress=lambda _: None).stage(write_recipe(folder / "recipe.toml", sources))
+    each = rows // SOURCES
+    with writing(folder / "lake") as writer:
+        for rank, (name, stage) in enumerate(writer.catalog.stage.items()):
+            stage.parts, stage.cursor = [], FILE_STRIDE
+            for start in range(0, each, PART_ROWS):
+                values = {
+                    "source": name,
+                    "rank": rank,
+                    "each": each,
+                    "start": start,
+                    "end": min(start + PART_ROWS, each),
+                }
+                write = partial(
+                    lambda values, path: duckdb.execute(ROWS, values | {"path": str(path)}).fetchall(), values
+                )
+                stored = msgspec.structs.asdict(add_file(writer.lake, f"stage/{name}/part-{start}", write))
+                stage.parts.append(
+                    Part(**stored, end=values["end"], rows=values["end"] - start, tokens=1, text_bytes=0)
+                )
+        writer.commit()
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--rows", type=int, default=100_000_000)
+    options.add_argument("--memory", default="4GB")
+    arguments = options.parse_args()
+    runs = []
+    for rows in (arguments.rows // 10, arguments.rows):
+        with workspace() as folder:
+            synthetic_lake(folder, rows)
+            runs.append(timed(*MIXLAKE, "plan", "--memory", arguments.memory, cwd=folder))
+            derived = sum(
+                path.stat().st_size for name in ("verdicts", "plan") for path in (folder / "lake" / name).iterdir()
+            )
+    report(f"{rows:,} rows", runs[1:], [runs[0].seconds], "a tenth of them")
+    print(f"verdicts and plan take {derived / rows:.0f} bytes a row on disk")
+
+
+if __name__ == "__main__":
+    main()
