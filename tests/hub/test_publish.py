@@ -253,3 +253,18 @@ def test_a_lake_another_dataset_and_a_public_repo_are_not_written_unasked(hub, f
     with pytest.raises(SourceError, match="did not publish"):
         publisher(folder).to_hub(True)
     assert len(hub.repos[REPO].commits) == 2
+
+
+def test_a_signed_url_reaches_neither_a_publication_nor_a_pushed_lake(hub, tmp_path):
+    hub.commit("me/files", {"a.jsonl": write_jsonl(tmp_path / "a.jsonl", WEB)})
+    url = f"{hub.url}/datasets/me/files/resolve/main/a.jsonl"
+    signed = url.replace("://", "://ann:Xylophone@") + "?signature=Yggdrasil"
+    build(tmp_path, {"a": {"path": signed}}, {"hub_repo": "me/lake"})
+    publisher(tmp_path).to_hub(False)
+    for name, listing in (("me/lake", "lake.json"), (REPO, "README.md")):
+        files = hub.repos[name].files
+        tables = [pq.ParquetFile(io.BytesIO(data)).read() for path, data in files.items() if path.endswith(".parquet")]
+        assert url.encode() in files[listing]
+        assert not re.search(
+            "Xylophone|Yggdrasil", files[listing].decode() + repr([each.to_pylist() for each in tables])
+        )

@@ -24,8 +24,8 @@ def portable_path(path: str) -> str:
     if "::" in path and "://" in path:
         return "::".join(map(portable_path, path.split("::")))
     scheme, separator, rest = path.partition("://")
-    if separator and scheme not in ("file", "local"):
-        rest = re.split("[?#]", rest)[0] if scheme in ("http", "https") else rest
+    if separator and scheme.lower() not in ("file", "local"):
+        rest = re.split("[?#]", rest)[0] if scheme.lower() in ("http", "https") else rest
         # A secret key may hold a slash; an @ with no colon before it, past the host, is part of the path.
         return f"{scheme}://{re.sub(r'^([^/]*|[^/:]*:(?![0-9]+/)[^@]*)@', '', rest)}"
     if separator or path.startswith(("/", "~")):
