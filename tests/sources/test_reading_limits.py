@@ -48,6 +48,17 @@ def test_a_huge_row_in_a_small_gzip_is_never_held_whole(tmp_path, name, start, f
     assert peak < 1.75 * LIMIT
 
 
+@pytest.mark.parametrize(("end", "expected"), [(b"0]}", "NaN \ufffd"), (b"", "<unreadable>")], ids=["NaN", "cut"])
+def test_a_large_rows_other_fields_never_become_objects(tmp_path, end, expected):
+    data = lines("a") + rb'{"score": NaN, "text": "NaN \ud800", "x": [' + b"{}," * 2**21 + end
+    tracemalloc.start()
+    try:
+        assert texts(tmp_path, "f.jsonl", data) == ["a", expected]
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(data)
+    finally:
+        tracemalloc.stop()
+
+
 def test_a_parquet_text_over_64_mib(tmp_path):
     data = parquet({"text": ["a", "é" * (LIMIT // 2 + 1), "b"]}, compression="zstd", use_dictionary=False)
     assert texts(tmp_path, "f.parquet", data) == ["a", LARGE, "b"]

@@ -27,6 +27,7 @@ def small_buffers(monkeypatch):
     """Chunks, batches and the row limit so small that a few rows cross every kind of boundary."""
     monkeypatch.setattr(streams, "_CHUNK", 64)
     monkeypatch.setattr(streams, "_HEAD", 400)
+    monkeypatch.setattr(json_records, "_LARGE", 80)
     for module in (arrow_files, csv_files, json_files, spans):
         monkeypatch.setattr(module, "BATCH_BYTES", 90)
     for module in (csv_files, json_files, json_records):

@@ -9,14 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOptions
-from mixlake.sources.json_records import parse_records, preview
+from mixlake.sources.json_records import Scanner, parse_records, preview
 from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Fault, Rows, too_large
 from mixlake.sources.streams import TextStream
 
-_IS_STRUCTURE = bytes(byte in b'"[]{},' for byte in range(256))
 _PREAMBLE = re.compile(r"\s*((//|#|```).*\s*)*")  # comments above the data, which are then unreadable rows
 _NO_RECORD = (b"", codecs.BOM_UTF8, b"\x1a")  # what `cat` and old editors leave between and after records
-_STEPS = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 
 
 class LineBlock(NamedTuple):
@@ -112,15 +110,17 @@ def parse_lines(block: LineBlock, wanted: Sequence[str]) -> Iterator[Rows]:
         yield rows
 
 
-def _batched(records: Iterator[bytes | Fault], wanted: Sequence[str]) -> Iterator[Rows]:
+def _batched(records: Iterator[bytes | Fault | None], wanted: Sequence[str]) -> Iterator[Rows]:
     batch: list[tuple[int, bytes | Fault]] = []
-    size = 0
+    number = size = 0
     fault = None
     try:
-        for numbered in enumerate(records, 1):
-            batch.append(numbered)
-            size += len(numbered[1])
-            if size >= BATCH_BYTES or len(batch) >= BATCH_ROWS:
+        for record in records:
+            if record is not None:
+                number += 1
+                batch.append((number, record))
+                size += len(record)
+            if size >= BATCH_BYTES or len(batch) >= BATCH_ROWS or (batch and record is None):
                 yield parse_records(batch, wanted, size)
                 batch, size = [], 0
     except DamagedFile as error:
@@ -131,11 +131,19 @@ def _batched(records: Iterator[bytes | Fault], wanted: Sequence[str]) -> Iterato
         raise fault
 
 
-def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterator[bytes | Fault]:
-    """The text of each element of a top-level array, or of each top-level object, found by counting brackets."""
+def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterator[bytes | Fault | None]:
+    """The text of each element of a top-level array, or of each top-level object, found by counting brackets.
+
+    None says that a long record is under way, which those before it need not wait for.
+    """
     floor = int(in_array)  # the depth at which records lie
-    scanner, record = _Scanner(), _Record()
+    scanner, record = Scanner(), _Record()
     for chunk in chunks:
+        if record.size > BATCH_BYTES:
+            yield None
+            if scanner.pass_over(chunk, floor):
+                record.add(chunk)
+                continue
         places, marks, before, after = scanner.scan(chunk)
         between = (np.minimum(before, after) < floor) | ((marks == ord(",")) & (after == floor))
         opens, closes = (before == floor) & (after > floor), (before > floor) & (after == floor)
@@ -155,51 +163,23 @@ def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterato
     yield from record.end(b"")
 
 
-class _Scanner:
-    """Finds the brackets and commas outside strings, a chunk at a time, so that a huge record costs no Python."""
-
-    def __init__(self) -> None:
-        self.depth = 0
-        self.in_string = False
-        self._escaping = False
-
-    def scan(self, chunk: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Their places, the bytes themselves, and the depth before and after each."""
-        if self._escaping and chunk[:1] in (b"\\", b'"'):
-            chunk = b"_" + chunk[1:]
-        if b"\\" in chunk:
-            chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-        self._escaping = chunk.endswith(b"\\") if chunk else self._escaping
-        places = np.flatnonzero(np.frombuffer(chunk.translate(_IS_STRUCTURE), bool))
-        marks = np.frombuffer(chunk, np.uint8)[places]
-        quotes = marks == ord('"')
-        inside = np.logical_xor.accumulate(quotes) ^ self.in_string
-        self.in_string = bool(inside[-1]) if len(inside) else self.in_string
-        outside = ~(inside | quotes)
-        places, marks = places[outside], marks[outside]
-        steps = _STEPS[marks]
-        after = np.cumsum(steps, dtype=np.int64) + self.depth
-        self.depth = int(after[-1]) if len(after) else self.depth
-        return places, marks, after - steps, after
-
-
 class _Record:
     """The pieces of a record that spans chunks."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
-        self._size = 0
+        self.size = 0
 
     def add(self, piece: bytes) -> None:
-        piece = piece if self._size else piece.lstrip()
-        self._size += len(piece)
-        if piece and self._size <= MAX_ROW_BYTES:
+        piece = piece if self.size else piece.lstrip()
+        self.size += len(piece)
+        if piece and self.size <= MAX_ROW_BYTES:
             self._pieces.append(piece)
 
     def end(self, piece: bytes) -> Iterator[bytes | Fault]:
         self.add(piece)
-        pieces, size = self._pieces, self._size
-        self._pieces, self._size = [], 0
+        pieces, size = self._pieces, self.size
+        self._pieces, self.size = [], 0
         if size > MAX_ROW_BYTES:
             yield too_large(preview(_start(pieces)))
         elif (text := b"".join(pieces).rstrip()) not in _NO_RECORD:

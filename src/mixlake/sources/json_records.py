@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
@@ -17,7 +18,12 @@ MAX_DEPTH = 200
 _TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
 _LARGE = 1 << 22
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"', re.DOTALL)
+_STRUCTURE = b'"[]{},'
+_IS_STRUCTURE = bytes(byte in _STRUCTURE for byte in range(256))
+_NEITHER_QUOTE_NOR_BRACKET = bytes(byte for byte in range(256) if byte not in _STRUCTURE[:-1])
+_STEPS = bytes(((byte in b"[{") - (byte in b"]}")) % 256 for byte in range(256))  # as int8; 0 for a quote
+# Same-length stand-ins for what only the standard parser takes.
+_STAND_INS = {b"NaN": b"111", b"Infinity": b"11111111", b"\\ud": b"\\u0", b"\\uD": b"\\u0"}
 _NESTED = frozenset((dict, list))
 _decode = msgspec.json.Decoder().decode
 _decode_lazily = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -64,9 +70,7 @@ def _parse_with_care(record: bytes, wanted: Sequence[str]) -> dict[str, Any] | F
             record.decode()
         if _is_too_deep(record):
             return Fault("unreadable", _TOO_DEEP, preview(record))
-        value = _wanted_fields(record, wanted) if len(record) >= _LARGE else None
-        if value is None:
-            value = _mended(json.loads(record.decode()))  # the standard parser takes NaN and lone surrogates
+        value = _wanted_fields(record, wanted) if len(record) >= _LARGE else _parse_leniently(record)
     except UnicodeDecodeError:
         return Fault("unreadable", "not UTF-8", preview(record))
     except (ValueError, RecursionError) as error:
@@ -74,31 +78,91 @@ def _parse_with_care(record: bytes, wanted: Sequence[str]) -> dict[str, Any] | F
     return value if isinstance(value, dict) else Fault("unreadable", "not a JSON object", preview(record))
 
 
+def _parse_leniently(text: bytes) -> Any:
+    try:
+        return _decode(text)
+    except ValueError:
+        return _mended(json.loads(text.decode()))  # the standard parser takes NaN and lone surrogates
+
+
 def _wanted_fields(record: bytes, wanted: Sequence[str]) -> dict[str, Any] | None:
     """Build objects for the wanted fields only: as objects, JSON can take twenty times its size."""
-    try:
-        raw = _decode_lazily(record)
-        needed = {column for name in wanted for column, _ in routes(name, list(raw))}
-        return {name: _decode(value) if name in needed else None for name, value in raw.items()}
-    except ValueError:
+    if not record.startswith(b"{"):
         return None
+    strict = record
+    try:
+        fields = _decode_lazily(strict)
+    except ValueError:
+        for odd, stand_in in _STAND_INS.items():
+            strict = strict.replace(odd, stand_in)
+        fields = _decode_lazily(strict)
+    values = dict.fromkeys(fields)
+    for name in {column for each in wanted for column, _ in routes(each, list(fields))}:
+        start = _address(fields[name]) - _address(strict)  # a field is a view, at the same place as in `record`
+        values[name] = _parse_leniently(record[start : start + len(fields[name])])
+    return values
+
+
+def _address(buffer: Any) -> int:
+    return np.frombuffer(buffer, np.uint8).ctypes.data
 
 
 def _is_too_deep(record: bytes) -> bool:
     if record.count(b"[") + record.count(b"{") <= MAX_DEPTH:
         return False
-    steps = _STRING.sub(b"", record).translate(_BRACKET_STEPS, _NOT_BRACKETS)
-    depth = 0
-    for start in range(0, len(steps), _LARGE):
-        depths = depth + np.cumsum(np.frombuffer(steps[start : start + _LARGE], np.int8), dtype=np.int32)
-        if depths.max() > MAX_DEPTH:
-            return True
-        depth = int(depths[-1])
-    return False
+    scanner = Scanner()
+    chunks = (record[start : start + _LARGE] for start in range(0, len(record), _LARGE))
+    return any(scanner.depths(chunk).max() > MAX_DEPTH for chunk in chunks)
 
 
-_BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[{]}")
+@dataclass
+class Scanner:
+    """Follows the brackets outside strings, a chunk at a time, so that a huge record costs no Python loop."""
+
+    depth: int = 0
+    in_string: bool = False
+    escaping: bool = False
+
+    def scan(self, chunk: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The places of the brackets and commas, the bytes themselves, and the depth before and after each."""
+        chunk = self._without_escapes(chunk)
+        places = np.flatnonzero(np.frombuffer(chunk.translate(_IS_STRUCTURE), bool))
+        marks = np.frombuffer(chunk, np.uint8)[places]
+        outside = self._outside(marks == ord('"'))
+        places, marks = places[outside], marks[outside]
+        depths = self._walk(np.frombuffer(marks.tobytes().translate(_STEPS), np.int8))
+        return places, marks, depths[:-1], depths[1:]
+
+    def depths(self, chunk: bytes) -> np.ndarray:
+        """The depth at the start and after each bracket. Several times quicker than `scan`."""
+        steps = np.frombuffer(self._without_escapes(chunk).translate(_STEPS, _NEITHER_QUOTE_NOR_BRACKET), np.int8)
+        return self._walk(steps * self._outside(steps == 0) if self.in_string or not steps.all() else steps)
+
+    def pass_over(self, chunk: bytes, floor: int) -> bool:
+        """Move past `chunk`, but only if all of it lies deeper than `floor`."""
+        trial = replace(self)
+        if deeper := bool(trial.depths(chunk).min() > floor):
+            vars(self).update(vars(trial))
+        return deeper
+
+    def _without_escapes(self, chunk: bytes) -> bytes:
+        if self.escaping and chunk[:1] in (b"\\", b'"'):
+            chunk = b"_" + chunk[1:]
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        self.escaping = chunk.endswith(b"\\") if chunk else self.escaping
+        return chunk
+
+    def _outside(self, quotes: np.ndarray) -> np.ndarray:
+        inside = np.logical_xor.accumulate(quotes) ^ self.in_string
+        self.in_string = bool(inside[-1]) if len(inside) else self.in_string
+        return ~(inside | quotes)
+
+    def _walk(self, steps: np.ndarray) -> np.ndarray:
+        depths = np.empty(len(steps) + 1, np.int64)
+        depths[0], depths[1:] = self.depth, steps
+        self.depth = int(np.cumsum(depths, out=depths)[-1])
+        return depths
 
 
 def _mended(value: Any) -> Any:
