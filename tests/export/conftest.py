@@ -6,6 +6,8 @@ from exporting import MIX
 from making import build, documents
 from running import hub_tokenizer
 
+from mixlake import Lake
+
 
 @pytest.fixture(scope="session")
 def mixed(tmp_path_factory):
@@ -28,7 +30,7 @@ def exported(mixed, tmp_path_factory):
     @functools.cache
     def folder(format):
         out = tmp_path_factory.mktemp(format)
-        mixed.export(format, out)
+        Lake(mixed.path, workers=1).export(format, out)
         return out
 
     return folder

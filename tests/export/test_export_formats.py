@@ -169,7 +169,7 @@ def test_no_validation_split_and_documents_without_tokens(tmp_path):
     lake = build(tmp_path, {"a": {"rows": rows}}, clean=clean, mix={"val_stride": 0, "shard_tokens": 1})
     due = planned(lake)
     assert [] in due and len(ShardReader(tmp_path / "out", "val")) == 0
-    for format in TOKEN_FORMATS:
+    for format in ("bin", "megatron", "llmc", "parquet"):
         assert lake.export(format, tmp_path / format)["val_shards"] == []
         assert decoded(tmp_path / format, format, EOS) == due
         assert faults(tmp_path / format) == []

@@ -34,12 +34,11 @@ def kill(mixed, format, out, moment):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_bytes_depend_on_neither_workers_nor_memory(mixed, exported, tmp_path, format):
-    Lake(mixed.path, workers=1, memory="1GB").export(format, tmp_path / "one")
     spy = mock.patch.object(exporter, "write", wraps=exporter.write)
     with cramped(mixed.path, 100_000, workers=3) as lake, spy as write:
         lake.export(format, tmp_path / "cramped")
     assert max(len(call.args[-1].buckets) for call in write.call_args_list) > 1
-    assert contents(tmp_path / "one") == contents(tmp_path / "cramped") == contents(exported(format))
+    assert contents(tmp_path / "cramped") == contents(exported(format))
     assert hidden(tmp_path / "cramped") == [".mixlake-export"]
 
 

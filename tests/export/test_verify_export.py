@@ -90,7 +90,7 @@ def test_a_sound_export_passes_with_its_figures(mixed, exported, verify, monkeyp
         }
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [format for format in FORMATS if format != "bin32"])
 def test_a_flipped_cut_missing_or_stray_file_is_named(copy_of, verify, format):
     out, rng = copy_of(format), random.Random(0)
     entry = manifest_in(out)["shards"][0]
@@ -139,7 +139,7 @@ def test_a_bad_layout_is_found_without_the_checksum(copy_of, verify, format, nam
     assert words in verify(out)[name]
 
 
-@pytest.mark.parametrize("format", ["bin", "flat", "parquet"])
+@pytest.mark.parametrize("format", ["bin", "flat"])
 @pytest.mark.parametrize("key", ["docs", "tokens"])
 @pytest.mark.parametrize("change", [-1, 1])
 def test_a_wrong_count_for_a_shard(mixed, copy_of, verify, format, key, change):

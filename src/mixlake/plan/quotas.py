@@ -88,7 +88,8 @@ def _weighted_size(
             f"a mix of {show_count(wanted)} tokens is impossible with these weights",
             *(
                 f"{source.label} has {each.trainable:,} train tokens, so it would need "
-                f"{math.ceil(100 * share * wanted / each.trainable) / 100:g} epochs; its max_epochs is {source.max_epochs:g}"
+                f"{math.ceil(100 * share * wanted / each.trainable) / 100:g} epochs; "
+                f"its max_epochs is {source.max_epochs:g}"
                 for source, each, share, limit in used
                 if share * wanted > limit * each.trainable
             ),
