@@ -78,13 +78,13 @@ class Cutter:
                 file.memory.footer = None
 
     def _fits(self, size: int) -> bool:
-        return size <= min(_LARGEST_WHOLE, max(self._cutting.size(), self._ahead()))
+        return size <= _LARGEST_WHOLE and (size <= self._cutting.size() or size <= self._ahead())
 
     def _fetch_footers(self, index: int) -> None:
         """Of this file, and of the next few that are likely to be reached."""
-        before = 0
+        before, ahead = 0, self._ahead()
         for file in self._files[index : index + CONNECTIONS]:
-            if before > self._ahead():
+            if before > ahead:
                 return
             if isinstance(file, RemoteFile) and file.format == "parquet" and file.has_ranges and not file.memory.footer:
                 file.memory.footer = self._downloads.submit(file.fetch_footer)

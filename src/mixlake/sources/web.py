@@ -95,24 +95,30 @@ class WebFile(RemoteFile):
         return without_secrets(self.location)
 
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
-        # Going straight to where the last request led saves a round trip, and the origin's rate limit.
-        redirect = self.memory.redirects.get(self.location)
-        with self._get(redirect or self.location, _range_headers(start, stop)) as response:
-            if redirect and not response.is_success:
-                self.memory.redirects.pop(self.location, None)
-                raise Setback("a signed link has expired")
-            self._check(response)
-            if response.history:
-                self.memory.redirects[self.location] = str(response.url)
-            sent = re.match(r"bytes ([0-9]+)-", response.headers.get("content-range", ""))
-            position = int(sent[1]) if sent and response.status_code == 206 else 0
-            if position > start:
-                raise Setback("the server sent other bytes than were asked for")
-            for chunk in response.iter_raw():
-                yield chunk[max(0, start - position) :]
-                position += len(chunk)
-                if stop is not None and position > stop:
+        # Going straight to where the first request led saves a round trip, and the origin's rate limit.
+        redirects, headers = self.memory.redirects, _range_headers(start, stop)
+        if (link := redirects.get(self.location, self.location)) != self.location:
+            with self._get(link, headers) as response:
+                if response.is_success:
+                    yield from self._body(response, start, stop)
                     return
+            redirects[self.location] = self.location  # links expire here, or are each signed for one range
+        with self._get(self.location, headers) as response:
+            if response.history and response.is_success:
+                redirects.setdefault(self.location, str(response.url))
+            yield from self._body(response, start, stop)
+
+    def _body(self, response: httpx2.Response, start: int, stop: int | None) -> Iterator[bytes]:
+        self._check(response)
+        sent = re.match(r"bytes ([0-9]+)-", response.headers.get("content-range", ""))
+        position = int(sent[1]) if sent and response.status_code == 206 else 0
+        if position > start:
+            raise Setback("the server sent other bytes than were asked for")
+        for chunk in response.iter_raw():
+            yield chunk[max(0, start - position) :]
+            position += len(chunk)
+            if stop is not None and position > stop:
+                return
 
     @contextmanager
     def _get(self, url: str, headers: dict[str, str]) -> Iterator[httpx2.Response]:
