@@ -1,21 +1,22 @@
 """Inputs that change under a build, and lakes that are damaged, shared or moved."""
 
-import json
 import os
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 from abuse import VIEWS
 from making import documents, rows, write_jsonl
 
-from mixlake.catalog.store import load_catalog, reading
+from mixlake.catalog.store import encode_catalog, load_catalog, reading, writing
 from mixlake.errors import BusyError, DamageError
+from mixlake.runtime.files import stamp_of
 
 
-def spoil(path):
+def spoil(path, at=None):
     """Change one byte, and leave the size and the modification time as they were."""
     status, data = path.stat(), bytearray(path.read_bytes())
-    data[len(data) // 3] ^= 0x10
+    data[at or len(data) // 3] ^= 0x10
     path.write_bytes(data)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
@@ -62,6 +63,18 @@ def test_only_the_damaged_stage_file_is_made_again(built, undisturbed, tokenised
     spoil(built.path / part.path)
     assert built.build() == undisturbed
     assert len(tokenised) == part.rows
+
+
+def test_rot_that_leaves_no_trace_in_a_files_times_is_never_exported(built, undisturbed):
+    with writing(built.path) as writer:
+        part = writer.catalog.stage["big"].parts[1]
+        group = pq.read_metadata(built.path / part.path).row_group(0)
+        tokens = next(each for each in map(group.column, range(group.num_columns)) if "tokens." in each.path_in_schema)
+        spoil(built.path / part.path, tokens.data_page_offset + tokens.total_compressed_size // 2)
+        part.stamp = stamp_of(built.path / part.path)
+        writer.commit()
+    assert built.build() == undisturbed
+    assert any(part.path in warning for warning in built.warnings)
 
 
 def test_every_other_damaged_file_is_made_again(built, undisturbed, tokenised):
@@ -153,11 +166,8 @@ def test_sweeping_spares_what_is_not_mixlakes(built):
 
 
 def test_a_catalog_cannot_point_outside_its_lake(built):
-    from mixlake.catalog.store import encode_catalog
-
     catalog = load_catalog(built.path)
     catalog.stage["big"].parts[0].path = "stage/big/../../../part-0-0123456789abcdef.parquet"
     (built.path / "lake.json").write_bytes(encode_catalog(catalog))
-    assert json.loads((built.path / "lake.json").read_text())["checksum"]
     with pytest.raises(DamageError, match="not a lake's"):
         built.lake.sql("FROM documents")

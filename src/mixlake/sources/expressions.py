@@ -22,7 +22,7 @@ def sandbox() -> Any:
 
         from mixlake.runtime.database import OFFLINE
 
-        config = OFFLINE | {"threads": 1, "memory_limit": "400MB", "temp_directory": ""}
+        config: dict[str, Any] = OFFLINE | {"threads": 1, "memory_limit": "400MB", "temp_directory": ""}
         _local.connection = duckdb.connect(config=config)
         _local.connection.execute(
             "SET TimeZone = 'UTC'; SET python_enable_replacements = false; "

@@ -29,6 +29,7 @@ class LineBlock(NamedTuple):
 def read_json(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     with TextStream(file, options) as stream:
         shape = shape_of(stream.head)
+        batches: Iterator[Rows]
         if shape == "lines":
             batches = (rows for block in line_blocks(stream) for rows in parse_lines(block, wanted))
         else:

@@ -63,7 +63,8 @@ def list_files(
             )
     data = choose_data(found, format, label, progress)
     root = os.path.commonpath(roots)
-    files, empty = [], []
+    files: list[InputFile] = []
+    empty: list[InputFile] = []
     seen: set[str] = set()
     for path in sorted({*named, *data}):
         name = _printable(path[len(root) :].lstrip("/"))

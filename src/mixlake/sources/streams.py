@@ -127,7 +127,7 @@ class TextStream:
 
     def _pieces(self, window_log: int) -> Iterator[bytes]:
         if self._compression == "zstd":
-            limit = {zstd.DecompressionParameter.window_log_max: window_log}
+            limit: dict[int, int] = {zstd.DecompressionParameter.window_log_max: window_log}
             return _members(self._raw, lambda: zstd.ZstdDecompressor(options=limit))
         if self._compression == "xz":
             return _members(self._raw, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, 2**window_log + _CHUNK))

@@ -77,9 +77,8 @@ def stage_piece(piece: Piece) -> Staged:
             file.check_unchanged()
     except SourceError as error:
         return Staged(None, piece.start, error)
-    part = stored and Part(
-        **msgspec.structs.asdict(stored), **totals, end=reader.cursor, key_columns=sorted(key_columns)
-    )  # type: ignore[arg-type]
+    fields = {**totals, "end": reader.cursor, "key_columns": sorted(key_columns)}
+    part = Part(**msgspec.structs.asdict(stored) | fields) if stored else None
     return Staged(part, reader.cursor, reader.fault)
 
 
