@@ -1,12 +1,17 @@
+CREATE OR REPLACE TABLE beaten AS FROM contender ANTI JOIN kept USING (ordinal);
+
+CREATE OR REPLACE VIEW survivor AS
+SELECT ordinal, n_tokens FROM candidate ANTI JOIN beaten USING (ordinal);
+
 -- Reading stops with the document that reaches the budget. No verdict depends on a later row, so it
 -- is enough to leave the later rows out afterwards.
 SET VARIABLE last_ordinal = (
     WITH running AS (
         SELECT ordinal, sum(n_tokens) OVER (ORDER BY ordinal ROWS UNBOUNDED PRECEDING) AS tokens
-        FROM kept
+        FROM survivor
         WHERE $budget::BIGINT IS NOT NULL
     )
     SELECT coalesce(min(ordinal), 9223372036854775807) FROM running WHERE tokens >= $budget::BIGINT
 );
 
-SELECT coalesce(sum(n_tokens), 0) FROM kept WHERE ordinal <= getvariable('last_ordinal');
+SELECT coalesce(sum(n_tokens), 0) FROM survivor WHERE ordinal <= getvariable('last_ordinal');

@@ -1,3 +1,8 @@
+-- The verdict queries are written so that the small side of every join is on the right. The optimiser's
+-- guesses about Parquet files would sometimes turn one round, and hash the whole stage in memory.
+SET disabled_optimizers = 'join_order,build_side_probe_side';
+SET preserve_insertion_order = false;
+
 -- What counts as a duplicate. NULL equals nothing, so it stands for "this does not count".
 SET VARIABLE exact = $exact;
 SET VARIABLE keys = $keys;
@@ -9,8 +14,22 @@ CREATE MACRO dedup_key(key) AS CASE WHEN getvariable('keys') <> 'off' THEN key E
 -- The keys that also count against later sources.
 CREATE MACRO shared_key(key) AS CASE
     WHEN getvariable('keys') = 'global' THEN key
-    WHEN getvariable('keys') = 'auto' AND regexp_matches(key, '^https?://', 'i') THEN key
+    WHEN getvariable('keys') = 'auto' AND lower(key[:8]) SIMILAR TO 'https?://.*' THEN key
 END;
+
+-- Most rows share their hash and key with no other row, and need no part in any join. Finding the rest
+-- takes 8 bytes a row. A key's print only narrows the search: the key itself decides.
+CREATE MACRO key_print(source, key) AS hash(key, CASE WHEN shared_key(key) IS NULL THEN source END);
+
+CREATE TABLE repeated_hash AS
+SELECT hash FROM whole_stage WHERE gate IS NULL AND dedup_hash(hash) IS NOT NULL GROUP BY hash HAVING count(*) > 1;
+
+CREATE TABLE repeated_key AS
+SELECT key_print(source, key) AS print
+FROM whole_stage
+WHERE gate IS NULL AND dedup_key(key) IS NOT NULL
+GROUP BY print
+HAVING count(*) > 1;
 
 -- Filled by near/buckets.sql when near duplicates are looked for.
 CREATE TABLE linked (document BIGINT, rank INTEGER, source VARCHAR, ordinal BIGINT, follows_another BOOLEAN);

@@ -1,7 +1,7 @@
 -- The entries of each exclusion table that match no row that was read.
-SELECT list, count(*)
-FROM entries
-ANTI JOIN internal.verdicts USING (hash)
-ANTI JOIN internal.verdicts AS by_key USING (key)
-GROUP BY list
-ORDER BY list;
+WITH matched AS (
+    SELECT list, row FROM internal.verdicts JOIN entries USING (hash)
+    UNION
+    SELECT list, row FROM internal.verdicts JOIN entries USING (key)
+)
+SELECT list, count(*) FROM entries ANTI JOIN matched USING (list, row) GROUP BY list ORDER BY list;

@@ -31,7 +31,7 @@ BACKUP = ".lake-backup.json"
 TOKENIZER = "tokenizer.json"
 _READERS = ".readers"
 _FOLDERS = ("stage", "verdicts", "contamination", "plan", "masks")
-_OWN_PATH = re.compile(
+OWN_PATH = re.compile(
     rf"(stage/[A-Za-z0-9][\w.-]*/part-\d+|({'|'.join(_FOLDERS[1:])})/[a-z]+)-[0-9a-f]{{16}}\.(parquet|u8|json)"
 )
 
@@ -56,7 +56,7 @@ def decode_catalog(data: bytes, origin: str) -> Catalog:
     body = msgspec.json.format(data, indent=-1).replace(catalog.checksum.encode(), b"", 1)
     if hashlib.sha256(body).hexdigest() != catalog.checksum:
         raise ValueError("its checksum does not match")
-    if not all(_OWN_PATH.fullmatch(stored.path) for stored in catalog.stored()):
+    if not all(OWN_PATH.fullmatch(stored.path) for stored in catalog.stored()):
         raise ValueError("it lists a file that is not a lake's")
     return catalog
 
@@ -153,7 +153,7 @@ class Writer:
             removed = False
             for path in list(folder.iterdir()) if folder.is_dir() else ():
                 name = path.relative_to(self.lake).as_posix()
-                unlisted = not held and name not in needed and _OWN_PATH.fullmatch(name)
+                unlisted = not held and name not in needed and OWN_PATH.fullmatch(name)
                 if unlisted or TEMPORARY_NAME.fullmatch(path.name):
                     shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
                     removed = True

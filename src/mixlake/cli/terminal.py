@@ -74,7 +74,7 @@ class _Step:
         if not event.total:
             return f"{_amount(event.done, event.unit)}, {speed}"
         eta = _duration(max(event.total - event.done, 0) / rate) if rate > 0 else "unknown"
-        return f"{_amount(event.done, event.unit)} of {_amount(event.total, event.unit)}, {speed}, ETA {eta}"
+        return f"{_amount(event.done, 'B' if event.unit == 'B' else '')} of {_amount(event.total, event.unit)}, {speed}, ETA {eta}"
 
 
 class Display:

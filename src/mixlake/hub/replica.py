@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mixlake.catalog.model import Catalog, Stored
-from mixlake.catalog.store import _OWN_PATH, CATALOG, TOKENIZER, Writer, decode_catalog, encode_catalog, is_intact
+from mixlake.catalog.store import CATALOG, OWN_PATH, TOKENIZER, Writer, decode_catalog, encode_catalog, is_intact
 from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, settle_in
 from mixlake.hub.repo import BLANK, CARD, PUBLICATION_MARKER, Changes, Entry, Repo, State, Upload
@@ -63,7 +63,7 @@ class Replica:
             raise SourceError(f"the Hub repo {self._repo.name} holds a publication, not a lake", "name another repo")
         entry = state.files.get(CATALOG)
         if entry is None:
-            if other := [path for path in state.files if path not in BLANK and not _OWN_PATH.fullmatch(path)]:
+            if other := [path for path in state.files if path not in BLANK and not OWN_PATH.fullmatch(path)]:
                 raise SourceError(
                     f"the Hub repo {self._repo.name} holds files that are not a lake's, such as {other[0]}",
                     "name a new or an empty repo",
@@ -189,6 +189,6 @@ class Replica:
                 raise SourceError(*self._conflict(theirs, snapshot.name))
 
         files = snapshot.files if CARD in self._found.files else {CARD: Upload.of(_CARD)} | snapshot.files
-        changes = self._repo.sync(files, _OWN_PATH.fullmatch, check, "Push the lake", meter)
+        changes = self._repo.sync(files, OWN_PATH.fullmatch, check, "Push the lake", meter)
         self.pushed = snapshot.name
         return changes

@@ -20,7 +20,7 @@ def plan_recipe(writer: Writer, written: Recipe, edits: Edits, workers: Workers,
     for count in range(1, len(recipe.sources) + 1) if edits.budget_tokens else [len(recipe.sources)]:
         sources = recipe.sources[:count]
         _require_staged([why_unstaged(source, recipe, catalog) or _why_damaged(source, writer) for source in sources])
-        copy_lists(writer, recipe, workers.resources.memory, False, progress)
+        copy_lists(writer, recipe, workers.resources.memory, False, progress, offline=True)
         judged = judge(writer, with_sources(recipe, sources), [*catalog.verdicts, *judged], workers, progress)
         _require_staged(
             [why_short(source, catalog, each.kept_tokens) for source, each in zip(sources, judged, strict=True)]

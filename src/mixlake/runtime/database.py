@@ -60,7 +60,12 @@ def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Conne
 def run(connection: Connection, name: str, **values: Any) -> Connection:
     """Run the statements of `sql/<name>.sql`, binding each `$value`. The last one's result can be fetched."""
     for statement in connection.extract_statements(script(name)):
-        connection.execute(statement, {key: values[key] for key in statement.named_parameters})
+        parameters = {key: values[key] for key in statement.named_parameters}
+        try:
+            connection.execute(statement, parameters)
+        except duckdb.OutOfMemoryException:  # one thread needs the fewest buffers; a failed statement changed nothing
+            connection.execute("SET threads = 1")
+            connection.execute(statement, parameters)
     return connection
 
 

@@ -57,17 +57,17 @@ def judge(
         workers.rest()
     judged: list[SourceVerdicts] = []
     with ExitStack() as stack:
-        court = None
+        judging = None
         for source, identity in zip(recipe.sources, wanted, strict=True):
-            if identity not in reusable and court is None:
+            if identity not in reusable and judging is None:
                 meter = stack.enter_context(progress.step("verdicts", len(wanted), "sources", len(judged)))
                 connection = stack.enter_context(connect(workers.resources, writer.scratch))
-                court = _Court(connection, writer, recipe, workers, progress)
+                judging = _Judge(connection, writer, recipe, workers, progress)
             if identity in reusable:
                 judged.append(reusable[identity])
                 judged[-1].parts = _plain(writer.catalog.stage[source.name].parts)
-            elif court:
-                judged.append(court.decide(source, identity, judged))
+            elif judging:
+                judged.append(judging.decide(source, identity, judged))
                 meter.update(len(judged))
     return judged
 
@@ -76,14 +76,15 @@ def _plain(parts: Sequence[Part]) -> list[Stored]:
     return [Stored(path=part.path, size=part.size, sha256=part.sha256, stamp=part.stamp) for part in parts]
 
 
-class _Court:
+class _Judge:
     """One DuckDB connection, at work on one source after another."""
 
     def __init__(self, connection: Connection, writer: Writer, recipe: Recipe, workers: Workers, progress: Progress):
         self._db, self._writer, self._recipe = connection, writer, recipe
         self._workers, self._progress = workers, progress
         self._admitted = 0  # the sources whose kept documents the near index knows
-        connection.execute("SET preserve_insertion_order = false")
+        parts = [part for source in recipe.sources for part in writer.catalog.stage[source.name].parts]
+        self._attach("whole_stage", parts, tables.stage_schema())
         run(connection, "verdicts/setup", exact=recipe.dedup.exact, keys=recipe.dedup.keys)
         self._attach("entries", _entry_lists(recipe, writer.catalog), tables.ENTRIES)
 

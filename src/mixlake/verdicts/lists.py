@@ -25,15 +25,20 @@ from mixlake.verdicts.patterns import Patterns
 from mixlake.verdicts.scans import caught_by, load_patterns
 
 
-def copy_lists(writer: Writer, recipe: Recipe, memory: int, refresh: bool, progress: Progress) -> None:
-    """Bring the lake's copies up to date, and refuse any list that would protect nothing."""
+def copy_lists(
+    writer: Writer, recipe: Recipe, memory: int, refresh: bool, progress: Progress, offline: bool = False
+) -> None:
+    """Bring the lake's copies up to date, and refuse any list that would protect nothing.
+
+    With `offline`, a copy stands in for files that are out of reach, as in a lake pulled onto another machine.
+    """
     catalog = writer.catalog
 
     def copied(entry: Location, old: ListCopy | None, stem: str, read: Callable[..., pa.Table]) -> ListCopy:
         settings = list_settings(entry)
         old = old if old and old.settings == settings and not refresh else None
         intact = old and is_intact(writer.lake, old.table)
-        if old and intact and entry.hub:
+        if old and intact and (entry.hub or (offline and is_local(entry) and not has_changed(entry, old, recipe))):
             return old
         listing = locate(entry, recipe.folder, progress, old.commit if old else None)
         if old and intact and is_copy_of(old, listing.files):
