@@ -48,7 +48,11 @@ def arrow(table):
     return out.getvalue()
 
 
-FORMATS = {"parquet": parquet, "jsonl.gz": jsonl_gz, "jsonl": jsonl, "arrow": arrow}
+def csv(table):
+    return "".join(",".join(cells) + "\n" for cells in [table[0], *map(dict.values, table)]).encode()
+
+
+FORMATS = {"parquet": parquet, "jsonl.gz": jsonl_gz, "arrow": arrow, "csv": csv}
 
 
 @pytest.mark.parametrize(
@@ -58,14 +62,14 @@ FORMATS = {"parquet": parquet, "jsonl.gz": jsonl_gz, "jsonl": jsonl, "arrow": ar
         ("parquet", False),
         ("jsonl.gz", True),
         ("jsonl.gz", False),
-        ("jsonl", False),
         ("arrow", False),
+        ("csv", False),
     ],
 )
 def test_a_failing_network_gives_the_shards_of_the_disk(hub, tmp_path, request, extension, whole):
     if not whole:
         request.getfixturevalue("streamed")
-    files = {f"data/part-{n}.{extension}": FORMATS[extension](records(500, n)) for n in range(4)}
+    files = {f"data/part-{n}.{extension}": FORMATS[extension](records(300, n)) for n in range(4)}
     hub.commit("me/web", files)
     hub.page_size = 2
     faults = [hub.fail(kind, "/api/", skip=skip) for skip, kind in enumerate([429, 503, "cut"])]
@@ -186,14 +190,12 @@ def test_a_tenth_of_a_compressed_dataset_downloads_little_more(hub, tmp_path, la
 
 @pytest.mark.parametrize("extension", ["parquet", "jsonl.gz"])
 def test_one_file_comes_over_several_connections(hub, tmp_path, large, streamed, extension):
-    table = large[0][0] * 3
-    data = (
-        parquet(table, 12_000, use_dictionary=False, compression="none") if extension == "parquet" else jsonl_gz(table)
-    )
+    table = large[0][0]
+    data = parquet(table, 4000, use_dictionary=False, compression="none") if extension == "parquet" else jsonl_gz(table)
     hub.commit("me/web", {f"a.{extension}": data})
     meeting = threading.Barrier(3, timeout=20)  # three requests get no answer unless all are open at once
     fault = hub.fail(meeting.wait, DATA, skip=7, times=3)
-    assert len(result(tmp_path, hub="me/web")[1]) == 12_000
+    assert len(result(tmp_path, hub="me/web")[1]) == 4000
     assert (fault.fired, meeting.broken) == (3, False)
 
 
@@ -263,6 +265,13 @@ def test_a_gated_dataset_is_read_with_the_token_which_is_kept_nowhere(hub, tmp_p
     assert not [data for data in [pickle.dumps(file), *contents(tmp_path).values()] if TOKEN.encode() in data]
 
 
+def test_an_hf_url_names_files_that_no_config_does(hub, tmp_path):
+    files = {f"part-{n}.parquet": parquet(records(150, n)) for n in range(2)}
+    commit = hub.commit("me/web", {f"raw/{name}": data for name, data in files.items()} | {"a.jsonl": "{}"})
+    from_disk = result(tmp_path / "disk", path=str(save(tmp_path / "in", files)))
+    assert result(tmp_path / "hub", path=f"hf://datasets/me/web@{commit}/raw/*.parquet") == from_disk
+
+
 def test_a_benchmark_protects_every_split_unless_one_is_named(hub, tmp_path):
     table = records(30)
     splits = {"train": table[:1], "test": table[1:3]}
@@ -275,8 +284,8 @@ def test_a_benchmark_protects_every_split_unless_one_is_named(hub, tmp_path):
         build(tmp_path, {"web": {"rows": table}}, benchmark=[quiz | {"hub": "me/nothing"}])
 
 
-def test_ctrl_c_stops_a_stalled_download_and_the_next_run_finishes(hub, tmp_path, large):
-    files = {f"part-{n}.parquet": parquet(table, 500) for n, table in enumerate(large[0][:2])}
+def test_ctrl_c_stops_a_stalled_download_and_the_next_run_finishes(hub, tmp_path):
+    files = {f"part-{n}.parquet": parquet(records(500, n)) for n in range(2)}
     hub.commit("me/web", files)
     stalled = threading.Event()
     hub.fail(lambda: (stalled.set(), hub.closing.wait()), "part-1", skip=4)

@@ -48,6 +48,7 @@ class Feed:
         self._text_before = offsets_of([text_size(file) for file in files]).tolist()  # type: ignore[arg-type]
         self._digests: dict[int, FileRead] = {}
         self._meter: Meter | None = None
+        self._cut_up_to: int
         self._start_cutting(self.stage.cursor)
 
     def wanted_bytes(self) -> float:
@@ -137,7 +138,7 @@ class Feed:
         cutting = Cutting(self._options, wanted_columns(self.source), self._writer.scratch, lambda: self._size)
         self._cutter = Cutter(self.files, cutting, self._bytes_to_fetch)
         self._spans = self._cut_from(cursor)
-        self._cut_up_to: int = cursor
+        self._cut_up_to = cursor
         self._position = 0  # in the file that is being cut
 
     def _bytes_to_fetch(self) -> float:
