@@ -1,15 +1,21 @@
 -- The order of the documents. `quota` has a row for each source, with its share and its allowances.
+
+-- Stirs a 64-bit number. hash() changes between DuckDB's releases, and md5 for every row would be a
+-- third of the plan's time. Each half times a 32-bit prime cannot overflow.
+CREATE MACRO fold(x) AS xor((x >> 32) * 2654435761::UBIGINT, (x & 4294967295::UBIGINT) * 4246822519::UBIGINT);
+CREATE MACRO stir(x) AS fold(fold(x));
+
+CREATE TABLE epoch AS
+SELECT rank, epoch, md5_number_lower(concat_ws(':', $seed::BIGINT, source, epoch)) AS salt
+FROM (SELECT rank, source, unnest(range(epochs))::INTEGER AS epoch FROM quota);
+
 CREATE TABLE train AS
-WITH epoch AS (
-    SELECT rank, source, unnest(range(epochs))::INTEGER AS epoch FROM quota
-),
--- md5 rather than hash(), which changes between DuckDB's releases.
-shuffled AS (
+WITH shuffled AS (
     SELECT
         rank, ordinal, epoch, n_tokens, text_hash,
         sum(n_tokens) OVER (
             PARTITION BY rank
-            ORDER BY epoch, md5_number_lower(concat_ws(':', $seed::BIGINT, source, epoch, hash)), ordinal
+            ORDER BY epoch, stir(xor(hash, salt)), ordinal
             ROWS UNBOUNDED PRECEDING
         )::BIGINT - n_tokens AS earlier
     FROM usable
@@ -59,6 +65,14 @@ placed AS (
 SELECT true, *, earlier // $val_shard_tokens::BIGINT FROM placed;
 
 -- The same for any lake that plans the same documents in the same shards.
-SELECT sum(md5_number_lower(concat_ws(':', held_out, slot, place, source, ordinal, n_tokens, text_hash)))::VARCHAR
-FROM stream
+WITH content AS (
+    SELECT *, xor(text_hash, stir(xor(stir(ordinal::UBIGINT), n_tokens::UBIGINT))) AS content FROM stream
+),
+portion AS (
+    SELECT held_out, slot, rank, sum(stir(xor(content, stir(place::UBIGINT)))) AS contents, sum(n_tokens) AS tokens
+    FROM content
+    GROUP BY held_out, slot, rank
+)
+SELECT sum(md5_number_lower(concat_ws(':', held_out, slot, source, contents, tokens)))::VARCHAR
+FROM portion
 JOIN quota USING (rank);
