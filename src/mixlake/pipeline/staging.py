@@ -1,10 +1,10 @@
 """`stage`: check everything, then stage and judge by turns until each budget is met."""
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from mixlake.catalog.model import SourceStage, SourceVerdicts, TokenizerPin
+from mixlake.catalog.model import Catalog, SourceStage, SourceVerdicts, TokenizerPin
 from mixlake.catalog.recipes import record_of
 from mixlake.catalog.store import TOKENIZER, Writer
 from mixlake.errors import MixlakeError, SourceError, UsageError
@@ -15,7 +15,7 @@ from mixlake.runtime.progress import Progress
 from mixlake.runtime.workers import Workers
 from mixlake.sources.locate import Listing, read_options
 from mixlake.stage.columns import check_columns
-from mixlake.stage.coordinator import stage_until_fed
+from mixlake.stage.coordinator import stage_until_fed, warm_up
 from mixlake.stage.feed import Feed
 from mixlake.stage.state import address_digest, list_source, reconcile, restage_part, settings_digest
 from mixlake.stage.tokenizer import resolve_tokenizer
@@ -40,18 +40,20 @@ def stage_recipe(
     faults: dict[str, MixlakeError] = {}
     listings: dict[str, Listing] = {}
     with progress.step("check the recipe's inputs"):
+        for source in recipe.sources:
+            with _collecting(source, faults):
+                stage = _pinned_stage(source, catalog, refresh)
+                listings[source.name] = list_source(source, recipe, stage.commit if stage else None, progress)
+        unread = [source for source in recipe.sources if source.name in listings and source.name not in catalog.stage]
+        warm_up(workers, [(source, listings[source.name].files) for source in unread])
         pin, definition = resolve_tokenizer(recipe, writer.lake, catalog.tokenizer, refresh)
         if check_tokenizer:
             check_tokenizer(pin, definition or (writer.lake / TOKENIZER).read_bytes())
-        for source in recipe.sources:
-            try:
-                listings[source.name] = _checked(
-                    source, recipe, catalog.stage.get(source.name), pin, refresh, memory, progress
-                )
-            except SourceError as error:
-                faults[source.name] = error
-            except UsageError as error:
-                raise UsageError(*source.labelled(error.args)) from None
+        for source in (source for source in recipe.sources if source.name in listings):
+            stage = _pinned_stage(source, catalog, refresh)
+            if not (stage and stage.parts and stage.settings == settings_digest(source, pin)):
+                with _collecting(source, faults):
+                    check_columns(source, listings[source.name].files, read_options(source, memory))
         copy_lists(writer, recipe, memory, refresh, progress)
 
     # Up to here a mistake has cost nothing: the catalog on disk is as it was.
@@ -60,7 +62,7 @@ def stage_recipe(
         write_bytes(writer.lake / TOKENIZER, definition)
     with ExitStack() as stack:
         feeds = []
-        for source in (source for source in recipe.sources if source.name in listings):
+        for source in (source for source in recipe.sources if source.name not in faults):
             listing = listings[source.name]
             _open_stage(writer, source, listing, pin, memory, progress)
             feeds.append(
@@ -87,20 +89,21 @@ def stage_recipe(
         raise _combined(recipe.sources, faults)
 
 
-def _checked(
-    source: Source,
-    recipe: Recipe,
-    stage: SourceStage | None,
-    pin: TokenizerPin,
-    refresh: bool,
-    memory: int,
-    progress: Progress,
-) -> Listing:
-    same_place = stage and stage.address == address_digest(source) and not refresh
-    listing = list_source(source, recipe, stage.commit if stage and same_place else None, progress)
-    if not (stage and same_place and stage.parts and stage.settings == settings_digest(source, pin)):
-        check_columns(source, listing.files, read_options(source, memory))
-    return listing
+@contextmanager
+def _collecting(source: Source, faults: dict[str, MixlakeError]) -> Iterator[None]:
+    """A source that cannot be read holds no other up. A mistake in the recipe stops everything."""
+    try:
+        yield
+    except SourceError as error:
+        faults[source.name] = error
+    except UsageError as error:
+        raise UsageError(*source.labelled(error.args)) from None
+
+
+def _pinned_stage(source: Source, catalog: Catalog, refresh: bool) -> SourceStage | None:
+    """The source's stage, if the recipe still points where that was read from."""
+    stage = catalog.stage.get(source.name)
+    return stage if stage and stage.address == address_digest(source) and not refresh else None
 
 
 def _open_stage(

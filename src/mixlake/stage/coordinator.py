@@ -7,13 +7,21 @@ from dataclasses import replace
 
 from mixlake.catalog.store import Writer
 from mixlake.errors import SourceError
+from mixlake.recipe.model import Source
 from mixlake.runtime.workers import Workers
+from mixlake.sources.files import InputFile
+from mixlake.sources.spans import text_size
 from mixlake.stage.feed import Feed
 from mixlake.stage.task import Piece, Staged, stage_piece
 
 _LARGEST_PIECE = 32 << 20  # about a second's work, and a stage file of about 25 MB
 _TAIL_PIECE = 3 << 20  # pieces shrink toward this near the end, so that the workers finish together
 _FETCHES = 8  # pieces of a remote source that download at once
+
+
+def warm_up(workers: Workers, unread: Sequence[tuple[Source, Sequence[InputFile]]]) -> None:
+    """Start the workers that these sources will need, so that they load while the tokenizer is fetched."""
+    workers.executor(sum(min(sum(map(text_size, files)), 4 * (source.tokens or 2**60)) for source, files in unread))
 
 
 def stage_until_fed(feeds: Sequence[Feed], writer: Writer, workers: Workers) -> None:

@@ -14,7 +14,7 @@ from mixlake.text.words import Words, mix, spaced
 _STOP_WORDS = [
     int.from_bytes(word, "little") for word in (b"the", b"be", b"to", b"of", b"and", b"that", b"have", b"with")
 ]
-_BULLETS = pa.array(list("•‣⁃◦▪●·*-"), pa.large_string())
+_BULLETS = list("•‣⁃◦▪●·*-")
 _LOWER_CASE = np.uint64(0x2020202020202020)
 
 
@@ -178,7 +178,7 @@ class _Batch:
 
 
 def _starts_with_bullet(lines: pa.Array) -> pa.Array:
-    return pc.is_in(pc.utf8_slice_codeunits(lines, 0, 1), _BULLETS)
+    return pc.is_in(pc.utf8_slice_codeunits(lines, 0, 1), pa.array(_BULLETS, lines.type))
 
 
 def _ends_with_ellipsis(lines: pa.Array) -> pa.Array:
