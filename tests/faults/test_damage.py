@@ -78,8 +78,12 @@ def test_rot_that_leaves_no_trace_in_a_files_times_is_never_exported(built, undi
 
 
 def test_every_other_damaged_file_is_made_again(built, undisturbed, tokenised):
-    derived = {stored.path for stored in load_catalog(built.path).stored() if not stored.path.startswith("stage/")}
-    for path in {path.partition("-")[0]: path for path in sorted(derived)}.values():
+    def one_of_each_kind():
+        paths = sorted(stored.path for stored in load_catalog(built.path).stored())
+        return {path.partition("-")[0]: path for path in paths if not path.startswith("stage/")}
+
+    for kind in one_of_each_kind():
+        path = one_of_each_kind()[kind]
         spoil(built.path / path)
         shutil.rmtree(built.out, ignore_errors=True)
         assert built.build() == undisturbed, path

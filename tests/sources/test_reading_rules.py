@@ -157,6 +157,14 @@ def test_keys(tmp_path):
     assert keys("d") == ["é e/a.txt.gz"]
 
 
+def test_nanoseconds_are_cut_to_microseconds(tmp_path):
+    moments = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns", "UTC"))
+    nested = pa.StructArray.from_arrays([pa.ListArray.from_arrays([0, 1], moments)], ["times"])
+    write(tmp_path, {"f.parquet": parquet({"text": ["a"], "time": moments, "log": nested})})
+    for key in ("time", "log.times.0"):
+        assert read(tmp_path, "f.parquet", key=key)[0][2] == "2023-11-14 22:13:20.123456+00:00"
+
+
 def test_numbers_in_cells():
     cells = {"4": 4, " -4.5 ": -4.5, "4,5": 4.5, "0,125": 0.125, "1e3": 1000, "４．５": 4.5, "1.200": 1.2}
     cells |= {"1,234.5": 1234.5, "1.234,5": 1234.5, "1\xa0234,5": 1234.5, "1,234,567": 1234567, "1'234": 1234}

@@ -46,9 +46,10 @@ def needed_columns(schema: pa.Schema, wanted: Sequence[str]) -> list[str]:
 
 def chunks_of(metadata: pq.FileMetaData, group: int, columns: Sequence[str]) -> list[pq.ColumnChunkMetaData]:
     """A row group's chunks of these top-level columns."""
-    row_group = metadata.row_group(group)
-    chunks = (row_group.column(index) for index in range(row_group.num_columns))
-    return [chunk for chunk in chunks if any(f"{chunk.path_in_schema}.".startswith(f"{name}.") for name in columns)]
+    row_group, prefixes = metadata.row_group(group), tuple(f"{name}." for name in columns)
+    # The schema's paths were checked on opening; a chunk's own copy of its path may be damaged.
+    leaves = range(min(row_group.num_columns, metadata.num_columns))
+    return [row_group.column(leaf) for leaf in leaves if f"{metadata.schema.column(leaf).path}.".startswith(prefixes)]
 
 
 def read_parquet(
@@ -125,9 +126,24 @@ def _values(array: pa.Array) -> list[Any]:
     try:
         if pa.types.is_dictionary(array.type):
             array = array.dictionary_decode()
+        if "[ns" in str(array.type):
+            array = array.cast(_in_microseconds(array.type), safe=False)
         return array.to_pylist(maps_as_pydicts="lossy") if pa.types.is_nested(array.type) else array.to_pylist()
     except (ValueError, OverflowError):  # invalid UTF-8, or a time that Python's types cannot hold
         return [_value(scalar) for scalar in array]
+
+
+def _in_microseconds(kind: pa.DataType) -> pa.DataType:
+    """What Arrow makes of nanoseconds depends on whether pandas is loaded, and a row's values must not."""
+    if getattr(kind, "unit", None) == "ns":
+        if pa.types.is_timestamp(kind):
+            return pa.timestamp("us", kind.tz)
+        return pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us")
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_in_microseconds(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_in_microseconds(kind.key_type), _in_microseconds(kind.item_type))
+    return pa.large_list(_in_microseconds(kind.value_type)) if hasattr(kind, "value_field") else kind
 
 
 def _value(scalar: pa.Scalar) -> Any:
@@ -136,4 +152,4 @@ def _value(scalar: pa.Scalar) -> Any:
     except UnicodeDecodeError as error:
         return error.object
     except (ValueError, OverflowError):
-        return scalar.cast(pa.string()).as_py() if pa.types.is_temporal(scalar.type) else None
+        return scalar.value if pa.types.is_temporal(scalar.type) else None

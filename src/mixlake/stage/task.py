@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import pyarrow as pa
@@ -77,7 +78,7 @@ def stage_piece(piece: Piece) -> Staged:
             file.check_unchanged()
     except SourceError as error:
         return Staged(None, piece.start, error)
-    fields = {**totals, "end": reader.cursor, "key_columns": sorted(key_columns)}
+    fields: dict[str, Any] = {**totals, "end": reader.cursor, "key_columns": sorted(key_columns)}
     part = Part(**msgspec.structs.asdict(stored) | fields) if stored else None
     return Staged(part, reader.cursor, reader.fault)
 
