@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from mixlake.export.reader import ShardReader
     from mixlake.lake import Lake
     from mixlake.recipe.model import Recipe
+    from mixlake.runtime.progress import Event
 
 __version__ = "0.1.0"
 
@@ -29,6 +30,7 @@ __all__ = [
     "ContaminationError",
     "DamageError",
     "EmptyMixError",
+    "Event",
     "Lake",
     "MachineError",
     "MixlakeError",
@@ -43,6 +45,7 @@ __all__ = [
 
 # Imported on first use: a trainer that wants ShardReader should not wait for DuckDB and Arrow.
 _HOMES = {
+    "Event": "mixlake.runtime.progress",
     "Lake": "mixlake.lake",
     "Recipe": "mixlake.recipe.model",
     "ShardReader": "mixlake.export.reader",

@@ -12,9 +12,9 @@ from mixlake.catalog.model import Catalog
 from mixlake.catalog.query import query_batches
 from mixlake.catalog.recipes import current_recipe, recorded_edits
 from mixlake.catalog.store import Writer, reading, require_lake, writing
-from mixlake.errors import DamageError, StaleError
-from mixlake.export.choice import Choice
-from mixlake.export.exporter import export_plan
+from mixlake.errors import ContaminationError, DamageError, StaleError
+from mixlake.export.exporter import check_folder, export_plan
+from mixlake.export.options import ExportOptions
 from mixlake.inspect.summary import summarise
 from mixlake.pipeline.collecting import collect_garbage
 from mixlake.pipeline.planning import plan_recipe
@@ -83,7 +83,12 @@ class Lake:
         **edits: Unpack[EditArguments],
     ) -> dict[str, Any]:
         """Stage, plan and export. The result also has `out` and the export's `manifest`."""
-        choice, edited, folder = Choice(format, eos, bos, no_eos), parse(Edits, edits, "the options"), _out(out, format)
+        options, edited, folder = (
+            ExportOptions(format, eos, bos, no_eos),
+            parse(Edits, edits, "the options"),
+            export_folder(out, format),
+        )
+        check_folder(folder, self.path)
         with self._writing(recipe, exclude_dir, hub_repo, public) as (writer, written, workers, progress):
 
             def run() -> dict[str, Any]:
@@ -94,11 +99,11 @@ class Lake:
                     refresh,
                     workers,
                     progress,
-                    lambda pin, data: choice.resolve(pin, lambda: data),
+                    lambda pin, data: options.resolve(pin, lambda: data),
                 )
                 applied = edited.applied_to(written)
                 make_plan(writer, applied, self._resources, progress)
-                return export_plan(writer.lake, writer.catalog, applied, choice, folder, overwrite, workers, progress)
+                return export_plan(writer.lake, writer.catalog, applied, options, folder, overwrite, workers, progress)
 
             try:
                 manifest = run()
@@ -147,7 +152,7 @@ class Lake:
         no_eos: bool = False,
     ) -> dict[str, Any]:
         """Write the plan to `out`, by default `export/<format>`, and return the manifest."""
-        choice, progress = Choice(format, eos, bos, no_eos), Progress(self._callback)
+        options, progress = ExportOptions(format, eos, bos, no_eos), Progress(self._callback)
         with reading(self.path) as catalog:
             edits = recorded_edits(catalog)
             recipe = edits.applied_to(current_recipe(self.path, catalog))
@@ -155,8 +160,12 @@ class Lake:
                 raise StaleError(
                     f"the plan is out of date: {reasons[0]}", *reasons[1:], "run `mixlake plan`, or `mixlake build`"
                 )
+            for change in changed_sources(recipe, catalog):
+                progress.warn(f"{change}; this exports what was staged, and `mixlake build` would read them again")
             with Workers(self._resources, self._scheduler) as workers:
-                return export_plan(self.path, catalog, recipe, choice, _out(out, format), overwrite, workers, progress)
+                return export_plan(
+                    self.path, catalog, recipe, options, export_folder(out, format), overwrite, workers, progress
+                )
 
     def sql(self, query: str) -> pa.Table:
         """Run a DuckDB query on the views."""
@@ -189,6 +198,10 @@ class Lake:
         given = recipe if recipe is None or isinstance(recipe, Recipe) else Recipe.load(recipe)
         if given is None and not hub_repo and not self.path.is_dir():
             current_recipe(self.path, Catalog())  # fails, before a folder is made for nothing
+        if exclude_dir and not os.path.isdir(exclude_dir):
+            raise ContaminationError(
+                f"--exclude-dir {exclude_dir} is not a folder", "name the one that holds filter.json"
+            )
         progress = Progress(self._callback)
         with writing(self.path) as writer, _mirrored(writer, hub_repo, public, progress):
             if exclude_dir is not None:
@@ -204,7 +217,7 @@ class Lake:
         return summarise(self.path, catalog, recipe, staleness(recipe, edits, catalog), self._resources, progress)
 
 
-def _out(out: PathLike | None, format: str) -> Path:
+def export_folder(out: PathLike | None, format: str) -> Path:
     return Path("export", format) if out is None else Path(out)
 
 

@@ -47,6 +47,7 @@ class SourceStage(Struct, kw_only=True):
     parts: list[Part] = []
     cursor: int = 0  # every row up to this ordinal is staged; row 0 of a file stands for the end of the one before
     cut_by_time: bool = False
+    salvaging: bool = False  # whether some of it was staged under `damaged_files = "salvage"`
 
     @property
     def exhausted(self) -> bool:
@@ -62,6 +63,7 @@ class TokenizerPin(Struct, kw_only=True):
     sha256: str
     vocab_size: int
     eos_id: int | None
+    eos_named: list[str | int] = []  # what the configs said, to tell when they change
     commit: str | None = None
 
 
@@ -118,9 +120,10 @@ class Catalog(Struct, kw_only=True):
     benchmarks: dict[str, ListCopy] = field(default_factory=dict)
     exclusions: dict[str, ListCopy] = field(default_factory=dict)
     verdicts: list[SourceVerdicts] = field(default_factory=list)
+    pending: list[SourceVerdicts] = field(default_factory=list)  # of an unfinished run, for the next to reuse
     exclude_dir: str | None = None
     masks: Masks | None = None
-    mask_subjects: dict[str, str] = field(default_factory=dict)  # "source:mask's sha256" to its documents' digest
+    mask_subjects: dict[str, str] = field(default_factory=dict)  # by audit and mask: the documents' digest
     plan: Plan | None = None
 
     def stored(self) -> Iterator[Stored]:
@@ -131,7 +134,7 @@ class Catalog(Struct, kw_only=True):
                 yield from filter(None, part.scans.values())
         for copy in (*self.benchmarks.values(), *self.exclusions.values()):
             yield copy.table
-        for verdicts in self.verdicts:
+        for verdicts in (*self.verdicts, *self.pending):
             yield from filter(None, (*verdicts.parts, verdicts.table, verdicts.contamination))
         if self.masks:
             yield from (self.masks.summary, *self.masks.by_source.values())

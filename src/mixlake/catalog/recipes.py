@@ -35,7 +35,13 @@ def current_recipe(lake: Path, catalog: Catalog) -> Recipe:
             )
         return Recipe.load(lake / DEFAULT_RECIPE)
     folders = [Path(os.path.abspath(lake / folder)) for folder in record.folders] or [lake]
-    for folder in folders:
-        if record.file_name and (folder / record.file_name).is_file():
-            return Recipe.load(folder / record.file_name)
+    files = [
+        folder / record.file_name for folder in folders if record.file_name and (folder / record.file_name).is_file()
+    ]
+    for file in files:
+        recipe = Recipe.load(file)
+        # A moved lake may find another project's recipe where its own used to lie.
+        is_own = (file == files[-1] and file.parent == folders[-1]) or record.folders[0] == "."
+        if is_own or {each.name for each in recipe.sources} & {each["name"] for each in record.content["source"]}:
+            return recipe
     return Recipe.from_dict(record.content, folders[-1] if folders[-1].is_dir() else folders[0])

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-GATES = (
+GATE_REASONS = (
     "unreadable",
     "too_large",
     "no_text",
@@ -15,7 +15,7 @@ GATES = (
     "low_quality",
     "too_few_tokens",
 )
-REASONS = (*GATES, "excluded", "contaminated", "exact_dup", "key_dup", "near_dup", "masked")
+REASONS = (*GATE_REASONS, "excluded", "contaminated", "exact_dup", "key_dup", "near_dup", "masked")
 
 _IDENTITY = [("source", pa.string()), ("ordinal", pa.int64())]
 
@@ -63,7 +63,7 @@ CONTAMINATION = pa.schema(
 )
 ITEMS = pa.schema([("item", pa.int64()), ("column", pa.string()), ("text", pa.string())])
 ENTRIES = pa.schema([("list", pa.string()), ("row", pa.int64()), ("hash", pa.uint64()), ("key", pa.string())])
-CAUGHT = pa.schema([*_IDENTITY, ("list", pa.string())])
+CAUGHT = pa.schema([*_IDENTITY, ("failed", pa.bool_()), ("list", pa.string())])  # by an exclusion's `where`
 SKETCHES = pa.schema([*_IDENTITY, ("bands", pa.list_(pa.uint64()))])
 MASKED = pa.schema(_IDENTITY)
 PLAN = pa.schema(

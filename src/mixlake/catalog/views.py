@@ -1,11 +1,13 @@
 """The lake's files as DuckDB views."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+from msgspec.structs import replace
 
 from mixlake.catalog import tables
 from mixlake.catalog.model import Catalog, Stored
@@ -58,12 +60,29 @@ def views_script(lake: Path, catalog: Catalog) -> str:
 @contextmanager
 def open_views(lake: Path, catalog: Catalog, resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
     """A connection with the views. Hold the catalog with `reading`, or as the writer, for as long as it is open."""
+    with blaming_damage(lake, catalog), connect(resources, scratch) as connection:
+        connection.execute(views_script(lake, catalog))
+        yield connection
+
+
+@contextmanager
+def blaming_damage(lake: Path, catalog: Catalog) -> Iterator[None]:
+    """When DuckDB fails in the block for what may be a bad file, hash the lake's files and name the bad one."""
     try:
-        with connect(resources, scratch) as connection:
-            connection.execute(views_script(lake, catalog))
-            yield connection
-    except duckdb.Error:
-        for stored in catalog.stored():
-            if not is_intact(lake, stored):
-                raise damaged(lake, stored.path) from None
+        yield
+    except (duckdb.ProgrammingError, duckdb.DataError) as error:
+        if isinstance(error, duckdb.InvalidInputException):
+            _find_damage(lake, catalog, str(error))
         raise
+    except duckdb.Error as error:
+        _find_damage(lake, catalog, str(error))
+        raise
+
+
+def _find_damage(lake: Path, catalog: Catalog, message: str) -> None:
+    """A file can rot without a change of stamp, so where the message points at files their stamps are not trusted."""
+    named = [stored for stored in catalog.stored() if stored.path in message]
+    suspicious = re.search("parquet|thrift|protocol|compress|zstd|snappy", message, re.IGNORECASE)
+    for stored in named or catalog.stored():
+        if not is_intact(lake, replace(stored, stamp="") if named or suspicious else stored):
+            raise damaged(lake, stored.path) from None

@@ -1,6 +1,5 @@
 """The commands that change a lake or write an export."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -55,6 +54,10 @@ def open_lake(display: Display, arguments: dict[str, Any]) -> "Lake":
     return Lake(arguments.pop("lake"), progress=display, **running)
 
 
+def _figures(manifest: dict[str, Any]) -> dict[str, Any]:
+    return {key: manifest[key] for key in ("format", "plan", "n_shards", "total_tokens", "val_tokens")}
+
+
 def built(result: dict[str, Any]) -> Outcome:
     manifest = result.pop("manifest")
 
@@ -63,7 +66,7 @@ def built(result: dict[str, Any]) -> Outcome:
         say()
         show_export(manifest, result["out"])
 
-    return Outcome(result, show)
+    return Outcome(result | _figures(manifest), show)
 
 
 @command()
@@ -93,10 +96,11 @@ def plan(display: Display, **arguments: Any) -> Outcome:
 @options(_exporting, _running)
 def export(display: Display, **arguments: Any) -> Outcome:
     """Write the plan as a trainer's files."""
+    from mixlake.lake import export_folder
+
     manifest = open_lake(display, arguments).export(**arguments)
-    out = str(arguments["out"] or Path("export", arguments["format"]))
-    figures = {key: manifest[key] for key in ("format", "plan", "n_shards", "total_tokens", "val_tokens")}
-    return Outcome({"out": out} | figures, lambda: show_export(manifest, out))
+    out = str(export_folder(arguments["out"], arguments["format"]))
+    return Outcome({"out": out} | _figures(manifest), lambda: show_export(manifest, out))
 
 
 @command()

@@ -12,20 +12,21 @@ from typing import Any
 import numpy as np
 
 from mixlake.catalog.model import Catalog, Part
-from mixlake.catalog.store import TOKENIZER, damaged, is_intact
+from mixlake.catalog.store import damaged, is_intact
 from mixlake.catalog.views import open_views
 from mixlake.errors import UsageError
-from mixlake.export.choice import Choice
 from mixlake.export.layout import DOCUMENT_OVERHEAD, Shard, jobs_of, shards_of
 from mixlake.export.manifest import Funnel, manifest_of
 from mixlake.export.marker import Marker, claim
-from mixlake.export.tasks import Gathering, Setting, Writing, gather, write
+from mixlake.export.options import FORMATS, ExportOptions
+from mixlake.export.tasks import Destination, GatherTask, WriteTask, gather, write
 from mixlake.recipe.model import Recipe
 from mixlake.runtime.database import Connection, run
 from mixlake.runtime.files import digest_of, machine_faults, remove_temporaries, write_bytes, write_json
 from mixlake.runtime.locks import sole_writer
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.workers import Workers
+from mixlake.stage.tokenizer import stored_tokenizer
 
 _WORK = ".mixlake-work"
 _COPIES = 4  # a task holds its bucket twice while it joins the pieces, and the allocator keeps some more
@@ -33,11 +34,17 @@ _TEXT_BYTES_PER_TOKEN = 5
 _SMALLEST_BUCKET = 1 << 20
 
 
+def check_folder(out: Path, lake: Path) -> None:
+    if (out.exists() and not out.is_dir()) or out.resolve() == lake.resolve():
+        what = "a file" if out.is_file() else "the lake"
+        raise UsageError(f"{out} is {what}, not a folder for an export", "choose another with --out")
+
+
 def export_plan(
     lake: Path,
     catalog: Catalog,
     recipe: Recipe,
-    choice: Choice,
+    options: ExportOptions,
     out: Path,
     overwrite: bool,
     workers: Workers,
@@ -45,10 +52,9 @@ def export_plan(
 ) -> dict[str, Any]:
     """Export the catalog's plan, and give the manifest."""
     assert catalog.plan and catalog.tokenizer
-    format, plan, masks = choice.format, catalog.plan, catalog.masks
-    encoding, eos_id = choice.resolve(catalog.tokenizer, (lake / TOKENIZER).read_bytes)
-    if out.exists() and not out.is_dir():
-        raise UsageError(f"{out} is a file, not a folder for an export", "choose another with --out")
+    format, plan, masks = options.format, catalog.plan, catalog.masks
+    encoding, eos_id = options.resolve(catalog.tokenizer, partial(stored_tokenizer, lake, catalog.tokenizer))
+    check_folder(out, lake)
     filters = (
         {"filter/filter.json": masks.summary} | {f"filter/{n}.u8": m for n, m in masks.by_source.items()}
         if masks
@@ -74,13 +80,19 @@ def export_plan(
             missing = [shard for shard in shards if not all(marker.is_finished(out, name) for name in shard.names)]
             if missing:
                 (out / format.manifest).unlink(missing_ok=True)
-                setting = Setting(lake.absolute(), out.absolute(), format.name, encoding, work / "bounds.npy", False)
+                destination = Destination(
+                    lake.absolute(), out.absolute(), format.name, encoding, work / "bounds.npy", False
+                )
                 with progress.step("route the documents"):
-                    setting, gatherings, writings = _prepare(
-                        db, catalog, setting, missing, digest_of(identity), workers
+                    # Spools that a killed run left are laid out for all the shards, so they serve only for all.
+                    routed = shards if any(work.glob("*.durable.arrow")) else missing
+                    destination, gatherings, writings = _prepare(
+                        db, catalog, destination, routed, digest_of(identity), workers
                     )
+                starts = {shard.start for shard in missing}
+                writings = [each for each in writings if any(shard.start in starts for shard in each.shards)]
         if missing:
-            _write_shards(setting, gatherings, writings, marker, workers, progress)
+            _write_shards(destination, gatherings, writings, marker, workers, progress)
         shutil.rmtree(work, ignore_errors=True)
         for name, stored in filters.items():
             write_bytes(out / name, (lake / stored.path).read_bytes())
@@ -91,12 +103,12 @@ def export_plan(
 
 
 def _prepare(
-    db: Connection, catalog: Catalog, setting: Setting, shards: list[Shard], identity: str, workers: Workers
-) -> tuple[Setting, list[Gathering], list[Writing]]:
+    db: Connection, catalog: Catalog, destination: Destination, shards: list[Shard], identity: str, workers: Workers
+) -> tuple[Destination, list[GatherTask], list[WriteTask]]:
     """Size the tasks to the memory, and write down for each which documents it moves where."""
-    work = setting.bounds.parent
+    work = destination.bounds.parent
     token_bytes = (
-        setting.encoding.stored.itemsize + _TEXT_BYTES_PER_TOKEN * Choice(setting.format_name).format.with_text
+        destination.encoding.stored.itemsize + _TEXT_BYTES_PER_TOKEN * FORMATS[destination.format_name].with_text
     )
     room = workers.resources.working_memory // token_bytes
     total = sum(shard.tokens + DOCUMENT_OVERHEAD * (shard.end - shard.start) for shard in shards)
@@ -108,7 +120,7 @@ def _prepare(
         shutil.rmtree(work, ignore_errors=True)
     work.mkdir(exist_ok=True)
     remove_temporaries(work)
-    np.save(setting.bounds, bounds)
+    np.save(destination.bounds, bounds)
     run(db, "export/route")
     gatherings = []
     for group in _groups(catalog, capacity):
@@ -117,21 +129,21 @@ def _prepare(
             route = run(db, "export/route_of_part", source=source, start=start, end=part.end).fetchnumpy()
             inside = np.searchsorted(bounds.ravel(), route["place"], "right") % 2 == 1
             if inside.any():
-                if not is_intact(setting.lake, part):
-                    raise damaged(setting.lake, part.path)
+                if not is_intact(destination.lake, part):
+                    raise damaged(destination.lake, part.path)
                 routes[part.path] = np.stack([column[inside] for column in route.values()]).astype(np.int64)
         if routes:
-            name = digest_of(identity, list(routes), bounds.tolist(), durable)[:32]
+            name = digest_of(identity, list(routes), bounds.tolist())[:32] + ".durable" * durable
             np.savez(work / f"{name}.npz", **{str(index): route for index, route in enumerate(routes.values())})  # type: ignore[arg-type]
-            gatherings.append(Gathering(list(routes), work / f"{name}.npz", work / f"{name}.arrow"))
+            gatherings.append(GatherTask(list(routes), work / f"{name}.npz", work / f"{name}.arrow"))
     for stale in set(work.glob("*.arrow")) - {each.spool for each in gatherings}:
         stale.unlink()
     (work / "spools.txt").write_text("\n".join(each.spool.name for each in gatherings))
     numbers = iter(range(len(bounds)))
     writings = [
-        Writing(own, [(next(numbers), bucket) for bucket in buckets], work / "spools.txt") for own, buckets in jobs
+        WriteTask(own, [(next(numbers), bucket) for bucket in buckets], work / "spools.txt") for own, buckets in jobs
     ]
-    return replace(setting, durable=durable), gatherings, writings
+    return replace(destination, durable=durable), gatherings, writings
 
 
 def _groups(catalog: Catalog, capacity: int) -> Iterator[list[tuple[str, int, Part]]]:
@@ -151,24 +163,24 @@ def _groups(catalog: Catalog, capacity: int) -> Iterator[list[tuple[str, int, Pa
 
 
 def _write_shards(
-    setting: Setting,
-    gatherings: list[Gathering],
-    writings: list[Writing],
+    destination: Destination,
+    gatherings: list[GatherTask],
+    writings: list[WriteTask],
     marker: Marker,
     workers: Workers,
     progress: Progress,
 ) -> None:
     waiting = [each for each in gatherings if not each.spool.exists()]
-    with workers.sharing(setting.out):
+    with workers.sharing(destination.out):
         with progress.step("gather documents", sum(len(each.parts) for each in waiting), "stage files") as meter:
-            for gathering, _ in workers.each(partial(gather, setting), waiting):
+            for gathering, _ in workers.each(partial(gather, destination), waiting):
                 meter.advance(len(gathering.parts))
         total = sum(shard.tokens for each in writings for shard in each.shards)
         with progress.step("write shards", total, "tokens") as meter:
             saved = time.monotonic()
-            for writing, written in workers.each(partial(write, setting), writings):
+            for writing, written in workers.each(partial(write, destination), writings):
                 marker.files.update(written)
                 meter.advance(sum(shard.tokens for shard in writing.shards))
                 if time.monotonic() - saved > 1:
-                    marker.save(setting.out)
+                    marker.save(destination.out)
                     saved = time.monotonic()

@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from mixlake.errors import DamageError, StaleError
-from mixlake.export.choice import FORMATS
 from mixlake.export.formats.base import Format
 from mixlake.export.manifest_file import FORMAT_VERSION, MANIFESTS, load_manifest, manifest_path, refuse_newer
+from mixlake.export.options import FORMATS
 from mixlake.runtime.files import remove_temporaries, sha256_of, stamp_of, write_bytes
 from mixlake.runtime.quantities import counted
 

@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.store import damaged
 from mixlake.errors import DamageError
-from mixlake.export.choice import FORMATS
 from mixlake.export.formats.base import Documents, Encoding, Target
 from mixlake.export.layout import Bucket, Shard
 from mixlake.export.marker import Written
+from mixlake.export.options import FORMATS
 from mixlake.runtime.files import drafting, settle, sha256_of, stamp_of
 from mixlake.text.strings import buffers, from_buffers
 
@@ -28,7 +28,7 @@ _SLICE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Setting:
+class Destination:
     lake: Path
     out: Path
     format_name: str
@@ -38,14 +38,14 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Gathering:
+class GatherTask:
     parts: list[str]
     route: Path  # a .npz with each part's planned ordinals, places and lengths
     spool: Path
 
 
 @dataclass(frozen=True)
-class Writing:
+class WriteTask:
     shards: list[Shard]
     buckets: list[tuple[int, Bucket]]
     spools: Path  # a text file that lists them
@@ -59,17 +59,17 @@ def token_bytes(tokens: pa.ListArray, dtype: np.dtype) -> pa.Array:
     )
 
 
-def gather(setting: Setting, task: Gathering) -> None:
+def gather(destination: Destination, task: GatherTask) -> None:
     """Write a spool with one record batch for each bucket."""
-    extra = ["text", "source"] if FORMATS[setting.format_name].with_text else []
-    dtype = setting.encoding.stored
+    extra = ["text", "source"] if FORMATS[destination.format_name].with_text else []
+    dtype = destination.encoding.stored
     groups: list[pa.RecordBatch] = []
     rows, places, total = [], [], 0
     with np.load(task.route) as route:
         for index, path in enumerate(task.parts):
             planned, place, lengths = route[str(index)]
             found = 0
-            for batch in read_part(setting.lake, path, ["ordinal", "tokens", *extra]):
+            for batch in read_part(destination.lake, path, ["ordinal", "tokens", *extra]):
                 ordinals, tokens = batch["ordinal"].to_numpy(), token_bytes(batch["tokens"], dtype)
                 wanted = slice(np.searchsorted(planned, ordinals[0]), np.searchsorted(planned, ordinals[-1], "right"))
                 at = np.searchsorted(ordinals, planned[wanted])
@@ -87,7 +87,7 @@ def gather(setting: Setting, task: Gathering) -> None:
                 places.append(place[wanted])
                 total += len(batch)
             if found != len(planned):
-                raise damaged(setting.lake, path)
+                raise damaged(destination.lake, path)
     documents = pa.concat_batches(groups)
     del groups
     order = np.argsort(place := np.concatenate(places))
@@ -95,14 +95,14 @@ def gather(setting: Setting, task: Gathering) -> None:
     schema = documents.schema.append(pa.field("place", pa.int64()))
     with drafting(task.spool.parent) as draft:
         with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_file(file, schema) as writer:
-            for start, end in np.searchsorted(place, np.load(setting.bounds)):
+            for start, end in np.searchsorted(place, np.load(destination.bounds)):
                 writer.write_batch(documents.take(row[start:end]).append_column("place", pa.array(place[start:end])))
-        settle(draft, task.spool) if setting.durable else draft.replace(task.spool)
+        settle(draft, task.spool) if destination.durable else draft.replace(task.spool)
 
 
-def write(setting: Setting, task: Writing) -> dict[str, Written]:
+def write(destination: Destination, task: WriteTask) -> dict[str, Written]:
     """Write the job's shards, and give each file's checksum."""
-    format, spools = FORMATS[setting.format_name], task.spools.read_text().split()
+    format, spools = FORMATS[destination.format_name], task.spools.read_text().split()
     loaded: tuple[int, pa.RecordBatch, np.ndarray] | None = None
 
     def batches(shard: Shard) -> Iterator[Documents]:
@@ -115,17 +115,17 @@ def write(setting: Setting, task: Writing) -> dict[str, Written]:
             order = order[max(shard.start - bucket.start, 0) : shard.end - bucket.start]
             step = max(1, min(_SLICE_ROWS, _SLICE_BYTES * len(documents) // max(documents.nbytes, 1)))
             for start in range(0, len(order), step):
-                yield _separated(documents.take(order[start : start + step]), setting.encoding)
+                yield _separated(documents.take(order[start : start + step]), destination.encoding)
 
     written = {}
     for shard in task.shards:
         with ExitStack() as stack:
-            drafts = [stack.enter_context(drafting((setting.out / name).parent)) for name in shard.names]
-            format.write(Target(drafts, shard.end - shard.start, shard.tokens, setting.encoding), batches(shard))
+            drafts = [stack.enter_context(drafting((destination.out / name).parent)) for name in shard.names]
+            format.write(Target(drafts, shard.end - shard.start, shard.tokens, destination.encoding), batches(shard))
             for draft, name in zip(drafts, shard.names, strict=True):
                 sha256, size = sha256_of(draft), draft.stat().st_size
-                settle(draft, setting.out / name)
-                written[name] = Written(sha256, size, stamp_of(setting.out / name))
+                settle(draft, destination.out / name)
+                written[name] = Written(sha256, size, stamp_of(destination.out / name))
     return written
 
 

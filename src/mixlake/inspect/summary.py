@@ -12,6 +12,7 @@ from mixlake.runtime.database import records, run
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_count
 from mixlake.runtime.resources import Resources
+from mixlake.verdicts.scans import WhereScan
 
 _CUT_WORTH_WARNING = 0.02
 
@@ -34,9 +35,7 @@ def summarise(
                 progress.warn(
                     f'exclude "{name}": {count:,} of its {catalog.exclusions[name].entries:,} entries match nothing'
                 )
-        last_files = dict(
-            db.execute(f"SELECT source, max(ordinal) // {FILE_STRIDE} FROM internal.verdicts GROUP BY 1").fetchall()
-        )
+        last_files = {name: row.pop("last_ordinal") // FILE_STRIDE for name, row in losses.items()}
     sources = [
         {
             "source": name,
@@ -55,6 +54,12 @@ def summarise(
 def _warnings(
     catalog: Catalog, recipe: Recipe, funnel: list[dict[str, Any]], sources: dict[Any, Any], last_files: dict[str, int]
 ) -> Iterator[str]:
+    parts = [
+        part for each in catalog.verdicts if each.source in catalog.stage for part in catalog.stage[each.source].parts
+    ]
+    for scan in (WhereScan(each.name, each.where) for each in recipe.excludes if each.where):
+        if parts and all(scan.key in part.scans and not part.scans[scan.key] for part in parts):
+            yield f'exclude "{scan.name}": its where matches nothing'
     by_name = {source.name: source for source in recipe.sources}
     for verdicts in (each for each in catalog.verdicts if each.source in by_name and each.source in sources):
         name, label = verdicts.source, by_name[verdicts.source].label

@@ -10,6 +10,7 @@ def collect_garbage(writer: Writer, recipe: Recipe) -> tuple[list[str], int]:
     """Drop the stage of sources that are not in the recipe, and unused lists and scans. Gives their names and bytes."""
     catalog = writer.catalog
     before = {stored.path: stored.size for stored in catalog.stored()}
+    catalog.pending = []
     names = {source.name for source in recipe.sources}
     gone = [name for name in catalog.stage if name not in names]
     catalog.stage = {name: stage for name, stage in catalog.stage.items() if name in names}

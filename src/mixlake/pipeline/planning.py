@@ -21,7 +21,7 @@ def plan_recipe(writer: Writer, written: Recipe, edits: Edits, workers: Workers,
         sources = recipe.sources[:count]
         _require_staged([why_unstaged(source, recipe, catalog) or _why_damaged(source, writer) for source in sources])
         copy_lists(writer, recipe, workers.resources.memory, False, progress, offline=True)
-        judged = judge(writer, with_sources(recipe, sources), [*catalog.verdicts, *judged], workers, progress)
+        judged = judge(writer, with_sources(recipe, sources), workers, progress)
         _require_staged(
             [why_short(source, catalog, each.kept_tokens) for source, each in zip(sources, judged, strict=True)]
         )

@@ -17,7 +17,7 @@ from mixlake.sources.locate import Listing, read_options
 from mixlake.stage.columns import check_columns
 from mixlake.stage.coordinator import stage_until_fed, warm_up
 from mixlake.stage.feed import Feed
-from mixlake.stage.state import address_digest, list_source, reconcile, restage_part, settings_digest
+from mixlake.stage.state import address_digest, has_settings, list_source, reconcile, restage_part, settings_digest
 from mixlake.stage.tokenizer import resolve_tokenizer
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
 from mixlake.verdicts.judge import adopt, judge
@@ -46,20 +46,19 @@ def stage_recipe(
                 listings[source.name] = list_source(source, recipe, stage.commit if stage else None, progress)
         unread = [source for source in recipe.sources if source.name in listings and source.name not in catalog.stage]
         warm_up(workers, [(source, listings[source.name].files) for source in unread])
-        pin, definition = resolve_tokenizer(recipe, writer.lake, catalog.tokenizer, refresh)
+        pin, definition = resolve_tokenizer(recipe, writer.lake, catalog, refresh)
         if check_tokenizer:
-            check_tokenizer(pin, definition or (writer.lake / TOKENIZER).read_bytes())
+            check_tokenizer(pin, definition)
         for source in (source for source in recipe.sources if source.name in listings):
             stage = _pinned_stage(source, catalog, refresh)
-            if not (stage and stage.parts and stage.settings == settings_digest(source, pin)):
+            if not (stage and stage.parts and has_settings(stage, source, pin)):
                 with _collecting(source, faults):
                     check_columns(source, listings[source.name].files, read_options(source, memory))
         copy_lists(writer, recipe, memory, refresh, progress)
 
     # Up to here a mistake has cost nothing: the catalog on disk is as it was.
     catalog.recipe, catalog.tokenizer = record_of(written, edits, writer.lake), pin
-    if definition:
-        write_bytes(writer.lake / TOKENIZER, definition)
+    write_bytes(writer.lake / TOKENIZER, definition)
     with ExitStack() as stack:
         feeds = []
         for source in (source for source in recipe.sources if source.name not in faults):
@@ -74,7 +73,7 @@ def stage_recipe(
             progress.warn(SLOW_WARNING)
         judged: list[SourceVerdicts] = []
         for count in range(1, len(feeds) + 1) if edits.budget_tokens else [len(feeds)]:
-            judged = _fill(feeds[:count], writer, recipe, [*catalog.verdicts, *judged], workers, progress)
+            judged = _fill(feeds[:count], writer, recipe, workers, progress)
             if edits.budget_tokens and sum(each.kept_tokens for each in judged) >= edits.budget_tokens:
                 later = recipe.sources[recipe.sources.index(feeds[count - 1].source) :]
                 faults = {name: fault for name, fault in faults.items() if all(name != each.name for each in later)}
@@ -109,22 +108,22 @@ def _pinned_stage(source: Source, catalog: Catalog, refresh: bool) -> SourceStag
 def _open_stage(
     writer: Writer, source: Source, listing: Listing, pin: TokenizerPin, memory: int, progress: Progress
 ) -> None:
-    settings, stage = settings_digest(source, pin), writer.catalog.stage.get(source.name)
-    if stage is None or stage.settings != settings:
+    stage = writer.catalog.stage.get(source.name)
+    if stage is None or not has_settings(stage, source, pin):
         if stage and stage.parts:
             progress.note(f"{source.label}: its settings or the tokenizer have changed, so it is staged again")
-        stage = writer.catalog.stage[source.name] = SourceStage(settings=settings)
+        stage = writer.catalog.stage[source.name] = SourceStage(settings=settings_digest(source, pin))
     with progress.step(f"check the stage of {source.name}"):
         restage = partial(restage_part, writer, source, listing.files, read_options(source, memory))
         reconcile(writer.lake, stage, listing.files, source.label, progress, restage)
     stage.address, stage.commit, stage.cut_by_time = address_digest(source), listing.commit, False
+    stage.salvaging |= source.damaged_files == "salvage" and not stage.exhausted
 
 
 def _fill(
     feeds: Sequence[Feed],
     writer: Writer,
     recipe: Recipe,
-    known: list[SourceVerdicts],
     workers: Workers,
     progress: Progress,
 ) -> list[SourceVerdicts]:
@@ -133,8 +132,7 @@ def _fill(
     while True:
         stage_until_fed(feeds, writer, workers)
         writer.commit(milestone=True)
-        judged = judge(writer, recipe, known, workers, progress)
-        known = [*known, *judged]
+        judged = judge(writer, recipe, workers, progress)
         for feed, verdicts in zip(feeds, judged, strict=True):
             if verdicts.budget and verdicts.kept_tokens < verdicts.budget:
                 growth = min(_MOST_GROWTH, _MARGIN * verdicts.budget / max(verdicts.kept_tokens, 1))
@@ -143,7 +141,7 @@ def _fill(
                 feed.target = 0
         if not any(feed.wanted_bytes() for feed in feeds):
             for feed in feeds:
-                feed.collect()  # notes the sources whose time ran out during the verdicts
+                feed.stage.cut_by_time = feed.is_out_of_time()
             return judged
 
 

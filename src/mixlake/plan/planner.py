@@ -50,14 +50,17 @@ def make_plan(writer: Writer, recipe: Recipe, resources: Resources, progress: Pr
     assert catalog.tokenizer
     catalog.plan = None
     with progress.step("plan"), open_views(lake, catalog, resources, writer.scratch) as db:
-        masked = apply_masks(writer, db)
+        masked = apply_masks(writer, db, progress)
         if masked:
             db.execute(view_over("internal.masked_files", lake, [masked], tables.MASKED))
         supplies = {rank: Supply(*rest) for rank, *rest in run(db, "plan/supply", val_stride=mix.val_stride).fetchall()}
         rows, tokens = quotas(sources, supplies, mix, progress)
         db.from_arrow(pa.Table.from_pylist(rows, _QUOTA)).create("quota")
         content = run(db, "plan/streams", **table_of(mix) | {"tokens": tokens}).fetchall()[0][0]
-        if not db.execute("SELECT count(*) FROM stream WHERE NOT held_out AND n_tokens > 0").fetchall()[0][0]:
+        train_tokens, val_documents = run(db, "plan/sizes").fetchall()[0]
+        if mix.val_stride and mix.val_tokens and not val_documents:
+            progress.warn("the validation split is empty: no document is held out, or val_tokens admits none")
+        if not train_tokens:
             raise EmptyMixError("the mix would be empty: max_epochs admits no whole document", "raise max_epochs")
 
         def copy(name: str) -> Callable[[Path], object]:

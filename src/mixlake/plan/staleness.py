@@ -5,12 +5,10 @@ from mixlake.errors import SourceError
 from mixlake.plan.planner import plan_identity
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.model import Recipe, Source, with_sources
-from mixlake.runtime.files import sha256_of
 from mixlake.runtime.progress import Progress
 from mixlake.sources.locate import is_local
-from mixlake.sources.tokenizer import local_tokenizer
-from mixlake.stage.state import address_digest, list_source, settings_digest, unchanged_count
-from mixlake.stage.tokenizer import tokenizer_name
+from mixlake.stage.state import address_digest, has_settings, list_source, unchanged_count
+from mixlake.stage.tokenizer import pin_holds
 from mixlake.verdicts.judge import identities
 from mixlake.verdicts.lists import has_changed
 from mixlake.verdicts.masks import masks_changed
@@ -21,10 +19,9 @@ def why_unstaged(source: Source, recipe: Recipe, catalog: Catalog) -> str | None
     stage, pin = catalog.stage.get(source.name), catalog.tokenizer
     if stage is None or pin is None:
         return f"{source.label} is not staged"
-    path = local_tokenizer(recipe.tokenizer, recipe.folder)
-    if pin.id != tokenizer_name(recipe) or (path and path.is_file() and sha256_of(path) != pin.sha256):
+    if not pin_holds(recipe, catalog):
         return "the tokenizer has changed"
-    if stage.settings != settings_digest(source, pin) or stage.address != address_digest(source):
+    if not has_settings(stage, source, pin) or stage.address != address_digest(source):
         return f"{source.label} was staged with other settings"
     return why_short(source, catalog, stage.tokens)
 
@@ -61,6 +58,9 @@ def staleness(recipe: Recipe, edits: Edits, catalog: Catalog) -> list[str]:
     wanted = identities(with_sources(recipe, sources), catalog)
     if list(wanted) != [each.identity for each in catalog.verdicts]:
         return ["the recipe or the stage has changed since the verdicts"]
+    judged = zip(sources, catalog.verdicts, strict=True)
+    if short := [why for source, each in judged if (why := why_short(source, catalog, each.kept_tokens))]:
+        return short
     if catalog.plan is None:
         return ["there is no plan yet"]
     return [] if catalog.plan.identity == plan_identity(recipe, catalog) else ["the mix has changed since the plan"]

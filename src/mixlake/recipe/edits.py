@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+from mixlake.errors import UsageError, suggestion
 from mixlake.recipe.fields import count, number, setting, texts
-from mixlake.recipe.model import Recipe, source_named
+from mixlake.recipe.model import Recipe
 
 
 def _names(value: object) -> tuple[str, ...]:
@@ -22,8 +23,14 @@ class Edits:
         """`budget_tokens` and `sec_per_source` depend on what is read, so the steps apply those themselves."""
         sources = recipe.sources
         if self.only:
-            chosen = {source_named(recipe, name).name for name in self.only}
-            sources = tuple(source for source in sources if source.name in chosen)
+            names = [source.name for source in sources]
+            for name in (name for name in self.only if name not in names):
+                raise UsageError(
+                    f'--only names "{name}", but the recipe has no source "{name}"',
+                    suggestion(name, names),
+                    "--only stays in force until the next `mixlake stage` or `mixlake build`",
+                )
+            sources = tuple(source for source in sources if source.name in self.only)
         if cap := self.cap_tokens_per_source:
             sources = tuple(replace(source, tokens=min(source.tokens or cap, cap)) for source in sources)
         mix = replace(recipe.mix, tokens=self.merge_budget_tokens or recipe.mix.tokens)

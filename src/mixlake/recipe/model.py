@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from mixlake.errors import UsageError, suggestion
+from mixlake.errors import UsageError
 from mixlake.recipe import fields
 from mixlake.recipe.fields import choice, count, flag, number, or_false, parse, setting, table_of, text, texts
 from mixlake.recipe.quality_rules import RULE_SETS
@@ -263,10 +263,3 @@ def _check_weights(sources: tuple[Source, ...]) -> None:
 
 def with_sources(recipe: Recipe, sources: Sequence[Source]) -> Recipe:
     return replace(recipe, sources=tuple(sources))
-
-
-def source_named(recipe: Recipe, name: str) -> Source:
-    for source in recipe.sources:
-        if source.name == name:
-            return source
-    raise UsageError(f'the recipe has no source "{name}"', suggestion(name, [each.name for each in recipe.sources]))

@@ -45,7 +45,7 @@ def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Conne
     except duckdb.Error as error:
         if any(words in str(error) for words in ("No space left", "File too large", "quota exceeded")):
             raise MachineError(
-                f"the disk is full: {first_line(error)}",
+                f"the disk is full{f' at {scratch.parent}' if scratch else ''}",
                 "free some space and run the same command again; finished work is kept",
             ) from None
         raise

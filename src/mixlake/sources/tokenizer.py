@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +23,20 @@ class FetchedTokenizer:
     def sha256(self) -> str:
         return hashlib.sha256(self.definition).hexdigest()
 
+    def eos_named(self) -> list[str | int]:
+        """The tokens or ids that its config, its map of special tokens and its model's config call EOS."""
+        tokens = [
+            self._settings(name).get("eos_token") for name in ("tokenizer_config.json", "special_tokens_map.json")
+        ]
+        named = [token.get("content") if isinstance(token, dict) else token for token in tokens]
+        if not any(isinstance(token, str) for token in named):
+            named = [self._settings("config.json").get("eos_token_id")]
+        return [each for each in named if isinstance(each, str | int) and not isinstance(each, bool)]
+
     def eos_id(self, tokenizer: Tokenizer) -> int | None:
-        """From the tokenizer's config, else its map of special tokens, else its model's config. Never a guess."""
-        for name in ("tokenizer_config.json", "special_tokens_map.json"):
-            token = self._settings(name).get("eos_token")
-            token = token.get("content") if isinstance(token, dict) else token
-            if isinstance(token, str) and (found := tokenizer.token_id(token)) is not None:
-                return found
-        stated = self._settings("config.json").get("eos_token_id")
-        return stated if type(stated) is int and 0 <= stated < tokenizer.vocab_size() else None
+        """Never a guess: None if the configs name no token of the vocabulary."""
+        ids = (tokenizer.token_id(each) if isinstance(each, str) else each for each in self.eos_named())
+        return next((found for found in ids if found is not None and 0 <= found < tokenizer.vocab_size()), None)
 
     def _settings(self, name: str) -> dict[str, Any]:
         path = self.config(name)
@@ -77,6 +83,7 @@ def _from_hub(model: str, commit: str | None) -> FetchedTokenizer:
             "or set tokenizer to the path of a tokenizer.json",
         ) from None
 
+    @cache
     def config(file: str) -> Path | None:
         try:
             return Path(hf_hub_download(model, file, revision=path.parent.name))

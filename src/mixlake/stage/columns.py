@@ -116,7 +116,7 @@ def _check_numbers(source: Source, file: InputFile, rows: Rows) -> None:
             )
 
 
-def keys_of(source: Source, columns: Columns, count: int, untyped: bool) -> tuple[list[str | None], set[str]]:
+def row_keys(source: Source, columns: Columns, count: int, untyped: bool) -> tuple[list[str | None], set[str]]:
     """Each row's key, and the columns that gave any."""
     keys: list[str | None] = [None] * count
     used = set()
@@ -144,7 +144,7 @@ def key_text(value: Any) -> str | None:
     return None if value is None or isinstance(value, bool | list | dict) else str(value) or None
 
 
-def scores_of(source: Source, columns: Columns, count: int) -> list[float | None]:
+def row_scores(source: Source, columns: Columns, count: int) -> list[float | None]:
     scores: list[float | None] = [None] * count
     for name in (name for name in _score_columns(source) if name in columns):
         scores = [_number(value) if old is None else old for old, value in zip(scores, columns[name], strict=True)]
@@ -160,7 +160,7 @@ def _number(value: Any) -> float | None:
         return None
 
 
-def metas_of(source: Source, columns: Columns, count: int) -> list[str | None]:
+def row_metas(source: Source, columns: Columns, count: int) -> list[str | None]:
     if not source.keep_columns:
         return [None] * count
     kept = {name: columns.get(name) or [None] * count for name in source.keep_columns}

@@ -10,7 +10,7 @@ from mixlake.errors import SourceError
 from mixlake.recipe.model import Source
 from mixlake.runtime.workers import Workers
 from mixlake.sources.files import InputFile
-from mixlake.sources.spans import text_size
+from mixlake.sources.spans import Failure, Span, text_size
 from mixlake.stage.feed import Feed
 from mixlake.stage.task import Piece, Staged, stage_piece
 
@@ -58,8 +58,11 @@ def stage_until_fed(feeds: Sequence[Feed], writer: Writer, workers: Workers) -> 
 
 
 def _fetch_and_stage(piece: Piece, executor: Executor) -> Staged:
-    try:
-        spans = tuple((index, span.fetched()) for index, span in piece.spans)
-    except SourceError as error:
-        return Staged(None, piece.start, error)
-    return executor.submit(stage_piece, replace(piece, spans=spans)).result()
+    spans: list[tuple[int, Span]] = []
+    for index, span in piece.spans:
+        try:
+            spans.append((index, span.fetched()))
+        except SourceError as error:  # the spans before it may be enough for the budget
+            spans.append((index, Failure(file=span.file, after=span.after, error=error)))
+            break
+    return executor.submit(stage_piece, replace(piece, spans=tuple(spans))).result()

@@ -16,7 +16,7 @@ from mixlake.sources.expressions import evaluate
 from mixlake.sources.files import MAX_ROW_BYTES
 from mixlake.sources.rows import PREVIEW_CHARS, Fault, too_large
 from mixlake.stage.batch import Batch
-from mixlake.stage.columns import keys_of, metas_of, scores_of
+from mixlake.stage.columns import row_keys, row_metas, row_scores
 from mixlake.stage.gates import GATES, Subject
 from mixlake.text.strings import buffers, offsets_of
 from mixlake.text.tokenizer import Tokenizer
@@ -40,7 +40,7 @@ def stage_rows(
     collapsed = collapse(stored)
     hashes = np.frombuffer(b"".join(_each(collapsed, lambda text: sha256(text).digest())), "<u8")[::4].copy()
     n_chars = pc.utf8_length(collapsed).to_numpy()
-    scores = scores_of(source, batch.columns, count)
+    scores = row_scores(source, batch.columns, count)
 
     def collapsed_head(chars: int) -> list[str]:
         return pc.utf8_slice_codeunits(collapsed, 0, chars).to_pylist()
@@ -80,7 +80,7 @@ def stage_rows(
         for row in np.flatnonzero(~passed).tolist():
             shown[row] = faults[row].preview if row in faults else texts[row][:PREVIEW_CHARS]
         stored = pa.array(shown, pa.string())
-    keys, key_columns = keys_of(source, batch.columns, count, batch.untyped)
+    keys, key_columns = row_keys(source, batch.columns, count, batch.untyped)
     ordinals = np.array(batch.ordinals, np.int64)
     columns = {
         "source": pa.repeat(source.name, count),
@@ -96,7 +96,7 @@ def stage_rows(
         "file": batch.files,
         "row": ordinals % FILE_STRIDE,
         "score": scores,
-        "meta": metas_of(source, batch.columns, count),
+        "meta": row_metas(source, batch.columns, count),
         "gate": gates,
         "gate_detail": details,
         "cut_chars": np.rint((1 - kept_share) * n_chars).astype(np.int64),

@@ -96,9 +96,12 @@ class Feed:
         if self._meter and not self.running and not self.wanted_bytes():
             self._meter.finish()
             self._meter = None
-        if time.monotonic() > self._deadline:
-            self.stage.cut_by_time = not self.stage.exhausted
         return collected
+
+    def is_out_of_time(self) -> bool:
+        """Whether only the clock keeps it from being read further."""
+        unfinished = self._tokens < self.target and not self.stage.exhausted and not self.fault
+        return unfinished and time.monotonic() > self._deadline
 
     def close(self) -> None:
         self._spans.close()

@@ -31,7 +31,14 @@ _SHAPING_KEYS = (
 def settings_digest(source: Source, tokenizer: TokenizerPin) -> str:
     clean = table_of(source.clean) | {"quality": source.clean.rules, "quality_limits": None}
     shaping = {key: getattr(source, key) for key in _SHAPING_KEYS}
-    return digest_of(tokenizer.sha256, clean, shaping, source.damaged_files == "salvage")
+    return digest_of(tokenizer.sha256, clean, shaping)
+
+
+def has_settings(stage: SourceStage, source: Source, tokenizer: TokenizerPin) -> bool:
+    """Whether the staged rows are those that `source` would give. Rows staged without salvage are right with it too."""
+    return stage.settings == settings_digest(source, tokenizer) and (
+        source.damaged_files == "salvage" or not stage.salvaging
+    )
 
 
 def address_digest(source: Source) -> str:
@@ -59,7 +66,7 @@ def reconcile(
     files: Sequence[InputFile],
     label: str,
     progress: Progress,
-    restage: Callable[[int, Part], Part | None] | None = None,
+    restage: Callable[[int, Part], Part | None],
 ) -> None:
     """Drop the parts from the first one that holds rows of a changed file, or is damaged and cannot be made again.
 
@@ -76,7 +83,7 @@ def reconcile(
         progress.warn(f"{label}: {stage.parts[index].path} is damaged or missing, so its rows are staged again")
         # This process makes them one by one, so where most are damaged the workers are sooner done with all.
         worth_it = 2 * (len(broken) - done) <= count - index
-        part = restage(stage.parts[index - 1].end if index else 0, stage.parts[index]) if restage and worth_it else None
+        part = restage(stage.parts[index - 1].end if index else 0, stage.parts[index]) if worth_it else None
         if part is None:
             count = index
             break

@@ -121,15 +121,18 @@ def _by_kind(given: str, files: list[InputFile], progress: Progress) -> dict[str
         children.setdefault(os.path.join(given, file.name.partition("/")[0]), []).append(file)
     quiet = Progress(lambda _: None)
     heads = [members[0] for members in children.values()]
-    looks = [_first_look([file], quiet) for file in heads[:: max(1, len(heads) // _FILES_LOOKED_AT)]]
+    sampled = heads[:: max(1, len(heads) // _FILES_LOOKED_AT)]
+    looks = [_first_look([file], quiet) for file in sampled]
     if len({file.format for file in files}) <= 1 and len({look and look.column for look in looks}) <= 1:
         return {given: files}
     groups: dict[str, list[InputFile]] = {}
     endings = Counter(map(_ending, children))
+    columns = {(_ending(file.name), look and look.column) for file, look in zip(sampled, looks, strict=True)}
+    kinds = Counter(ending for ending, _ in columns)
     for path, members in children.items():
         if os.path.isdir(path):
             groups |= _by_kind(path, locate(Source(name=path, path=(path,)), Path.cwd(), quiet).files, progress)
-        elif members[0].format == "text" or endings[_ending(path)] > _SHARDS:
+        elif members[0].format == "text" or (endings[_ending(path)] > _SHARDS and kinds[_ending(path)] <= 1):
             groups.setdefault(os.path.join(given, f"*{_ending(path)}"), []).extend(members)
         else:
             groups[path] = members

@@ -14,10 +14,11 @@ from mixlake.starter import demo
 def refuse_own_recipe(lake: Path, way_out: str) -> None:
     """Only the demo's recipe, unedited, may be replaced unasked."""
     path, catalog = lake / DEFAULT_RECIPE, load_catalog(lake)
-    if path.read_bytes() != demo.RECIPE.encode() if path.exists() else catalog and catalog.recipe:
-        raise StaleError(
-            f"{path} exists already" if path.exists() else f"{lake} is in use with another recipe", way_out
-        )
+    if path.exists() and path.read_bytes() != demo.RECIPE.encode():
+        raise StaleError(f"{path} exists already", way_out)
+    record = catalog.recipe if catalog else None
+    if record and (not path.exists() or (record.folders[:1], record.file_name) != (["."], DEFAULT_RECIPE)):
+        raise StaleError(f"{lake} is in use with another recipe", way_out)
 
 
 def install_recipe(lake: Path, text: str) -> Path:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from mixlake.catalog import tables
 from mixlake.catalog.model import Catalog, Part, SourceVerdicts, Stored
 from mixlake.catalog.store import Writer, add_file, is_intact
-from mixlake.catalog.views import view_over
+from mixlake.catalog.views import blaming_damage, view_over
+from mixlake.errors import UsageError
 from mixlake.recipe.fields import table_of
 from mixlake.recipe.model import Recipe, Source
 from mixlake.runtime.database import Connection, connect, run, script
@@ -41,13 +42,12 @@ def identities(recipe: Recipe, catalog: Catalog) -> Iterator[str]:
         yield identity
 
 
-def judge(
-    writer: Writer, recipe: Recipe, known: Sequence[SourceVerdicts], workers: Workers, progress: Progress
-) -> list[SourceVerdicts]:
-    """The verdicts on what is staged of the recipe's sources. Those among `known` that still hold are reused."""
+def judge(writer: Writer, recipe: Recipe, workers: Workers, progress: Progress) -> list[SourceVerdicts]:
+    """The verdicts on what is staged of the recipe's sources. Those that the lake has, and that still hold, are reused."""
+    catalog = writer.catalog
     reusable = {
         each.identity: each
-        for each in known
+        for each in (*catalog.verdicts, *catalog.pending)
         if all(is_intact(writer.lake, stored) for stored in (each.table, each.contamination) if stored)
     }
     wanted = list(identities(recipe, writer.catalog))
@@ -61,6 +61,7 @@ def judge(
         for source, identity in zip(recipe.sources, wanted, strict=True):
             if identity not in reusable and judging is None:
                 meter = stack.enter_context(progress.step("verdicts", len(wanted), "sources", len(judged)))
+                stack.enter_context(blaming_damage(writer.lake, catalog))
                 connection = stack.enter_context(connect(workers.resources, writer.scratch))
                 judging = _Judge(connection, writer, recipe, workers, progress)
             if identity in reusable:
@@ -68,6 +69,8 @@ def judge(
                 judged[-1].parts = _plain(writer.catalog.stage[source.name].parts)
             elif judging:
                 judged.append(judging.decide(source, identity, judged))
+                catalog.pending = [each for each in catalog.pending if each.source != source.name] + judged[-1:]
+                writer.checkpoint()
                 meter.update(len(judged))
     return judged
 
@@ -130,6 +133,11 @@ class _Judge:
         if undecided:
             self._settle_in_order(undecided)
         kept_tokens = run(db, "verdicts/budget", budget=source.tokens).fetchall()[0][0]
+        for name, ordinal in run(db, "verdicts/unevaluated").fetchall():
+            raise UsageError(
+                f'exclude "{name}": its where fails on the row {source.name}:{ordinal}',
+                "make it hold for every row, for example with TRY_CAST",
+            )
         if near and source.tokens:
             for document in self._column("near/beyond_budget"):
                 near.withdraw(document)
@@ -176,4 +184,4 @@ def adopt(catalog: Catalog, judged: list[SourceVerdicts]) -> None:
     """Make these the verdicts that the views show. A plan made from other verdicts goes."""
     if [each.identity for each in judged] != [each.identity for each in catalog.verdicts]:
         catalog.plan = None
-    catalog.verdicts = judged
+    catalog.verdicts, catalog.pending = judged, []

@@ -1,6 +1,7 @@
 """Copy benchmarks and exclusion tables into the lake, so that verdicts need nothing outside it."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -38,7 +39,10 @@ def copy_lists(
         settings = list_settings(entry)
         old = old if old and old.settings == settings and not refresh else None
         intact = old and is_intact(writer.lake, old.table)
-        if old and intact and (entry.hub or (offline and is_local(entry) and not has_changed(entry, old, recipe))):
+        if old and intact and entry.hub:
+            return old
+        if old and intact and offline and _is_out_of_reach(entry, recipe):
+            progress.warn(f"{entry.label}: its files are out of reach, so the lake's copy of them is used")
             return old
         listing = locate(entry, recipe.folder, progress, old.commit if old else None)
         if old and intact and is_copy_of(old, listing.files):
@@ -86,10 +90,24 @@ def has_changed(entry: Location, copy: ListCopy | None, recipe: Recipe) -> bool:
     """Whether the lake's copy is behind. Files that are out of reach are taken to be as they were."""
     if copy is None or copy.settings != list_settings(entry):
         return True
-    try:
-        return is_local(entry) and not is_copy_of(copy, locate(entry, recipe.folder, Progress(lambda _: None)).files)
-    except SourceError:
+    if not is_local(entry) or _is_out_of_reach(entry, recipe):
         return False
+    files = _local_files(entry, recipe)
+    return files is None or not is_copy_of(copy, files)
+
+
+def _local_files(entry: Location, recipe: Recipe) -> list[InputFile] | None:
+    try:
+        return locate(entry, recipe.folder, Progress(lambda _: None)).files
+    except SourceError:
+        return None
+
+
+def _is_out_of_reach(entry: Location, recipe: Recipe) -> bool:
+    """Whether all its paths are gone. If only some are, the others may hold entries that the copy lacks."""
+    return is_local(entry) and all(
+        _local_files(replace(entry, path=(path,)), recipe) is None for path in entry.path or ()
+    )
 
 
 def _check_protection(benchmark: Benchmark, copy: ListCopy, patterns: Patterns, progress: Progress) -> None:

@@ -16,11 +16,11 @@ from mixlake.catalog.model import Catalog, Masks, Stored
 from mixlake.catalog.store import Writer, add_file, is_intact
 from mixlake.errors import ContaminationError, first_line
 from mixlake.runtime.database import Connection, run
-from mixlake.runtime.files import sha256_of
+from mixlake.runtime.files import digest_of, sha256_of
 from mixlake.runtime.progress import Progress
 
 SUMMARY = "filter.json"
-_WAY_OUT = 'run the audit again on the `kept` view, or drop the masks with --exclude-dir ""'
+_WAY_OUT = 'audit the `kept` view again, writing a new filter.json, or drop the masks with --exclude-dir ""'
 
 
 def masks_digest(masks: Masks | None) -> dict[str, str] | None:
@@ -79,16 +79,17 @@ def _check_summary(data: bytes, path: Path, sources: Sequence[str], progress: Pr
     scanned: Any = summary.get("scanned_sources")
     if scanned is None:
         progress.warn(f"{path} has no scanned_sources, so nothing shows that the audit covered every source")
-    elif isinstance(scanned, list | dict) and (missed := [name for name in sources if name not in scanned]):
+    elif missed := [name for name in sources if not isinstance(scanned, list | dict) or name not in scanned]:
         raise ContaminationError(f"scanned_sources in {path} lacks: {', '.join(missed)}", _WAY_OUT)
 
 
-def apply_masks(writer: Writer, connection: Connection) -> Stored | None:
+def apply_masks(writer: Writer, connection: Connection, progress: Progress) -> Stored | None:
     """The table of masked documents. `connection` must have the views."""
     catalog = writer.catalog
     if not catalog.masks:
         return None
     found = []
+    stated = json.loads((writer.lake / catalog.masks.summary.path).read_bytes())["sources"]
     for source, mask in catalog.masks.by_source.items():
         count, documents = run(connection, "verdicts/mask_subject", source=source).fetchall()[0]
         if count != mask.size:
@@ -96,7 +97,10 @@ def apply_masks(writer: Writer, connection: Connection) -> Stored | None:
                 f'the mask {source}.u8 has {mask.size:,} bytes, but source "{source}" has {count:,} kept documents',
                 _WAY_OUT,
             )
-        if catalog.mask_subjects.setdefault(f"{source}:{mask.sha256}", documents) != documents:
+        if (
+            catalog.mask_subjects.setdefault(digest_of(source, mask.sha256, catalog.masks.summary.sha256), documents)
+            != documents
+        ):
             raise ContaminationError(
                 f'the kept documents of source "{source}" have changed since {source}.u8 was first applied', _WAY_OUT
             )
@@ -104,5 +108,8 @@ def apply_masks(writer: Writer, connection: Connection) -> Stored | None:
             "marked", pa.table({"place": np.flatnonzero(np.fromfile(writer.lake / mask.path, np.uint8))})
         )
         ordinals = run(connection, "verdicts/mask_ordinals", source=source).fetchnumpy()["ordinal"]
+        claimed = stated[source].get("dropped_docs") if isinstance(stated.get(source), dict) else None
+        if claimed not in (None, len(ordinals)):
+            progress.warn(f"{SUMMARY} gives dropped_docs {claimed} for {source}, but its mask drops {len(ordinals):,}")
         found.append(pa.table([pa.repeat(source, len(ordinals)), ordinals], tables.MASKED))
     return add_file(writer.lake, "verdicts/masked", partial(pq.write_table, pa.concat_tables(found)))

@@ -124,14 +124,18 @@ def load_patterns(lake: Path, items: Stored, settings: Contamination) -> Pattern
 
 
 def caught_by(where: str, rows: pa.RecordBatch) -> pa.Table:
-    """The source and ordinal of the stage rows for which `where` is true."""
+    """The source and ordinal of the stage rows for which `where` is true or fails, and whether it failed."""
     import duckdb
 
     columns_in(where, "where")
     connection = sandbox()
     connection.register("stage", rows)
+    tested = f"TRY(({where}\n) IS true)"
     try:
-        return connection.sql(f"SELECT source, ordinal FROM stage WHERE ({where}\n)").to_arrow_table()
+        return connection.sql(
+            f"SELECT source, ordinal, caught IS NULL AS failed FROM (SELECT source, ordinal, {tested} AS caught FROM stage) "
+            "WHERE caught IS NOT false"
+        ).to_arrow_table()
     except duckdb.Error as error:
         columns = ", ".join(tables.stage_schema().names[:-2])
         raise UsageError(f"where cannot be evaluated: {first_line(error)}", where, f"columns: {columns}") from None

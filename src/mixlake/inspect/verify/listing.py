@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Struct, field
 
 from mixlake.errors import UsageError, first_line
-from mixlake.export.choice import FORMATS
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.manifest_file import MANIFESTS, manifest_path, refuse_newer
 from mixlake.export.marker import MARKER, stays_inside
+from mixlake.export.options import FORMATS
 from mixlake.runtime.audit import Audit
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]

@@ -18,7 +18,7 @@ FORMATS = {
 
 
 @dataclass(frozen=True)
-class Choice:
+class ExportOptions:
     """What the user asked for."""
 
     format_name: str = "bin"

@@ -1,0 +1,81 @@
+"""What a release has stored or named keeps working."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import click
+import freeze
+import pytest
+from making import contents
+from running import mixlake, mixlake_json
+
+import mixlake as package
+from mixlake import Lake, ShardReader, UsageError
+from mixlake.cli.main import COMMANDS
+from mixlake.cli.main import mixlake as group
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(params=sorted(path.name for path in HERE.glob("v*")))
+def stored(request, tmp_path):
+    return shutil.copytree(HERE / request.param, tmp_path / "copy")
+
+
+def test_a_stored_lake_and_export_open_whole(stored):
+    lake, expected = Lake(stored / "lake"), json.loads((stored / "views.json").read_text())
+    assert freeze.views_of(lake) == expected
+    assert len({row["reason"] for row in expected["documents"]}) == 8
+    assert lake.status()["stale"] == []
+    assert mixlake_json("verify", "lake", cwd=stored)["ok"]
+    assert mixlake_json("verify", "shards", "--lake", "lake", cwd=stored)["ok"]
+    tokens = {(row["source"], row["ordinal"]): row["tokens"] for row in expected["kept"]}
+    for split in ("train", "val"):
+        planned = [tokens[row["source"], row["ordinal"]] for row in expected["plan"] if row["split"] == split]
+        assert planned and [ids.tolist() for ids in ShardReader(stored / "shards", split)] == planned
+    lake.export("bin", stored / "again")
+    assert contents(stored / "again") == contents(stored / "shards")
+
+
+def test_a_stored_lake_is_planned_anew_without_its_sources(stored):
+    lake = Lake(stored / "lake")
+    assert sum(row["train_tokens"] for row in lake.plan(merge_budget_tokens=1)["mix"]) < 20
+
+
+def test_a_newer_format_is_refused(stored):
+    for path in (stored / "lake/lake.json", stored / "shards/manifest.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    before = contents(stored)
+    for command in (["status"], ["build"], ["verify", "shards"]):
+        assert "format version 99" in mixlake(*command, cwd=stored, code=2).stderr
+    with pytest.raises(UsageError, match="upgrade mixlake"):
+        ShardReader(stored / "shards")
+    assert contents(stored) == before
+
+
+def surface():
+    def signature(function):
+        bare = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
+        return str(inspect.Signature(bare))
+
+    for name in package.__all__:
+        value = getattr(package, name)
+        if not inspect.isclass(value):
+            yield name + signature(value)
+        elif issubclass(value, Exception):
+            yield f"{name}: exit {value.exit_code}"
+        else:
+            methods = inspect.getmembers(value, lambda member: inspect.isfunction(member) or inspect.ismethod(member))
+            for method, function in methods:
+                if not method.startswith("_") or (method == "__init__" and name not in ("Recipe", "Event")):
+                    yield f"{name}.{method}{signature(function)}"
+    for name in COMMANDS:
+        parameters = group.get_command(click.Context(group), name).params
+        yield " ".join(["mixlake", name, *sorted(flag for each in parameters for flag in each.opts)])
+
+
+def test_the_public_surface_is_what_was_released():
+    """A line of surface.txt may gain an optional argument or a flag. None may lose one."""
+    assert list(surface()) == (HERE / "surface.txt").read_text().splitlines()

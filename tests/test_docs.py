@@ -1,0 +1,95 @@
+"""The manual's examples run, and it leaves nothing out."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import click
+import pytest
+from running import mixlake
+
+from mixlake import Lake, Recipe
+from mixlake.catalog.tables import REASONS
+from mixlake.catalog.views import VIEWS
+from mixlake.cli.main import COMMANDS
+from mixlake.cli.main import mixlake as group
+from mixlake.export.options import FORMATS
+from mixlake.recipe import model
+from mixlake.recipe.fields import keys_of
+from mixlake.recipe.quality_rules import RULE_SETS
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+OWN_INPUTS = {"pack.md", "index-tars.md", "npz.md"}  # tests/arrays runs these
+BLOCK = re.compile(r"^```(sh|python|sql|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    return folder, mixlake("demo", cwd=folder).stdout
+
+
+def shell(script, folder):
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    result = subprocess.run(["bash", "-ec", script], cwd=folder, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_the_demo_shows_several_reasons_and_a_query_that_works(demo):
+    folder, printed = demo
+    funnel = Lake(folder / "lake").status()["funnel"]
+    assert len({row["source"] for row in funnel}) == 3
+    assert {row["reason"] for row in funnel} >= {"too_short", "non_english", "contaminated", "exact_dup", "near_dup"}
+    assert "near_dup" in shell(printed.splitlines()[-1], folder)
+    assert "kept" in shell('mixlake sql "FROM funnel" && mixlake export --format bin', folder)
+
+
+@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if BLOCK.search(text) and name not in OWN_INPUTS])
+def test_the_examples_run(page, demo, tmp_path):
+    folder = shutil.copytree(demo[0], tmp_path / "demo")
+    shutil.copy(ROOT / "export/train_example.py", folder / "export")
+    for language, body in BLOCK.findall(PAGES[page]):
+        if language == "sh":
+            shell(body, folder)
+        elif language == "python":
+            subprocess.run([sys.executable, "-c", body], cwd=folder, check=True)
+        elif language == "sql":
+            assert Lake(folder / "lake").sql(body).num_rows
+        elif page == "recipe.md":
+            assert Lake(folder / "own").build(Recipe.from_dict(tomllib.loads(body), folder), out=folder / "out")["mix"]
+        else:
+            assert tomllib.loads(body)
+
+
+def missing(names, *pages):
+    quoted = " ".join(re.findall(r"`([^`\n]+)`", "".join(PAGES[page] for page in pages)))
+    return [name for name in names if not re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", quoted)]
+
+
+def test_nothing_is_undocumented(demo):
+    lake = Lake(demo[0] / "lake")
+    tables = (model.Clean, model.Dedup, model.Contamination, model.Mix, model.Source, model.Benchmark, model.Exclude)
+    parameters = [each for name in COMMANDS for each in group.get_command(click.Context(group), name).params]
+    columns = [column for view in VIEWS for column in lake.sql(f"FROM {view} LIMIT 0").column_names]
+    rules = [rule for rules in RULE_SETS.values() for rule in rules]
+    assert missing(COMMANDS, "commands.md") == []
+    assert missing([each.opts[0] for each in parameters if isinstance(each, click.Option)], *PAGES) == []
+    assert missing([key for table in tables for key in keys_of(table)], "recipe.md") == []
+    assert missing([*VIEWS, *REASONS, *columns, *rules], "reasons.md") == []
+    assert missing(FORMATS, "formats.md") == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        assert (folder / (target or page)).exists(), target
+        headings = re.findall(r"^#+ (.*)", PAGES[Path(target or page).name], re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+    assert page == "README.md" or f"docs/{page}" in PAGES["README.md"]
