@@ -11,7 +11,7 @@ from running import hub_tokenizer
 
 from mixlake import Lake, ShardReader
 from mixlake.errors import UsageError
-from mixlake.export import choice
+from mixlake.export import options
 from mixlake.inspect.verify.export import verify_export
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.resources import Resources
@@ -140,7 +140,7 @@ def test_bin_refuses_a_wide_vocabulary_before_any_work(wide, tmp_path):
     ],
 )
 def test_where_the_dtype_widens(format, vocab_size, dtype):
-    assert choice.FORMATS[format].dtype(vocab_size) == dtype
+    assert options.FORMATS[format].dtype(vocab_size) == dtype
 
 
 def test_a_tokenizer_without_eos(tmp_path):

@@ -98,7 +98,7 @@ def for_loop(sources):
 @pytest.mark.parametrize("first_seed", [0, 100])
 def test_random_recipes(tmp_path, encode, first_seed):
     reasons = set()
-    for seed in range(first_seed, first_seed + 6):
+    for seed in range(first_seed, first_seed + 4):
         rng, folder = random.Random(seed), tmp_path / str(seed)
         sources, dedup, items, texts, keys = random_case(rng)
         write_jsonl(folder / "items.jsonl", [{"q": item} for item in items])

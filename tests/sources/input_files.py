@@ -17,7 +17,7 @@ from mixlake.sources.listing import list_files
 from mixlake.sources.locate import read_options
 from mixlake.sources.spans import Cutting, cut
 from mixlake.sources.streams import zstd
-from mixlake.stage.columns import check_columns, keys_of, scores_of, wanted_columns
+from mixlake.stage.columns import check_columns, row_keys, row_scores, wanted_columns
 from mixlake.stage.documents import _texts
 from mixlake.stage.task import Piece, _PieceReader
 
@@ -75,8 +75,8 @@ def read_spans(folder, source, files, size=math.inf, after=0, memory=4 * 10**9):
             reader = _PieceReader(piece)
             for batch in reader.batches():
                 texts, faults = _texts(batch, source)
-                keys, _ = keys_of(source, batch.columns, len(batch), batch.untyped)
-                scores = scores_of(source, batch.columns, len(batch))
+                keys, _ = row_keys(source, batch.columns, len(batch), batch.untyped)
+                scores = row_scores(source, batch.columns, len(batch))
                 shown = [f"<{faults[at].gate}>" if at in faults else text for at, text in enumerate(texts)]
                 found += zip(batch.ordinals, shown, keys, scores, map(faults.get, range(len(batch))), strict=True)
             if span.spool:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from mixlake.catalog.model import Catalog, TokenizerPin
-from mixlake.catalog.store import TOKENIZER
+from mixlake.catalog.store import CATALOG, TOKENIZER
 from mixlake.errors import DamageError, UsageError
 from mixlake.recipe.model import Recipe
 from mixlake.runtime.files import sha256_of
@@ -19,7 +19,8 @@ def pin_holds(recipe: Recipe, catalog: Catalog) -> bool:
     if path is None or not path.is_file():
         return bool(catalog.recipe and catalog.recipe.content["tokenizer"] == recipe.tokenizer)
     fetched = fetch_tokenizer(recipe.tokenizer, recipe.folder)
-    return (pin.sha256, pin.eos_named) == (fetched.sha256, fetched.eos_named())
+    is_lakes_copy = (path.parent / CATALOG).exists()  # where a pulled recipe points; it has no configs beside it
+    return pin.sha256 == fetched.sha256 and (is_lakes_copy or pin.eos_named == fetched.eos_named())
 
 
 def resolve_tokenizer(recipe: Recipe, lake: Path, catalog: Catalog, refresh: bool) -> tuple[TokenizerPin, bytes]:
