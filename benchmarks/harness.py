@@ -99,7 +99,7 @@ def write_lines(path: Path, texts: Sequence[str], first: int = 0) -> None:
 def floor(texts: Sequence[str]) -> float:
     """Seconds to tokenise `texts` from memory on all cores, with the tokenizer loaded and the ids thrown away.
 
-    One thread for each core, each with batches of its own, is faster than the library's own pool.
+    One thread for each core, each with batches of its own, is at least as fast as the library's own pool.
     """
     compiled = tokenizers.Tokenizer.from_file(tokenizer_file()).compile()
     tokenizers.set_max_threads(1)
@@ -120,7 +120,7 @@ class Run:
 
 
 def timed(*command: object, cwd: Path | None = None) -> Run:
-    """Run a whole process, sampling its tree's memory ten times a second."""
+    """Run a whole process, sampling its tree's memory four times a second."""
     os.sync()  # what an earlier run left to write is not this one's cost
     peak = 0
     with tempfile.TemporaryFile() as log, ThreadPoolExecutor(1) as waiter:
@@ -132,7 +132,7 @@ def timed(*command: object, cwd: Path | None = None) -> Run:
                 sizes = [each.memory_info() for each in (process, *process.children(recursive=True))]
                 peak = max(peak, sum(size.rss - getattr(size, "shared", 0) for size in sizes))
             with suppress(TimeoutError):
-                ended.result(0.1)
+                ended.result(0.25)
         status, finished = ended.result()
         if status:
             log.seek(0)

@@ -37,7 +37,8 @@ NEAR = 0.8
 def benchmark_tables(corpus: Path) -> str:
     files = {"gsm8k": ("gsm8k_*.jsonl", "question"), "truthfulqa": ("truthfulqa.csv", "Question")}
     return "".join(
-        f'[[benchmark]]\nname = "{name}"\npath = {json.dumps(str(corpus.absolute() / "benchmarks" / pattern))}\ncolumns = ["{column}"]\n'
+        f'[[benchmark]]\nname = "{name}"\ncolumns = ["{column}"]\n'
+        f"path = {json.dumps(str(corpus.absolute() / 'benchmarks' / pattern))}\n"
         for name, (pattern, column) in files.items()
     )
 

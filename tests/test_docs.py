@@ -50,7 +50,9 @@ def test_the_demo_shows_several_reasons_and_a_query_that_works(demo):
     assert "kept" in shell('mixlake sql "FROM funnel" && mixlake export --format bin', folder)
 
 
-@pytest.mark.parametrize("page", [name for name, text in PAGES.items() if BLOCK.search(text) and name not in OWN_INPUTS])
+@pytest.mark.parametrize(
+    "page", [name for name, text in PAGES.items() if BLOCK.search(text) and name not in OWN_INPUTS]
+)
 def test_the_examples_run(page, demo, tmp_path):
     folder = shutil.copytree(demo[0], tmp_path / "demo")
     shutil.copy(ROOT / "export/train_example.py", folder / "export")

@@ -1,7 +1,5 @@
-CREATE OR REPLACE TABLE beaten AS FROM contender ANTI JOIN kept USING (ordinal);
-
 CREATE OR REPLACE VIEW survivor AS
-SELECT ordinal, n_tokens FROM candidate ANTI JOIN beaten USING (ordinal);
+SELECT ordinal, n_tokens FROM staged ANTI JOIN outcome USING (ordinal) WHERE gate IS NULL;
 
 -- Reading stops with the document that reaches the budget. No verdict depends on a later row, so it
 -- is enough to leave the later rows out afterwards.

@@ -33,3 +33,6 @@ HAVING count(*) > 1;
 
 -- Filled by near/buckets.sql when near duplicates are looked for.
 CREATE TABLE linked (document BIGINT, rank INTEGER, source VARCHAR, ordinal BIGINT, follows_another BOOLEAN);
+
+CREATE OR REPLACE VIEW own_links AS
+FROM linked WHERE rank = getvariable('rank');

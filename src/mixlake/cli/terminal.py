@@ -74,7 +74,8 @@ class _Step:
         if not event.total:
             return f"{_amount(event.done, event.unit)}, {speed}"
         eta = _duration(max(event.total - event.done, 0) / rate) if rate > 0 else "unknown"
-        return f"{_amount(event.done, 'B' if event.unit == 'B' else '')} of {_amount(event.total, event.unit)}, {speed}, ETA {eta}"
+        done = _amount(event.done, event.unit if event.unit == "B" else "")
+        return f"{done} of {_amount(event.total, event.unit)}, {speed}, ETA {eta}"
 
 
 class Display:

@@ -46,7 +46,7 @@ def stage_recipe(
                 listings[source.name] = list_source(source, recipe, stage.commit if stage else None, progress)
         unread = [source for source in recipe.sources if source.name in listings and source.name not in catalog.stage]
         warm_up(workers, [(source, listings[source.name].files) for source in unread])
-        pin, definition = resolve_tokenizer(recipe, writer.lake, catalog, refresh)
+        pin, definition = resolve_tokenizer(recipe, writer, refresh, workers)
         if check_tokenizer:
             check_tokenizer(pin, definition)
         for source in (source for source in recipe.sources if source.name in listings):

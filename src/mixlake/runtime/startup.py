@@ -1,6 +1,7 @@
 """Start-up for the processes that mixlake owns: the command line and its workers."""
 
 import ctypes
+import gc
 import os
 import sys
 from typing import Any
@@ -19,6 +20,7 @@ def tune_process() -> None:
     """Set the allocators and thread pools up. Call it before numpy and Arrow are imported."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here multiplies matrices
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # one allocator, so freed memory is reused
+    gc.set_threshold(100_000)  # batches are full of small objects that are never in a cycle
     # glibc returns each freed array of over 128 kB to the kernel, and the next batch then pays a page
     # fault for every 4 kB of the same memory.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):

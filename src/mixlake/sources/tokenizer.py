@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import SourceError, first_line
-from mixlake.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,6 @@ class FetchedTokenizer:
         if not any(isinstance(token, str) for token in named):
             named = [self._settings("config.json").get("eos_token_id")]
         return [each for each in named if isinstance(each, str | int) and not isinstance(each, bool)]
-
-    def eos_id(self, tokenizer: Tokenizer) -> int | None:
-        """Never a guess: None if the configs name no token of the vocabulary."""
-        ids = (tokenizer.token_id(each) if isinstance(each, str) else each for each in self.eos_named())
-        return next((found for found in ids if found is not None and 0 <= found < tokenizer.vocab_size()), None)
 
     def _settings(self, name: str) -> dict[str, Any]:
         path = self.config(name)

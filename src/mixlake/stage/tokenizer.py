@@ -1,14 +1,16 @@
 """Pin the recipe's tokenizer in the lake."""
 
+from functools import partial
 from pathlib import Path
 
 from mixlake.catalog.model import Catalog, TokenizerPin
-from mixlake.catalog.store import CATALOG, TOKENIZER
+from mixlake.catalog.store import CATALOG, TOKENIZER, Writer
 from mixlake.errors import DamageError, UsageError
 from mixlake.recipe.model import Recipe
 from mixlake.runtime.files import sha256_of
+from mixlake.runtime.workers import Workers
 from mixlake.sources.tokenizer import fetch_tokenizer, local_tokenizer
-from mixlake.text.tokenizer import Tokenizer
+from mixlake.text.tokenizer import load_tokenizer
 
 
 def pin_holds(recipe: Recipe, catalog: Catalog) -> bool:
@@ -23,8 +25,9 @@ def pin_holds(recipe: Recipe, catalog: Catalog) -> bool:
     return pin.sha256 == fetched.sha256 and (is_lakes_copy or pin.eos_named == fetched.eos_named())
 
 
-def resolve_tokenizer(recipe: Recipe, lake: Path, catalog: Catalog, refresh: bool) -> tuple[TokenizerPin, bytes]:
+def resolve_tokenizer(recipe: Recipe, writer: Writer, refresh: bool, workers: Workers) -> tuple[TokenizerPin, bytes]:
     """The pin for `recipe`, and the tokenizer's bytes."""
+    catalog, lake = writer.catalog, writer.lake
     old, path = catalog.tokenizer if pin_holds(recipe, catalog) and not refresh else None, lake / TOKENIZER
     if old and path.is_file() and sha256_of(path) == old.sha256:
         return old, path.read_bytes()
@@ -34,16 +37,28 @@ def resolve_tokenizer(recipe: Recipe, lake: Path, catalog: Catalog, refresh: boo
             f"{path} is not the recipe's tokenizer, and a lake keeps its own under that name",
             "move that file, or choose another folder with --lake",
         )
-    tokenizer = Tokenizer(fetched.definition, recipe.tokenizer)
+    # The workers must compile it anyway, so they all start now, and the first to finish describes it.
+    draft = writer.scratch / TOKENIZER
+    draft.write_bytes(fetched.definition)
+    task = partial(_describe, draft, fetched.sha256, recipe.tokenizer)
+    _, (vocab_size, eos_id) = next(workers.each(task, [fetched.eos_named()] * workers.count, python_bytes=1))
     pin = TokenizerPin(
         id=tokenizer_name(recipe),
         sha256=fetched.sha256,
-        vocab_size=tokenizer.vocab_size(),
-        eos_id=fetched.eos_id(tokenizer),
+        vocab_size=vocab_size,
+        eos_id=eos_id,
         eos_named=fetched.eos_named(),
         commit=fetched.commit,
     )
     return pin, fetched.definition
+
+
+def _describe(path: Path, sha256: str, name: str, eos_named: list[str | int]) -> tuple[int, int | None]:
+    """The size of the vocabulary, and the EOS id: never a guess, so None if no token of the vocabulary is named."""
+    tokenizer = load_tokenizer(path, sha256, name)
+    size = tokenizer.vocab_size()
+    ids = (tokenizer.token_id(each) if isinstance(each, str) else each for each in eos_named)
+    return size, next((found for found in ids if found is not None and 0 <= found < size), None)
 
 
 def stored_tokenizer(lake: Path, pin: TokenizerPin) -> bytes:

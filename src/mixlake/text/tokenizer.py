@@ -74,11 +74,11 @@ _loaded: dict[str, Tokenizer] = {}
 _loading = threading.Lock()
 
 
-def load_tokenizer(path: Path, sha256: str) -> Tokenizer:
+def load_tokenizer(path: Path, sha256: str, name: str | None = None) -> Tokenizer:
     """The tokenizer with this digest, compiled once in each process."""
     with _loading:
         if sha256 not in _loaded:
             if len(_loaded) >= 2:
                 _loaded.clear()
-            _loaded[sha256] = Tokenizer(path.read_bytes(), str(path))
+            _loaded[sha256] = Tokenizer(path.read_bytes(), name or str(path))
         return _loaded[sha256]

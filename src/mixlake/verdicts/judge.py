@@ -43,7 +43,7 @@ def identities(recipe: Recipe, catalog: Catalog) -> Iterator[str]:
 
 
 def judge(writer: Writer, recipe: Recipe, workers: Workers, progress: Progress) -> list[SourceVerdicts]:
-    """The verdicts on what is staged of the recipe's sources. Those that the lake has, and that still hold, are reused."""
+    """The verdicts on what is staged of the recipe's sources. Earlier ones that still hold are reused."""
     catalog = writer.catalog
     reusable = {
         each.identity: each
@@ -114,31 +114,23 @@ class _Judge:
         self._attach("earlier_verdicts", [each.table for each in earlier], tables.VERDICTS)
         self._attach("matches", found[BenchmarkScan], tables.CONTAMINATION)
         self._attach("caught", found[WhereScan], tables.CAUGHT)
-        run(
+        contested = run(
             db,
             "verdicts/candidates",
             rank=rank,
             source=source.name,
             lists=[exclude.name for exclude in self._recipe.excludes],
             benchmarks=[benchmark.name for benchmark in self._recipe.benchmarks],
-        )
-        for _ in range(_ROUNDS):
-            undecided = run(db, "verdicts/round").fetchall()[0][0]
-            if not undecided:
-                break
-        if near:
-            for document in self._column("near/kept", admitted=self._admitted):
-                near.admit(document)
-            self._admitted = rank + 1
-        if undecided:
-            self._settle_in_order(undecided)
+        ).fetchall()[0][0]
+        if contested:
+            self._settle_duplicates(rank)
         kept_tokens = run(db, "verdicts/budget", budget=source.tokens).fetchall()[0][0]
         for name, ordinal in run(db, "verdicts/unevaluated").fetchall():
             raise UsageError(
                 f'exclude "{name}": its where fails on the row {source.name}:{ordinal}',
                 "make it hold for every row, for example with TRY_CAST",
             )
-        if near and source.tokens:
+        if near and contested and source.tokens:
             for document in self._column("near/beyond_budget"):
                 near.withdraw(document)
 
@@ -154,6 +146,20 @@ class _Judge:
             table=write("verdicts/reasons", "verdicts/source"),
             contamination=write("verdicts/matches", "contamination/source") if any(found[BenchmarkScan]) else None,
         )
+
+    def _settle_duplicates(self, rank: int) -> None:
+        db, near = self._db, self._near
+        undecided = run(db, "verdicts/contenders").fetchall()[0][0]
+        for _ in range(_ROUNDS):
+            if undecided:
+                undecided = run(db, "verdicts/round").fetchall()[0][0]
+        if near:
+            for document in self._column("near/kept", admitted=self._admitted):
+                near.admit(document)
+            self._admitted = rank + 1
+        if undecided:
+            self._settle_in_order(undecided)
+        run(db, "verdicts/duplicates")
 
     def _column(self, name: str, **values: int) -> Iterator[int]:
         result = run(self._db, name, **values)

@@ -133,8 +133,8 @@ def caught_by(where: str, rows: pa.RecordBatch) -> pa.Table:
     tested = f"TRY(({where}\n) IS true)"
     try:
         return connection.sql(
-            f"SELECT source, ordinal, caught IS NULL AS failed FROM (SELECT source, ordinal, {tested} AS caught FROM stage) "
-            "WHERE caught IS NOT false"
+            f"WITH tested AS (SELECT source, ordinal, {tested} AS caught FROM stage) "
+            "SELECT source, ordinal, caught IS NULL AS failed FROM tested WHERE caught IS NOT false"
         ).to_arrow_table()
     except duckdb.Error as error:
         columns = ", ".join(tables.stage_schema().names[:-2])
