@@ -1,6 +1,8 @@
 """What the contamination scan, near duplicates and the quality rules each add, beside the floor.
 
 A scan is the time of a `mixlake stage` that adds it to a staged lake, less one that has nothing to do.
+That includes reading the benchmarks and making the verdicts again, so the pass over the text is also
+timed alone, from its first progress event to its last.
 Quality is a whole build with both rule sets, less one without.
 """
 
@@ -32,6 +34,14 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import plain
 
 NEAR = 0.8
+TIME_SCAN = """
+import pathlib, time, mixlake, mixlake.runtime.startup
+mixlake.runtime.startup.tune_process()
+times = []
+note = lambda event: event.text == "scan" and times.append(time.perf_counter())
+mixlake.Lake("copy", progress=note).stage("more.toml")
+pathlib.Path("seconds").write_text(str(times[-1] - times[0]))
+"""
 
 
 def benchmark_tables(corpus: Path) -> str:
@@ -52,6 +62,14 @@ def added(folder: Path, sources: list[dict[str, object]], more: str) -> Run:
     idle = timed(*stage)
     run = timed(*stage, write_recipe(folder / "more.toml", sources, more))
     return Run(run.seconds - idle.seconds, run.peak)
+
+
+def scan_alone(folder: Path) -> Run:
+    """The scan within a `stage` of the recipe that `added` last wrote, in a fresh process."""
+    shutil.rmtree(folder / "copy")
+    shutil.copytree(folder / "lake", folder / "copy")
+    run = timed(sys.executable, "-c", TIME_SCAN, cwd=folder)
+    return Run(float((folder / "seconds").read_text()), run.peak)
 
 
 def check_near(lake: Lake) -> None:
@@ -125,6 +143,7 @@ def main() -> None:
         report("both quality sets", [Run(both.seconds - none.seconds, both.peak) for both, none in pairs], floors)
         for label, more in (("contamination", benchmark_tables(arguments.corpus)), ("near duplicates", near)):
             report(label, *zip(*((added(folder, sources, more), floor(tokenised)) for _ in runs), strict=True))
+            report("  its scan alone", *zip(*((scan_alone(folder), floor(tokenised)) for _ in runs), strict=True))
         templates(folder, texts)
 
 

@@ -7,7 +7,25 @@ import pyarrow as pa
 
 from mixlake.recipe.model import Contamination
 from mixlake.text.strings import offsets_of, owners
-from mixlake.text.words import Words, words_of
+from mixlake.text.words import Words, mix, words_of
+
+
+class _Sieve:
+    """Two bitmaps over a set of hashes. All but about one other hash in 200 fails one of them."""
+
+    def __init__(self, hashes: np.ndarray) -> None:
+        bits = min(26, max(16, (8 * len(hashes)).bit_length()))
+        self._shift = np.uint64(64 - bits)
+        self._bitmaps = np.zeros((2, 1 << bits), bool)
+        self._bitmaps[0, self._slots(hashes)] = self._bitmaps[1, self._slots(mix(hashes.copy()))] = True
+
+    def _slots(self, hashes: np.ndarray) -> np.ndarray:
+        return (hashes >> self._shift).view(np.int64)
+
+    def passing(self, hashes: np.ndarray) -> np.ndarray:
+        """The indices of those that may be in the set."""
+        likely = np.flatnonzero(self._bitmaps[0].take(self._slots(hashes)))
+        return likely[self._bitmaps[1].take(self._slots(mix(hashes[likely])))]
 
 
 @dataclass(frozen=True)
@@ -15,7 +33,7 @@ class Patterns:
     hashes: np.ndarray  # sorted; one entry for each item that a pattern belongs to
     items: np.ndarray
     sizes: list[int]  # the lengths, in words, that patterns have
-    openings: np.ndarray  # a bitmap of the hashes of their first `sizes[0]` words
+    openings: _Sieve  # the hashes of their first `sizes[0]` words
     unprotected: int
 
     @classmethod
@@ -38,15 +56,13 @@ class Patterns:
         order = order[(holders[group] <= settings.template_items) & ~np.isin(hashes[order], _ignored(settings))]
 
         lengths = np.unique(sizes[order]).tolist()
-        openings = np.zeros(1 << min(26, max(16, (32 * len(order)).bit_length())), bool)
-        if lengths:
-            openings[_slots(words.grams(first[order], lengths[0]), openings)] = True
+        openings = _Sieve(words.grams(first[order], lengths[0] if lengths else 0))
         unprotected = int((~np.isin(original[copy_of], owner[order])).sum())
         return cls(hashes[order], table["item"].to_numpy()[owner[order]], lengths, openings, unprotected)
 
     def find(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
         """For each document and item that match: the document, the item, how often, and the first matched words."""
-        likely = np.flatnonzero(self.openings[_slots(words.all_grams(self.sizes[0]), self.openings)])
+        likely = self.openings.passing(words.all_grams(self.sizes[0]))
         room = words.offsets[words.document_of(likely) + 1] - likely
         found = []
         for size in self.sizes:
@@ -64,10 +80,6 @@ class Patterns:
         heads = np.flatnonzero((np.diff(documents, prepend=-1) != 0) | (np.diff(items, prepend=-1) != 0))
         evidence = [words.phrase(firsts[head], sizes[head]) for head in heads]
         return documents[heads], items[heads], np.diff(heads, append=len(documents)), evidence
-
-
-def _slots(hashes: np.ndarray, bitmap: np.ndarray) -> np.ndarray:
-    return (hashes >> np.uint64(65 - len(bitmap).bit_length())).view(np.int64)
 
 
 def _ignored(settings: Contamination) -> np.ndarray:

@@ -185,8 +185,8 @@ def scan_parts(
     size = sum(part.text_bytes for part in by_path.values())
     tasks = [(path, lacking[path]) for path in by_path]
     with progress.step("scan", size, "B") as meter:
-        # The kernels spend little time in the interpreter, so threads serve until there is much to do.
-        for (path, made), files in workers.each(partial(scan_part, writer.lake), tasks, size // 8):
+        # The kernels spend little time in the interpreter, so threads serve until there is much text or many cores.
+        for (path, made), files in workers.each(partial(scan_part, writer.lake), tasks, size * workers.count // 256):
             by_path[path].scans.update({scan.key: file for scan, file in zip(made, files, strict=True)})
             meter.advance(by_path[path].text_bytes)
             writer.checkpoint()
