@@ -45,7 +45,7 @@ class _Batch:
         self.texts = pa.array(texts, pa.large_string())
         self.collapsed = collapse(self.texts)
         self.data, self.text_offsets = spaced(self.collapsed)
-        self.words = Words.between_spaces(self.data.tobytes(), self.text_offsets)
+        self.words = Words.of(self.data, self.data != 32, self.text_offsets)
         self.word_count = np.diff(self.words.offsets)
         self.word_chars = pc.utf8_length(self.collapsed).to_numpy() - np.maximum(self.word_count - 1, 0)
         self._repeats: dict[int, tuple[np.ndarray, np.ndarray]] = {}

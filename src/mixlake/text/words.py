@@ -1,8 +1,8 @@
 """Words and n-grams as 64-bit hashes, for a whole batch with no Python object per word."""
 
 import unicodedata
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,8 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 _BASE = 0xD6E8FEB86659FD93  # odd, so it has an inverse modulo 2⁶⁴
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _LONG_WORD = 32
-_ASCII = bytes(
-    byte if byte >= 0x80 else ord(chr(byte).lower()) if chr(byte).isalnum() else ord(" ") for byte in range(256)
-)
+_PADDING = np.zeros(8, np.uint8)
+_REMEMBERED_RUNS = 100_000
 # Han with its marks and numerals, kana, and Thai: scripts written without spaces.
 _UNSPACED = (
     *((0x3005, 0x3007), (0x3021, 0x3029), (0x3038, 0x303B), (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF)),
@@ -39,6 +38,13 @@ class _WordForms(dict[int, str]):
 
 
 _FORMS = _WordForms()
+
+
+def _form(run: str) -> str:
+    return unicodedata.normalize("NFKC", run).casefold().translate(_FORMS)
+
+
+_short_form = lru_cache(_REMEMBERED_RUNS)(_form)
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -70,39 +76,49 @@ _POWERS, _INVERSES = _Powers(_BASE), _Powers(pow(_BASE, -1, 2**64))
 class Words:
     """The words of a batch of documents, end to end."""
 
-    data: bytes  # the text that they lie in, with 8 bytes of padding
+    data: np.ndarray  # the text that they lie in, with 8 bytes of padding
     starts: np.ndarray
     ends: np.ndarray
     offsets: np.ndarray  # document i has the words offsets[i]:offsets[i + 1]
+    _grams: dict[int, np.ndarray] = field(default_factory=dict)  # by size; benchmarks share them
 
     @classmethod
-    def between_spaces(cls, data: bytes, text_offsets: np.ndarray) -> "Words":
-        """Split at the byte 32. Each document must start with one."""
-        padded = data + b" " * 8
-        inside = np.frombuffer(padded, np.uint8) != 32
-        edges = np.flatnonzero(inside[1:] != inside[:-1])
-        starts = edges[0::2] + 1
-        return cls(padded, starts, edges[1::2] + 1, np.searchsorted(starts, text_offsets))
+    def of(cls, data: np.ndarray, inside: np.ndarray, text_offsets: np.ndarray) -> "Words":
+        """The runs of bytes that are `inside` a word. No document's first byte may be."""
+        changes = np.zeros(len(inside) + 1, bool)
+        np.not_equal(inside[1:], inside[:-1], out=changes[1:-1])
+        changes[-1] = inside[-1:].any()
+        edges = np.flatnonzero(changes)
+        starts = edges[0::2].copy()
+        return cls(np.concatenate([data, _PADDING]), starts, edges[1::2], np.searchsorted(starts, text_offsets))
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return self.ends - self.starts
 
     @cached_property
     def first_bytes(self) -> np.ndarray:
         """Each word's first 8 bytes as a number, with zeros after a shorter word."""
-        return self._load(self.starts, self.ends - self.starts)
+        return self._load(self.starts, self.lengths)
 
     def _load(self, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        unaligned = np.ndarray(len(self.data) - 7, "<u8", self.data, strides=(1,))
-        return unaligned[starts] & _MASKS.take(lengths, mode="clip")
+        # As raw bytes, because numpy indexes misaligned numbers through a slow buffer.
+        loaded = np.ndarray(len(self.data) - 7, "V8", self.data, strides=(1,))[starts].view("<u8")
+        loaded &= _MASKS.take(lengths, mode="clip")
+        return loaded
 
     @cached_property
     def hashes(self) -> np.ndarray:
-        lengths = self.ends - self.starts
-        hashes = mix(self.first_bytes + lengths.view(np.uint64) * _ODD)
+        lengths = self.lengths
+        hashes = lengths.view(np.uint64) * _ODD
+        hashes += self.first_bytes
+        mix(hashes)
         longer = np.flatnonzero(lengths > 8)
         for done in range(8, _LONG_WORD, 8):
             hashes[longer] = mix(hashes[longer] ^ self._load(self.starts[longer] + done, lengths[longer] - done))
             longer = longer[lengths[longer] > done + 8]
         bounds = zip(self.starts[longer].tolist(), self.ends[longer].tolist(), strict=True)
-        hashes[longer] = np.array([xxh3_64_intdigest(self.data[start:end]) for start, end in bounds], np.uint64)
+        hashes[longer] = np.array([xxh3_64_intdigest(self.data.data[start:end]) for start, end in bounds], np.uint64)
         return hashes
 
     @cached_property
@@ -114,9 +130,10 @@ class Words:
 
     def all_grams(self, size: int) -> np.ndarray:
         """The hash of the `size` words from each word on. Some run over a document's end: see `fits`."""
-        grams = self._sums[size:] - self._sums[: max(len(self._sums) - size, 0)]
-        grams *= _INVERSES.first(len(grams))
-        return grams
+        if size not in self._grams:
+            self._grams[size] = self._sums[size:] - self._sums[: max(len(self._sums) - size, 0)]
+            self._grams[size] *= _INVERSES.first(len(self._grams[size]))
+        return self._grams[size]
 
     def grams(self, first: np.ndarray, size: np.ndarray | int) -> np.ndarray:
         """The hashes of the `size` words from each of the words `first`."""
@@ -133,7 +150,7 @@ class Words:
         return np.searchsorted(self.offsets, words, "right") - 1
 
     def phrase(self, first: int, size: int) -> str:
-        return b" ".join(self.data[self.starts[first] : self.ends[first + size - 1]].split()).decode()
+        return b" ".join(self.data[self.starts[at] : self.ends[at]].data for at in range(first, first + size)).decode()
 
 
 def spaced(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +164,10 @@ def words_of(texts: pa.Array) -> Words:
     data, offsets = spaced(texts)
     if len(data) and data.max() >= 0x80:
         data, offsets = _normalised(data, offsets)
-    return Words.between_spaces(data.tobytes().translate(_ASCII), offsets)
+    # Unsigned subtraction wraps, which makes each range one comparison.
+    letter = (data | np.uint8(32)) - np.uint8(ord("a")) < 26
+    inside = letter | (data - np.uint8(ord("0")) < 10) | (data >= 0x80)
+    return Words.of(data | letter.view(np.uint8) * np.uint8(32), inside, offsets)
 
 
 def _normalised(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -165,7 +185,7 @@ def _normalised(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.n
     segments = from_buffers(data, bounds)
     runs = np.flatnonzero(wide[bounds[:-1]])
     distinct = segments.take(runs).dictionary_encode()
-    forms = [unicodedata.normalize("NFKC", run).casefold().translate(_FORMS) for run in distinct.dictionary.to_pylist()]
+    forms = [_short_form(run) if len(run) < 40 else _form(run) for run in distinct.dictionary.to_pylist()]
     choice = np.arange(len(segments))
     choice[runs] = len(segments) + distinct.indices.to_numpy()
     data, new_bounds = buffers(pa.concat_arrays([segments, pa.array(forms, pa.large_string())]).take(choice))

@@ -14,7 +14,7 @@ class _Sieve:
     """Two bitmaps over a set of hashes. All but about one other hash in 200 fails one of them."""
 
     def __init__(self, hashes: np.ndarray) -> None:
-        bits = min(26, max(16, (8 * len(hashes)).bit_length()))
+        bits = min(26, max(18, (8 * len(hashes)).bit_length()))
         self._shift = np.uint64(64 - bits)
         self._bitmaps = np.zeros((2, 1 << bits), bool)
         self._bitmaps[0, self._slots(hashes)] = self._bitmaps[1, self._slots(mix(hashes.copy()))] = True

@@ -28,7 +28,7 @@ from mixlake.text.strings import buffers
 from mixlake.text.words import Words, shingles_of, words_of
 from mixlake.verdicts.patterns import Patterns
 
-_SLICE_BYTES = 1 << 19  # the word kernels are fastest while their arrays fit the processor's cache
+_SLICE_BYTES = 1 << 21  # with less, threads spend their time handing over the interpreter's lock
 _SLICE_ROWS = 4096
 
 
