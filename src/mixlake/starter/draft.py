@@ -81,7 +81,10 @@ def _entries(given: str, folder: Path, names: set[str], progress: Progress) -> I
     else:
         source = Source(name=given, path=(given,))
         place = f"path = {_quoted(_relative(given, folder))}"
-    files = locate(source, Path.cwd(), progress).files
+    try:
+        files = locate(source, Path.cwd(), progress).files
+    except UsageError as error:
+        raise UsageError(*error.args, "here, name a config as OWNER/NAME:CONFIG" if hub else "") from None
     groups = {given: files}
     if not hub and os.path.isdir(given):
         groups = _by_kind(given, files, progress)
