@@ -9,10 +9,12 @@ import pyarrow as pa
 import pytest
 from making import WORDS
 
+from mixlake.recipe.model import Contamination
 from mixlake.recipe.quality_rules import RULE_SETS
 from mixlake.text.minhash import band_width, bands_of, jaccard
 from mixlake.text.quality import failed_rules
 from mixlake.text.words import shingles_of, words_of
+from mixlake.verdicts.patterns import Patterns
 
 PIECES = [
     *WORDS[:25],
@@ -104,3 +106,20 @@ def test_texts_with_next_to_no_words(texts):
         "min_stop_words"
     ] * len(texts)
     assert len(shingles_of(words_of(pa.array(texts)))[0]) == len(texts)
+
+
+@pytest.mark.parametrize(("ngram", "min_words"), [(13, 8), (5, 3), (20, 12), (4, 9)])
+def test_the_search_for_benchmark_items(ngram, min_words):
+    texts = random_texts(7, 400)
+    items = [" ".join(plain.words(text)[2 : 2 + at]) for at, text in enumerate(texts[:30])]
+    settings = Contamination(ngram=ngram, min_words=min_words)
+    patterns = Patterns.of(pa.table({"item": range(len(items)), "text": items}), settings)
+    banned = plain.patterns(items, ngram, min_words)
+    for batch in (texts, items[-1:], ["", "word"]):
+        expected = {
+            at
+            for at, text in enumerate(batch)
+            if any(banned.intersection(plain.grams(plain.words(text), size)) for size in set(map(len, banned)))
+        }
+        assert set(patterns.find(words_of(pa.array(batch)))[0].tolist()) == expected
+        assert expected or batch is not texts

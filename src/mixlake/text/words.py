@@ -1,7 +1,7 @@
 """Words and n-grams as 64-bit hashes, for a whole batch with no Python object per word."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -80,7 +80,6 @@ class Words:
     starts: np.ndarray
     ends: np.ndarray
     offsets: np.ndarray  # document i has the words offsets[i]:offsets[i + 1]
-    _grams: dict[int, np.ndarray] = field(default_factory=dict)  # by size; benchmarks share them
 
     @classmethod
     def of(cls, data: np.ndarray, inside: np.ndarray, text_offsets: np.ndarray) -> "Words":
@@ -130,10 +129,31 @@ class Words:
 
     def all_grams(self, size: int) -> np.ndarray:
         """The hash of the `size` words from each word on. Some run over a document's end: see `fits`."""
-        if size not in self._grams:
-            self._grams[size] = self._sums[size:] - self._sums[: max(len(self._sums) - size, 0)]
-            self._grams[size] *= _INVERSES.first(len(self._grams[size]))
-        return self._grams[size]
+        grams = self._sums[size:] - self._sums[: max(len(self._sums) - size, 0)]
+        grams *= _INVERSES.first(len(grams))
+        return grams
+
+    @cached_property
+    def _outlines(self) -> np.ndarray:
+        marks = np.zeros(len(self.starts) + 8, np.uint8)
+        np.multiply(self.lengths, 37, out=marks[:-8], casting="unsafe")
+        marks[:-8] += self.data.take(self.starts)
+        return np.ndarray(len(self.starts), "V8", marks, strides=(1,)).copy().view("<u8")
+
+    def outlines(self, size: int) -> np.ndarray:
+        """A rough hash of the `size` words (at most 8 count) from each word on, from their lengths and first bytes.
+
+        Equal words give equal outlines, at a fraction of the cost of hashing the words.
+        """
+        return (self._outlines if size >= 8 else self._outlines & _MASKS[size]) * _ODD
+
+    def windows(self, first: np.ndarray, size: int) -> tuple["Words", np.ndarray]:
+        """Words that hold the `size` words from each of `first`, and where each run starts among them."""
+        if len(first) * size >= len(self.starts):
+            return self, first
+        chosen = np.minimum(first[:, None] + np.arange(size), len(self.starts) - 1).ravel()
+        offsets = np.arange(len(first) + 1) * size
+        return Words(self.data, self.starts[chosen], self.ends[chosen], offsets), offsets[:-1]
 
     def grams(self, first: np.ndarray, size: np.ndarray | int) -> np.ndarray:
         """The hashes of the `size` words from each of the words `first`."""

@@ -33,7 +33,7 @@ class Patterns:
     hashes: np.ndarray  # sorted; one entry for each item that a pattern belongs to
     items: np.ndarray
     sizes: list[int]  # the lengths, in words, that patterns have
-    openings: _Sieve  # the hashes of their first `sizes[0]` words
+    openings: _Sieve  # the outlines of their first `sizes[0]` words
     unprotected: int
 
     @classmethod
@@ -56,18 +56,19 @@ class Patterns:
         order = order[(holders[group] <= settings.template_items) & ~np.isin(hashes[order], _ignored(settings))]
 
         lengths = np.unique(sizes[order]).tolist()
-        openings = _Sieve(words.grams(first[order], lengths[0] if lengths else 0))
+        openings = _Sieve(words.outlines(lengths[0] if lengths else 0)[first[order]])
         unprotected = int((~np.isin(original[copy_of], owner[order])).sum())
         return cls(hashes[order], table["item"].to_numpy()[owner[order]], lengths, openings, unprotected)
 
     def find(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
         """For each document and item that match: the document, the item, how often, and the first matched words."""
-        likely = self.openings.passing(words.all_grams(self.sizes[0]))
+        likely = self.openings.passing(words.outlines(self.sizes[0]))
         room = words.offsets[words.document_of(likely) + 1] - likely
+        windows, starts = words.windows(likely, self.sizes[-1])
         found = []
         for size in self.sizes:
             first = likely[room >= size]
-            grams = words.grams(first, size)
+            grams = windows.grams(starts[room >= size], size)
             low = np.searchsorted(self.hashes, grams)
             hit = self.hashes.take(low, mode="clip") == grams
             first, low = first[hit], low[hit]
