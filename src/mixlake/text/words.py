@@ -2,7 +2,7 @@
 
 import unicodedata
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,6 @@ _BASE = 0xD6E8FEB86659FD93  # odd, so it has an inverse modulo 2⁶⁴
 _MASKS = np.array([(1 << 8 * size) - 1 for size in range(9)], np.uint64)
 _LONG_WORD = 32
 _PADDING = np.zeros(8, np.uint8)
-_REMEMBERED_RUNS = 100_000
 # Han with its marks and numerals, kana, and Thai: scripts written without spaces.
 _UNSPACED = (
     *((0x3005, 0x3007), (0x3021, 0x3029), (0x3038, 0x303B), (0x3400, 0x4DBF), (0x4E00, 0x9FFF), (0xF900, 0xFAFF)),
@@ -24,27 +23,31 @@ _UNSPACED = (
 )
 
 
-class _WordForms(dict[int, str]):
-    """A table for `str.translate`, filled as characters are met: a space for each that is in no word."""
-
-    def __missing__(self, code: int) -> str:
-        character = chr(code)
-        if unicodedata.category(character)[0] not in "LMN":
-            character = " "
-        elif any(low <= code <= high for low, high in _UNSPACED):
-            character = f" {character} "
-        self[code] = character
-        return character
+_UNKNOWN, _BETWEEN, _IN_WORD, _ALONE = range(4)
+_kinds = np.zeros(0x110000, np.uint8)  # of each code point, filled as they are met
 
 
-_FORMS = _WordForms()
+def _kind(code: int) -> int:
+    if unicodedata.category(chr(code))[0] not in "LMN":
+        return _BETWEEN
+    return _ALONE if any(low <= code <= high for low, high in _UNSPACED) else _IN_WORD
 
 
-def _form(run: str) -> str:
-    return unicodedata.normalize("NFKC", run).casefold().translate(_FORMS)
-
-
-_short_form = lru_cache(_REMEMBERED_RUNS)(_form)
+def _word_forms(runs: list[str]) -> pa.Array:
+    """Each run normalised, with a space for each character that is in no word, and around each that is one."""
+    folded = [unicodedata.normalize("NFKC", run).casefold() for run in runs]
+    codes = np.frombuffer("".join(folded).encode("utf-32-le"), "<u4")
+    for code in np.unique(codes[_kinds.take(codes) == _UNKNOWN]).tolist():
+        _kinds[code] = _kind(code)
+    kinds = _kinds.take(codes)
+    codes, alone = np.where(kinds == _BETWEEN, np.uint32(32), codes), kinds == _ALONE
+    widths = 1 + 2 * alone
+    places = offsets_of(widths)
+    spread = np.full(places[-1], 32, "<u4")
+    spread[places[:-1] + alone] = codes
+    data = np.frombuffer(spread.tobytes().decode("utf-32-le").encode(), np.uint8)
+    sizes = widths + (codes >= 0x80) + (codes >= 0x800) + (codes >= 0x10000)
+    return from_buffers(data, offsets_of(sizes)[offsets_of(np.fromiter(map(len, folded), np.int64, len(folded)))])
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -205,10 +208,10 @@ def _normalised(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.n
     segments = from_buffers(data, bounds)
     runs = np.flatnonzero(wide[bounds[:-1]])
     distinct = segments.take(runs).dictionary_encode()
-    forms = [_short_form(run) if len(run) < 40 else _form(run) for run in distinct.dictionary.to_pylist()]
+    forms = _word_forms(distinct.dictionary.to_pylist())
     choice = np.arange(len(segments))
     choice[runs] = len(segments) + distinct.indices.to_numpy()
-    data, new_bounds = buffers(pa.concat_arrays([segments, pa.array(forms, pa.large_string())]).take(choice))
+    data, new_bounds = buffers(pa.concat_arrays([segments, forms]).take(choice))
     return data, new_bounds[np.searchsorted(bounds, offsets)]
 
 
