@@ -64,6 +64,12 @@ def added(folder: Path, sources: list[dict[str, object]], more: str) -> Run:
     return Run(run.seconds - idle.seconds, run.peak)
 
 
+def near_alone(folder: Path, sources: list[dict[str, object]]) -> Run:
+    """Scan, buckets and comparisons: what `near` adds beyond a change that makes only the ordinary verdicts again."""
+    ordinary, run = (added(folder, sources, more) for more in ('dedup.keys = "global"', f"dedup.near = {NEAR}"))
+    return Run(run.seconds - ordinary.seconds, run.peak)
+
+
 def scan_alone(folder: Path) -> Run:
     """The scan within a `stage` of the recipe that `added` last wrote, in a fresh process."""
     shutil.rmtree(folder / "copy")
@@ -144,6 +150,8 @@ def main() -> None:
         for label, more in (("contamination", benchmark_tables(arguments.corpus)), ("near duplicates", near)):
             report(label, *zip(*((added(folder, sources, more), floor(tokenised)) for _ in runs), strict=True))
             report("  its scan alone", *zip(*((scan_alone(folder), floor(tokenised)) for _ in runs), strict=True))
+        pairs_alone = ((near_alone(folder, sources), floor(tokenised)) for _ in runs)
+        report("  without the ordinary verdicts", *zip(*pairs_alone, strict=True))
         templates(folder, texts)
 
 
