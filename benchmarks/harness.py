@@ -1,6 +1,7 @@
 """What the benchmarks share: real text, the floor, and whole processes timed with their peak memory."""
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -18,6 +19,7 @@ from pathlib import Path
 import psutil
 import tokenizers
 
+import mixlake
 from mixlake.recipe.model import DEFAULT_TOKENIZER, Clean
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.resources import usable_cores
@@ -39,6 +41,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 @contextmanager
 def workspace() -> Iterator[Path]:
+    # pip compiles what it installs. Under PYTHONDONTWRITEBYTECODE, a checkout would be compiled at every start.
+    compileall.compile_dir(Path(mixlake.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory(prefix="mixlake-benchmark-") as folder:
         yield Path(folder)
 

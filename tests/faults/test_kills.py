@@ -92,7 +92,7 @@ def test_a_dead_worker_is_an_error_that_keeps_earlier_work(site, undisturbed):
             worker.kill()
     assert site.code == 1
     assert "a worker process died (Killed)" in site.log
-    assert site.parts()
+    assert site.parts("big") or site.parts("small")
     assert site.build() == undisturbed
 
 

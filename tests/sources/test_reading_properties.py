@@ -165,7 +165,7 @@ def test_a_mangled_recipe_loads_or_names_its_fault(tmp_path):
 
 
 def collapsed(strings):
-    return collapse(pa.array(strings, pa.string())).to_pylist()
+    return collapse(pa.array(strings, pa.string())).strings().to_pylist()
 
 
 def test_collapsing_equals_split_and_join_for_all_of_unicode():
@@ -182,4 +182,7 @@ def test_collapsing_equals_split_and_join_across_texts_and_blocks(monkeypatch):
         strings = ["".join(rng.choices(alphabet, k=rng.randint(0, 6))) for _ in range(rng.randint(0, 6))]
         expected = [" ".join(string.split()) for string in strings]
         assert collapsed(strings) == expected
-        assert collapse(pa.array(["x ", *strings], pa.string())[1:]).to_pylist() == expected
+        sliced = collapse(pa.array(["x ", *strings], pa.string())[1:])
+        assert sliced.strings().to_pylist() == expected
+        assert [bytes(sliced.data[a:b]).decode() for a, b in zip(sliced.starts, sliced.ends, strict=False)] == expected
+        assert sliced.lengths().tolist() == list(map(len, expected))

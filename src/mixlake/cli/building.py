@@ -69,14 +69,14 @@ def built(result: dict[str, Any]) -> Outcome:
     return Outcome(result | _figures(manifest), show)
 
 
-@command()
+@command(stages=True)
 @options(_editing, _running, _staging, _exporting)
 def build(display: Display, **arguments: Any) -> Outcome:
     """Stage, plan and export; print the funnel and the mix."""
     return built(open_lake(display, arguments).build(**arguments))
 
 
-@command()
+@command(stages=True)
 @options(_editing, _running, _staging)
 def stage(display: Display, **arguments: Any) -> Outcome:
     """Read and tokenise the sources until each budget is met."""

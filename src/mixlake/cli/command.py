@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,18 @@ resource_options = options(
 )
 
 
-def command(name: str | None = None, *, arrow: bool = True) -> Callable[[Callable[..., Outcome]], click.Command]:
+def _head_start(arguments: dict[str, Any]) -> AbstractContextManager[None]:
+    """Start a staging worker on a core that would idle through this process's imports."""
+    from mixlake.runtime.processes import spare_children
+    from mixlake.runtime.resources import Resources
+
+    wanted = Resources.resolve(arguments["workers"], arguments["memory"]).processes > 1 and not arguments["scheduler"]
+    return spare_children(int(wanted), "mixlake.stage.task")
+
+
+def command(
+    name: str | None = None, *, arrow: bool = True, stages: bool = False
+) -> Callable[[Callable[..., Outcome]], click.Command]:
     """Make a command of a function that takes the progress callback, then its options, and returns an `Outcome`.
 
     Commands import the library inside their function, which keeps `--help` quick.
@@ -47,13 +59,11 @@ def command(name: str | None = None, *, arrow: bool = True) -> Callable[[Callabl
     def decorate(function: Callable[..., Outcome]) -> click.Command:
         @functools.wraps(function)
         def callback(as_json: bool, **arguments: Any) -> tuple[Outcome, bool]:
-            if arrow:
-                import_arrow_alone()
-            display = Display()
-            try:
-                return function(display, **arguments), as_json
-            finally:
-                display.close()
+            with _head_start(arguments) if stages else nullcontext():
+                if arrow:
+                    import_arrow_alone()
+                with closing(Display()) as display:
+                    return function(display, **arguments), as_json
 
         made = click.command(name or function.__name__)(callback)
         made.params.append(click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object."))

@@ -4,7 +4,6 @@ import shutil
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from mixlake.export.layout import DOCUMENT_OVERHEAD, Shard, jobs_of, shards_of
 from mixlake.export.manifest import Funnel, manifest_of
 from mixlake.export.marker import Marker, claim
 from mixlake.export.options import FORMATS, ExportOptions
-from mixlake.export.tasks import Destination, GatherTask, WriteTask, gather, write
+from mixlake.export.tasks import Destination, GatherTask, Spool, WriteTask, gather, write
 from mixlake.recipe.model import Recipe
 from mixlake.runtime.database import Connection, run
 from mixlake.runtime.files import digest_of, machine_faults, remove_temporaries, write_bytes, write_json
@@ -30,8 +29,8 @@ from mixlake.stage.tokenizer import stored_tokenizer
 
 _WORK = ".mixlake-work"
 _COPIES = 4  # a task holds its bucket twice while it joins the pieces, and the allocator keeps some more
-_TEXT_BYTES_PER_TOKEN = 5
 _SMALLEST_BUCKET = 1 << 20
+_FEWEST_BUCKETS = 64  # small ones reuse each other's memory, where large ones each fault in their own
 
 
 def check_folder(out: Path, lake: Path) -> None:
@@ -80,13 +79,11 @@ def export_plan(
             missing = [shard for shard in shards if not all(marker.is_finished(out, name) for name in shard.names)]
             if missing:
                 (out / format.manifest).unlink(missing_ok=True)
-                destination = Destination(
-                    lake.absolute(), out.absolute(), format.name, encoding, work / "bounds.npy", False
-                )
+                destination = Destination(lake.absolute(), out.absolute(), format.name, encoding, work / "bounds.npy")
                 with progress.step("route the documents"):
                     # Spools that a killed run left are laid out for all the shards, so they serve only for all.
-                    routed = shards if any(work.glob("*.durable.arrow")) else missing
-                    destination, gatherings, writings = _prepare(
+                    routed = shards if any(work.glob("*.arrow")) else missing
+                    gatherings, writings = _prepare(
                         db, catalog, destination, routed, digest_of(identity), workers
                     )
                 starts = {shard.start for shard in missing}
@@ -104,26 +101,24 @@ def export_plan(
 
 def _prepare(
     db: Connection, catalog: Catalog, destination: Destination, shards: list[Shard], identity: str, workers: Workers
-) -> tuple[Destination, list[GatherTask], list[WriteTask]]:
+) -> tuple[list[GatherTask], list[WriteTask]]:
     """Size the tasks to the memory, and write down for each which documents it moves where."""
     work = destination.bounds.parent
-    token_bytes = (
-        destination.encoding.stored.itemsize + _TEXT_BYTES_PER_TOKEN * FORMATS[destination.format_name].with_text
-    )
-    room = workers.resources.working_memory // token_bytes
+    text_bytes = _text_bytes_per_token(catalog) if FORMATS[destination.format_name].with_text else 0
+    room = workers.resources.working_memory // (destination.encoding.stored.itemsize + text_bytes)
     total = sum(shard.tokens + DOCUMENT_OVERHEAD * (shard.end - shard.start) for shard in shards)
-    capacity = min(room // (_COPIES * workers.resources.processes), max(_SMALLEST_BUCKET, total // (8 * workers.count)))
+    even_share = max(_SMALLEST_BUCKET, total // max(_FEWEST_BUCKETS, 8 * workers.count))
+    capacity = min(room // (_COPIES * workers.resources.processes), even_share)
     jobs = jobs_of(db, shards, capacity)
     bounds = np.array([(bucket.start, bucket.end) for _, buckets in jobs for bucket in buckets])
-    durable = total > room  # a smaller export is sooner gathered again than its spools are synced
-    if not durable:
-        shutil.rmtree(work, ignore_errors=True)
+    staged = sum(_weight(part) for each in catalog.verdicts for part in catalog.stage[each.source].parts)
+    in_memory = workers.are_local and 2 * max(staged, total) <= room  # the other half is the tasks'
     work.mkdir(exist_ok=True)
     remove_temporaries(work)
     np.save(destination.bounds, bounds)
     run(db, "export/route")
     gatherings = []
-    for group in _groups(catalog, capacity):
+    for group in _groups(catalog, _SMALLEST_BUCKET if in_memory else capacity):
         routes = {}
         for source, start, part in group:
             route = run(db, "export/route_of_part", source=source, start=start, end=part.end).fetchnumpy()
@@ -133,17 +128,24 @@ def _prepare(
                     raise damaged(destination.lake, part.path)
                 routes[part.path] = np.stack([column[inside] for column in route.values()]).astype(np.int64)
         if routes:
-            name = digest_of(identity, list(routes), bounds.tolist())[:32] + ".durable" * durable
+            name = digest_of(identity, list(routes), bounds.tolist())[:32]
             np.savez(work / f"{name}.npz", **{str(index): route for index, route in enumerate(routes.values())})  # type: ignore[arg-type]
-            gatherings.append(GatherTask(list(routes), work / f"{name}.npz", work / f"{name}.arrow"))
+            spool = None if in_memory else work / f"{name}.arrow"
+            gatherings.append(GatherTask(list(routes), work / f"{name}.npz", spool))
     for stale in set(work.glob("*.arrow")) - {each.spool for each in gatherings}:
         stale.unlink()
-    (work / "spools.txt").write_text("\n".join(each.spool.name for each in gatherings))
     numbers = iter(range(len(bounds)))
-    writings = [
-        WriteTask(own, [(next(numbers), bucket) for bucket in buckets], work / "spools.txt") for own, buckets in jobs
-    ]
-    return replace(destination, durable=durable), gatherings, writings
+    return gatherings, [WriteTask(own, [(next(numbers), bucket) for bucket in buckets]) for own, buckets in jobs]
+
+
+def _text_bytes_per_token(catalog: Catalog) -> int:
+    """In the source that has most. `max_tokens` cuts the tokens alone, so it may be hundreds."""
+    stages = [catalog.stage[verdicts.source] for verdicts in catalog.verdicts]
+    return max(1 + sum(part.text_bytes for part in each.parts) // each.tokens for each in stages if each.tokens)
+
+
+def _weight(part: Part) -> int:
+    return part.tokens + DOCUMENT_OVERHEAD * part.rows
 
 
 def _groups(catalog: Catalog, capacity: int) -> Iterator[list[tuple[str, int, Part]]]:
@@ -153,7 +155,7 @@ def _groups(catalog: Catalog, capacity: int) -> Iterator[list[tuple[str, int, Pa
     for verdicts in catalog.verdicts:
         start = 0
         for part in catalog.stage[verdicts.source].parts:
-            own = part.tokens + DOCUMENT_OVERHEAD * part.rows
+            own = _weight(part)
             if group and weight + own > capacity:
                 yield group
                 group, weight = [], 0
@@ -170,15 +172,20 @@ def _write_shards(
     workers: Workers,
     progress: Progress,
 ) -> None:
-    waiting = [each for each in gatherings if not each.spool.exists()]
+    waiting = [each for each in gatherings if not (each.spool and each.spool.exists())]
+    gathered: list[Spool] = []
+    listing = destination.bounds.with_name("spools.txt")
+    if names := [each.spool.name for each in gatherings if each.spool]:
+        listing.write_text("\n".join(names))
     with workers.sharing(destination.out):
         with progress.step("gather documents", sum(len(each.parts) for each in waiting), "stage files") as meter:
-            for gathering, _ in workers.each(partial(gather, destination), waiting):
+            for gathering, spool in workers.each(partial(gather, destination), waiting):
+                gathered.append(spool)
                 meter.advance(len(gathering.parts))
         total = sum(shard.tokens for each in writings for shard in each.shards)
         with progress.step("write shards", total, "tokens") as meter:
             saved = time.monotonic()
-            for writing, written in workers.each(partial(write, destination), writings):
+            for writing, written in workers.each(partial(write, destination, listing if names else gathered), writings):
                 marker.files.update(written)
                 meter.advance(sum(shard.tokens for shard in writing.shards))
                 if time.monotonic() - saved > 1:

@@ -4,7 +4,7 @@ Tokens travel as one binary value for each document, because Arrow moves those w
 and a list's elements one by one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,18 +13,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mixlake.catalog.parts import read_part
+from mixlake.catalog.parts import read_part, read_tokens
 from mixlake.catalog.store import damaged
 from mixlake.errors import DamageError
 from mixlake.export.formats.base import Documents, Encoding, Target
 from mixlake.export.layout import Bucket, Shard
 from mixlake.export.marker import Written
 from mixlake.export.options import FORMATS
-from mixlake.runtime.files import drafting, settle, sha256_of, stamp_of
+from mixlake.runtime.files import atomic, drafting, settle, sha256_of, stamp_of
 from mixlake.text.strings import buffers, from_buffers
 
 _SLICE_ROWS = 4096
-_SLICE_BYTES = 4 << 20
+_SLICE_BYTES = 2 << 20
+_TEXT = pa.schema([("text", pa.large_string()), ("source", pa.string()), ("ordinal", pa.int64())])
+
+Spool = Path | Callable[[int], pa.RecordBatch]  # a record batch for each bucket: in an Arrow file, or from memory
 
 
 @dataclass(frozen=True)
@@ -34,75 +37,80 @@ class Destination:
     format_name: str
     encoding: Encoding
     bounds: Path  # a .npy of each bucket's first and last-plus-one place
-    durable: bool  # whether a later run may trust the spools that this one leaves
 
 
 @dataclass(frozen=True)
 class GatherTask:
     parts: list[str]
     route: Path  # a .npz with each part's planned ordinals, places and lengths
-    spool: Path
+    spool: Path | None  # None keeps it in memory
 
 
 @dataclass(frozen=True)
 class WriteTask:
     shards: list[Shard]
     buckets: list[tuple[int, Bucket]]
-    spools: Path  # a text file that lists them
 
 
-def token_bytes(tokens: pa.ListArray, dtype: np.dtype) -> pa.Array:
-    """Each list of ids as one binary value."""
-    ids = tokens.values.to_numpy().astype(dtype, copy=False)
-    return from_buffers(
-        ids.view(np.uint8), tokens.offsets.to_numpy().astype(np.int64) * dtype.itemsize, pa.large_binary()
-    )
-
-
-def gather(destination: Destination, task: GatherTask) -> None:
-    """Write a spool with one record batch for each bucket."""
-    extra = ["text", "source"] if FORMATS[destination.format_name].with_text else []
-    dtype = destination.encoding.stored
-    groups: list[pa.RecordBatch] = []
-    rows, places, total = [], [], 0
+def gather(destination: Destination, task: GatherTask) -> Spool:
+    """Deal the documents into one record batch for each bucket."""
+    parts, rows, places, total = [], [], [], 0
     with np.load(task.route) as route:
         for index, path in enumerate(task.parts):
             planned, place, lengths = route[str(index)]
-            found = 0
-            for batch in read_part(destination.lake, path, ["ordinal", "tokens", *extra]):
-                ordinals, tokens = batch["ordinal"].to_numpy(), token_bytes(batch["tokens"], dtype)
-                wanted = slice(np.searchsorted(planned, ordinals[0]), np.searchsorted(planned, ordinals[-1], "right"))
-                at = np.searchsorted(ordinals, planned[wanted])
-                sizes = np.diff(buffers(tokens)[1])[at]
-                found += int(((ordinals[at] == planned[wanted]) & (sizes == lengths[wanted] * dtype.itemsize)).sum())
-                columns = {"tokens": tokens}
-                if extra:
-                    columns |= {
-                        "text": batch["text"].cast(pa.large_string()),
-                        "source": batch["source"],
-                        "ordinal": ordinals,
-                    }
-                groups.append(pa.record_batch(columns))
-                rows.append(total + at)
-                places.append(place[wanted])
-                total += len(batch)
-            if found != len(planned):
+            part = _documents_of(destination, path)
+            ordinals, sizes = part["ordinal"].to_numpy(), np.diff(buffers(part["tokens"])[1])
+            at = np.searchsorted(ordinals, planned).clip(max=len(part) - 1)
+            if (ordinals[at] != planned).any() or (sizes[at] != lengths * destination.encoding.stored.itemsize).any():
                 raise damaged(destination.lake, path)
-    documents = pa.concat_batches(groups)
-    del groups
+            parts.append(part if "text" in part.schema.names else part.select(["tokens"]))
+            rows.append(total + at)
+            places.append(place)
+            total += len(part)
+    documents = _joined(parts)
+    del parts, part
     order = np.argsort(place := np.concatenate(places))
     row, place = np.concatenate(rows)[order], place[order]
+    buckets = np.searchsorted(place, np.load(destination.bounds)).tolist()
+
+    def dealt(bucket: int) -> pa.RecordBatch:
+        start, end = buckets[bucket]
+        return documents.take(row[start:end]).append_column("place", pa.array(place[start:end]))
+
+    if task.spool is None:
+        return dealt
     schema = documents.schema.append(pa.field("place", pa.int64()))
-    with drafting(task.spool.parent) as draft:
-        with pa.OSFile(str(draft), "wb") as file, pa.ipc.new_file(file, schema) as writer:
-            for start, end in np.searchsorted(place, np.load(destination.bounds)):
-                writer.write_batch(documents.take(row[start:end]).append_column("place", pa.array(place[start:end])))
-        settle(draft, task.spool) if destination.durable else draft.replace(task.spool)
+    with atomic(task.spool) as draft, pa.OSFile(str(draft), "wb") as file, pa.ipc.new_file(file, schema) as writer:
+        for bucket in range(len(buckets)):
+            writer.write_batch(dealt(bucket))
+    return task.spool
 
 
-def write(destination: Destination, task: WriteTask) -> dict[str, Written]:
-    """Write the job's shards, and give each file's checksum."""
-    format, spools = FORMATS[destination.format_name], task.spools.read_text().split()
+def _documents_of(destination: Destination, path: str) -> pa.RecordBatch:
+    """A stage file's rows, with the columns that the format needs."""
+    dtype, with_text = destination.encoding.stored, FORMATS[destination.format_name].with_text
+    rows = _joined(
+        [
+            batch.cast(_TEXT) if with_text else batch
+            for batch in read_part(destination.lake, path, _TEXT.names if with_text else ["ordinal"])
+        ]
+    )
+    ids, offsets = read_tokens(destination.lake, path)
+    data = ids.astype(dtype, copy=False).view(np.uint8)
+    return rows.append_column("tokens", from_buffers(data, offsets * dtype.itemsize, pa.large_binary()))
+
+
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def write(destination: Destination, spools: Path | list[Spool], task: WriteTask) -> dict[str, Written]:
+    """Write the job's shards, and give each file's checksum.
+
+    Spools on disk come as a text file that lists them, since their names would be much to send with every task.
+    """
+    format = FORMATS[destination.format_name]
+    listed = [spools.parent / name for name in spools.read_text().split()] if isinstance(spools, Path) else spools
     loaded: tuple[int, pa.RecordBatch, np.ndarray] | None = None
 
     def batches(shard: Shard) -> Iterator[Documents]:
@@ -110,7 +118,7 @@ def write(destination: Destination, task: WriteTask) -> dict[str, Written]:
         for index, bucket in task.buckets:
             if loaded is None or loaded[0] != index:
                 loaded = None  # frees the last bucket first
-                loaded = index, *_load([task.spools.parent / name for name in spools], index, bucket)
+                loaded = index, *_load(destination, listed, index, bucket)
             _, documents, order = loaded
             order = order[max(shard.start - bucket.start, 0) : shard.end - bucket.start]
             step = max(1, min(_SLICE_ROWS, _SLICE_BYTES * len(documents) // max(documents.nbytes, 1)))
@@ -129,18 +137,22 @@ def write(destination: Destination, task: WriteTask) -> dict[str, Written]:
     return written
 
 
-def _load(spools: list[Path], index: int, bucket: Bucket) -> tuple[pa.RecordBatch, np.ndarray]:
+def _load(destination: Destination, spools: Sequence[Spool], index: int, bucket: Bucket) -> tuple[pa.RecordBatch, np.ndarray]:
     """A bucket's documents, and the order that puts them in their places."""
-    pieces = []
-    for spool in spools:
-        with pa.OSFile(str(spool)) as file:
-            pieces.append(pa.ipc.open_file(file).get_batch(index))
-    documents = pa.concat_batches(pieces)
+    documents = _joined([_bucket_in(spool, index) for spool in spools])
     places = documents["place"].to_numpy()
     order = np.argsort(places)
     if not np.array_equal(places[order], np.arange(bucket.start, bucket.end)):
-        raise DamageError(f"the work files in {spools[0].parent} are damaged", "delete that folder and export again")
+        work = destination.bounds.parent
+        raise DamageError(f"the work files in {work} are damaged", "delete that folder and export again")
     return documents, order
+
+
+def _bucket_in(spool: Spool, index: int) -> pa.RecordBatch:
+    if callable(spool):
+        return spool(index)
+    with pa.OSFile(str(spool)) as file:
+        return pa.ipc.open_file(file).get_batch(index)
 
 
 def _separated(documents: pa.RecordBatch, encoding: Encoding) -> Documents:
@@ -152,5 +164,5 @@ def _separated(documents: pa.RecordBatch, encoding: Encoding) -> Documents:
         )
         tokens = pc.binary_join_element_wise(before, tokens, after, nothing)
     data, offsets = buffers(tokens)
-    rows = pa.table(documents.select(["text", "source", "ordinal"])) if "text" in documents.schema.names else None
+    rows = pa.table(documents.select(_TEXT.names)) if "text" in documents.schema.names else None
     return Documents(data.view(encoding.stored), np.diff(offsets) // encoding.stored.itemsize, rows)

@@ -1,5 +1,6 @@
 """Files that are either whole or absent, whenever the machine dies."""
 
+import ctypes
 import errno
 import hashlib
 import json
@@ -13,6 +14,8 @@ from typing import Any
 from mixlake.errors import MachineError, first_line
 
 TEMPORARY_NAME = re.compile(r"\.mixlake-[0-9a-f]{16}\.tmp")
+_sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # Linux alone has it
+_SYNC_FILE_RANGE_WRITE = 2
 
 
 def temporary(folder: Path) -> Path:
@@ -37,6 +40,12 @@ def _sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def start_syncing(descriptor: int) -> None:
+    """Have the disk take what has been written so far while the work goes on, so that `settle` hardly waits."""
+    if _sync_file_range:
+        _sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
 def settle(draft: Path, path: Path) -> None:

@@ -13,9 +13,10 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any, TypeVar
 
 from mixlake.errors import MachineError
@@ -23,7 +24,33 @@ from mixlake.runtime.startup import import_arrow_alone, tune_process
 
 T = TypeVar("T")
 
-_SERVE = "import sys; sys.path[:] = sys.argv[2:]; from mixlake.runtime.processes import serve; serve(int(sys.argv[1]))"
+_SERVE = "import sys; sys.path[:] = sys.argv[3:]; from mixlake.runtime.processes import serve; serve(*sys.argv[1:3])"
+
+
+_spares: list[subprocess.Popen[bytes]] = []
+
+
+def _start_child(preload: str = "") -> subprocess.Popen[bytes]:
+    # A session of its own keeps the terminal's Ctrl-C from it: the parent ends it.
+    command = [sys.executable, "-c", _SERVE, str(os.getpid()), preload, *sys.path]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+
+def _end(children: list[subprocess.Popen[bytes]]) -> None:
+    for child in children:
+        with suppress(BrokenPipeError), child:
+            child.kill()
+
+
+@contextmanager
+def spare_children(count: int, preload: str) -> Iterator[None]:
+    """Start children for the next pool to take over. They import `preload` while this process does its own imports."""
+    _spares.extend(_start_child(preload) for _ in range(count))
+    try:
+        yield
+    finally:
+        _end(_spares)
+        _spares.clear()
 
 
 class ProcessPool(ThreadPoolExecutor):
@@ -31,12 +58,7 @@ class ProcessPool(ThreadPoolExecutor):
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        command = [sys.executable, "-c", _SERVE, str(os.getpid()), *sys.path]
-        # A session of their own keeps the terminal's Ctrl-C from the children: the parent ends them.
-        self._children = [
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
-            for _ in range(size)
-        ]
+        self._children = [_spares.pop() if _spares else _start_child() for _ in range(size)]
         self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
         for child in self._children:
             self._idle.put(child)
@@ -73,16 +95,14 @@ class ProcessPool(ThreadPoolExecutor):
         for child in self._children:
             child.kill()
         super().shutdown(wait=True)
-        for child in self._children:
-            with suppress(BrokenPipeError), child:
-                pass
+        _end(self._children)
 
 
-def serve(parent: int) -> None:
+def serve(parent: str, preload: str) -> None:
     """A child's life: answer requests from standard input until the parent is gone."""
 
     def watch() -> None:
-        while os.getppid() == parent:
+        while os.getppid() == int(parent):
             time.sleep(0.1)
         os._exit(1)
 
@@ -92,6 +112,8 @@ def serve(parent: int) -> None:
     tune_process()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the pool already fills the cores
     import_arrow_alone()
+    if preload:
+        import_module(preload)
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
             function, args, kwargs = pickle.load(sys.stdin.buffer)

@@ -31,6 +31,10 @@ class Workers:
     def count(self) -> int:
         return self._cluster.slots() if self._cluster else self.resources.processes
 
+    @property
+    def are_local(self) -> bool:
+        return self._cluster is None
+
     def sharing(self, folder: Path) -> AbstractContextManager[None]:
         """A block within which a worker that does not see `folder` as this process does refuses its tasks."""
         return self._cluster.sharing(folder) if self._cluster else nullcontext()

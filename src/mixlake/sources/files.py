@@ -42,11 +42,13 @@ class InputFile:
             raise self._unreachable(error) from None
 
     def digest(self) -> str:
-        """What identifies the content."""
+        """What identifies the content that was listed."""
         try:
-            return sha256_of(self.location)
+            digest = sha256_of(self.location)
         except OSError as error:
             raise self._unreachable(error) from None
+        self.check_unchanged()
+        return digest
 
     def check_unchanged(self) -> None:
         """Refuse a file that has been written to since it was listed: its rows would be a blend of two versions."""

@@ -2,16 +2,16 @@
 
 import bz2
 import codecs
-import gzip
 import io
 import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
+
+from isal import igzip, isal_zlib
 
 from mixlake.errors import SourceError, first_line
 from mixlake.runtime.quantities import show_size
@@ -106,7 +106,7 @@ class TextStream:
                     yield b"".join(pieces)
                     pieces, size = [], 0
             yield b"".join(pieces)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        except (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
             yield b"".join(pieces)
             if "too much memory" in str(error):
                 raise SourceError(
@@ -134,7 +134,7 @@ class TextStream:
         if self._compression == "bzip2":
             return _members(self._raw, bz2.BZ2Decompressor)
         # gzip's `read` would lose what precedes a fault.
-        return iter(partial(gzip.open(self._raw).read1 if self._compression else self._raw.read, _CHUNK), b"")
+        return iter(partial(igzip.open(self._raw).read1 if self._compression else self._raw.read, _CHUNK), b"")
 
     def _transcoded(self, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         # A JSON line that cannot be decoded costs that line alone: the escapes reach its parser as invalid UTF-8.

@@ -1,8 +1,6 @@
 """Turn a batch of rows into stage rows: hash, gate, cut and tokenise."""
 
-from collections.abc import Callable
 from hashlib import sha256
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -38,12 +36,12 @@ def stage_rows(
 
     stored = pa.array(texts, pa.string())
     collapsed = collapse(stored)
-    hashes = np.frombuffer(b"".join(_each(collapsed, lambda text: sha256(text).digest())), "<u8")[::4].copy()
-    n_chars = pc.utf8_length(collapsed).to_numpy()
+    digests = [sha256(text).digest() for text in _slices(collapsed.data, collapsed.starts[:-1], collapsed.ends)]
+    hashes, n_chars = np.frombuffer(b"".join(digests), "<u8")[::4].copy(), collapsed.lengths()
     scores = row_scores(source, batch.columns, count)
 
     def collapsed_head(chars: int) -> list[str]:
-        return pc.utf8_slice_codeunits(collapsed, 0, chars).to_pylist()
+        return pc.utf8_slice_codeunits(collapsed.strings(), 0, chars).to_pylist()
 
     subject = Subject(source, batch, texts, collapsed_head, hashes, n_chars, scores)
     standing = ~textless
@@ -52,7 +50,8 @@ def stage_rows(
             gates[row], details[row], standing[row] = name, detail, False
 
     if clean.whitespace == "collapse":
-        stored, texts = collapsed.cast(pa.string()), collapsed.to_pylist()
+        stored = collapsed.strings().cast(pa.string())
+        texts = stored.to_pylist()
     kept_share = np.ones(count)
     lengths = np.fromiter(map(len, texts), np.int64, count)
     for row in np.flatnonzero(lengths > clean.max_chars).tolist() if clean.max_chars else ():
@@ -80,6 +79,7 @@ def stage_rows(
         for row in np.flatnonzero(~passed).tolist():
             shown[row] = faults[row].preview if row in faults else texts[row][:PREVIEW_CHARS]
         stored = pa.array(shown, pa.string())
+    data, bounds = buffers(stored)
     keys, key_columns = row_keys(source, batch.columns, count, batch.untyped)
     ordinals = np.array(batch.ordinals, np.int64)
     columns = {
@@ -100,15 +100,14 @@ def stage_rows(
         "gate": gates,
         "gate_detail": details,
         "cut_chars": np.rint((1 - kept_share) * n_chars).astype(np.int64),
-        "text_hash": np.array(_each(stored, xxh3_64_intdigest), np.uint64),
+        "text_hash": np.fromiter(map(xxh3_64_intdigest, _slices(data, bounds[:-1], bounds[1:])), np.uint64, count),
     }
     return pa.RecordBatch.from_pydict(columns, schema), key_columns
 
 
-def _each(strings: pa.Array, function: Callable[[memoryview], Any]) -> list[Any]:
-    data, offsets = buffers(strings)
+def _slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[memoryview]:
     view = data.data
-    return [function(view[start:end]) for start, end in pairwise(offsets.tolist())]
+    return [view[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
 def _texts(batch: Batch, source: Source) -> tuple[list[str], dict[int, Fault]]:

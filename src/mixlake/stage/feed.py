@@ -46,7 +46,6 @@ class Feed:
         self._size, self._size_limit = 0, math.inf
         self._stored_before = offsets_of([file.size for file in files]).tolist()  # type: ignore[arg-type]
         self._text_before = offsets_of([text_size(file) for file in files]).tolist()  # type: ignore[arg-type]
-        self._digests: dict[int, FileRead] = {}
         self._meter: Meter | None = None
         self._cut_up_to: int
         self._start_cutting(self.stage.cursor)
@@ -109,8 +108,11 @@ class Feed:
 
     def _record(self, piece: Piece, staged: Staged) -> None:
         stage = self.stage
-        touched = range(len(stage.files), -(-staged.end // FILE_STRIDE))
-        stage.files += [self._digests.pop(index) for index in touched]
+        touched = self.files[len(stage.files) : -(-staged.end // FILE_STRIDE)]
+        try:  # files are hashed only now, while the workers have pieces to go on with
+            stage.files += [FileRead(file.name, file.digest(), file.stamp) for file in touched]
+        except SourceError as error:
+            staged = Staged(None, piece.start, staged.fault or error)
         if staged.part:
             stage.parts.append(staged.part)
             self._tokens += staged.part.tokens
@@ -151,13 +153,6 @@ class Feed:
     def _cut_from(self, cursor: int) -> Generator[tuple[int, Span], None, None]:
         first, after = divmod(cursor, FILE_STRIDE)
         for index in range(first, len(self.files)):
-            file = self.files[index]
-            try:
-                if index >= len(self.stage.files) and index not in self._digests:
-                    self._digests[index] = FileRead(file.name, file.digest(), file.stamp)
-            except SourceError as error:
-                yield index, Failure(file=file, after=0, error=error)
-                continue
             for span in self._cutter.spans(index, after if index == first else 0):
                 yield index, span
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -16,18 +17,19 @@ _STOP_WORDS = [
 ]
 _BULLETS = list("•‣⁃◦▪●·*-")
 _LOWER_CASE = np.uint64(0x2020202020202020)
+_BLOCK = 1 << 20  # characters measured at once; the arrays of words take many times that
 
 
 def failed_rules(texts: list[str], rules: Mapping[str, float]) -> list[str | None]:
     """For each text, the first of `rules` that it fails."""
     failed: list[str | None] = [None] * len(texts)
-    if texts:
-        batch = _Batch(texts)
-        passing = np.ones(len(texts), bool)
+    blocks = np.cumsum([len(text) for text in texts], dtype=np.int64) // _BLOCK
+    for start, end in pairwise([*np.flatnonzero(np.diff(blocks, prepend=-1)).tolist(), len(texts)]):
+        batch, passing = _Batch(texts[start:end]), np.ones(end - start, bool)
         for rule, limit in rules.items():
             values = _MEASURES[rule](batch)
             for row in np.flatnonzero(passing & (values < limit if rule.startswith("min_") else values > limit)):
-                failed[row], passing[row] = rule, False
+                failed[start + row], passing[row] = rule, False
             if not passing.any():
                 break
     return failed
@@ -43,7 +45,7 @@ class _Batch:
     def __init__(self, texts: list[str]) -> None:
         self.count = len(texts)
         self.texts = pa.array(texts, pa.large_string())
-        self.collapsed = collapse(self.texts)
+        self.collapsed = collapse(self.texts).strings()
         self.data, self.text_offsets = spaced(self.collapsed)
         self.words = Words.of(self.data, self.data != 32, self.text_offsets)
         self.word_count = np.diff(self.words.offsets)
@@ -93,7 +95,7 @@ class _Batch:
         """The lines that are not blank, collapsed; the document of each; and whether it starts a paragraph."""
         data, offsets = buffers(self.texts)
         bounds = np.union1d(np.flatnonzero(data == ord("\n")) + 1, offsets)
-        lines = collapse(from_buffers(data, bounds))
+        lines = collapse(from_buffers(data, bounds)).strings()
         filled = np.flatnonzero(pc.binary_length(lines).to_numpy())
         documents = np.searchsorted(offsets, bounds[filled], "right") - 1
         opens = (np.diff(filled, prepend=-2) > 1) | (np.diff(documents, prepend=-1) > 0)

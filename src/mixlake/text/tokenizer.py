@@ -38,6 +38,9 @@ class Tokenizer:
 
     def vocab_size(self) -> int:
         """One more than the highest id, added tokens included."""
+        count = self._inner.get_vocab_size(with_added_tokens=True)
+        if None not in map(self._inner.id_to_token, range(count)):  # no gaps; a tenth of the time of `get_vocab`
+            return count
         return max(self._inner.get_vocab(with_added_tokens=True).values()) + 1
 
     def token_id(self, token: str) -> int | None:

@@ -8,6 +8,8 @@ from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
+from mixlake.runtime.files import start_syncing
+
 READ_TOKENS = 1 << 22
 _READ_NUMBERS = 1 << 18
 
@@ -80,6 +82,7 @@ def write_ids(file: BinaryIO, batches: Iterable[Documents], encoding: Encoding) 
     for batch in batches:
         assert batch.ids is not None and batch.lengths is not None
         file.write(batch.ids.astype(encoding.stored, copy=False).data)
+        start_syncing(file.fileno())
         yield batch.lengths
 
 
