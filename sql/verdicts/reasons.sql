@@ -19,4 +19,4 @@ COPY (
     FROM staged
     LEFT JOIN outcome USING (ordinal)
     WHERE ordinal <= getvariable('last_ordinal')
-) TO $path (FORMAT parquet, USE_TMP_FILE false);
+) TO $path (FORMAT parquet, USE_TMP_FILE false, DICTIONARY_SIZE_LIMIT 256);

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import import_module
+from subprocess import PIPE
 from typing import Any, TypeVar
 
 from mixlake.errors import MachineError
@@ -33,7 +34,8 @@ _spares: list[subprocess.Popen[bytes]] = []
 def _start_child(preload: str = "") -> subprocess.Popen[bytes]:
     # A session of its own keeps the terminal's Ctrl-C from it: the parent ends it.
     command = [sys.executable, "-c", _SERVE, str(os.getpid()), preload, *sys.path]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+    environment = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ}  # huge pages for the tokenizer's tables
+    return subprocess.Popen(command, stdin=PIPE, stdout=PIPE, env=environment, start_new_session=True)
 
 
 def _end(children: list[subprocess.Popen[bytes]]) -> None:

@@ -14,7 +14,7 @@ from mixlake.sources.spans import Failure, Span, text_size
 from mixlake.stage.feed import Feed
 from mixlake.stage.task import Piece, Staged, stage_piece
 
-_LARGEST_PIECE = 32 << 20  # about a second's work, and a stage file of about 25 MB
+_LARGEST_PIECE = 64 << 20  # a second or two of work, and a stage file of about 60 MB
 _TAIL_PIECE = 3 << 20  # pieces shrink toward this near the end, so that the workers finish together
 _FETCHES = 8  # pieces of a remote source that download at once
 
@@ -27,6 +27,7 @@ def warm_up(workers: Workers, unread: Sequence[tuple[Source, Sequence[InputFile]
 def stage_until_fed(feeds: Sequence[Feed], writer: Writer, workers: Workers) -> None:
     """Stage until each feed has its target, has run out, or has met a fault. Earlier feeds go first."""
     executor = workers.executor(int(sum(feed.wanted_bytes() for feed in feeds)))
+    largest = min(_LARGEST_PIECE, workers.resources.memory // 32)  # an export holds whole stage files
     fetchers = ThreadPoolExecutor(_FETCHES + workers.count)
     try:
         while True:
@@ -36,7 +37,7 @@ def stage_until_fed(feeds: Sequence[Feed], writer: Writer, workers: Workers) -> 
             width = workers.count + (_FETCHES if hungry and hungry.is_remote else workers.count)
             if hungry and len(unfinished) < width and len(running) < 4 * width:
                 wanted = sum(feed.wanted_bytes() for feed in feeds)
-                piece = hungry.next_piece(int(min(_LARGEST_PIECE, max(_TAIL_PIECE, wanted / width))))
+                piece = hungry.next_piece(int(min(largest, max(_TAIL_PIECE, wanted / width))))
                 if hungry.is_remote:
                     hungry.running.append((piece, fetchers.submit(_fetch_and_stage, piece, executor)))
                 else:

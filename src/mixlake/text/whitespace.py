@@ -10,8 +10,8 @@ from mixlake.text.strings import bits_before, buffers, from_buffers, packed
 
 _THREE_BYTE_SPACES = np.zeros(3 << 12, bool)  # by code point, from U+1000
 _THREE_BYTE_SPACES[np.array([0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000]) - 0x1000] = True
-_BLOCK = 1 << 20  # bounds the index arrays, for one huge document
 _SPACE = np.uint8(32)
+_SPACES = np.full(1 << 18, _SPACE)  # a block that fits the cache; numpy's `maximum` is slow against a scalar
 
 
 @dataclass(frozen=True)
@@ -35,23 +35,29 @@ class Collapsed:
 
 def _with_plain_spaces(data: np.ndarray) -> np.ndarray:
     """A copy in which each byte of a character that `str.split` splits on is a space."""
-    # Unsigned subtraction wraps, which makes a range one comparison. Most text has no control character but spaces.
-    if data.min() >= 9 and (data - np.uint8(14)).min() >= 14:
-        plain = np.maximum(data, np.full_like(data, _SPACE))  # against a scalar, numpy takes its slow loop
-    else:
-        plain = (data ^ _SPACE) * ((data - np.uint8(9) >= 5) & (data - np.uint8(28) >= 5)).view(np.uint8) ^ _SPACE
-    for start in range(0, len(data), _BLOCK):
-        block = data[start : start + _BLOCK]
-        if block.max() < 0xC2:
-            continue
-        leads = np.flatnonzero((block == 0xC2) | (block - np.uint8(0xE1) < 3)) + start
-        first, second = data[leads], data[leads + 1]
-        two = leads[(first == 0xC2) & ((second == 0x85) | (second == 0xA0))]
-        three = leads[first != 0xC2]
-        code = (data[three].astype(np.int32) - 0xE1 << 6 | data[three + 1] & 63) << 6 | data[three + 2] & 63
-        three = three[_THREE_BYTE_SPACES[code]]
-        plain[np.concatenate([two, two + 1, three, three + 1, three + 2])] = _SPACE
+    plain = np.empty_like(data)
+    wide = [np.empty(0, np.int64)]
+    for start in range(0, len(data), len(_SPACES)):
+        block, out = data[start : start + len(_SPACES)], plain[start : start + len(_SPACES)]
+        # Unsigned subtraction wraps, which makes a range one comparison. Most text has no other control character.
+        if block.min() >= 9 and (block - np.uint8(14)).min() >= 14:
+            np.maximum(block, _SPACES[: len(block)], out=out)
+        else:
+            out[:] = (block ^ _SPACE) * ((block - np.uint8(9) >= 5) & (block - np.uint8(28) >= 5)) ^ _SPACE
+        if block.max() >= 0xC2:
+            wide.append(_wide_spaces(data, np.flatnonzero((block == 0xC2) | (block - np.uint8(0xE1) < 3)) + start))
+    plain[np.concatenate(wide)] = _SPACE
     return plain
+
+
+def _wide_spaces(data: np.ndarray, leads: np.ndarray) -> np.ndarray:
+    """The places of all the bytes of the spaces among the characters that start at `leads`."""
+    first, second = data[leads], data[leads + 1]
+    two = leads[(first == 0xC2) & ((second == 0x85) | (second == 0xA0))]
+    three = leads[first != 0xC2]
+    code = (data[three].astype(np.int32) - 0xE1 << 6 | data[three + 1] & 63) << 6 | data[three + 2] & 63
+    three = three[_THREE_BYTE_SPACES[code]]
+    return np.concatenate([two, two + 1, three, three + 1, three + 2])
 
 
 def collapse(texts: pa.Array) -> Collapsed:
