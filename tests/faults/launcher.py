@@ -30,7 +30,7 @@ def child(arguments, log, at, count, before, signal, processes, file_limit):
     os.dup2(output, 1)
     os.dup2(output, 2)
     # A small corpus is to behave like a large one: many pieces, each committed.
-    coordinator._LARGEST_PIECE = coordinator._TAIL_PIECE = 1
+    coordinator._LARGEST_PIECE = coordinator._LARGEST_WHOLE = coordinator._TAIL_PIECE = 1
     Writer.checkpoint = Writer.commit
     if processes:
         workers._WORTH_PROCESSES = 1

@@ -113,7 +113,7 @@ import itertools, sys, threading
 from mixlake import Lake
 from mixlake.hub import mirror
 from mixlake.stage import coordinator
-coordinator._LARGEST_PIECE, mirror._INTERVAL = 1, 0
+coordinator._LARGEST_PIECE, coordinator._LARGEST_WHOLE, mirror._INTERVAL = 1, 1, 0
 real, calls = coordinator.stage_piece, itertools.count()
 coordinator.stage_piece = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
 Lake("lake", workers=1).build("recipe.toml", out="out", hub_repo=sys.argv[1])

@@ -9,6 +9,7 @@ import shutil
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -175,11 +176,11 @@ def test_collapsing_equals_split_and_join_for_all_of_unicode():
 
 
 def test_collapsing_equals_split_and_join_across_texts_and_blocks(monkeypatch):
-    monkeypatch.setattr("mixlake.text.whitespace._BLOCK", 7)
+    monkeypatch.setattr("mixlake.text.whitespace._SPACES", np.full(7, 32, np.uint8))
     alphabet = [*filter(str.isspace, map(chr, range(0x3001))), *"ab\0é\u200b\u180e\u2060😀\xa1…" * 3]
     for seed in range(300 * ROUNDS):
         rng = random.Random(seed)
-        strings = ["".join(rng.choices(alphabet, k=rng.randint(0, 6))) for _ in range(rng.randint(0, 6))]
+        strings = ["".join(rng.choices(alphabet, k=rng.randint(0, 6 + seed % 90))) for _ in range(rng.randint(0, 6))]
         expected = [" ".join(string.split()) for string in strings]
         assert collapsed(strings) == expected
         sliced = collapse(pa.array(["x ", *strings], pa.string())[1:])

@@ -83,9 +83,7 @@ def export_plan(
                 with progress.step("route the documents"):
                     # Spools that a killed run left are laid out for all the shards, so they serve only for all.
                     routed = shards if any(work.glob("*.arrow")) else missing
-                    gatherings, writings = _prepare(
-                        db, catalog, destination, routed, digest_of(identity), workers
-                    )
+                    gatherings, writings = _prepare(db, catalog, destination, routed, digest_of(identity), workers)
                 starts = {shard.start for shard in missing}
                 writings = [each for each in writings if any(shard.start in starts for shard in each.shards)]
         if missing:
@@ -185,7 +183,8 @@ def _write_shards(
         total = sum(shard.tokens for each in writings for shard in each.shards)
         with progress.step("write shards", total, "tokens") as meter:
             saved = time.monotonic()
-            for writing, written in workers.each(partial(write, destination, listing if names else gathered), writings):
+            task = partial(write, destination, listing if names else gathered)
+            for writing, written in workers.each(task, writings, on_disk=not names):
                 marker.files.update(written)
                 meter.advance(sum(shard.tokens for shard in writing.shards))
                 if time.monotonic() - saved > 1:

@@ -137,7 +137,9 @@ def write(destination: Destination, spools: Path | list[Spool], task: WriteTask)
     return written
 
 
-def _load(destination: Destination, spools: Sequence[Spool], index: int, bucket: Bucket) -> tuple[pa.RecordBatch, np.ndarray]:
+def _load(
+    destination: Destination, spools: Sequence[Spool], index: int, bucket: Bucket
+) -> tuple[pa.RecordBatch, np.ndarray]:
     """A bucket's documents, and the order that puts them in their places."""
     documents = _joined([_bucket_in(spool, index) for spool in spools])
     places = documents["place"].to_numpy()

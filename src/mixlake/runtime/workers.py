@@ -24,7 +24,7 @@ class Workers:
     def __init__(self, resources: Resources, scheduler: str | None = None) -> None:
         self.resources = resources
         self._cluster = Cluster(scheduler) if scheduler else None
-        self._threads: Executor | None = None
+        self._threads: dict[int, Executor] = {}  # by their number
         self._processes: Executor | None = None
 
     @property
@@ -39,18 +39,21 @@ class Workers:
         """A block within which a worker that does not see `folder` as this process does refuses its tasks."""
         return self._cluster.sharing(folder) if self._cluster else nullcontext()
 
-    def executor(self, python_bytes: int = 0) -> Executor:
-        """The executor for work that passes about `python_bytes` of input through the interpreter."""
+    def executor(self, python_bytes: int = 0, on_disk: bool = False) -> Executor:
+        """The executor for work that passes about `python_bytes` of input through the interpreter.
+
+        Work that mostly waits `on_disk` gets two threads for each worker.
+        """
         if self._cluster:
             return self._cluster
         if python_bytes >= _WORTH_PROCESSES or (python_bytes and self._processes):
             self._processes = self._processes or ProcessPool(self.count)
             return self._processes
-        self._threads = self._threads or ThreadPoolExecutor(self.count)
-        return self._threads
+        count = self.count * (1 + on_disk)
+        return self._threads.get(count) or self._threads.setdefault(count, ThreadPoolExecutor(count))
 
     def each(
-        self, function: Callable[[Task], Result], tasks: Iterable[Task], python_bytes: int = 0
+        self, function: Callable[[Task], Result], tasks: Iterable[Task], python_bytes: int = 0, on_disk: bool = False
     ) -> Iterator[tuple[Task, Result]]:
         """Run `function` on every task, and yield the results as they come."""
         waiting = iter(tasks)
@@ -58,7 +61,7 @@ class Workers:
         try:
             while True:
                 for task in islice(waiting, max(0, 2 * self.count - len(running))):
-                    running[self.executor(python_bytes).submit(function, task)] = task
+                    running[self.executor(python_bytes, on_disk).submit(function, task)] = task
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -78,7 +81,7 @@ class Workers:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.rest()
-        if self._threads:
-            self._threads.shutdown(wait=kind is None or issubclass(kind, Exception), cancel_futures=True)
+        for threads in self._threads.values():
+            threads.shutdown(wait=kind is None or issubclass(kind, Exception), cancel_futures=True)
         if self._cluster:
             self._cluster.shutdown()

@@ -1,7 +1,7 @@
 """Cut a file into spans that workers can read on their own, so that one large file uses every core.
 
 Plain JSON Lines and Parquet are cut where they lie. What can only be read from its start, such as a
-compressed file, is read once here and handed over through spool files.
+compressed file, goes to one worker whole, or else is read once here and handed over through spool files.
 """
 
 import os
@@ -35,6 +35,7 @@ class Cutting:
     wanted: Sequence[str]
     scratch: Path
     size: Callable[[], int]  # the bytes of text that the next span should hold
+    whole: Callable[[], float] = lambda: 0  # a file of up to this many may be one span, which saves reading it here
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +127,8 @@ def text_size(file: InputFile) -> int:
 
 def cut(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
     """Spans for the rows of `file` after row `after`. The last one reaches the end of the file."""
-    if file.format == "text" or (not after and text_size(file) <= cutting.size()):
+    most = cutting.size() if file.format == "parquet" else max(cutting.size(), cutting.whole())
+    if file.format == "text" or (not after and text_size(file) <= most):
         yield WholeFile(file=file, after=after, size=text_size(file), position=file.size)
         return
     cutter = _cut_parquet if file.format == "parquet" else cut_stream

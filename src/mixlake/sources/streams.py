@@ -11,7 +11,7 @@ from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO
 
-from isal import igzip, isal_zlib
+from isal import igzip_lib
 
 from mixlake.errors import SourceError, first_line
 from mixlake.runtime.quantities import show_size
@@ -106,7 +106,7 @@ class TextStream:
                     yield b"".join(pieces)
                     pieces, size = [], 0
             yield b"".join(pieces)
-        except (EOFError, OSError, isal_zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        except (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:
             yield b"".join(pieces)
             if "too much memory" in str(error):
                 raise SourceError(
@@ -133,8 +133,9 @@ class TextStream:
             return _members(self._raw, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, 2**window_log + _CHUNK))
         if self._compression == "bzip2":
             return _members(self._raw, bz2.BZ2Decompressor)
-        # gzip's `read` would lose what precedes a fault.
-        return iter(partial(igzip.open(self._raw).read1 if self._compression else self._raw.read, _CHUNK), b"")
+        if self._compression == "gzip":  # ISA-L is three times as fast as zlib
+            return _members(self._raw, lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP))
+        return iter(partial(self._raw.read, _CHUNK), b"")
 
     def _transcoded(self, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         # A JSON line that cannot be decoded costs that line alone: the escapes reach its parser as invalid UTF-8.

@@ -15,6 +15,8 @@ from mixlake.stage.feed import Feed
 from mixlake.stage.task import Piece, Staged, stage_piece
 
 _LARGEST_PIECE = 64 << 20  # a second or two of work, and a stage file of about 60 MB
+_LARGEST_WHOLE = 512 << 20  # of a file that one worker reads from end to end
+_FIRST_STINT = 16 << 20  # until a piece has been timed: what the slowest tokenizers manage in one task
 _TAIL_PIECE = 3 << 20  # pieces shrink toward this near the end, so that the workers finish together
 _FETCHES = 8  # pieces of a remote source that download at once
 
@@ -37,7 +39,9 @@ def stage_until_fed(feeds: Sequence[Feed], writer: Writer, workers: Workers) -> 
             width = workers.count + (_FETCHES if hungry and hungry.is_remote else workers.count)
             if hungry and len(unfinished) < width and len(running) < 4 * width:
                 wanted = sum(feed.wanted_bytes() for feed in feeds)
-                piece = hungry.next_piece(int(min(largest, max(_TAIL_PIECE, wanted / width))))
+                stint = hungry.stint or min((feed.stint for feed in feeds if feed.stint), default=_FIRST_STINT)
+                size = min(largest, stint, max(_TAIL_PIECE, wanted / width))
+                piece = hungry.next_piece(size, min(_LARGEST_WHOLE, stint, wanted / workers.count), largest * 5 // 4)
                 if hungry.is_remote:
                     hungry.running.append((piece, fetchers.submit(_fetch_and_stage, piece, executor)))
                 else:

@@ -19,6 +19,7 @@ from mixlake.stage.task import Piece, Staged
 from mixlake.text.strings import offsets_of
 
 _TASK_SECONDS = 20.0
+_HEADROOM = 2.5  # a piece that runs out of time costs the pieces after it, so each is sized to take far less
 _SMALLEST_PIECE = 1 << 18
 _FIRST_TOKENS_PER_BYTE = 0.3  # on the high side, so that the first guess reads too little rather than too much
 
@@ -40,10 +41,11 @@ class Feed:
         self.fault: MixlakeError | None = None  # what stops the source at its cursor
         self.running: deque[tuple[Piece, Future[Staged]]] = deque()
         self._writer, self._options, self._progress = writer, options, progress
+        self.stint: float | None = None  # the bytes of text that a task is safely done with in time, once measured
         self._seconds, self._deadline = seconds, math.inf
         self._tokens = self.stage.tokens
         self._seen = [0.0, 0.0]  # tokens, and the estimated bytes that gave them
-        self._size, self._size_limit = 0, math.inf
+        self._size, self._whole = 0, 0.0
         self._stored_before = offsets_of([file.size for file in files]).tolist()  # type: ignore[arg-type]
         self._text_before = offsets_of([text_size(file) for file in files]).tolist()  # type: ignore[arg-type]
         self._meter: Meter | None = None
@@ -61,16 +63,17 @@ class Feed:
         underway = sum(span.size for piece, _ in self.running for _, span in piece.spans)
         return max(0, min(max(left, 1), (self.target - self._tokens) / rate - underway))
 
-    def next_piece(self, size: int) -> Piece:
+    def next_piece(self, size: float, whole: float, part_bytes: int) -> Piece:
+        """A piece of about `size` bytes of text, or of up to `whole` if that saves cutting a file."""
         if self._seconds and self._deadline == math.inf:
             self._deadline = time.monotonic() + self._seconds
         if self._meter is None:
             done, total, unit = self._reach(self.stage.cursor // FILE_STRIDE, 0)
             self._meter = self._progress.meter(f"stage {self.source.name}", total, unit, done)
         if self.source.tokens:
-            size = min(size, int(self.wanted_bytes()))
-        room = int(max(_SMALLEST_PIECE, min(size, self._size_limit)))
-        self._size = room
+            size, whole = (min(each, self.wanted_bytes()) for each in (size, whole))
+        room = int(max(_SMALLEST_PIECE, size))
+        self._size, self._whole = room, whole
         spans = []
         for index, span in self._spans:
             spans.append((index, span))
@@ -80,7 +83,9 @@ class Feed:
         tokenizer = self._writer.catalog.tokenizer
         assert tokenizer
         seconds = min(_TASK_SECONDS, self._seconds or math.inf)
-        piece = Piece(self._writer.lake, self.source, tokenizer, self._options, self._cut_up_to, tuple(spans), seconds)
+        piece = Piece(
+            self._writer.lake, self.source, tokenizer, self._options, self._cut_up_to, tuple(spans), seconds, part_bytes
+        )
         self._cut_up_to, self._position = piece.end, 0 if span.last is None else span.position
         return piece
 
@@ -112,20 +117,22 @@ class Feed:
         try:  # files are hashed only now, while the workers have pieces to go on with
             stage.files += [FileRead(file.name, file.digest(), file.stamp) for file in touched]
         except SourceError as error:
-            staged = Staged(None, piece.start, staged.fault or error)
-        if staged.part:
-            stage.parts.append(staged.part)
-            self._tokens += staged.part.tokens
+            staged = Staged([], piece.start, staged.fault or error)
+        tokens, size = sum(part.tokens for part in staged.parts), sum(span.size for _, span in piece.spans)
+        stage.parts += staged.parts
+        self._tokens += tokens
         stage.cursor, self.fault = staged.end, staged.fault
         if staged.end == piece.end:
-            self._seen[0] += staged.part.tokens if staged.part else 0
-            self._seen[1] += sum(span.size for _, span in piece.spans)
+            self._seen[0] += tokens
+            self._seen[1] += size
+            if size and staged.seconds:
+                self.stint = size * piece.seconds / staged.seconds / _HEADROOM
             if self._meter:
                 index, span = piece.spans[-1]
                 self._meter.update(self._reach(index, span.position)[0])
         if staged.end != piece.end or staged.fault:  # the later pieces no longer join on
             if staged.end < piece.end:
-                self._size_limit = sum(span.size for _, span in piece.spans) / 4
+                self.stint = size / 4
             while self.running:
                 later, future = self.running.pop()
                 future.cancel()
@@ -140,7 +147,8 @@ class Feed:
         return self._stored_before[index] + position, self._stored_before[-1], "B"
 
     def _start_cutting(self, cursor: int) -> None:
-        cutting = Cutting(self._options, wanted_columns(self.source), self._writer.scratch, lambda: self._size)
+        columns, scratch = wanted_columns(self.source), self._writer.scratch
+        cutting = Cutting(self._options, columns, scratch, lambda: self._size, lambda: self._whole)
         self._cutter = Cutter(self.files, cutting, self._bytes_to_fetch)
         self._spans = self._cut_from(cursor)
         self._cut_up_to = cursor

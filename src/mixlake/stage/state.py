@@ -117,8 +117,8 @@ def restage_part(
     finally:
         for spool in filter(None, (span.spool for _, span in spans)):
             spool.unlink(missing_ok=True)
-    same = staged.part and not staged.fault and (staged.end, staged.part.rows) == (part.end, part.rows)
-    return staged.part if same else None
+    same = not staged.fault and [(each.end, each.rows) for each in staged.parts] == [(part.end, part.rows)]
+    return staged.parts[0] if same else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
-"""The staging task: a piece of a source in, one stage file out."""
+"""The staging task: a piece of a source in, stage files out."""
 
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from mixlake.sources.spans import Span
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import text_columns, text_key, wanted_columns
 from mixlake.stage.documents import stage_rows
-from mixlake.text.tokenizer import id_type, load_tokenizer
+from mixlake.text.tokenizer import Tokenizer, id_type, load_tokenizer
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Piece:
     start: int  # the cursor before it
     spans: tuple[tuple[int, Span], ...]  # each with its file's index
     seconds: float  # it stops after this long, which bounds what a kill can cost
+    part_bytes: float = math.inf  # a stage file ends once it has this much text
 
     @property
     def end(self) -> int:
@@ -44,9 +46,10 @@ class Piece:
 
 @dataclass(frozen=True)
 class Staged:
-    part: Part | None  # None if there were no rows
+    parts: list[Part]
     end: int  # the cursor after it; short of the piece's end after a fault or when time ran out
     fault: MixlakeError | None
+    seconds: float = 0
 
 
 def _end_of(index: int, span: Span) -> int:
@@ -54,33 +57,43 @@ def _end_of(index: int, span: Span) -> int:
 
 
 def stage_piece(piece: Piece) -> Staged:
-    reader = _PieceReader(piece)
     tokenizer = load_tokenizer(piece.lake / TOKENIZER, piece.tokenizer.sha256)
+    reader, started = _PieceReader(piece), time.monotonic()
+    batches = reader.batches()
+    parts: list[Part] = []
+    for first in batches:
+        start = parts[-1].end if parts else piece.start
+        parts.append(_stage_part(piece, tokenizer, start, chain([first], batches)))
+        parts[-1].end = reader.cursor
+    try:
+        for file in {span.file for index, span in piece.spans if index * FILE_STRIDE <= reader.cursor}:
+            file.check_unchanged()
+    except SourceError as error:
+        return Staged([], piece.start, error)
+    return Staged(parts, reader.cursor, reader.fault, time.monotonic() - started)
+
+
+def _stage_part(piece: Piece, tokenizer: Tokenizer, start: int, batches: Iterator[Batch]) -> Part:
+    """Write batches into a stage file until it is full. Its `end` is left to the caller."""
     schema = stage_schema(id_type(piece.tokenizer.vocab_size))
     totals = {"rows": 0, "tokens": 0, "text_bytes": 0}
     key_columns: set[str] = set()
 
     def staged() -> Iterator[pa.RecordBatch]:
-        for batch in reader.batches():
+        for batch in batches:
             rows, used = stage_rows(batch, piece.source, tokenizer, schema)
             key_columns.update(used)
             totals["rows"] += len(rows)
             totals["tokens"] += pc.sum(rows["n_tokens"].filter(rows["gate"].is_null())).as_py() or 0
             totals["text_bytes"] += rows["text"].nbytes
             yield rows
+            if totals["text_bytes"] >= piece.part_bytes:
+                return
 
-    batches = staged()
-    first = next(batches, None)
-    stem = f"stage/{piece.source.name}/part-{piece.start:016d}"
-    stored = first and add_file(piece.lake, stem, lambda path: write_part(path, schema, chain([first], batches)))
-    try:
-        for file in {span.file for index, span in piece.spans if index * FILE_STRIDE <= reader.cursor}:
-            file.check_unchanged()
-    except SourceError as error:
-        return Staged(None, piece.start, error)
-    fields: dict[str, Any] = {**totals, "end": reader.cursor, "key_columns": sorted(key_columns)}
-    part = Part(**msgspec.structs.asdict(stored) | fields) if stored else None
-    return Staged(part, reader.cursor, reader.fault)
+    stem = f"stage/{piece.source.name}/part-{start:016d}"
+    stored = add_file(piece.lake, stem, lambda path: write_part(path, schema, staged()))
+    fields: dict[str, Any] = {**totals, "end": start, "key_columns": sorted(key_columns)}
+    return Part(**msgspec.structs.asdict(stored) | fields)
 
 
 class _PieceReader:
