@@ -3,14 +3,13 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import pyarrow as pa
 
 from mixlake.catalog.model import Catalog
 from mixlake.catalog.query import query_batches
-from mixlake.catalog.recipes import current_recipe, recorded_edits
+from mixlake.catalog.recipes import current_recipe, recipe_in_force, recorded_edits
 from mixlake.catalog.store import Writer, reading, require_lake, writing
 from mixlake.errors import ContaminationError, DamageError, StaleError
 from mixlake.export.exporter import check_folder, export_plan
@@ -24,11 +23,10 @@ from mixlake.plan.staleness import changed_sources, staleness
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import parse, table_of
 from mixlake.recipe.model import Recipe
+from mixlake.runtime.folders import PathLike, export_folder, lake_folder
 from mixlake.runtime.progress import Event, Progress
 from mixlake.runtime.resources import Resources
 from mixlake.runtime.workers import Workers
-
-PathLike = str | os.PathLike[str]
 
 
 class EditArguments(TypedDict, total=False):
@@ -59,7 +57,7 @@ class Lake:
         scheduler: str | None = None,
         progress: Callable[[Event], None] | None = None,
     ) -> None:
-        self.path = Path(path or os.environ.get("MIXLAKE_LAKE") or "lake")
+        self.path = lake_folder(path)
         self._resources = Resources.resolve(workers, memory)
         self._scheduler, self._callback = scheduler, progress
 
@@ -154,9 +152,8 @@ class Lake:
         """Write the plan to `out`, by default `export/<format>`, and return the manifest."""
         options, progress = ExportOptions(format, eos, bos, no_eos), Progress(self._callback)
         with reading(self.path) as catalog:
-            edits = recorded_edits(catalog)
-            recipe = edits.applied_to(current_recipe(self.path, catalog))
-            if reasons := staleness(recipe, edits, catalog):
+            recipe = recipe_in_force(self.path, catalog)
+            if reasons := staleness(recipe, catalog):
                 raise StaleError(
                     f"the plan is out of date: {reasons[0]}", *reasons[1:], "run `mixlake plan`, or `mixlake build`"
                 )
@@ -212,13 +209,8 @@ class Lake:
                 yield writer, written, workers, progress
 
     def _summary(self, catalog: Catalog, written: Recipe, progress: Progress) -> dict[str, Any]:
-        edits = recorded_edits(catalog)
-        recipe = edits.applied_to(written)
-        return summarise(self.path, catalog, recipe, staleness(recipe, edits, catalog), self._resources, progress)
-
-
-def export_folder(out: PathLike | None, format: str) -> Path:
-    return Path("export", format) if out is None else Path(out)
+        recipe = recorded_edits(catalog).applied_to(written)
+        return summarise(self.path, catalog, recipe, staleness(recipe, catalog), self._resources, progress)
 
 
 @contextmanager

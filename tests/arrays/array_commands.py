@@ -8,7 +8,6 @@ from mixlake.arrays.npz import open_npz
 from mixlake.arrays.verify import verify_npz
 from mixlake.cli.main import main
 from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
 
 
 def run(*arguments, code=0):
@@ -35,7 +34,7 @@ def first_shard(folder):
 
 
 def audit(folder, **options):
-    return verify_npz(folder, Resources.resolve(memory="1GB"), Progress(), **options).to_dict()
+    return verify_npz(folder, Progress(), **options).to_dict()
 
 
 def contents(folder):

@@ -192,5 +192,5 @@ def test_packed_token_ids_must_be_in_the_vocabulary_but_pads_need_not(packed):
 
 def test_a_newer_format_is_refused(packed):
     edit_dataset(packed, lambda dataset: dataset.update(format_version=2))
-    with pytest.raises(UsageError, match="format_version 2"):
+    with pytest.raises(UsageError, match="format version 2"):
         audit(packed)

@@ -16,8 +16,9 @@ from standin import TOKEN
 from mixlake import Lake
 from mixlake.catalog.store import decode_catalog, load_catalog
 from mixlake.errors import DamageError, EmptyMixError, SourceError, StaleError, UsageError
-from mixlake.hub import mirror, patience, repo
+from mixlake.hub import mirror, repo
 from mixlake.hub.portable import portable_path
+from mixlake.runtime import retries
 from mixlake.runtime.progress import Progress
 from mixlake.stage import task
 
@@ -28,7 +29,7 @@ COMMIT = "/commit/main"
 
 @pytest.fixture(autouse=True)
 def _short_waits(monkeypatch):
-    monkeypatch.setattr(patience, "_FIRST_WAIT", 0.001)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture(scope="module")

@@ -20,14 +20,16 @@ from standin import TOKEN
 from mixlake import Recipe
 from mixlake.errors import ContaminationError, SourceError, UsageError
 from mixlake.recipe.model import Benchmark, Source
+from mixlake.runtime import retries
 from mixlake.runtime.progress import Progress
-from mixlake.sources import downloads, remote_spans
 from mixlake.sources.locate import locate
+from mixlake.sources.remote import downloads
+from mixlake.sources.remote import spans as remote_spans
 
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):
-    monkeypatch.setattr(downloads, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture

@@ -17,8 +17,8 @@ from remote_data import jsonl, jsonl_gz, parquet, records, result, save
 
 from mixlake.errors import SourceError, UsageError
 from mixlake.recipe.model import Source
+from mixlake.runtime import retries
 from mixlake.runtime.progress import Progress
-from mixlake.sources import downloads
 from mixlake.sources.locate import locate
 
 FILES = {
@@ -32,7 +32,7 @@ CLUTTER = {"README.md": "About", "_SUCCESS": "", "empty.jsonl": "", ".cache/x.js
 
 @pytest.fixture(autouse=True)
 def _loopback(monkeypatch, tokenizer_path):
-    monkeypatch.setattr(downloads, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 

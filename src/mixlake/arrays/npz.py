@@ -59,13 +59,6 @@ def read_header(stream: IO[bytes]) -> Header:
     return Header(dtype, shape, fortran_order)
 
 
-def check_version(stored: object, path: os.PathLike[str]) -> None:
-    if isinstance(stored, int) and stored > FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format_version {stored}, and this mixlake reads up to {FORMAT_VERSION}", "upgrade mixlake"
-        )
-
-
 def open_npz(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """The arrays of an uncompressed `.npz` file by name, as read-only views of one memory map.
 

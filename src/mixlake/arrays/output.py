@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mixlake.arrays.npz import FORMAT_VERSION, check_version
+from mixlake.arrays.npz import FORMAT_VERSION
 from mixlake.errors import StaleError, UsageError
 from mixlake.runtime import files
 from mixlake.runtime.locks import sole_writer
+from mixlake.runtime.versions import refuse_newer
 
 RECORD = ".mixlake-arrays"  # lists the files that mixlake wrote here: the only ones that it may replace or delete
 _MANIFESTS = ("dataset.json", "manifest.json")
@@ -78,7 +79,7 @@ class Output:
 def _recorded(path: Path) -> set[str]:
     try:
         record = json.loads(path.read_bytes())
-        check_version(record["format_version"], path)
+        refuse_newer(path, record["format_version"], FORMAT_VERSION)
         return {name for name in record["files"] if Path(name).name == name and (path.parent / name).is_file()}
     except (FileNotFoundError, ValueError, TypeError, KeyError):
         return set()

@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from mixlake.arrays.npz import check_version, open_npz
+from mixlake.arrays.npz import FORMAT_VERSION, open_npz
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
+from mixlake.runtime.versions import refuse_newer
 
 
 class TarIndex:
@@ -56,5 +57,5 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         raise UsageError(f"cannot read {path}: {first_line(error)}", way_out) from None
     if not isinstance(manifest, dict) or manifest.get("format") != "mixlake-tar-index":
         raise UsageError(f"{path} does not describe an index of TARs", way_out)
-    check_version(manifest.get("format_version"), path)
+    refuse_newer(path, manifest.get("format_version"), FORMAT_VERSION)
     return manifest

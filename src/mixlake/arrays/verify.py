@@ -1,6 +1,5 @@
 """Audit an npz dataset, from `pack` or from elsewhere: every byte is read, and every fault is reported."""
 
-import hashlib
 import json
 import lzma
 import os
@@ -10,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.arrays.checks.packed import PackedChecks
-from mixlake.arrays.checks.summary import PIECE_BYTES, Summary, summarise
+from mixlake.arrays.checks.summary import Summary, summarise
 from mixlake.arrays.checks.teacher import TeacherChecks, TeacherNames
-from mixlake.arrays.npz import UNREADABLE, check_version
+from mixlake.arrays.npz import FORMAT_VERSION, UNREADABLE
 from mixlake.errors import UsageError, first_line
-from mixlake.runtime.audit import Audit
-from mixlake.runtime.progress import Meter, Progress
+from mixlake.runtime.audit import Audit, Checksums
+from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
-from mixlake.runtime.resources import Resources
+from mixlake.runtime.versions import refuse_newer
 
 _DATASET = "dataset.json"
 Checks = PackedChecks | TeacherChecks
@@ -25,7 +24,6 @@ Checks = PackedChecks | TeacherChecks
 
 def verify_npz(
     folder: Path,
-    resources: Resources,
     progress: Progress,
     *,
     width: int | None = None,
@@ -34,7 +32,7 @@ def verify_npz(
     teacher: str = "teacher",
     token_map: str = "token_id_map.npy",
 ) -> Audit:
-    """Arrays are read in pieces far smaller than any `resources.memory`, whatever a shard's size."""
+    """Arrays are read in pieces far smaller than any --memory, whatever a shard's size."""
     if width is not None and width < 1:
         raise UsageError(f"--width must be 1 or more, not {width}")
     audit = Audit(folder.resolve().name)
@@ -43,14 +41,16 @@ def verify_npz(
         return audit
     checks = _checks(folder, dataset, TeacherNames(ids, mask, teacher, token_map), width, audit)
     shards = list(_listed_shards(folder, dataset, audit))
-    digest = hashlib.sha256()
     with progress.step("verifying", sum(path.stat().st_size for path, _ in shards), "B") as meter:
+        checksums = Checksums(folder, _DATASET, audit, meter)
         for path, entry in shards:
-            for problem in _shard_problems(path, entry, checks, digest, meter):
-                audit.fault(entry["file"], problem)
+            stated = str(entry["sha256"]) if entry.get("sha256") else None
+            if checksums.check(entry["file"], None, stated, is_shard=True) is not None:
+                for problem in _shard_problems(path, entry, checks):
+                    audit.fault(entry["file"], problem)
     for file, problem in checks.across_shards():
         audit.fault(file, problem)
-    audit.bytes, audit.tokens, audit.shards_sha256 = int(meter.done), checks.tokens, digest.hexdigest().upper()
+    audit.tokens, audit.shards_sha256 = checks.tokens, checksums.shards_sha256
     if isinstance(checks, TeacherChecks):
         audit.extras["teacher_dtype"] = checks.dtype
     listed = {path for path, _ in shards}
@@ -71,7 +71,7 @@ def _read_dataset(folder: Path, audit: Audit) -> dict[str, Any] | None:
         audit.fault(_DATASET, f"cannot be read as JSON: {first_line(error)}")
         return None
     if isinstance(dataset, dict) and dataset.get("format") == "mixlake-pack":  # others number their own formats
-        check_version(dataset.get("format_version"), folder / _DATASET)
+        refuse_newer(folder / _DATASET, dataset.get("format_version"), FORMAT_VERSION)
     if not isinstance(dataset, dict) or not isinstance(dataset.get("shards"), list):
         audit.fault(_DATASET, 'has no list of "shards"')
         return None
@@ -132,17 +132,9 @@ def _listed_shards(folder: Path, dataset: dict[str, Any], audit: Audit) -> Itera
         audit.fault(_DATASET, "lists no sample")
 
 
-def _shard_problems(path: Path, entry: dict[str, Any], checks: Checks, overall: Any, meter: Meter) -> Iterator[str]:
-    stated, own = entry.get("sha256"), hashlib.sha256()
+def _shard_problems(path: Path, entry: dict[str, Any], checks: Checks) -> Iterator[str]:
     arrays: dict[str, Summary] = {}
     try:
-        with open(path, "rb") as file:
-            while piece := file.read(PIECE_BYTES):
-                overall.update(piece)
-                own.update(piece if stated else b"")
-                meter.advance(len(piece))
-        if stated and str(stated).lower() != own.hexdigest():
-            yield f"does not have the sha256 that {_DATASET} gives"
         archive = zipfile.ZipFile(path)
     except UNREADABLE as error:
         yield f"is cut short, damaged or not an npz file: {first_line(error)}"

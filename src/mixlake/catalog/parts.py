@@ -77,7 +77,7 @@ def _replace_chunks(path: Path, column: int, chunks: Sequence[thrift.Struct]) ->
 
 
 @contextmanager
-def _opened(lake: Path, path: str) -> Iterator[pq.ParquetFile]:
+def open_part(lake: Path, path: str) -> Iterator[pq.ParquetFile]:
     """A stage file, whose pages are checked against their checksums as they are read."""
     try:
         with pq.ParquetFile(lake / path, page_checksum_verification=True, pre_buffer=False) as part:
@@ -90,14 +90,14 @@ def _opened(lake: Path, path: str) -> Iterator[pq.ParquetFile]:
 
 def read_part(lake: Path, path: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """A stage file's row groups."""
-    with _opened(lake, path) as part:
+    with open_part(lake, path) as part:
         for group in range(part.num_row_groups):
             yield from part.read_row_group(group, columns, use_threads=False).select(columns).to_batches()
 
 
 def read_tokens(lake: Path, path: str) -> tuple[np.ndarray, np.ndarray]:
     """All the ids of a stage file end to end, and each row's offset into them. Far quicker than `read_part`."""
-    with _opened(lake, path) as part, open(lake / path, "rb") as file:
+    with open_part(lake, path) as part, open(lake / path, "rb") as file:
         schema, metadata = part.schema_arrow, part.metadata
         offsets = offsets_of(part.read(["n_tokens"], use_threads=False)["n_tokens"].fill_null(0).to_numpy())
         ids, done = np.empty(offsets[-1], schema.field("tokens").type.value_type.to_pandas_dtype()), 0

@@ -24,6 +24,11 @@ def recorded_edits(catalog: Catalog) -> Edits:
     return parse(Edits, catalog.recipe.edits if catalog.recipe else {}, "the recorded edits")
 
 
+def recipe_in_force(lake: Path, catalog: Catalog) -> Recipe:
+    """The current recipe with the recorded edits."""
+    return recorded_edits(catalog).applied_to(current_recipe(lake, catalog))
+
+
 def current_recipe(lake: Path, catalog: Catalog) -> Recipe:
     """The recipe's file as it is now; the recorded copy if the file is gone; `recipe.toml` for a new lake."""
     record = catalog.recipe

@@ -11,8 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from mixlake import __version__
-from mixlake.catalog.model import FORMAT_VERSION, Catalog, Stored
+from mixlake.catalog.model import FORMAT_VERSION, Catalog, Stored, TokenizerPin
 from mixlake.errors import DamageError, UsageError, first_line
 from mixlake.runtime import locks
 from mixlake.runtime.files import (
@@ -25,6 +24,7 @@ from mixlake.runtime.files import (
     temporary,
     write_bytes,
 )
+from mixlake.runtime.versions import refuse_newer
 
 CATALOG = "lake.json"
 BACKUP = ".lake-backup.json"
@@ -46,12 +46,7 @@ def decode_catalog(data: bytes, origin: str) -> Catalog:
     version = msgspec.json.decode(data, type=dict[str, msgspec.Raw]).get("format_version")
     if version is None:
         raise ValueError("it has no format_version")
-    if (number := msgspec.json.decode(version, type=int)) > FORMAT_VERSION:
-        raise UsageError(
-            f"{origin} has format version {number}, which is newer than mixlake {__version__} can read"
-            f" (up to {FORMAT_VERSION})",
-            "upgrade mixlake",
-        )
+    refuse_newer(origin, msgspec.json.decode(version, type=int), FORMAT_VERSION)
     catalog = msgspec.json.decode(data, type=Catalog)
     body = msgspec.json.format(data, indent=-1).replace(catalog.checksum.encode(), b"", 1)
     if hashlib.sha256(body).hexdigest() != catalog.checksum:
@@ -110,6 +105,10 @@ def is_intact(lake: Path, stored: Stored) -> bool:
         return False
     stored.stamp = stamp
     return True
+
+
+def holds_tokenizer(lake: Path, pin: TokenizerPin) -> bool:
+    return (lake / TOKENIZER).is_file() and sha256_of(lake / TOKENIZER) == pin.sha256
 
 
 def damaged(lake: Path, path: str) -> DamageError:

@@ -7,6 +7,7 @@ import click
 from mixlake.cli.command import PATH, Outcome, command, lake_option, options, resource_options
 from mixlake.cli.summary import show_export, show_summary
 from mixlake.cli.terminal import Display, say
+from mixlake.runtime.folders import export_folder
 from mixlake.runtime.quantities import show_size
 
 if TYPE_CHECKING:
@@ -96,8 +97,6 @@ def plan(display: Display, **arguments: Any) -> Outcome:
 @options(_exporting, _running)
 def export(display: Display, **arguments: Any) -> Outcome:
     """Write the plan as a trainer's files."""
-    from mixlake.lake import export_folder
-
     manifest = open_lake(display, arguments).export(**arguments)
     out = str(export_folder(arguments["out"], arguments["format"]))
     return Outcome({"out": out} | _figures(manifest), lambda: show_export(manifest, out))

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from mixlake.cli.terminal import Display
+from mixlake.runtime.folders import lake_folder
 from mixlake.runtime.startup import import_arrow_alone
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -30,7 +31,7 @@ def options(*decorators: Decorator) -> Decorator:
 
 
 lake_option = click.option(
-    "--lake", type=PATH, envvar="MIXLAKE_LAKE", default="lake", metavar="DIR", help="Default: $MIXLAKE_LAKE, or ./lake."
+    "--lake", type=PATH, default=lake_folder, metavar="DIR", help="Default: $MIXLAKE_LAKE, or ./lake."
 )
 memory_option = click.option("--memory", metavar="SIZE", help="For all processes together: 1GB or more.")
 resource_options = options(

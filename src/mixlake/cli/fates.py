@@ -8,10 +8,11 @@ from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
-from mixlake.cli.terminal import plain, say
+from mixlake.cli.terminal import say
 from mixlake.inspect.excerpts import Excerpt, stretches
 from mixlake.inspect.fates import MEANINGS, Fate
 from mixlake.runtime.quantities import counted
+from mixlake.text.controls import harmless
 
 _WIDEST = 120
 _LABEL = 10
@@ -99,12 +100,12 @@ def _show_places(label: str, places: list[dict[str, Any]]) -> None:
 def _marked(shown: Excerpt, exact: bool = False) -> str:
     """`exact` keeps the whitespace, since a token may be nothing else."""
     text = "".join(f"«{text}»" if marked else text for text, marked in stretches(shown))
-    return plain(text if exact else re.sub(r"[ \t\r\n]+", " ", text).strip())
+    return harmless(text if exact else re.sub(r"[ \t\r\n]+", " ", text).strip())
 
 
 def _side_by_side(title: str, shown: Excerpt, other_title: str, other: Excerpt) -> None:
     say()
-    _columns(plain(_one_line(title)), plain(_one_line(other_title)))
+    _columns(harmless(_one_line(title)), harmless(_one_line(other_title)))
     _columns("", "", fill="─")
     _columns(_marked(shown), _marked(other))
 

@@ -12,10 +12,10 @@ from typing import Any, NoReturn
 import click
 
 from mixlake import __version__
-from mixlake.cli.terminal import plain
 from mixlake.errors import MixlakeError, UsageError, suggestion
 from mixlake.runtime.files import machine_faults
 from mixlake.runtime.startup import tune_process
+from mixlake.text.controls import harmless
 
 # Each command's module in this package, in the order of `--help`.
 COMMANDS = {
@@ -91,13 +91,16 @@ def main(arguments: list[str]) -> int:
         return _fail(error.exit_code, str(error), wants_json)
     except (_Stopped, KeyboardInterrupt) as stop:
         code = 128 + (stop.args[0] if stop.args else signal.SIGINT)
-        return _fail(code, "interrupted\n  finished work is kept: run the same command again to resume", wants_json)
+        restarts = arguments[:1] in (["pack"], ["index-tars"])
+        again = "run the same command again"
+        way_out = again if restarts else f"finished work is kept: {again} to resume"
+        return _fail(code, f"interrupted\n  {way_out}", wants_json)
     except BrokenPipeError:  # the reader, such as `head`, has what it wants
         return 128 + signal.SIGPIPE
 
 
 def _fail(code: int, message: str, as_json: bool) -> int:
-    print(f"error: {plain(message)}", file=sys.stderr)
+    print(f"error: {harmless(message)}", file=sys.stderr)
     if as_json:
         _print_json({"ok": False, "error": {"code": code, "message": message}})
     return code

@@ -12,15 +12,16 @@ from typing import Any
 import pyarrow as pa
 
 from mixlake.cli.output import redirected
-from mixlake.cli.terminal import plain, show_table
+from mixlake.cli.terminal import show_table
 from mixlake.errors import UsageError, first_line
+from mixlake.text.controls import harmless
 
 _TABLE_ROWS = 1000
 _CELL_CHARS = 200
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _CAST = "cast the column to VARCHAR in the query"
 # JSON escapes the controls below the space by itself. These steer a terminal too, even at the far end of a pipe.
-_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0x2070) if plain(chr(code)) != chr(code)}
+_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0x2070) if harmless(chr(code)) != chr(code)}
 
 
 def save(batches: pa.RecordBatchReader, format: str, out: Path, raw: bool) -> int:
@@ -128,7 +129,7 @@ def _csv(batches: pa.RecordBatchReader, raw: bool) -> int:
         formula = text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)
         if formula and not raw and isinstance(value, str | bytes):
             text = f"'{text}"
-        return plain(text) if on_terminal else text
+        return harmless(text) if on_terminal else text
 
     lines = csv.writer(sys.stdout, lineterminator="\r\n")
     lines.writerow(map(cell, batches.schema.names))
@@ -143,7 +144,7 @@ def _table(batches: pa.RecordBatchReader) -> int:
     names, kinds = batches.schema.names, batches.schema.types
     if names == ["explain_key", "explain_value"]:  # EXPLAIN draws its own picture
         drawings = [drawing for batch in batches for _, drawing in _rows(batch)]
-        print(plain("\n".join(map(str, drawings))))
+        print(harmless("\n".join(map(str, drawings))))
         return len(drawings)
     shown, count = [], 0
     for batch in batches:

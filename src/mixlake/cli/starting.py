@@ -12,13 +12,14 @@ import click
 from mixlake.cli.building import built, open_lake
 from mixlake.cli.command import PATH, Outcome, command, lake_option, resource_options
 from mixlake.cli.terminal import Display, say
+from mixlake.runtime.folders import lake_folder
 
 
 def _suggested(words: str, lake: Path) -> str:
     """A command line that works as printed, also when mixlake's environment is not activated."""
     script = Path(sys.executable).with_name("mixlake")
     program = "mixlake" if shutil.which("mixlake") or not script.exists() else shlex.quote(os.path.relpath(script))
-    is_default = lake == Path(os.environ.get("MIXLAKE_LAKE") or "lake")
+    is_default = lake == lake_folder()
     return f"  {program} {words}" + ("" if is_default else f" --lake {shlex.quote(str(lake))}")
 
 

@@ -1,6 +1,5 @@
 """Show progress on standard error and results on standard output. Users' text is always shown as plain text."""
 
-import re
 import sys
 import threading
 import time
@@ -9,18 +8,13 @@ from typing import Any
 
 from mixlake.runtime.progress import Event
 from mixlake.runtime.quantities import show_count, show_size
+from mixlake.text.controls import harmless
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LINE_SECONDS = 5.0
 
 
-def plain(text: str) -> str:
-    """`text` with every character that could steer a terminal spelt out."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
-
-
 def say(text: str = "") -> None:
-    print(plain(text))
+    print(harmless(text))
 
 
 def show_table(
@@ -36,11 +30,11 @@ def show_table(
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, header in enumerate(headers):
         number = index in numeric
-        table.add_column(Text(plain(header)), justify="right" if number else "left", overflow="fold", no_wrap=number)
+        table.add_column(Text(harmless(header)), justify="right" if number else "left", overflow="fold", no_wrap=number)
     for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
+        table.add_row(*(Text(harmless(cell)) for cell in row))
     if total:
-        table.add_row(*(Text(plain(cell)) for cell in total), style="bold")
+        table.add_row(*(Text(harmless(cell)) for cell in total), style="bold")
     console = Console(width=None if sys.stdout.isatty() else 10_000)
     with console.capture() as capture:
         console.print(table)
@@ -133,7 +127,7 @@ class Display:
             )
             self._bars.start()
         if step.bar is None:
-            step.bar = self._bars.add_task(plain(label), total=step.event.total, status="")
+            step.bar = self._bars.add_task(harmless(label), total=step.event.total, status="")
         self._bars.update(step.bar, completed=step.event.done, total=step.event.total, status=step.status())
         self._bars.refresh()
 
@@ -146,6 +140,6 @@ class Display:
 
     def _line(self, text: str) -> None:
         if self._bars:
-            self._bars.console.print(plain(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
+            self._bars.console.print(harmless(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
         else:
-            print(plain(text), file=sys.stderr, flush=True)
+            print(harmless(text), file=sys.stderr, flush=True)

@@ -60,7 +60,7 @@ def _audit(folder: Path, lake: Path | None, npz: dict[str, Any], resources: Reso
     if is_npz:
         from mixlake.arrays.verify import verify_npz
 
-        return verify_npz(folder, resources, progress, **npz)
+        return verify_npz(folder, progress, **npz)
     if is_lake:
         from mixlake.inspect.verify.lake import verify_lake
 

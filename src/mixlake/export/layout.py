@@ -37,9 +37,8 @@ def shards_of(db: Connection, format: Format, encoding: Encoding) -> list[Shard]
     ]
     for split, group in groupby(planned, lambda shard: shard.split):
         shards = list(group)
-        digits = max(format.digits, len(str(len(shards) - 1)))
         for number, shard in enumerate(shards):
-            shard.names = format.names(split, f"{number:0{digits}d}")
+            shard.names = format.files(split, number, len(shards))
             if shard.tokens > format.most_tokens:
                 raise UsageError(
                     f"a shard of {shard.tokens:,} tokens is too large for {format.name}", "lower shard_tokens"

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from mixlake import __version__
 from mixlake.errors import DamageError, UsageError, first_line
+from mixlake.runtime.versions import refuse_newer
 
 FORMAT_VERSION = 1
 MANIFESTS = ("manifest.json", "manifest32.json")
@@ -15,14 +15,8 @@ def manifest_path(folder: Path) -> Path | None:
     return next((folder / name for name in MANIFESTS if (folder / name).is_file()), None)
 
 
-def refuse_newer(document: dict[str, Any], folder: Path) -> None:
-    version = document.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise UsageError(
-            f"the export in {folder} has format version {version}, which is newer than mixlake {__version__} can read"
-            f" (up to {FORMAT_VERSION})",
-            "upgrade mixlake",
-        )
+def refuse_newer_export(document: dict[str, Any], folder: Path) -> None:
+    refuse_newer(f"the export in {folder}", document.get("format_version"), FORMAT_VERSION)
 
 
 def load_manifest(folder: Path) -> dict[str, Any]:
@@ -37,5 +31,5 @@ def load_manifest(folder: Path) -> dict[str, Any]:
             raise ValueError("it is not an object")
     except (ValueError, RecursionError) as error:
         raise DamageError(f"{path} is damaged: {first_line(error)}", "run `mixlake export` again") from None
-    refuse_newer(manifest, folder)
+    refuse_newer_export(manifest, folder)
     return manifest

@@ -10,7 +10,7 @@ import msgspec
 
 from mixlake.errors import DamageError, StaleError
 from mixlake.export.formats.base import Format
-from mixlake.export.manifest_file import FORMAT_VERSION, MANIFESTS, load_manifest, manifest_path, refuse_newer
+from mixlake.export.manifest_file import FORMAT_VERSION, MANIFESTS, load_manifest, manifest_path, refuse_newer_export
 from mixlake.export.options import FORMATS
 from mixlake.runtime.files import remove_temporaries, sha256_of, stamp_of, write_bytes
 from mixlake.runtime.quantities import counted
@@ -99,7 +99,7 @@ def _shards_in_manifest(out: Path) -> list[str]:
 def _load(out: Path) -> Marker | None:
     try:
         data = msgspec.json.decode((out / MARKER).read_bytes(), type=dict)
-        refuse_newer(data, out)
+        refuse_newer_export(data, out)
         marker = msgspec.convert(data, Marker)
     except (FileNotFoundError, ValueError):
         return None

@@ -11,7 +11,7 @@ from typing import Any
 from mixlake.catalog.model import Catalog
 from mixlake.catalog.store import Writer, load_catalog, require_lake, writing
 from mixlake.errors import MixlakeError, StaleError, first_line
-from mixlake.hub.patience import Abandoned
+from mixlake.hub.calls import Abandoned
 from mixlake.hub.replica import Replica, Snapshot
 from mixlake.hub.repo import Changes, Repo
 from mixlake.runtime.progress import Event, Progress
@@ -71,7 +71,7 @@ def mirroring(writer: Writer, name: str, public: bool, progress: Progress) -> It
             raise
         finish()
     finally:  # an interrupt does not wait for an upload
-        repo.patience.abandoned.set()
+        repo.caller.abandon()
         pusher.stop()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.catalog.model import Catalog
-from mixlake.catalog.recipes import current_recipe, recorded_edits
+from mixlake.catalog.recipes import recipe_in_force
 from mixlake.catalog.store import CATALOG, damaged, is_intact, reading, require_lake, writing
 from mixlake.catalog.views import open_views
 from mixlake.errors import DamageError, SourceError, StaleError, UsageError
@@ -81,9 +81,8 @@ class Publisher:
 
     def _checked(self, catalog: Catalog) -> tuple[Recipe, dict[str, Upload]]:
         """The recipe in force and the export's files. A new takedown must have been applied to both."""
-        edits = recorded_edits(catalog)
-        recipe = edits.applied_to(current_recipe(self._lake, catalog))
-        if reasons := staleness(recipe, edits, catalog):
+        recipe = recipe_in_force(self._lake, catalog)
+        if reasons := staleness(recipe, catalog):
             raise StaleError(
                 f"an out-of-date lake is not published: {reasons[0]}", *reasons[1:], "run `mixlake build` first"
             )

@@ -12,7 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mixlake.catalog.model import Catalog, Stored
-from mixlake.catalog.store import CATALOG, OWN_PATH, TOKENIZER, Writer, decode_catalog, encode_catalog, is_intact
+from mixlake.catalog.store import (
+    CATALOG,
+    OWN_PATH,
+    TOKENIZER,
+    Writer,
+    decode_catalog,
+    encode_catalog,
+    holds_tokenizer,
+    is_intact,
+)
 from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, settle_in
 from mixlake.hub.repo import BLANK, CARD, PUBLICATION_MARKER, Changes, Entry, Repo, State, Upload
@@ -124,7 +133,7 @@ class Replica:
     def _fetch(self, state: State, catalog: Catalog, only_held: bool) -> Changes:
         lake, pin = self._writer.lake, catalog.tokenizer
         wanted = {each.path: each for each in catalog.stored() if not is_intact(lake, each)}
-        if pin and not ((lake / TOKENIZER).is_file() and sha256_of(lake / TOKENIZER) == pin.sha256):
+        if pin and not holds_tokenizer(lake, pin):
             wanted[TOKENIZER] = Stored(path=TOKENIZER, size=0, sha256=pin.sha256, stamp="")
         if only_held:  # the build makes the others again
             wanted = {path: each for path, each in wanted.items() if path in state.files and path != TOKENIZER}
@@ -142,7 +151,7 @@ class Replica:
                 for done in as_completed([pool.submit(self._fetch_file, state, each) for each in wanted.values()]):
                     meter.advance(done.result())
             except BaseException:
-                self._repo.patience.abandoned.set()
+                self._repo.caller.abandon()
                 raise
             if definition:  # last, since it alone replaces a file that the present catalog may need
                 meter.advance(self._fetch_file(state, definition))

@@ -13,9 +13,10 @@ from huggingface_hub.errors import RepositoryNotFoundError
 from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_raise_for_status
 
 from mixlake.errors import DamageError, SourceError, UsageError
-from mixlake.hub.patience import Abandoned, PassingFault, Patience
+from mixlake.hub.calls import Caller
 from mixlake.runtime.files import sha256_of
 from mixlake.runtime.progress import Meter, Progress
+from mixlake.runtime.retries import Setback
 
 CARD = "README.md"
 PUBLICATION_MARKER = ".mixlake-publication"
@@ -85,10 +86,10 @@ class Repo:
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
             raise UsageError(f'"{name}" is not the name of a Hub repo', "write it as OWNER/NAME")
         self.name, self._public, self._api = name, public, HfApi()
-        self.patience = Patience(progress)
+        self.caller = Caller(progress)
 
     def look(self) -> State:
-        return self.patience.insist(f"read the Hub repo {self.name}", self._look)
+        return self.caller.insist(f"read the Hub repo {self.name}", self._look)
 
     def _look(self) -> State:
         info = self._api.dataset_info(self.name)
@@ -114,7 +115,7 @@ class Repo:
             self._preupload([CommitOperationAdd(CARD, b"")])
             return state
 
-        return self.patience.insist(f"write to the Hub repo {self.name}", attempt)
+        return self.caller.insist(f"write to the Hub repo {self.name}", attempt)
 
     def _check_audience(self, state: State) -> None:
         if not state.private and not self._public:
@@ -171,7 +172,7 @@ class Repo:
             return False
 
         # The last step commits nothing: it confirms that the Hub's checksums are those of the files.
-        while not self.patience.insist(f"write to the Hub repo {self.name}", step):
+        while not self.caller.insist(f"write to the Hub repo {self.name}", step):
             pass
         return changes or Changes()
 
@@ -185,8 +186,7 @@ class Repo:
         for start in range(0, len(additions), _UPLOADS):
             group = additions[start : start + _UPLOADS]
             self._preupload(group)
-            if self.patience.abandoned.is_set():
-                raise Abandoned
+            self.caller.check_wanted()
             if meter:
                 meter.advance(sum(new[each.path_in_repo].size for each in group))
         operations: list[CommitOperationAdd | CommitOperationDelete] = [*additions, *map(CommitOperationDelete, old)]
@@ -206,14 +206,13 @@ class Repo:
                     if response.status_code != 206:
                         file.truncate(file.seek(0))
                     for chunk in response.iter_bytes():
-                        if self.patience.abandoned.is_set():
-                            raise Abandoned
+                        self.caller.check_wanted()
                         file.write(chunk)
             file.flush()
             try:
                 check()
             except ValueError as error:
                 file.truncate(file.seek(0))
-                raise PassingFault(f"it is damaged: {error}") from None
+                raise Setback(f"it is damaged: {error}") from None
 
-        self.patience.insist(f"download {path} from the Hub repo {self.name}", attempt)
+        self.caller.insist(f"download {path} from the Hub repo {self.name}", attempt)

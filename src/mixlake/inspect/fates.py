@@ -37,11 +37,6 @@ _COLUMNS = ("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "s
 _MATCHES_SHOWN = 3
 
 
-def shard_file(split: str, shard: int, shards: int) -> str:
-    """The shard's name in a `bin` export whose split has so many `shards`."""
-    return BIN.names(split, str(shard).zfill(max(BIN.digits, len(str(shards - 1)))))[0]
-
-
 def fates_of(
     lake: Path,
     catalog: Catalog,
@@ -65,7 +60,7 @@ def fates_of(
             text += "…"  # the stage has only its start
         row["hash"] = None if row["hash"] is None else str(row["hash"])
         row["plan"] = [
-            each | {"file": shard_file(each["split"], each["shard"], shards[each["split"]])}
+            each | {"file": BIN.files(each["split"], each["shard"], shards[each["split"]])[0]}
             for each in placements[identity]
         ]
         return {"source": identity[0], "ordinal": identity[1], **row}, text

@@ -1,16 +1,12 @@
 """Fetch a few rows from the stage, reading only the row groups that hold them."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from mixlake.catalog.model import Catalog
-from mixlake.catalog.store import damaged
+from mixlake.catalog.parts import open_part
 
 
 class StagedRows:
@@ -27,7 +23,7 @@ class StagedRows:
         if index == len(paths) or not self._group_ends(paths[index]):
             return None
         group = bisect_left(self._group_ends(paths[index]), ordinal)
-        with self._open(paths[index]) as part:
+        with open_part(self._lake, paths[index]) as part:
             rows = part.read_row_group(group, ["ordinal", *columns], use_threads=False)
         ordinals = rows["ordinal"].to_numpy()
         at = int(ordinals.searchsorted(ordinal))
@@ -39,18 +35,8 @@ class StagedRows:
 
     def _group_ends(self, path: str) -> list[int]:
         if path not in self._ends:
-            with self._open(path) as part:
+            with open_part(self._lake, path) as part:
                 column = part.schema.names.index("ordinal")
                 groups = map(part.metadata.row_group, range(part.num_row_groups))
                 self._ends[path] = [group.column(column).statistics.max for group in groups if group.num_rows]
         return self._ends[path]
-
-    @contextmanager
-    def _open(self, path: str) -> Iterator[pq.ParquetFile]:
-        try:
-            with pq.ParquetFile(self._lake / path, page_checksum_verification=True, pre_buffer=False) as part:
-                yield part
-        except (MemoryError, PermissionError):
-            raise
-        except (pa.ArrowException, OSError) as error:
-            raise damaged(self._lake, path) from error

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.catalog.model import FILE_STRIDE, Catalog
-from mixlake.catalog.recipes import current_recipe, recorded_edits
+from mixlake.catalog.recipes import recipe_in_force
 from mixlake.catalog.store import TOKENIZER, reading
 from mixlake.catalog.views import open_views
 from mixlake.errors import StaleError, UsageError, suggestion
 from mixlake.export.formats.bin import BIN, BIN32
 from mixlake.inspect.excerpts import Excerpt
-from mixlake.inspect.fates import fates_of, shard_file
+from mixlake.inspect.fates import fates_of
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.plan.staleness import staleness
 from mixlake.runtime.database import Connection, run
@@ -98,7 +98,7 @@ class Inquiry:
         shards, tokens = sizes.get(split, (0, None))
         if tokens is None:
             raise UsageError(f"there is no {split} shard {shard}", f"the plan has {counted(shards, 'shard')}, from 0")
-        file = shard_file(split, shard, shards)
+        file = BIN.files(split, shard, shards)[0]
         found = run(self.db, "why/at", split=split, shard=shard, offset=offset).fetchone()
         if found is None:
             raise UsageError(
@@ -135,9 +135,8 @@ def inquiry(lake: Path, resources: Resources, progress: Progress) -> Iterator[In
     with reading(lake) as catalog, open_views(lake, catalog, resources) as db:
         if not catalog.verdicts:
             raise StaleError(f"the lake {lake} has no verdicts yet", "run `mixlake build`")
-        edits = recorded_edits(catalog)
         try:
-            stale = staleness(edits.applied_to(current_recipe(lake, catalog)), edits, catalog)
+            stale = staleness(recipe_in_force(lake, catalog), catalog)
         except UsageError as error:  # a recipe in mid-edit should not stop a question about the last build
             stale = [error.args[0]]
         if stale:

@@ -17,7 +17,7 @@ from mixlake.verdicts.lists import copy_lists
 def plan_recipe(writer: Writer, written: Recipe, edits: Edits, workers: Workers, progress: Progress) -> None:
     catalog, recipe = writer.catalog, edits.applied_to(written)
     judged: list[SourceVerdicts] = []
-    for count in range(1, len(recipe.sources) + 1) if edits.budget_tokens else [len(recipe.sources)]:
+    for count in edits.source_counts(len(recipe.sources)):
         sources = recipe.sources[:count]
         _require_staged([why_unstaged(source, recipe, catalog) or _why_damaged(source, writer) for source in sources])
         copy_lists(writer, recipe, workers.resources.memory, False, progress, offline=True)
@@ -25,7 +25,7 @@ def plan_recipe(writer: Writer, written: Recipe, edits: Edits, workers: Workers,
         _require_staged(
             [why_short(source, catalog, each.kept_tokens) for source, each in zip(sources, judged, strict=True)]
         )
-        if edits.budget_tokens and sum(each.kept_tokens for each in judged) >= edits.budget_tokens:
+        if edits.has_enough(each.kept_tokens for each in judged):
             break
     catalog.recipe = record_of(written, edits, writer.lake)
     adopt(catalog, judged)

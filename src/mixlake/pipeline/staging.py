@@ -72,9 +72,9 @@ def stage_recipe(
         if not IS_FAST and any(feed.wanted_bytes() for feed in feeds):
             progress.warn(SLOW_WARNING)
         judged: list[SourceVerdicts] = []
-        for count in range(1, len(feeds) + 1) if edits.budget_tokens else [len(feeds)]:
+        for count in edits.source_counts(len(feeds)):
             judged = _fill(feeds[:count], writer, recipe, workers, progress)
-            if edits.budget_tokens and sum(each.kept_tokens for each in judged) >= edits.budget_tokens:
+            if edits.has_enough(each.kept_tokens for each in judged):
                 later = recipe.sources[recipe.sources.index(feeds[count - 1].source) :]
                 faults = {name: fault for name, fault in faults.items() if all(name != each.name for each in later)}
                 break

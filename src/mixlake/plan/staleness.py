@@ -1,9 +1,9 @@
 """What in a lake is behind its recipe."""
 
 from mixlake.catalog.model import Catalog
+from mixlake.catalog.recipes import recorded_edits
 from mixlake.errors import SourceError
 from mixlake.plan.planner import plan_identity
-from mixlake.recipe.edits import Edits
 from mixlake.recipe.model import Recipe, Source, with_sources
 from mixlake.runtime.progress import Progress
 from mixlake.sources.locate import is_local
@@ -33,19 +33,18 @@ def why_short(source: Source, catalog: Catalog, tokens: int) -> str | None:
     return f"{source.label} is " + ("short of its budget" if source.tokens else "only partly staged")
 
 
-def sources_in_use(recipe: Recipe, edits: Edits, catalog: Catalog) -> tuple[Source, ...]:
+def _sources_in_use(recipe: Recipe, catalog: Catalog) -> tuple[Source, ...]:
     """All of them, or under `--budget-tokens` the leading ones that the verdicts show to be enough."""
-    kept = 0
-    for count, verdicts in enumerate(catalog.verdicts, 1):
-        kept += verdicts.kept_tokens
-        if edits.budget_tokens and kept >= edits.budget_tokens:
+    edits = recorded_edits(catalog)
+    for count in edits.source_counts(len(catalog.verdicts)):
+        if edits.has_enough(each.kept_tokens for each in catalog.verdicts[:count]):
             return recipe.sources[:count]
     return recipe.sources
 
 
-def staleness(recipe: Recipe, edits: Edits, catalog: Catalog) -> list[str]:
+def staleness(recipe: Recipe, catalog: Catalog) -> list[str]:
     """Why the plan is out of date; empty if it is not. No source is opened."""
-    sources = sources_in_use(recipe, edits, catalog)
+    sources = _sources_in_use(recipe, catalog)
     reasons = [why for source in sources if (why := why_unstaged(source, recipe, catalog))]
     lists = [(each, catalog.benchmarks) for each in recipe.benchmarks]
     for entry, copies in (*lists, *((each, catalog.exclusions) for each in recipe.excludes if not each.where)):
@@ -73,7 +72,7 @@ def changed_sources(recipe: Recipe, catalog: Catalog) -> list[str]:
         stage = catalog.stage.get(source.name)
         if stage and is_local(source):
             try:
-                files = list_source(source, recipe, None, Progress(lambda _: None)).files
+                files = list_source(source, recipe, None, Progress.silent()).files
                 grown = stage.exhausted and len(files) > stage.file_count
                 if grown or unchanged_count(stage.files, files) < len(stage.files):
                     reasons.append(f"the files of {source.label} have changed")

@@ -1,5 +1,6 @@
 """Edits to a recipe from the command line. The lake records them, so that later steps agree."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from mixlake.errors import UsageError, suggestion
@@ -18,6 +19,14 @@ class Edits:
     budget_tokens: int | None = setting(count(1), None)
     sec_per_source: float | None = setting(number(0, above=True), None)
     merge_budget_tokens: int | None = setting(count(1), None)
+
+    def source_counts(self, sources: int) -> Sequence[int]:
+        """How many leading sources to try, in turn, until `has_enough`."""
+        return range(1, sources + 1) if self.budget_tokens else [sources]
+
+    def has_enough(self, kept_tokens: Iterable[int]) -> bool:
+        """Whether sources that keep so many tokens each make the later ones needless."""
+        return self.budget_tokens is not None and sum(kept_tokens) >= self.budget_tokens
 
     def applied_to(self, recipe: Recipe) -> Recipe:
         """`budget_tokens` and `sec_per_source` depend on what is read, so the steps apply those themselves."""

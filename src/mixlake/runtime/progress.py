@@ -47,6 +47,10 @@ class Progress:
         self._send = callback or log_warnings
         self._said: set[str] = set()
 
+    @classmethod
+    def silent(cls) -> "Progress":
+        return cls(lambda _: None)
+
     def warn(self, text: str) -> None:
         if text not in self._said:
             self._said.add(text)

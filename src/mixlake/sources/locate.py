@@ -39,13 +39,13 @@ def read_options(entry: Location, memory: int) -> ReadOptions:
 def locate(entry: Location, folder: Path, progress: Progress, commit: str | None = None) -> Listing:
     """List the entry's files; those of a Hub dataset at `commit`, if one is pinned."""
     if entry.hub:
-        from mixlake.sources.hub import list_dataset  # the network's libraries are slow to import
+        from mixlake.sources.remote.hub import list_dataset  # the network's libraries are slow to import
 
         return Listing(*list_dataset(entry, commit, progress))
     paths = [path for path in entry.path or () if "://" not in path]
     files = list_files(paths, folder, entry.label, progress, entry.format) if paths else []
     if urls := [path for path in entry.path or () if "://" in path]:
-        from mixlake.sources.urls import list_urls
+        from mixlake.sources.remote.urls import list_urls
 
         files += list_urls(urls, entry.label, progress, entry.format)
         files.sort(key=lambda file: (file.name, file.location))

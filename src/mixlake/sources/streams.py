@@ -106,7 +106,7 @@ class TextStream:
                     yield b"".join(pieces)
                     pieces, size = [], 0
             yield b"".join(pieces)
-        except (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:
+        except (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]
             yield b"".join(pieces)
             if "too much memory" in str(error):
                 raise SourceError(

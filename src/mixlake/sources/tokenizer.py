@@ -30,7 +30,7 @@ class FetchedTokenizer:
         named = [token.get("content") if isinstance(token, dict) else token for token in tokens]
         if not any(isinstance(token, str) for token in named):
             named = [self._settings("config.json").get("eos_token_id")]
-        return list(dict.fromkeys(each for each in named if type(each) in (str, int)))
+        return list(dict.fromkeys(each for each in named if isinstance(each, str) or type(each) is int))
 
     def _settings(self, name: str) -> dict[str, Any]:
         path = self.config(name)

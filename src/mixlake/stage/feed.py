@@ -12,7 +12,7 @@ from mixlake.errors import MixlakeError, SourceError
 from mixlake.recipe.model import Source
 from mixlake.runtime.progress import Meter, Progress
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.remote_spans import Cutter
+from mixlake.sources.remote.spans import Cutter
 from mixlake.sources.spans import Cutting, Failure, Span, text_size
 from mixlake.stage.columns import wanted_columns
 from mixlake.stage.task import Piece, Staged

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from mixlake.catalog.model import Catalog, TokenizerPin
-from mixlake.catalog.store import CATALOG, TOKENIZER, Writer
+from mixlake.catalog.store import CATALOG, TOKENIZER, Writer, holds_tokenizer
 from mixlake.errors import DamageError, UsageError
 from mixlake.recipe.model import Recipe
 from mixlake.runtime.files import sha256_of
@@ -21,15 +21,16 @@ def pin_holds(recipe: Recipe, catalog: Catalog) -> bool:
     if path is None or not path.is_file():
         return bool(catalog.recipe and catalog.recipe.content["tokenizer"] == recipe.tokenizer)
     fetched = fetch_tokenizer(recipe.tokenizer, recipe.folder)
-    is_lakes_copy = (path.parent / CATALOG).exists()  # where a pulled recipe points; it has no configs beside it
-    return pin.sha256 == fetched.sha256 and (is_lakes_copy or pin.eos_named == fetched.eos_named())
+    # A pulled recipe points at the lake's own copy, which has no configs beside it to name an EOS.
+    eos_named = fetched.eos_named() or (pin.eos_named if (path.parent / CATALOG).exists() else [])
+    return (pin.sha256, pin.eos_named) == (fetched.sha256, eos_named)
 
 
 def resolve_tokenizer(recipe: Recipe, writer: Writer, refresh: bool, workers: Workers) -> tuple[TokenizerPin, bytes]:
     """The pin for `recipe`, and the tokenizer's bytes."""
     catalog, lake = writer.catalog, writer.lake
     old, path = catalog.tokenizer if pin_holds(recipe, catalog) and not refresh else None, lake / TOKENIZER
-    if old and path.is_file() and sha256_of(path) == old.sha256:
+    if old and holds_tokenizer(lake, old):
         return old, path.read_bytes()
     fetched = fetch_tokenizer(recipe.tokenizer, recipe.folder, old.commit if old else None)
     if catalog.tokenizer is None and path.exists() and sha256_of(path) != fetched.sha256:
@@ -63,7 +64,7 @@ def _describe(path: Path, sha256: str, name: str, eos_named: list[str | int]) ->
 
 def stored_tokenizer(lake: Path, pin: TokenizerPin) -> bytes:
     path = lake / TOKENIZER
-    if not path.is_file() or sha256_of(path) != pin.sha256:
+    if not holds_tokenizer(lake, pin):
         raise DamageError(f"{path} is damaged or missing", "run `mixlake build`, which fetches it again")
     return path.read_bytes()
 

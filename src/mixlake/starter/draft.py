@@ -122,7 +122,7 @@ def _by_kind(given: str, files: list[InputFile], progress: Progress) -> dict[str
     children: dict[str, list[InputFile]] = {}
     for file in files:
         children.setdefault(os.path.join(given, file.name.partition("/")[0]), []).append(file)
-    quiet = Progress(lambda _: None)
+    quiet = Progress.silent()
     heads = [members[0] for members in children.values()]
     sampled = heads[:: max(1, len(heads) // _FILES_LOOKED_AT)]
     looks = [_first_look([file], quiet) for file in sampled]

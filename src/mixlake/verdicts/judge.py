@@ -1,8 +1,8 @@
 """Run the verdict SQL for each source in turn, reusing the verdicts whose inputs have not changed."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from functools import cached_property
+from itertools import takewhile
 
 import pyarrow as pa
 
@@ -50,28 +50,27 @@ def judge(writer: Writer, recipe: Recipe, workers: Workers, progress: Progress) 
         for each in (*catalog.verdicts, *catalog.pending)
         if all(is_intact(writer.lake, stored) for stored in (each.table, each.contamination) if stored)
     }
-    wanted = list(identities(recipe, writer.catalog))
-    if not all(identity in reusable for identity in wanted):
-        parts = [part for source in recipe.sources for part in writer.catalog.stage[source.name].parts]
-        scan_parts(writer, parts, scans_for(recipe, writer.catalog), workers, progress)
-        workers.rest()
-    judged: list[SourceVerdicts] = []
-    with ExitStack() as stack:
-        judging = None
-        for source, identity in zip(recipe.sources, wanted, strict=True):
-            if identity not in reusable and judging is None:
-                meter = stack.enter_context(progress.step("verdicts", len(wanted), "sources", len(judged)))
-                stack.enter_context(blaming_damage(writer.lake, catalog))
-                connection = stack.enter_context(connect(workers.resources, writer.scratch))
-                judging = _Judge(connection, writer, recipe, workers, progress)
-            if identity in reusable:
-                judged.append(reusable[identity])
-                judged[-1].parts = _plain(writer.catalog.stage[source.name].parts)
-            elif judging:
-                judged.append(judging.decide(source, identity, judged))
-                catalog.pending = [each for each in catalog.pending if each.source != source.name] + judged[-1:]
-                writer.checkpoint()
-                meter.update(len(judged))
+    wanted = list(identities(recipe, catalog))
+    # An identity covers the earlier sources too, so the verdicts that still hold are the leading ones.
+    judged = [reusable[identity] for identity in takewhile(reusable.__contains__, wanted)]
+    for verdicts in judged:
+        verdicts.parts = _plain(catalog.stage[verdicts.source].parts)
+    if len(judged) == len(wanted):
+        return judged
+    parts = [part for source in recipe.sources for part in catalog.stage[source.name].parts]
+    scan_parts(writer, parts, scans_for(recipe, catalog), workers, progress)
+    workers.rest()
+    with (
+        progress.step("verdicts", len(wanted), "sources", len(judged)) as meter,
+        blaming_damage(writer.lake, catalog),
+        connect(workers.resources, writer.scratch) as connection,
+    ):
+        judging = _Judge(connection, writer, recipe, parts, workers, progress)
+        for source, identity in list(zip(recipe.sources, wanted, strict=True))[len(judged) :]:
+            judged.append(judging.decide(source, identity, judged))
+            catalog.pending = [each for each in catalog.pending if each.source != source.name] + judged[-1:]
+            writer.checkpoint()
+            meter.update(len(judged))
     return judged
 
 
@@ -82,11 +81,18 @@ def _plain(parts: Sequence[Part]) -> list[Stored]:
 class _Judge:
     """One DuckDB connection, at work on one source after another."""
 
-    def __init__(self, connection: Connection, writer: Writer, recipe: Recipe, workers: Workers, progress: Progress):
+    def __init__(
+        self,
+        connection: Connection,
+        writer: Writer,
+        recipe: Recipe,
+        parts: Sequence[Part],
+        workers: Workers,
+        progress: Progress,
+    ) -> None:
         self._db, self._writer, self._recipe = connection, writer, recipe
         self._workers, self._progress = workers, progress
         self._admitted = 0  # the sources whose kept documents the near index knows
-        parts = [part for source in recipe.sources for part in writer.catalog.stage[source.name].parts]
         self._attach("whole_stage", parts, tables.stage_schema())
         run(connection, "verdicts/setup", exact=recipe.dedup.exact, keys=recipe.dedup.keys)
         self._attach("entries", _entry_lists(recipe, writer.catalog), tables.ENTRIES)

@@ -98,7 +98,7 @@ def has_changed(entry: Location, copy: ListCopy | None, recipe: Recipe) -> bool:
 
 def _local_files(entry: Location, recipe: Recipe) -> list[InputFile] | None:
     try:
-        return locate(entry, recipe.folder, Progress(lambda _: None)).files
+        return locate(entry, recipe.folder, Progress.silent()).files
     except SourceError:
         return None
 

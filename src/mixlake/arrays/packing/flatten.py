@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mixlake.arrays.packing import kernels
-from mixlake.arrays.packing.inputs import Batch
+from mixlake.arrays.packing.inputs import InputBatch
 from mixlake.arrays.packing.layout import is_number
 from mixlake.arrays.packing.scopes import Scope, protected
 from mixlake.arrays.packing.spec import EMPTY_LIST, PackSpec, heading
@@ -19,7 +19,7 @@ from mixlake.text.tokenizer import Tokenizer, id_type
 
 
 @dataclass(frozen=True)
-class Piece:
+class Portion:
     """One batch's share of an array. For offsets it holds lengths, which need no shifting when joined."""
 
     values: np.ndarray
@@ -35,9 +35,9 @@ class Vocabulary:
 class Flattening:
     """Walks down `kind` once. The walk of an empty batch tests the spec and describes the arrays."""
 
-    def __init__(self, batch: Batch, kind: pa.DataType, spec: PackSpec, vocabulary: Vocabulary | None) -> None:
+    def __init__(self, batch: InputBatch, kind: pa.DataType, spec: PackSpec, vocabulary: Vocabulary | None) -> None:
         self._batch, self._spec, self._vocabulary = batch, spec, vocabulary
-        self.pieces: dict[str, Piece] = {}
+        self.pieces: dict[str, Portion] = {}
         self.truncated: Counter[str] = Counter()
         self.null_lists: Counter[str] = Counter()
         try:
@@ -193,7 +193,7 @@ class Flattening:
         if name in self.pieces:
             raise UsageError(f'two arrays would be named "{name}"', "rename that field in the input")
         common = {"dtype": values.dtype.name, "row_shape": list(values.shape[1:]), "within": scope.offsets_name}
-        self.pieces[name] = Piece(values, common | description)
+        self.pieces[name] = Portion(values, common | description)
 
     def _refusal(self, path: str, scope: Scope, position: Any, problem: str, way_out: str) -> UsageError:
         record = self._batch.first + scope.sample_of(int(position))

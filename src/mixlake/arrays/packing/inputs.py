@@ -25,7 +25,7 @@ _WHAT_IS_READ = "pack reads Parquet (.parquet) and JSON Lines (.jsonl, also comp
 
 
 @dataclass(frozen=True)
-class Batch:
+class InputBatch:
     records: pa.RecordBatch
     origin: str  # for messages: a file's name, or "the query"
     first: int  # the number of its first record there, from 1
@@ -34,7 +34,7 @@ class Batch:
 @dataclass(frozen=True)
 class Records:
     kind: pa.DataType  # a plain struct that every batch can be cast to
-    batches: Iterator[Batch]
+    batches: Iterator[InputBatch]
 
 
 def from_files(paths: Sequence[str], out: Path, spec: PackSpec, resources: Resources, progress: Progress) -> Records:
@@ -50,13 +50,13 @@ def from_files(paths: Sequence[str], out: Path, spec: PackSpec, resources: Resou
         except Clash as clash:
             raise SourceError(f"{clash} in {file.name}", "give the field one name and type in every file") from None
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[InputBatch]:
         with progress.step("packing", sum(file.size for file in files), "B") as meter:
             for file in files:
                 first, before = 1, meter.done
                 read = _read_parquet(file) if file.format == "parquet" else read_lines(file, options, line_kind)
                 for records, position in read:
-                    yield Batch(records, file.name, first)
+                    yield InputBatch(records, file.name, first)
                     first += len(records)
                     meter.update(before + position)
                 file.check_unchanged()
@@ -117,10 +117,10 @@ def from_query(lake: Path, query: str, resources: Resources, progress: Progress)
         except Clash as clash:
             raise UsageError(f"{clash} in the query", "rename one with AS") from None
 
-        def batches() -> Iterator[Batch]:
+        def batches() -> Iterator[InputBatch]:
             with progress.step("packing", unit="rows") as meter:
                 for records in reader:
-                    yield Batch(records, "the query", int(meter.done) + 1)
+                    yield InputBatch(records, "the query", int(meter.done) + 1)
                     meter.advance(len(records))
 
         yield Records(kind, batches())

@@ -13,7 +13,7 @@ from mixlake.arrays.npz import FORMAT_VERSION
 from mixlake.arrays.npz_writer import Member, write_npz
 from mixlake.arrays.output import Output, writing
 from mixlake.arrays.packing.flatten import Flattening, Vocabulary
-from mixlake.arrays.packing.inputs import Batch, Records
+from mixlake.arrays.packing.inputs import InputBatch, Records
 from mixlake.arrays.packing.layout import fitted_type
 from mixlake.arrays.packing.spec import PackSpec, heading
 from mixlake.errors import EmptyMixError, MachineError
@@ -33,7 +33,7 @@ def pack_records(
         raise _nothing_to_pack()
     kind = fitted_type(records.kind, spec)
     vocabulary, tokenizer = _load_tokenizer(spec, progress)
-    nothing = Batch(pa.RecordBatch.from_pylist([], pa.schema(kind)), "the input", 1)
+    nothing = InputBatch(pa.RecordBatch.from_pylist([], pa.schema(kind)), "the input", 1)
     pieces = Flattening(nothing, kind, spec, vocabulary).pieces
     arrays = {name: pieces[name].description for name in sorted(pieces)}
     truncated: Counter[str] = Counter()
@@ -85,7 +85,7 @@ def _load_tokenizer(spec: PackSpec, progress: Progress) -> tuple[Vocabulary | No
     return Vocabulary(tokenizer, tokenizer.vocab_size()), {"id": name, "sha256": fetched.sha256}
 
 
-def _cut_at(batches: Iterator[Batch], shard_samples: int) -> Iterator[Batch]:
+def _cut_at(batches: Iterator[InputBatch], shard_samples: int) -> Iterator[InputBatch]:
     """The same records, in batches that never cross the end of a shard."""
     room = shard_samples
     for batch in batches:

@@ -19,20 +19,12 @@ from mixlake.arrays.tars.spec import TarSpec
 from mixlake.arrays.tars.statistics import Moments, draw_validation
 from mixlake.arrays.tars.tier_arrays import write_tier
 from mixlake.errors import SourceError
-from mixlake.runtime.database import connect, literal_path
+from mixlake.runtime.database import connect, literal_path, run
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.runtime.resources import Resources
 
 INDEX = "index.parquet"
-
-_FIRST_REPEAT = """
-WITH repeated AS (SELECT uid FROM read_parquet($index) GROUP BY uid HAVING count(*) > 1)
-SELECT DISTINCT uid, tier, path, (SELECT count(*) FROM repeated)
-FROM read_parquet($index)
-WHERE uid = (SELECT min(uid) FROM repeated)
-ORDER BY tier = $heldout DESC, tier, path
-"""
 
 
 def index_tars(
@@ -154,7 +146,7 @@ def _write_index(path: Path, tables: Iterator[pa.Table], advance: Callable[[], N
 
 def _refuse_repeats(index: Path, spec: TarSpec, resources: Resources) -> None:
     with connect(resources) as database:
-        found = database.execute(_FIRST_REPEAT, {"index": literal_path(index), "heldout": spec.heldout}).fetchall()
+        found = run(database, "tars/first_repeat", index=literal_path(index), heldout=spec.heldout).fetchall()
     if not found:
         return
     (uid, tier, _, total), tiers = found[0], {row[1] for row in found}

@@ -76,6 +76,10 @@ class Format:
     most_tokens: int = 2**63
     manifest: str = "manifest.json"
 
+    def files(self, split: str, shard: int, shards: int) -> list[str]:
+        """The names of a shard's files, in a split of so many `shards`."""
+        return self.names(split, str(shard).zfill(max(self.digits, len(str(shards - 1)))))
+
 
 def write_ids(file: BinaryIO, batches: Iterable[Documents], encoding: Encoding) -> Iterator[np.ndarray]:
     """Write each batch's ids, and yield its lengths."""

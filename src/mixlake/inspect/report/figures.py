@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.catalog.model import Catalog
-from mixlake.catalog.recipes import current_recipe, recorded_edits
+from mixlake.catalog.recipes import recipe_in_force
 from mixlake.catalog.store import reading
 from mixlake.catalog.views import open_views
 from mixlake.inspect.fates import Fate, fates_of
@@ -46,9 +46,8 @@ class Figures:
 def gather(lake: Path, resources: Resources, progress: Progress) -> Figures:
     events: list[Event] = []
     with reading(lake) as catalog, progress.step("report"):
-        edits = recorded_edits(catalog)
-        recipe = edits.applied_to(current_recipe(lake, catalog))
-        stale = staleness(recipe, edits, catalog) + changed_sources(recipe, catalog)
+        recipe = recipe_in_force(lake, catalog)
+        stale = staleness(recipe, catalog) + changed_sources(recipe, catalog)
         summary = summarise(lake, catalog, recipe, stale, resources, Progress(events.append))
         with open_views(lake, catalog, resources) as db:
             return Figures(

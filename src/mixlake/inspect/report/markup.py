@@ -1,10 +1,9 @@
 """Build HTML so that text can only ever be text: every string is escaped unless it is a `Markup` already."""
 
 import html
-import unicodedata
 from collections.abc import Iterable
 
-_STEERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}  # these reorder what follows them
+from mixlake.text.controls import harmless
 
 
 class Markup(str):
@@ -14,17 +13,12 @@ class Markup(str):
 Content = str | Iterable["Content"] | None
 
 
-def _visible(character: str) -> str:
-    hidden = unicodedata.category(character) in ("Cc", "Cs") or unicodedata.bidirectional(character) in _STEERING
-    return ascii(character)[1:-1] if hidden and character not in "\n\t" else character
-
-
 def _render(content: Content) -> str:
     if isinstance(content, Markup):
         return content
     if isinstance(content, str):
         # Control characters are spelt out too, so that the file is harmless in a terminal.
-        return html.escape("".join(map(_visible, content.replace("\r\n", "\n"))))
+        return html.escape(harmless(content.replace("\r\n", "\n")))
     return "".join(map(_render, content or ()))
 
 

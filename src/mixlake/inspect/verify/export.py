@@ -14,11 +14,10 @@ from mixlake.catalog.tables import PLAN
 from mixlake.catalog.views import view_over
 from mixlake.errors import DamageError
 from mixlake.export.formats.base import Target
-from mixlake.inspect.verify.checksums import Checksums
 from mixlake.inspect.verify.digests import digest_file, digest_stage, digests_of
-from mixlake.inspect.verify.listing import Listing, read_listing
+from mixlake.inspect.verify.inventory import Inventory, read_inventory
 from mixlake.inspect.verify.shard import Findings, read_shard
-from mixlake.runtime.audit import Audit
+from mixlake.runtime.audit import Audit, Checksums
 from mixlake.runtime.database import Connection, connect, literal_path, run, script
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
@@ -32,22 +31,22 @@ def verify_export(folder: Path, lake: Path | None, resources: Resources, progres
     audit = Audit(folder.resolve().name)
     with ExitStack() as stack:
         catalog = stack.enter_context(reading(lake)) if lake else None
-        listing = read_listing(folder, audit)
-        if listing is None:
+        inventory = read_inventory(folder, audit)
+        if inventory is None:
             return audit
-        audit.vocab_size = listing.encoding.vocab_size
+        audit.vocab_size = inventory.encoding.vocab_size
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mixlake-")))
         db = stack.enter_context(connect(resources, scratch))
         exported, staged = scratch / "exported.parquet", scratch / "staged.parquet"
-        compared = bool(lake and catalog and _open_plan(db, lake, catalog, listing, staged, audit, progress))
-        total = sum(each.bytes or 0 for entry in listing.shards.values() for each in (entry, *entry.companions))
+        compared = bool(lake and catalog and _open_plan(db, lake, catalog, inventory, staged, audit, progress))
+        total = sum(each.bytes or 0 for entry in inventory.shards.values() for each in (entry, *entry.companions))
         with digest_file(exported) as digests, progress.step("verifying", total, "B") as meter:
-            checksums = Checksums(folder, listing.manifest, audit, meter)
+            checksums = Checksums(folder, inventory.manifest, audit, meter)
             plan = db if compared else None
             whole = {
                 place
-                for place in listing.shards
-                if _check_shard(folder, listing, place, plan, checksums, digests, audit, progress)
+                for place in inventory.shards
+                if _check_shard(folder, inventory, place, plan, checksums, digests, audit, progress)
             }
             if compared and catalog and catalog.masks:
                 masks = {f"{name}.u8": mask for name, mask in catalog.masks.by_source.items()}
@@ -55,18 +54,18 @@ def verify_export(folder: Path, lake: Path | None, resources: Resources, progres
                     Checksums(folder, "the lake", audit, meter).check(f"filter/{name}", stored.size, stored.sha256)
         audit.shards_sha256 = checksums.shards_sha256
         with progress.step("comparing documents"):
-            _check_splits(db, exported, listing, whole, audit)
+            _check_splits(db, exported, inventory, whole, audit)
             if compared:
-                _check_plan(db, exported, staged, listing, whole, audit)
+                _check_plan(db, exported, staged, inventory, whole, audit)
     return audit
 
 
 def _open_plan(
-    db: Connection, lake: Path, catalog: Catalog, listing: Listing, staged: Path, audit: Audit, progress: Progress
+    db: Connection, lake: Path, catalog: Catalog, inventory: Inventory, staged: Path, audit: Audit, progress: Progress
 ) -> bool:
     """Make the view `planned` and digest the stage, if the lake can vouch for this export."""
-    if not catalog.plan or catalog.plan.digest != listing.plan:
-        audit.fault(listing.manifest, f"was not made from the plan that {lake} has now, so no document was compared")
+    if not catalog.plan or catalog.plan.digest != inventory.plan:
+        audit.fault(inventory.manifest, f"was not made from the plan that {lake} has now, so no document was compared")
         return False
     needed = (catalog.plan.table, *(part for verdicts in catalog.verdicts for part in verdicts.parts))
     if lost := [stored.path for stored in needed if not is_intact(lake, stored)]:
@@ -74,18 +73,18 @@ def _open_plan(
             audit.fault(str(lake / path), "is damaged or missing, so no document was compared")
         return False
     try:
-        digest_stage(lake, catalog, listing.encoding, listing.format.with_text, staged, progress)
+        digest_stage(lake, catalog, inventory.encoding, inventory.format.with_text, staged, progress)
     except DamageError as error:
         audit.fault(str(lake), f"cannot be compared with: {error.args[0]}")
         return False
     db.execute(view_over("plan_file", lake, [catalog.plan.table], PLAN))
-    run(db, "verify/planned", sharded=listing.format.sharded)
+    run(db, "verify/planned", sharded=inventory.format.sharded)
     return True
 
 
 def _check_shard(
     folder: Path,
-    listing: Listing,
+    inventory: Inventory,
     place: Place,
     plan: Connection | None,
     checksums: Checksums,
@@ -94,68 +93,70 @@ def _check_shard(
     progress: Progress,
 ) -> bool:
     """Whether the shard's documents could be told apart, so that their digests mean something."""
-    entry, encoding = listing.shards[place], listing.encoding
+    entry, encoding = inventory.shards[place], inventory.encoding
     files = [entry, *entry.companions]
     intact = [checksums.check(each.file, each.bytes, each.sha256, each is entry) for each in files]
     if None in intact:
         return False
     target, findings = Target([folder / each.file for each in files], entry.docs, entry.tokens, encoding), Findings([])
-    planned = _planned_lengths(plan, listing, place) if plan else None
+    planned = _planned_lengths(plan, inventory, place) if plan else None
     position = 0
-    for documents in read_shard(listing.format, target, planned, findings):
+    for documents in read_shard(inventory.format, target, planned, findings):
         digests.write_batch(digests_of(documents, encoding, *place, position))
         position = findings.documents
     for flaw in findings.flaws:
         audit.fault(files[flaw.file].file, flaw.problem)
     documents_found = findings.documents if findings.delimited else entry.docs
-    tokens_found = entry.tokens if listing.format.name == "jsonl" else findings.tokens or 0
+    tokens_found = entry.tokens if inventory.format.name == "jsonl" else findings.tokens or 0
     for noun, found, stated in (("document", documents_found, entry.docs), ("token", tokens_found, entry.tokens)):
         if found != stated and all(intact):
-            audit.fault(listing.manifest, f"gives {counted(stated, noun)} for {entry.file}, which holds {found:,}")
+            audit.fault(inventory.manifest, f"gives {counted(stated, noun)} for {entry.file}, which holds {found:,}")
         elif found != stated and not findings.flaws:
-            audit.fault(entry.file, f"holds {counted(found, noun)}, and {listing.manifest} gives {stated:,}")
+            audit.fault(entry.file, f"holds {counted(found, noun)}, and {inventory.manifest} gives {stated:,}")
     audit.samples, audit.tokens = audit.samples + documents_found, (audit.tokens or 0) + tokens_found
-    if not findings.delimited and not listing.format.indexed and not findings.flaws:
+    if not findings.delimited and not inventory.format.indexed and not findings.flaws:
         if plan:
             audit.fault(entry.file, "does not have the number of tokens that the lake plans for it")
         else:
             progress.warn(
-                f"the separators do not mark off the documents that {listing.manifest} counts, so neither that count"
+                f"the separators do not mark off the documents that {inventory.manifest} counts, so neither that count"
                 " nor the overlap of train and val was checked; --lake checks both"
             )
     return findings.delimited
 
 
-def _planned_lengths(db: Connection, listing: Listing, place: Place) -> Iterator[np.ndarray]:
-    separators = len(listing.encoding.before) + len(listing.encoding.after)
+def _planned_lengths(db: Connection, inventory: Inventory, place: Place) -> Iterator[np.ndarray]:
+    separators = len(inventory.encoding.before) + len(inventory.encoding.after)
     planned = db.sql(script("verify/lengths"), params={"split": place[0], "shard": place[1]})
     for batch in planned.to_arrow_reader(1 << 18):
         yield batch["n_tokens"].to_numpy().astype(np.int64) + separators
 
 
-def _check_splits(db: Connection, exported: Path, listing: Listing, whole: set[Place], audit: Audit) -> None:
+def _check_splits(db: Connection, exported: Path, inventory: Inventory, whole: set[Place], audit: Audit) -> None:
     found = run(db, "verify/both_splits", exported=literal_path(exported)).fetchall()
     for train, val, count, train_position, val_position in found:
         if {("train", train), ("val", val)} <= whole:
             audit.fault(
-                listing.shards["train", train].file,
-                f"shares {counted(count, 'document')} with {listing.shards['val', val].file}, so train and val overlap;"
-                f" the first is at position {train_position} here and {val_position} there",
+                inventory.shards["train", train].file,
+                f"shares {counted(count, 'document')} with {inventory.shards['val', val].file}, so train and val"
+                f" overlap; the first is at position {train_position} here and {val_position} there",
             )
 
 
 def _check_plan(
-    db: Connection, exported: Path, staged: Path, listing: Listing, whole: set[Place], audit: Audit
+    db: Connection, exported: Path, staged: Path, inventory: Inventory, whole: set[Place], audit: Audit
 ) -> None:
     found = run(db, "verify/against_plan", exported=literal_path(exported), staged=literal_path(staged)).fetchall()
-    separators = len(listing.encoding.before) + len(listing.encoding.after)
+    separators = len(inventory.encoding.before) + len(inventory.encoding.after)
     for split, shard, documents, tokens, sources, differing, position, identity in found:
-        entry = listing.shards.get((split, shard))
+        entry = inventory.shards.get((split, shard))
         if entry is None:
-            audit.fault(listing.manifest, f"lacks shard {shard} of {split}, which the lake's plan has")
+            audit.fault(inventory.manifest, f"lacks shard {shard} of {split}, which the lake's plan has")
             continue
         if (entry.docs, entry.tokens, entry.sources) != (documents, tokens + separators * documents, sources):
-            audit.fault(listing.manifest, f"gives other docs, tokens or sources for {entry.file} than the lake's plan")
+            audit.fault(
+                inventory.manifest, f"gives other docs, tokens or sources for {entry.file} than the lake's plan"
+            )
         if differing and (split, shard) in whole:
             audit.fault(
                 entry.file,

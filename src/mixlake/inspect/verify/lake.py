@@ -6,8 +6,7 @@ from pathlib import Path
 from mixlake.catalog.model import Catalog
 from mixlake.catalog.store import BACKUP, CATALOG, TOKENIZER, damaged, decode_catalog, reading
 from mixlake.errors import first_line
-from mixlake.inspect.verify.checksums import Checksums
-from mixlake.runtime.audit import Audit
+from mixlake.runtime.audit import Audit, Checksums
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import BinaryIO, ClassVar, NamedTuple, cast
 
 from mixlake.errors import SourceError
-from mixlake.sources.downloads import Backoff, Setback, check_wanted
+from mixlake.runtime.retries import Setback
 from mixlake.sources.files import InputFile
-from mixlake.sources.remote_readers import ParquetReader, Plan, RangeReader, SequentialReader
+from mixlake.sources.remote.downloads import check_wanted, retrying
+from mixlake.sources.remote.readers import ParquetReader, Plan, RangeReader, SequentialReader
 
 _REMEMBERED = 4 << 20
 _SMALL_PARQUET = 1 << 16  # Arrow reads this much of any file to find its footer
@@ -101,7 +102,7 @@ class RemoteFile(InputFile):
 
     def download(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
         """The bytes up to `stop`, or else to the end. A broken transfer is taken up where it broke."""
-        backoff = Backoff(self.address, self.memory.warn)
+        backoff = retrying(self.address, self.memory.warn)
         while stop is None or start < stop:
             try:
                 with closing(self._request(start, stop)) as chunks:

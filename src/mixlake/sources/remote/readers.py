@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mixlake.errors import SourceError
-from mixlake.sources.downloads import CONNECTIONS, Downloads
+from mixlake.sources.remote.downloads import CONNECTIONS, Downloads
 
 BLOCK = 1 << 20  # large enough to outweigh a round trip, small enough to spread a piece over the connections
 _SMALLEST_BLOCK = 1 << 17

@@ -1,6 +1,5 @@
-"""Run requests side by side, try them again when the network fails, and call them all off at once."""
+"""Run requests side by side, and call them all off at once."""
 
-import random
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -9,57 +8,18 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from mixlake.errors import SourceError
+from mixlake.runtime.retries import Backoff
 
 T = TypeVar("T")
 
 CONNECTIONS = 16
-ATTEMPTS = 9  # with no byte gained between them; their pauses add up to about a minute
-FIRST_PAUSE = 0.2
-_ATTEMPTS_AT_A_STRANGER = 3  # a host that has never answered is more likely misspelt than busy
-_LONGEST_WAIT = 900
 
 _thread = threading.local()
 
 
-class Setback(Exception):
-    """A failure that may pass. Its argument completes "cannot read X: …"."""
-
-    def __init__(self, cause: str, wait: float = 0, stranger: bool = False) -> None:
-        super().__init__(cause)
-        self.wait, self.stranger = wait, stranger
-
-
-class Backoff:
-    """The pauses between the attempts at one thing."""
-
-    def __init__(self, thing: str, warn: Callable[[str], None]) -> None:
-        self._thing, self._warn = thing, warn
-        self.failures = 0
-
-    def after(self, setback: Setback) -> None:
-        """Wait until the next attempt is due, or raise SourceError if there is to be none."""
-        self.failures += 1
-        if setback.wait > _LONGEST_WAIT:
-            raise SourceError(
-                f"cannot read {self._thing}: {setback}, and asks for a pause of {setback.wait / 60:.0f} minutes",
-                "run this again after that; finished work is kept",
-            )
-        if self.failures >= (_ATTEMPTS_AT_A_STRANGER if setback.stranger else ATTEMPTS):
-            raise SourceError(
-                f"cannot read {self._thing}: {setback} ({self.failures} attempts)",
-                "check the address and the network, and run this again; finished work is kept",
-            )
-        pause = max(setback.wait, FIRST_PAUSE * 2 ** (self.failures - 1) * random.uniform(1, 1.3))
-        if pause > 3:  # long enough to look like a hang
-            self._warn(f"{setback}; waiting to try again")
-        check_wanted(pause)
-
-    def run(self, attempt: Callable[[], T]) -> T:
-        while True:
-            try:
-                return attempt()
-            except Setback as setback:
-                self.after(setback)
+def retrying(thing: str, warn: Callable[[str], None]) -> Backoff:
+    """For attempts at reading `thing`. A pause ends when the download is called off."""
+    return Backoff(f"read {thing}", warn, check_wanted)
 
 
 def check_wanted(pause: float = 0) -> None:

@@ -13,11 +13,12 @@ from fsspec.core import url_to_fs
 from mixlake.errors import SourceError, UsageError, first_line
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
-from mixlake.sources.downloads import Backoff, Downloads, Setback
+from mixlake.runtime.retries import Setback
 from mixlake.sources.files import InputFile
 from mixlake.sources.listing import EXTENSIONS, choose_data, format_of
-from mixlake.sources.remote import Memory, RemoteFile
-from mixlake.sources.web import web_file, without_secrets
+from mixlake.sources.remote.downloads import Downloads, retrying
+from mixlake.sources.remote.files import Memory, RemoteFile
+from mixlake.sources.remote.web import web_file, without_secrets
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "https", "https": "https"}
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "last_modified", "created")
@@ -40,7 +41,7 @@ class StoredFile(RemoteFile):
                 system.invalidate_cache()
                 return system.info(path)
 
-        if _stamp(Backoff(self.address, self.memory.warn).run(current)) != self.stamp:
+        if _stamp(retrying(self.address, self.memory.warn).run(current)) != self.stamp:
             raise self._changed()
 
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
@@ -166,4 +167,4 @@ def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Detai
             if details["type"] == "file" and not name.endswith("/") and not _HIDDEN_FOLDER.search(name)
         }
 
-    return Backoff(_shown(url), warn).run(listed)
+    return retrying(_shown(url), warn).run(listed)

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from mixlake.errors import UsageError, first_line
 from mixlake.export.formats.base import Encoding, Format
-from mixlake.export.manifest_file import MANIFESTS, manifest_path, refuse_newer
+from mixlake.export.manifest_file import MANIFESTS, manifest_path, refuse_newer_export
 from mixlake.export.marker import MARKER, stays_inside
 from mixlake.export.options import FORMATS
 from mixlake.runtime.audit import Audit
@@ -62,7 +62,7 @@ class _Manifest(Struct):
 
 
 @dataclass(frozen=True)
-class Listing:
+class Inventory:
     manifest: str
     format: Format
     encoding: Encoding
@@ -70,7 +70,7 @@ class Listing:
     shards: dict[tuple[str, int], Entry]  # by split and number; only those that are safe to open
 
 
-def read_listing(folder: Path, audit: Audit) -> Listing | None:
+def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
     """None if the manifest is of no use, which is then among the audit's faults."""
     path = manifest_path(folder)
     if path is None:
@@ -91,7 +91,7 @@ def read_listing(folder: Path, audit: Audit) -> Listing | None:
                     f"{folder} holds an index of TARs, not an export",
                     "verify audits exports, lakes and npz datasets; `mixlake index-tars` checks the TARs as it runs",
                 )
-            refuse_newer(stated, folder)
+            refuse_newer_export(stated, folder)
         manifest = msgspec.convert(stated, _Manifest)
         if manifest.format not in FORMATS:
             raise ValueError(f'there is no export format "{manifest.format}"')
@@ -108,7 +108,7 @@ def read_listing(folder: Path, audit: Audit) -> Listing | None:
             audit.fault(name, f"is a stray: {path.name} does not list it")
     encoding = Encoding(tokenizer.id, tokenizer.vocab_size, dtype, separators.before, separators.after)
     audit.shards = len(manifest.shards) + len(manifest.val_shards)
-    return Listing(path.name, format, encoding, manifest.plan, _usable(manifest, format, path.name, audit))
+    return Inventory(path.name, format, encoding, manifest.plan, _usable(manifest, format, path.name, audit))
 
 
 def _contradictions(manifest: _Manifest, stated: dict[str, object], dtype: str) -> Iterator[str]:
@@ -132,10 +132,9 @@ def _contradictions(manifest: _Manifest, stated: dict[str, object], dtype: str) 
 def _usable(manifest: _Manifest, format: Format, name: str, audit: Audit) -> dict[tuple[str, int], Entry]:
     shards, seen = {}, set()
     for split, entries in (("train", manifest.shards), ("val", manifest.val_shards)):
-        digits = max(format.digits, len(str(len(entries) - 1)))
         for number, entry in enumerate(entries):
             files = [entry, *entry.companions]
-            names, due = [each.file for each in files], format.names(split, f"{number:0{digits}d}")
+            names, due = [each.file for each in files], format.files(split, number, len(entries))
             if not all(stays_inside(each) and each.isprintable() for each in names):
                 audit.fault(name, f"lists a path that leaves the folder or cannot be opened: {', '.join(names)}")
                 continue

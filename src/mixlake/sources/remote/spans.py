@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 
 from mixlake.runtime.files import temporary
 from mixlake.sources.arrow_files import chunks_of, needed_columns, open_parquet, read_parquet
-from mixlake.sources.downloads import CONNECTIONS, Downloads
 from mixlake.sources.files import InputFile
-from mixlake.sources.remote import RemoteFile, Spool
-from mixlake.sources.remote_readers import BLOCK, Plan
+from mixlake.sources.remote.downloads import CONNECTIONS, Downloads
+from mixlake.sources.remote.files import RemoteFile, Spool
+from mixlake.sources.remote.readers import BLOCK, Plan
 from mixlake.sources.spans import (
     Cutting,
     RowGroups,

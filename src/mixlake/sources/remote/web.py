@@ -1,19 +1,18 @@
 """Files over HTTP: one attempt at a request, and what its failure means."""
 
 import re
-import time
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from functools import cache
 from urllib.parse import urlsplit
 
 import httpx2
 
 from mixlake.errors import SourceError, first_line
-from mixlake.sources.downloads import Backoff, Setback
-from mixlake.sources.remote import Memory, RemoteFile
+from mixlake.runtime.retries import Setback, wait_asked
+from mixlake.sources.remote.downloads import retrying
+from mixlake.sources.remote.files import Memory, RemoteFile
 
 STALL_SECONDS = 30.0
 _PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
@@ -34,7 +33,7 @@ def answer(client: httpx2.Client, url: str, headers: Mapping[str, str], timeout:
         with client.stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as response:
             _hosts_heard_from.add(host)
             if response.status_code in _PASSING:
-                raise Setback(f"{host} answered {status_of(response)}", _wait_asked(response.headers))
+                raise Setback(f"{host} answered {status_of(response)}", wait_asked(response.headers))
             yield response
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.TooManyRedirects, httpx2.LocalProtocolError) as error:
         # The text of a protocol error may quote a header, and so a token.
@@ -54,16 +53,6 @@ def answer(client: httpx2.Client, url: str, headers: Mapping[str, str], timeout:
 
 def status_of(response: httpx2.Response) -> str:
     return f"{response.status_code} {response.reason_phrase}".strip()
-
-
-def _wait_asked(headers: Mapping[str, str]) -> float:
-    value = headers.get("retry-after", "").strip()
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
-        return float(value)
-    with suppress(ValueError):
-        return parsedate_to_datetime(value).timestamp() - time.time()
-    spent = re.search(r"\br=0\s*;\s*t=([0-9]+)", headers.get("ratelimit", ""))  # the Hub's own way to say it
-    return float(spent[1]) if spent else 0
 
 
 @cache
@@ -157,4 +146,4 @@ def web_file(name: str, url: str, format: str, warn: Callable[[str], None]) -> W
                 name, url, format, 1 if size is None else size, _stamp_of(response), has_ranges, Memory(warn)
             )
 
-    return Backoff(without_secrets(url), warn).run(probe)
+    return retrying(without_secrets(url), warn).run(probe)

@@ -18,9 +18,10 @@ from huggingface_hub.utils import build_hf_headers
 
 from mixlake import __version__
 from mixlake.errors import SourceError
-from mixlake.sources.downloads import Backoff, Setback
-from mixlake.sources.remote import Memory
-from mixlake.sources.web import WebFile, answer, status_of
+from mixlake.runtime.retries import Setback
+from mixlake.sources.remote.downloads import retrying
+from mixlake.sources.remote.files import Memory
+from mixlake.sources.remote.web import WebFile, answer, status_of
 
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
@@ -130,4 +131,4 @@ class HubRepo:
                 except (ValueError, KeyError, TypeError):
                     raise Setback(f"{constants.ENDPOINT} did not answer as the Hub does", stranger=True) from None
 
-        return Backoff(f'the dataset "{self.name}"', self._warn).run(attempt)
+        return retrying(f'the dataset "{self.name}"', self._warn).run(attempt)

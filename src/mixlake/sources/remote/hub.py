@@ -15,8 +15,8 @@ from mixlake.recipe.model import Benchmark, Location
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.sources.files import InputFile
-from mixlake.sources.hub_repo import HubRepo
 from mixlake.sources.listing import EXTENSIONS, choose_data, format_of
+from mixlake.sources.remote.hub_repo import HubRepo
 
 _PROTOCOL = "mixlake-tree"
 _ROOT = f"{_PROTOCOL}://repo"

@@ -1,0 +1,143 @@
+"""The JSON Lines file that `cache` writes, and its bookmark.
+
+The bookmark says how far the file is good, and where in the source that is. Without one that fits,
+the source is read from its start and compared with the file's lines, so none is ever doubled or lost.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import xxhash
+
+from mixlake.errors import BusyError, StaleError
+from mixlake.runtime.files import digest_of, settle, temporary
+from mixlake.sources.files import InputFile
+
+
+class _Bookmark(msgspec.Struct):
+    source: str  # a digest of what was asked for
+    commit: str | None = None
+    files: str = ""  # a digest of the source's files, up to and with the current one
+    file: int = 0
+    row: int = 0
+    texts: int = 0
+    size: int = 0
+    checksum: str = xxhash.xxh3_64_hexdigest(b"")
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[BinaryIO]:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with open(os.open(out, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BusyError(f"another process is writing {out}", "wait for it to end, or stop it") from None
+        try:
+            yield file
+        finally:
+            if not file.seek(0, os.SEEK_END):  # an empty file would pass for a cache
+                out.unlink(missing_ok=True)
+                _bookmark_of(out).unlink(missing_ok=True)
+
+
+def _bookmark_of(out: Path) -> Path:
+    return out.with_name(f".{out.name}.mixlake")
+
+
+def scratch_of(out: Path) -> Path:
+    return out.with_name(f".{out.name}.mixlake-scratch")
+
+
+class CacheFile:
+    """The file. It holds `texts` lines that are known to be right, and then `unverified` ones."""
+
+    def __init__(self, file: BinaryIO, out: Path, source: str) -> None:
+        self._file, self._out = file, out
+        self._files: Sequence[InputFile] = ()
+        self._torn = b""  # a last line without its end
+        try:
+            self.mark = msgspec.json.decode(_bookmark_of(out).read_bytes(), type=_Bookmark)
+        except (FileNotFoundError, msgspec.DecodeError):
+            self.mark = _Bookmark(source)
+        self.texts, self.unverified, self._hasher = self.mark.texts, 0, xxhash.xxh3_64()
+        while chunk := file.read(min(1 << 20, self.mark.size - file.tell())):
+            self._hasher.update(chunk)
+        if not self.mark.texts or self._hasher.hexdigest() != self.mark.checksum:
+            self.mark = _Bookmark(source, self.mark.commit if self.mark.source == source else None)
+            self._rewind()
+        elif self.mark.source != source:
+            raise self.refusal("the texts of another source, config, split or column")
+        elif file.read(1):
+            file.truncate(self.mark.size)  # written after the bookmark, by a run that was then killed
+            file.seek(self.mark.size)
+
+    def start(self, files: Sequence[InputFile], commit: str | None) -> None:
+        self._files, self.mark.commit = files, commit
+        if self.texts and self.mark.files != self._digest(self.mark.file):
+            self.mark = _Bookmark(self.mark.source, commit)
+            self._rewind()
+
+    def add(self, text: str) -> None:
+        line = json.dumps({"text": text}).encode() + b"\n"
+        if self.unverified:
+            line, self.unverified = self._file.readline(), self.unverified - 1
+            if _text_of(line) != text:
+                raise self.refusal(f"other texts than the source's, from line {self.texts + 1:,} on")
+        else:
+            if self._torn:
+                if not line.startswith(self._torn) and _text_of(self._torn) != text:
+                    raise self.refusal(f"other texts than the source's, in line {self.texts + 1:,}")
+                self._file.truncate(self._file.seek(-len(self._torn), os.SEEK_END))
+                self._torn = b""
+            self._file.write(line)
+        self._hasher.update(line)
+        self.texts += 1
+
+    def bookmark(self, file: int, row: int) -> None:
+        """Record that every text up to this row of this file has been added."""
+        if self.unverified or self._torn:  # what follows a bookmark is cut off, and these lines may not be mixlake's
+            return
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        place = (self._digest(file), file, row, self.texts, self._file.tell(), self._hasher.hexdigest())
+        self.mark = _Bookmark(self.mark.source, self.mark.commit, *place)
+        draft = temporary(scratch_of(self._out))
+        draft.write_bytes(msgspec.json.encode(self.mark))
+        settle(draft, _bookmark_of(self._out))
+
+    def drop_broken_end(self) -> None:
+        """Half a line would stop whatever reads the file."""
+        if self._torn and not _text_of(self._torn):
+            self._file.truncate(self._file.seek(-len(self._torn), os.SEEK_END))
+
+    def refusal(self, what: str) -> StaleError:
+        return StaleError(f"{self._out} holds {what}", "delete it, or name another file with --out")
+
+    def _rewind(self) -> None:
+        self._file.seek(0)
+        self.texts, self.unverified, self._hasher = 0, 0, xxhash.xxh3_64()
+        for line in self._file:
+            if not line.endswith(b"\n") and line.startswith(b"{"):
+                self._torn = line
+            elif _text_of(line):
+                self.unverified += 1
+            else:
+                raise self.refusal(f"something other than a text in line {self.unverified + 1:,}")
+        self._file.seek(0)
+
+    def _digest(self, last: int) -> str:
+        return digest_of([(file.name, file.stamp) for file in self._files[: last + 1]])
+
+
+def _text_of(line: bytes) -> Any:
+    try:
+        return json.loads(line)["text"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
