@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, TypedDict, Unpack
 
@@ -101,14 +102,21 @@ class Lake:
                 )
                 applied = edited.applied_to(written)
                 make_plan(writer, applied, self._resources, progress)
-                return export_plan(writer.lake, writer.catalog, applied, options, folder, overwrite, workers, progress)
+                held: list[Event] = []  # the callback is only ever called on this thread
+                with ThreadPoolExecutor(1) as aside:  # on a core that the export's first queries leave idle
+                    summary = aside.submit(self._summary, writer.catalog, written, Progress(held.append))
+                    manifest = export_plan(
+                        writer.lake, writer.catalog, applied, options, folder, overwrite, workers, progress
+                    )
+                for warning in held:
+                    progress.warn(warning.text)
+                return summary.result() | {"out": str(folder), "manifest": manifest}
 
             try:
-                manifest = run()
+                return run()
             except DamageError as error:  # found only on reading; staging now sees it, and makes the file again
                 progress.warn(error.args[0])
-                manifest = run()
-            return self._summary(writer.catalog, written, progress) | {"out": str(folder), "manifest": manifest}
+                return run()
 
     def stage(
         self,

@@ -26,8 +26,8 @@ def write_part(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch])
         pq.ParquetWriter(
             sink,
             schema,
-            compression="zstd",
-            compression_level=1,
+            # zstd would make the text 0.37 of its size, not 0.54, in half again the time; scans read LZ4 faster too.
+            compression={name: "lz4" if name == "text" else "zstd" for name in schema.names},
             use_dictionary=["source", "file", "gate", "gate_detail"],
             column_encoding={"ordinal": "DELTA_BINARY_PACKED", "row": "DELTA_BINARY_PACKED"},
             write_statistics=["source", "ordinal", "n_tokens", "gate"],

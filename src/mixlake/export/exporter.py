@@ -29,7 +29,7 @@ from mixlake.stage.tokenizer import stored_tokenizer
 
 _WORK = ".mixlake-work"
 _COPIES = 4  # a task holds its bucket twice while it joins the pieces, and the allocator keeps some more
-_SMALLEST_BUCKET = 1 << 20
+_SMALLEST_BUCKET = 4 << 20
 _FEWEST_BUCKETS = 64  # small ones reuse each other's memory, where large ones each fault in their own
 
 
