@@ -155,6 +155,9 @@ def _members(raw: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[byt
     while data or (data := raw.read(_HEAD)):
         if not (data := data.lstrip(b"\0")):  # padding between members
             continue
+        # ISA-L misreads a gzip header that reaches it in two pieces, and the extra field alone may fill one read.
+        while len(data) < 2 * _HEAD and (more := raw.read(_HEAD)):
+            data += more
         decompressor = new_decompressor()
         while not decompressor.eof:
             if not data and decompressor.needs_input and not (data := raw.read(_HEAD)):
