@@ -42,11 +42,13 @@ def test_the_bytes_depend_on_neither_workers_nor_memory(mixed, exported, tmp_pat
     assert hidden(tmp_path / "cramped") == [".mixlake-export"]
 
 
-@pytest.mark.parametrize(("room", "spooled"), [(10**9, False), (100_000, True)])
-def test_only_a_mix_that_is_larger_than_memory_goes_through_the_disk(mixed, tmp_path, room, spooled):
+@pytest.mark.parametrize(
+    ("format", "room", "spooled"), [("bin", 10**9, False), ("bin", 100_000, True), ("parquet", 10**9, True)]
+)
+def test_only_text_and_a_mix_that_is_larger_than_memory_go_through_the_disk(mixed, tmp_path, format, room, spooled):
     spools = []
     with cramped(mixed.path, room, progress=lambda _: spools.extend(tmp_path.rglob("*.arrow"))) as lake:
-        lake.export("bin", tmp_path)
+        lake.export(format, tmp_path)
     assert bool(spools) == spooled
 
 

@@ -110,7 +110,8 @@ def _prepare(
     jobs = jobs_of(db, shards, capacity)
     bounds = np.array([(bucket.start, bucket.end) for _, buckets in jobs for bucket in buckets])
     staged = sum(_weight(part) for each in catalog.verdicts for part in catalog.stage[each.source].parts)
-    in_memory = workers.are_local and 2 * max(staged, total) <= room  # the other half is the tasks'
+    # The other half is the tasks'. Writers of text hold more than that, and are not waiting for the disk.
+    in_memory = workers.are_local and not text_bytes and 2 * max(staged, total) <= room
     work.mkdir(exist_ok=True)
     remove_temporaries(work)
     np.save(destination.bounds, bounds)
