@@ -22,9 +22,11 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing mixlake and its dependencies into $(VENV). This takes a minute or two, once."
 	$(BIN)/pip install --quiet -e .
 	@touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing mixlake and the test tools into $(VENV). This takes a few minutes, once."
 	$(BIN)/pip install --quiet -e ".[dev]"
 	@touch $@ $(VENV)/.installed

@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from making import documents, write_jsonl
+from making import documents, write_jsonl, write_recipe
 from running import mixlake, mixlake_json
 
 import mixlake as package
@@ -40,7 +41,8 @@ def test_a_recipe_is_replaced_only_when_asked(tmp_path):
     write_jsonl(tmp_path / "a.jsonl", documents(3))
     assert "--overwrite" in mixlake("init", "a.jsonl", cwd=tmp_path, code=6).stderr
     assert "--lake" in mixlake("demo", cwd=tmp_path, code=6).stderr
-    assert "no file matches" in mixlake("init", "b.jsonl", "--overwrite", cwd=tmp_path, code=3).stderr
+    refusal = mixlake("init", "b.jsonl", "--overwrite", cwd=tmp_path, code=3).stderr
+    assert "no file matches" in refusal and "relative to the recipe" not in refusal
     assert (tmp_path / "lake/recipe.toml").read_text() == before
     mixlake("init", "a.jsonl", "--overwrite", cwd=tmp_path)
     assert 'path = "../a.jsonl"' in (tmp_path / "lake/recipe.toml").read_text()
@@ -50,6 +52,27 @@ def test_help_version_and_completion_load_no_heavy_library():
     assert mixlake("--version").stdout == f"mixlake {package.__version__}\n"
     imported = mixlake("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "click" in imported and not any(name in imported for name in ("numpy", "pyarrow", "duckdb", "huggingface"))
-    asking = {"_MIXLAKE_COMPLETE": "bash_complete", "COMP_WORDS": "mixlake build --ov", "COMP_CWORD": "2"}
-    answer = subprocess.check_output([Path(sys.executable).with_name("mixlake")], env=os.environ | asking, text=True)
-    assert answer == "plain,--overwrite\n"
+    assert completed("build --ov") == ["plain,--overwrite"]
+
+
+def completed(words, cwd=None):
+    line = {"COMP_WORDS": f"mixlake {words}", "COMP_CWORD": str(len(words.split(" ")))}
+    asking = os.environ | line | {"_MIXLAKE_COMPLETE": "bash_complete"}
+    return subprocess.check_output([Path(sys.executable).with_name("mixlake")], env=asking, cwd=cwd, text=True).split()
+
+
+def test_the_shell_completes_values(tmp_path):
+    assert completed("build --only ", tmp_path) == []
+    write_recipe(tmp_path / "lake", {name: {"path": "x"} for name in ("web", "wiki", "books")})
+    assert completed("build --only web,w", tmp_path) == ["plain,web,wiki"]
+    assert completed("export --format bi") == ["plain,bin", "plain,bin32"]
+    assert completed("init da") == ["file,da"]
+
+
+def test_the_command_that_init_suggests_works_after_an_earlier_build(tmp_path):
+    for number, name in enumerate("ab"):
+        write_jsonl(tmp_path / f"{name}.jsonl", documents(5, number, (80, 120)))
+        said = mixlake("init", f"{name}.jsonl", "--overwrite", cwd=tmp_path)
+        assert f'source "{name}": {name}.jsonl' in said.stderr
+        mixlake(*shlex.split(said.stdout.splitlines()[-1], comments=True)[1:], cwd=tmp_path)
+        assert ("--overwrite" in said.stdout) == bool(number)

@@ -1,9 +1,10 @@
 """`Lake`, the Python interface. The command line is a thin layer over it."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any, TypedDict, Unpack
 
 import pyarrow as pa
@@ -22,7 +23,7 @@ from mixlake.pipeline.staging import stage_recipe
 from mixlake.plan.planner import make_plan
 from mixlake.plan.staleness import changed_sources, staleness
 from mixlake.recipe.edits import Edits
-from mixlake.recipe.fields import parse, table_of
+from mixlake.recipe.fields import check_keys, keys_of, parse, table_of
 from mixlake.recipe.model import Recipe
 from mixlake.runtime.folders import PathLike, export_folder, lake_folder
 from mixlake.runtime.progress import Event, Progress
@@ -44,7 +45,7 @@ class Lake:
     """A folder of staged text, with its verdicts and its plan.
 
     `recipe` is a `Recipe` or the path of one; left out, it is the one last used with this lake.
-    `build`, `stage`, `plan` and `status` return what the commands print with `--json`.
+    `build`, `stage`, `plan` and `status` return `funnel`, `mix`, `sources` and `stale`, as `--json` prints them.
     `progress` is called with each event, which has `kind`, `text`, `done`, `total` and `unit`;
     without it, warnings go to the logger "mixlake".
     """
@@ -84,7 +85,7 @@ class Lake:
         """Stage, plan and export. The result also has `out` and the export's `manifest`."""
         options, edited, folder = (
             ExportOptions(format, eos, bos, no_eos),
-            parse(Edits, edits, "the options"),
+            _edits(self.build, edits),
             export_folder(out, format),
         )
         check_folder(folder, self.path)
@@ -129,7 +130,7 @@ class Lake:
         **edits: Unpack[EditArguments],
     ) -> dict[str, Any]:
         """Read each source until its budget is met after all drops."""
-        edited = parse(Edits, edits, "the options")
+        edited = _edits(self.stage, edits)
         with self._writing(recipe, exclude_dir, hub_repo, public) as (writer, written, workers, progress):
             stage_recipe(writer, written, edited, refresh, workers, progress)
             return self._summary(writer.catalog, written, progress)
@@ -143,7 +144,7 @@ class Lake:
     ) -> dict[str, Any]:
         """Make the verdicts and the plan from what is staged. `edits` add to those that are in force."""
         with self._writing(recipe, exclude_dir) as (writer, written, workers, progress):
-            edited = parse(Edits, edits, "the options", **table_of(recorded_edits(writer.catalog)))
+            edited = _edits(self.plan, edits, **table_of(recorded_edits(writer.catalog)))
             plan_recipe(writer, written, edited, workers, progress)
             return self._summary(writer.catalog, written, progress)
 
@@ -219,6 +220,13 @@ class Lake:
     def _summary(self, catalog: Catalog, written: Recipe, progress: Progress) -> dict[str, Any]:
         recipe = recorded_edits(catalog).applied_to(written)
         return summarise(self.path, catalog, recipe, staleness(recipe, catalog), self._resources, progress)
+
+
+def _edits(method: Callable[..., object], given: Mapping[str, Any], **in_force: Any) -> Edits:
+    """The keywords that `method` does not name itself. A misspelt one may have been meant for either kind."""
+    named = [name for name in signature(method).parameters if name != "edits"]
+    check_keys(given, named + keys_of(Edits), "the options")
+    return parse(Edits, given, "the options", **in_force)
 
 
 @contextmanager

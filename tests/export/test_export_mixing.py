@@ -153,7 +153,7 @@ def test_impossible_weights_name_the_epochs_needed_and_the_size_that_fits(mixer)
     needed, largest = math.ceil(100 * 8_000 / mixer.supply("notes")) / 100, 5 * mixer.supply("notes")
     message = str(refusal.value)
     assert refusal.value.exit_code == 2 and "web" not in message
-    assert "notes" in message and f"{needed:g} epochs" in message and f"{largest:,}" in message
+    assert "notes" in message and f"{needed:g} epochs" in message and f"{largest:_}" in message
     mixer.plan(max_epochs=1, tokens=largest)
     mixer.plan(max_epochs=needed, tokens=40_000)
     assert sum(row[3] for row in mixer.stream()) >= 40_000 - mixer.longest

@@ -148,3 +148,9 @@ def test_the_example_learns_and_resumes_exactly(exported, tmp_path):
     assert float(whole[-1].split()[-1]) < float(whole[0].split()[-1]) - 1
     with np.load(tmp_path / "whole.npz") as one, np.load(tmp_path / "stopped.npz") as other:
         assert all(np.array_equal(one[name], other[name]) for name in one)
+
+
+def test_a_batch_larger_than_the_split_is_warned_of(tiny, caplog):
+    assert next(ShardReader(tiny).batches(1, 8)) and not caplog.text
+    assert list(ShardReader(tiny).batches(8, 1024)) == []
+    assert "there is no batch: one takes 8,193 tokens" in caplog.text

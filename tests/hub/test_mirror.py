@@ -19,6 +19,7 @@ from mixlake.errors import DamageError, EmptyMixError, SourceError, StaleError, 
 from mixlake.hub import mirror, repo
 from mixlake.hub.portable import portable_path
 from mixlake.runtime import retries
+from mixlake.runtime.folders import PUBLICATION_MARKER
 from mixlake.runtime.progress import Progress
 from mixlake.stage import task
 
@@ -175,7 +176,7 @@ def test_a_public_repo_needs_the_flag(hub, lake):
     assert pushed(hub).plan
 
 
-@pytest.mark.parametrize("files", [{"data/train.csv": "a\n"}, {repo.PUBLICATION_MARKER: "x"}])
+@pytest.mark.parametrize("files", [{"data/train.csv": "a\n"}, {PUBLICATION_MARKER: "x"}])
 def test_a_repo_of_another_kind_is_left_alone(hub, lake, files):
     hub.create(REPO, private=True)
     head = hub.commit(REPO, files)

@@ -107,6 +107,14 @@ def test_a_folder_or_a_glob_is_found_through_index_pages(tmp_path):
         assert [file.name for file in files_at(f"{url}/data/deep/*.gz")] == ["b c.jsonl.gz"]
 
 
+@pytest.mark.parametrize("ending", ["", "/", "/**"])
+def test_a_file_that_was_passed_over_is_named_without_its_url(tmp_path, ending):
+    save(tmp_path, {"a.jsonl": jsonl(records(5)), "deep/README.md": "About"})
+    warnings = []
+    locate(Source(name="web", path=(f"file://{tmp_path}{ending}",)), Path(), Progress(warnings.append))
+    assert "1 file by name or extension: deep/README.md;" in " ".join(event.text for event in warnings)
+
+
 def test_urls_and_paths_can_be_listed_together(tmp_path, from_disk):
     local = save(tmp_path / "local", {name: data for name, data in FILES.items() if name != "e.txt"})
     with serving(save(tmp_path / "in", FILES), Signing) as url:

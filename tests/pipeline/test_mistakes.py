@@ -129,3 +129,59 @@ def test_usage_errors_on_the_command_line(tmp_path):
     assert "mixlake init" in mixlake("build", cwd=tmp_path, code=2).stderr
     assert "no lake" in mixlake("status", cwd=tmp_path, code=2).stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_publication_inside_a_source_folder_is_not_read_back(tmp_path):
+    write_jsonl(tmp_path / "data/a.jsonl", documents(40))
+    lake = build(tmp_path, {"a": {"path": "data"}})
+    said = mixlake("publish", "me/mix", "--dry-run", "data/preview", cwd=tmp_path).stdout
+    assert "Nothing was uploaded" in said
+    assert "passed over what mixlake wrote in preview" in mixlake("build", cwd=tmp_path).stderr
+    assert rows(lake, "SELECT count(*) FROM documents") == [(40,)]
+    assert rows(build(tmp_path, {"a": {"path": "data/preview"}}), "SELECT count(*) FROM kept") == [(40,)]
+
+
+def test_a_benchmark_inside_a_source_folder_is_pointed_out(tmp_path):
+    write_jsonl(tmp_path / "data/a.jsonl", documents(40))
+    write_jsonl(tmp_path / "data/quiz.jsonl", documents(3, seed=1))
+    quiz = [{"name": "quiz", "path": "data/quiz.jsonl", "columns": ["text"]}]
+    said = 'source "a" reads quiz.jsonl as text, though it is a file of benchmark "quiz"'
+    assert said in str(build(tmp_path, {"a": {"path": "data"}}, benchmark=quiz).warnings)
+    assert "reads quiz" not in str(build(tmp_path, {"a": {"path": "data/a.jsonl"}}, benchmark=quiz).warnings)
+
+
+def test_weights_that_leave_much_unused_name_the_source_that_ran_out(tmp_path):
+    def warned(small, **mix):
+        sources = {
+            "big": {"rows": documents(400), "weight": 1},
+            "small": {"rows": documents(40, 1), "weight": 1, **small},
+        }
+        return [text for text in build(tmp_path, sources, mix=mix).warnings if "unused" in text]
+
+    [text] = warned({})
+    assert 'source "small" runs out' in text and "max_epochs (now 1)" in text
+    assert not warned({"max_epochs": 20})
+    assert not warned({}, tokens=1000)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "way_out"),
+    [
+        (["build", "."], "`mixlake init .`"),
+        (["publish", "me/mix", "--dry-run"], "`mixlake publish --help`"),
+        (["verify", "holder"], "did you mean holder/out?"),
+        (["why", "--key", "/home/me/pages/p17.html"], 'did you mean "pages/p17.html"?'),
+        (["why", "--key", "P17.html"], 'did you mean "pages/p17.html"?'),
+    ],
+)
+def test_a_near_miss_on_the_command_line(tmp_path, arguments, way_out):
+    pages = [row | {"id": f"pages/p{number}.html"} for number, row in enumerate(documents(30))]
+    build(tmp_path, {"a": {"rows": pages}}, {"out": tmp_path / "holder/out"})
+    assert way_out in mixlake(*arguments, cwd=tmp_path, code=2).stderr
+
+
+def test_a_misspelt_keyword(built):
+    with pytest.raises(UsageError, match='did you mean "overwrite"'):
+        built.build(overwite=True)
+    with pytest.raises(UsageError, match='did you mean "budget_tokens"'):
+        built.stage(budget_token=5)

@@ -11,8 +11,9 @@ import tempfile
 from pathlib import Path
 
 from mixlake import Lake, Recipe
-from mixlake.catalog.store import BACKUP, CATALOG, encode_catalog, load_catalog
+from mixlake.catalog.store import CATALOG, encode_catalog, load_catalog
 from mixlake.catalog.views import VIEWS
+from mixlake.runtime.folders import CATALOG_BACKUP
 
 FERRY = "the ferry leaves the north pier at dawn and comes back when the lamps are lit along the quay"
 QUESTION = "how many baskets of pears did the miller carry up the hill"
@@ -75,7 +76,7 @@ def freeze(target):
         lake.build(Recipe.from_dict(RECIPE), exclude_dir="audit", out="shards")
         catalog = load_catalog(lake.path)
         catalog.recipe.folders, catalog.exclude_dir = [".."], "audit"  # nothing of the machine that made it
-        for name in (CATALOG, BACKUP):
+        for name in (CATALOG, CATALOG_BACKUP):
             (lake.path / name).write_bytes(encode_catalog(catalog))
         for name in ("lake", "shards"):
             shutil.copytree(name, target / name)

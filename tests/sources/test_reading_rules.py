@@ -12,6 +12,8 @@ from input_files import COMPRESSORS, arrow, lines, listed, parquet, read, texts,
 
 from mixlake import Recipe
 from mixlake.errors import SourceError, UsageError
+from mixlake.runtime.progress import Progress
+from mixlake.sources.listing import list_files
 from mixlake.sources.rows import number_in
 
 BAD, NONE = "<unreadable>", "<no_text>"
@@ -189,6 +191,7 @@ def names(folder, path="."):
 def test_folders(tmp_path, path):
     hidden = [".git/a.jsonl", "._b.jsonl", "~$b.jsonl", "__MACOSX/c.jsonl", "_SUCCESS", "b.jsonl.crc"]
     ours = ["lake/.lake-backup.json", "lake/stage/a.jsonl", "out/.mixlake-export", "out/train/a.jsonl"]
+    ours += ["preview/.mixlake-publication", "preview/data/a/train-0.jsonl"]
     write(tmp_path, dict.fromkeys(["d/b.jsonl", "d/Z.jsonl", "d/s/é.jsonl", "far/x.jsonl"], AB))
     write(tmp_path / "d", dict.fromkeys(hidden + ours, AB))
     for link, target in {"s/loop": "..", "s/loop2": ".", "t": "../far", "twin.jsonl": "b.jsonl"}.items():
@@ -202,6 +205,15 @@ def test_what_is_passed_over_is_counted(tmp_path):
     files, warnings = listed(tmp_path)
     assert [file.name for file in files] == ["a.jsonl"]
     assert ["passed over 4 files" in warnings[0], "1 empty file: empty.jsonl" in warnings[1]] == [True, True]
+
+
+def test_a_file_that_was_passed_over_is_named_by_its_path_and_can_be_asked_for(tmp_path):
+    write(tmp_path, {"d/a.jsonl": AB, "d/x/README.md": "x", "d/y/README.md": "y"})
+    assert "x/README.md, y/README.md; to read one, add its own name to path" in listed(tmp_path, "d")[1][0]
+    warnings = []
+    files = list_files(["d", "d/x/README.md"], tmp_path, "s", Progress(lambda event: warnings.append(event.text)))
+    assert [file.name for file in files] == ["a.jsonl", "x/README.md"]
+    assert "1 file by name or extension: y/README.md;" in warnings[0]
 
 
 def test_odd_paths(tmp_path):
@@ -236,8 +248,13 @@ def test_a_recipe_however_it_was_saved(tmp_path, encoding, end):
         (RECIPE.replace(" = ", " =\xa0"), "invisible character U.00A0"),
         (RECIPE.replace('"s"', "“s”"), "straight quotes"),
         (RECIPE + "tokens = " + "9" * 5000, "not valid TOML"),
+        (RECIPE + "tokens = 57,632\n", "write 57_632"),
+        (RECIPE + "weight = 30%", "0.3, not 30%"),
+        (RECIPE + "english = True\n", "lower case"),
+        (RECIPE + '# [[benchmark]]\nname = "b"\n', "set twice in one table"),
+        ("[source]\n[source]\n", "double brackets"),
     ],
-    ids=["cp1252", "no-break space", "curly quotes", "endless number"],
+    ids=["cp1252", "no-break space", "curly quotes", "endless number", "comma", "percent", "True", "header", "table"],
 )
 def test_a_recipe_that_cannot_be_read_names_the_cause(tmp_path, data, words):
     write(tmp_path, {"r.toml": data})

@@ -13,12 +13,13 @@ from typing import Any
 from mixlake.arrays.npz import FORMAT_VERSION
 from mixlake.errors import StaleError, UsageError
 from mixlake.runtime import files
+from mixlake.runtime.folders import EXPORT_MARKER
 from mixlake.runtime.locks import sole_writer
 from mixlake.runtime.versions import refuse_newer
 
 RECORD = ".mixlake-arrays"  # lists the files that mixlake wrote here: the only ones that it may replace or delete
 _MANIFESTS = ("dataset.json", "manifest.json")
-_OTHER_USES = {".mixlake-export": "an export", "lake.json": "a lake"}
+_OTHER_USES = {EXPORT_MARKER: "an export", "lake.json": "a lake"}
 
 
 class Output:

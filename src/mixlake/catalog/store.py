@@ -24,10 +24,10 @@ from mixlake.runtime.files import (
     temporary,
     write_bytes,
 )
+from mixlake.runtime.folders import CATALOG_BACKUP
 from mixlake.runtime.versions import refuse_newer
 
 CATALOG = "lake.json"
-BACKUP = ".lake-backup.json"
 TOKENIZER = "tokenizer.json"
 _READERS = ".readers"
 _FOLDERS = ("stage", "verdicts", "contamination", "plan", "masks")
@@ -57,21 +57,23 @@ def decode_catalog(data: bytes, origin: str) -> Catalog:
 
 
 def load_catalog(lake: Path) -> Catalog | None:
-    path = lake / CATALOG if (lake / CATALOG).exists() else lake / BACKUP
+    path = lake / CATALOG if (lake / CATALOG).exists() else lake / CATALOG_BACKUP
     try:
         return decode_catalog(path.read_bytes(), f"the lake {lake}")
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, RecursionError) as error:
-        spare = path.name == CATALOG and (lake / BACKUP).exists()
+        spare = path.name == CATALOG and (lake / CATALOG_BACKUP).exists()
         raise DamageError(
             f"the catalog {path} is damaged: {first_line(error)}",
-            f"delete it, and mixlake goes on from its copy in {BACKUP}" if spare else "delete it and build again",
+            f"delete it, and mixlake goes on from its copy in {CATALOG_BACKUP}"
+            if spare
+            else "delete it and build again",
         ) from None
 
 
 def require_lake(lake: Path) -> None:
-    if not (lake / CATALOG).exists() and not (lake / BACKUP).exists():
+    if not (lake / CATALOG).exists() and not (lake / CATALOG_BACKUP).exists():
         raise UsageError(
             f"there is no lake at {lake}", "name one with --lake, or make one: `mixlake build RECIPE` or `mixlake demo`"
         )
@@ -133,7 +135,7 @@ class Writer:
         started = time.monotonic()
         data = encode_catalog(self.catalog)
         write_bytes(self.lake / CATALOG, data)
-        write_bytes(self.lake / BACKUP, data)
+        write_bytes(self.lake / CATALOG_BACKUP, data)
         self._next_checkpoint = time.monotonic() + max(0.5, min(30, 20 * (time.monotonic() - started)))
         self.on_commit(milestone)
 

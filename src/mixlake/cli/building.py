@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mixlake.cli import completing
 from mixlake.cli.command import PATH, Outcome, command, lake_option, options, resource_options
 from mixlake.cli.summary import show_export, show_summary
 from mixlake.cli.terminal import Display, say
@@ -20,11 +21,16 @@ _running = options(
 )
 _editing = options(
     click.argument("recipe", type=PATH, required=False),
-    click.option("--only", metavar="A,B", help="Use these sources alone."),
+    click.option("--only", metavar="A,B", shell_complete=completing.sources, help="Use these sources alone."),
     click.option("--cap-tokens-per-source", metavar="N", help="Lower every source's budget to N."),
     click.option("--budget-tokens", metavar="N", help="Use only the leading sources that it takes to keep N tokens."),
     click.option("--merge-budget-tokens", metavar="N", help="Set mix.tokens."),
-    click.option("--exclude-dir", metavar="DIR", help='Apply an outside audit\'s masks, until --exclude-dir "".'),
+    click.option(
+        "--exclude-dir",
+        type=click.Path(),
+        metavar="DIR",
+        help='Apply an outside audit\'s masks, until --exclude-dir "".',
+    ),
 )
 _staging = options(
     click.option("--sec-per-source", type=float, metavar="S", help="Stop reading each source after S seconds."),
@@ -37,6 +43,7 @@ _exporting = options(
         "--format",
         default="bin",
         metavar="NAME",
+        shell_complete=completing.formats,
         help="bin (default), bin32, megatron, ds, llmc, flat, parquet or jsonl.",
     ),
     click.option("--out", type=PATH, metavar="DIR", help="Default: export/<format>."),

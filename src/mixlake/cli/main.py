@@ -84,8 +84,7 @@ def main(arguments: list[str]) -> int:
         print(error.format_message(), file=sys.stderr)
         return 2
     except click.ClickException as error:
-        context = getattr(error, "ctx", None)
-        way_out = f"see `{context.command_path if context else 'mixlake'} --help`"
+        way_out = f"see `{' '.join(['mixlake', *(word for word in arguments[:1] if word in COMMANDS)])} --help`"
         return _fail(2, f"{error.format_message()}\n  {way_out}", wants_json)
     except MixlakeError as error:
         return _fail(error.exit_code, str(error), wants_json)

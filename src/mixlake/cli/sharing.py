@@ -1,5 +1,6 @@
 """The commands that put a lake on the Hub, or fetch it from there."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,10 @@ def publish(
     if dry_run is None:
         return _uploaded(publisher.to_hub(public))
     result = publisher.to_folder(dry_run)
-    return Outcome(result, lambda: say(f"{dry_run}: {_moved(result, 'wrote')}"))
+    check = f'datasets.load_dataset({json.dumps(str(dry_run), ensure_ascii=False)}, split="train")'
+    return Outcome(
+        result, lambda: say(f"{dry_run}: {_moved(result, 'wrote')}. Nothing was uploaded; {check} reads it.")
+    )
 
 
 @command()

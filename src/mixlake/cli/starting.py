@@ -12,7 +12,7 @@ import click
 from mixlake.cli.building import built, open_lake
 from mixlake.cli.command import PATH, Outcome, command, lake_option, resource_options
 from mixlake.cli.terminal import Display, say
-from mixlake.runtime.folders import lake_folder
+from mixlake.runtime.folders import EXPORT_MARKER, export_folder, lake_folder
 
 
 def _suggested(words: str, lake: Path) -> str:
@@ -50,7 +50,7 @@ def demo(display: Display, **arguments: Any) -> Outcome:
 
 
 @command()
-@click.argument("inputs", nargs=-1, metavar="[PATH_OR_HUB_ID]...")
+@click.argument("inputs", nargs=-1, metavar="[PATH_OR_HUB_ID]...", shell_complete=PATH.shell_complete)
 @click.option("--overwrite", is_flag=True, help="Replace the lake's recipe.toml.")
 @lake_option
 def init(display: Display, inputs: tuple[str, ...], overwrite: bool, lake: Path) -> Outcome:
@@ -67,6 +67,8 @@ def init(display: Display, inputs: tuple[str, ...], overwrite: bool, lake: Path)
     text = draft_recipe(inputs, lake, Progress(display))
     path = install_recipe(lake, text)
     next_step = "Look it over" if inputs else "Set its source's path"
-    return Outcome(
-        {"recipe": str(path)}, lambda: say(f"Wrote {path}. {next_step}, then run:\n{_suggested('build', lake)}")
-    )
+    out = export_folder(None, "bin")
+    build = _suggested("build", lake)
+    if (out / EXPORT_MARKER).exists():
+        build += f" --overwrite  # replaces the shards in {out}; or name another folder with --out"
+    return Outcome({"recipe": str(path)}, lambda: say(f"Wrote {path}. {next_step}, then run:\n{build}"))

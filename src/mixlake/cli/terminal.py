@@ -42,7 +42,11 @@ def show_table(
 
 
 def _amount(value: float, unit: str) -> str:
-    return show_size(value) if unit == "B" else f"{show_count(value)} {unit}".rstrip()
+    return (
+        show_size(value)
+        if unit == "B"
+        else f"{show_count(value)} {unit.removesuffix('s') if round(value) == 1 else unit}".rstrip()
+    )
 
 
 def _duration(seconds: float) -> str:

@@ -9,6 +9,7 @@ from mixlake.cli.command import PATH, Outcome, command, memory_option
 from mixlake.cli.terminal import Display, say
 from mixlake.errors import UsageError
 from mixlake.runtime.audit import Audit
+from mixlake.runtime.folders import CATALOG_BACKUP
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_size
 from mixlake.runtime.resources import Resources
@@ -29,9 +30,9 @@ def verify(display: Display, folder: Path, lake: Path | None, memory: str | None
     Reads every byte, prints every fault, and exits with 1 if there is one.
     """
     given = {name: value for name, value in npz.items() if value is not None}
-    audit = _audit(folder, lake, given, Resources.resolve(None, memory), Progress(display))
+    audit, nouns = _audit(folder, lake, given, Resources.resolve(None, memory), Progress(display))
     if not audit.faults:
-        return Outcome(audit.to_dict(), lambda: say(f"ok: {_figures(audit)}"))
+        return Outcome(audit.to_dict(), lambda: say(f"ok: {_figures(audit, *nouns)}"))
     message = f"{counted(len(audit.faults), 'fault')} in {folder}"
 
     def show() -> None:
@@ -42,14 +43,17 @@ def verify(display: Display, folder: Path, lake: Path | None, memory: str | None
     return Outcome(audit.to_dict() | {"error": {"code": 1, "message": message}}, show, 1)
 
 
-def _audit(folder: Path, lake: Path | None, npz: dict[str, Any], resources: Resources, progress: Progress) -> Audit:
+def _audit(
+    folder: Path, lake: Path | None, npz: dict[str, Any], resources: Resources, progress: Progress
+) -> tuple[Audit, tuple[str, str]]:
+    """The audit, and what its shards and samples are called in this kind of folder."""
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder", "name the folder of an export, a lake or an npz dataset")
-    from mixlake.catalog.store import BACKUP, CATALOG
+    from mixlake.catalog.store import CATALOG
     from mixlake.export.manifest_file import manifest_path
 
     is_npz = (folder / "dataset.json").exists() or (any(folder.glob("*.npz")) and not manifest_path(folder))
-    is_lake = (folder / CATALOG).exists() or (folder / BACKUP).exists()
+    is_lake = (folder / CATALOG).exists() or (folder / CATALOG_BACKUP).exists()
     if npz and not is_npz:
         raise UsageError(
             f"{folder} has no dataset.json, so it is no npz dataset",
@@ -60,18 +64,18 @@ def _audit(folder: Path, lake: Path | None, npz: dict[str, Any], resources: Reso
     if is_npz:
         from mixlake.arrays.verify import verify_npz
 
-        return verify_npz(folder, progress, **npz)
+        return verify_npz(folder, progress, **npz), ("shard", "sample")
     if is_lake:
         from mixlake.inspect.verify.lake import verify_lake
 
-        return verify_lake(folder, progress)
+        return verify_lake(folder, progress), ("stage file", "row")
     from mixlake.inspect.verify.export import verify_export
 
-    return verify_export(folder, lake, resources, progress)
+    return verify_export(folder, lake, resources, progress), ("shard", "document")
 
 
-def _figures(audit: Audit) -> str:
-    figures = [counted(audit.shards, "shard"), counted(audit.samples, "sample")]
+def _figures(audit: Audit, shard: str, sample: str) -> str:
+    figures = [counted(audit.shards, shard), counted(audit.samples, sample)]
     if audit.tokens is not None:
         figures.append(counted(audit.tokens, "token"))
     return ", ".join([*figures, show_size(audit.bytes)])

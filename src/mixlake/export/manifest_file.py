@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import DamageError, UsageError, first_line
+from mixlake.runtime.folders import EXPORT_MARKER
 from mixlake.runtime.versions import refuse_newer
 
 FORMAT_VERSION = 1
@@ -15,6 +16,12 @@ def manifest_path(folder: Path) -> Path | None:
     return next((folder / name for name in MANIFESTS if (folder / name).is_file()), None)
 
 
+def exports_inside(folder: Path) -> str:
+    """A line for an error about a folder that is not an export, though some of its own folders are."""
+    inner = [str(each) for each in sorted(folder.glob("*/")) if (each / EXPORT_MARKER).exists()]
+    return f"did you mean {' or '.join(inner)}?" if inner else ""
+
+
 def refuse_newer_export(document: dict[str, Any], folder: Path) -> None:
     refuse_newer(f"the export in {folder}", document.get("format_version"), FORMAT_VERSION)
 
@@ -23,7 +30,9 @@ def load_manifest(folder: Path) -> dict[str, Any]:
     path = manifest_path(folder)
     if path is None:
         raise UsageError(
-            f"{folder} holds no finished export: it has no manifest.json", "check the path, or run `mixlake export`"
+            f"{folder} holds no finished export: it has no manifest.json",
+            exports_inside(folder),
+            "check the path, or run `mixlake export`",
         )
     try:
         manifest = json.loads(path.read_bytes())

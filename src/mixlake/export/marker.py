@@ -13,9 +13,8 @@ from mixlake.export.formats.base import Format
 from mixlake.export.manifest_file import FORMAT_VERSION, MANIFESTS, load_manifest, manifest_path, refuse_newer_export
 from mixlake.export.options import FORMATS
 from mixlake.runtime.files import remove_temporaries, sha256_of, stamp_of, write_bytes
+from mixlake.runtime.folders import EXPORT_MARKER
 from mixlake.runtime.quantities import counted
-
-MARKER = ".mixlake-export"
 
 
 class Written(msgspec.Struct, array_like=True):
@@ -30,7 +29,7 @@ class Marker(msgspec.Struct, kw_only=True):
     files: dict[str, Written | None]  # every file that this export may write or delete
 
     def save(self, out: Path) -> None:
-        write_bytes(out / MARKER, msgspec.json.encode(self))
+        write_bytes(out / EXPORT_MARKER, msgspec.json.encode(self))
 
     def is_finished(self, out: Path, name: str) -> bool:
         written = self.files[name]
@@ -98,7 +97,7 @@ def _shards_in_manifest(out: Path) -> list[str]:
 
 def _load(out: Path) -> Marker | None:
     try:
-        data = msgspec.json.decode((out / MARKER).read_bytes(), type=dict)
+        data = msgspec.json.decode((out / EXPORT_MARKER).read_bytes(), type=dict)
         refuse_newer_export(data, out)
         marker = msgspec.convert(data, Marker)
     except (FileNotFoundError, ValueError):

@@ -14,6 +14,7 @@ from mixlake.errors import DamageError, UsageError
 from mixlake.export.formats.base import Encoding, Target
 from mixlake.export.formats.bin import HEADER_BYTES, header_problem, ids_start
 from mixlake.export.manifest_file import load_manifest
+from mixlake.runtime.progress import Progress
 
 _OPEN_SHARDS = 64  # each map holds a file descriptor
 _AHEAD_TOKENS = 1 << 17  # EOS is inserted in stretches of about this size, which stay in the processor's cache
@@ -90,6 +91,8 @@ class ShardReader:
         shard, offset = map(operator.index, cursor) if cursor is not None else (0, 0)
         if not (0 <= shard < len(starts) and 0 <= offset <= starts[min(shard + 1, len(starts) - 1)] - starts[shard]):
             raise UsageError(f"the cursor {cursor} is outside this split", "resume with the same export and eos")
+        if starts[-1] <= (step := batch_size * seq_len * world_size):
+            Progress().warn(f"there is no batch: one takes {step + 1:,} tokens, and this split has {starts[-1]:,}")
         return self._batches(batch_size, seq_len, starts[shard] + offset, rank, world_size, eos, starts)
 
     def _batches(

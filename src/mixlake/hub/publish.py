@@ -16,12 +16,13 @@ from mixlake.export.manifest_file import load_manifest, manifest_path
 from mixlake.export.marker import stays_inside
 from mixlake.hub.card import Contents, card
 from mixlake.hub.publication import SPLITS, write_source
-from mixlake.hub.repo import BLANK, CARD, PUBLICATION_MARKER, Repo, State, Upload
+from mixlake.hub.repo import BLANK, CARD, Repo, State, Upload
 from mixlake.hub.withholding import find_withheld
 from mixlake.plan.staleness import staleness
 from mixlake.recipe.model import Recipe, with_sources
 from mixlake.runtime.database import records
 from mixlake.runtime.files import TEMPORARY_NAME, machine_faults, sha256_of, temporary
+from mixlake.runtime.folders import PUBLICATION_MARKER
 from mixlake.runtime.locks import sole_writer
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.resources import Resources

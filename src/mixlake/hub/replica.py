@@ -24,8 +24,9 @@ from mixlake.catalog.store import (
 )
 from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, settle_in
-from mixlake.hub.repo import BLANK, CARD, PUBLICATION_MARKER, Changes, Entry, Repo, State, Upload
+from mixlake.hub.repo import BLANK, CARD, Changes, Entry, Repo, State, Upload
 from mixlake.runtime.files import drafting, settle, sha256_of, stamp_of
+from mixlake.runtime.folders import PUBLICATION_MARKER
 from mixlake.runtime.progress import Meter, Progress
 
 _DOWNLOADS = 8

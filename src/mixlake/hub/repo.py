@@ -19,7 +19,6 @@ from mixlake.runtime.progress import Meter, Progress
 from mixlake.runtime.retries import Setback
 
 CARD = "README.md"
-PUBLICATION_MARKER = ".mixlake-publication"
 BLANK = {".gitattributes", CARD}  # what a repo made on the Hub's site starts with
 
 _COMMIT_FILES = 90  # the Hub asks for under 100

@@ -15,6 +15,7 @@ from mixlake.runtime.resources import Resources
 from mixlake.verdicts.scans import WhereScan
 
 _CUT_WORTH_WARNING = 0.02
+_UNUSED_WORTH_WARNING = 0.1
 
 
 def summarise(
@@ -48,7 +49,22 @@ def summarise(
     ]
     for text in _warnings(catalog, recipe, funnel, {each["source"]: each for each in sources}, last_files):
         progress.warn(text)
+    if not stale and (unused := _left_by_weights(recipe, mix)):
+        progress.warn(unused)
     return {"funnel": funnel, "mix": mix, "stale": stale, "sources": sources}
+
+
+def _left_by_weights(recipe: Recipe, mix: list[dict[str, Any]]) -> str | None:
+    """Without `mix.tokens`, the first source to run out sets the size of the mix, which may be far below the hoped."""
+    used = [(source, row) for source, row in zip(recipe.sources, mix, strict=False) if source.weight]
+    unused, kept = (sum(row[column] for _, row in used) for column in ("unused_tokens", "kept_tokens"))
+    if recipe.mix.tokens or unused <= _UNUSED_WORTH_WARNING * kept:
+        return None
+    source, _ = max(used, key=lambda pair: pair[1]["epochs"] / pair[0].max_epochs)
+    return (
+        f"the mix ends where {source.label} runs out, which leaves {unused / kept:.0%} of the kept tokens unused; "
+        f"raise its max_epochs (now {source.max_epochs:g}), lower its weight, or set mix.tokens if this size is meant"
+    )
 
 
 def _warnings(

@@ -64,8 +64,11 @@ class Inquiry:
     def by_key(self, key: str) -> dict[str, Any]:
         found = run(self.db, "why/by_identity", hash=None, key=_checked(key, "--key"), most=_MOST).fetchall()
         if not found:
+            similar = [f'"{each}"' for (each,) in run(self.db, "why/similar_keys", key=key).fetchall()]
             raise UsageError(
-                f'no row read has the key "{key}"', "keys match exactly; `mixlake status` names the column"
+                f'no row read has the key "{key}"',
+                f"did you mean {' or '.join(similar)}?" if similar else "",
+                "keys match exactly; `mixlake status` names the column",
             )
         return self._explained(found)
 

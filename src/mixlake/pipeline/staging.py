@@ -21,7 +21,7 @@ from mixlake.stage.state import address_digest, has_settings, list_source, recon
 from mixlake.stage.tokenizer import resolve_tokenizer
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
 from mixlake.verdicts.judge import adopt, judge
-from mixlake.verdicts.lists import copy_lists
+from mixlake.verdicts.lists import copy_lists, lists_among
 
 _MARGIN = 1.05  # reading a little too far is cheaper than another round of verdicts
 _MOST_GROWTH = 8
@@ -44,6 +44,11 @@ def stage_recipe(
             with _collecting(source, faults):
                 stage = _pinned_stage(source, catalog, refresh)
                 listings[source.name] = list_source(source, recipe, stage.commit if stage else None, progress)
+                for file, entry in lists_among(listings[source.name].files, recipe):
+                    progress.warn(
+                        f"{source.label} reads {file.name} as text, though it is a file of {entry.label}; "
+                        "narrow the source's path, or move the file"
+                    )
         unread = [source for source in recipe.sources if source.name in listings and source.name not in catalog.stage]
         warm_up(workers, [(source, listings[source.name].files) for source in unread])
         pin, definition = resolve_tokenizer(recipe, writer, refresh, workers)

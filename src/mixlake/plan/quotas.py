@@ -93,6 +93,6 @@ def _weighted_size(
                 for source, each, share, limit in used
                 if share * wanted > limit * each.trainable
             ),
-            f"raise max_epochs, change the weights, or lower mix.tokens to {largest:,}",
+            f"raise max_epochs, change the weights, or lower mix.tokens to {largest:_}",
         )
     return wanted or max(largest, 1)

@@ -57,6 +57,9 @@ def table_of(settings: Any) -> dict[str, Any]:
 def read_toml(path: Path, what: str) -> dict[str, Any]:
     try:
         data = path.read_bytes()
+    except IsADirectoryError:
+        drafted = f"; `mixlake init {path}` writes one for the files in it" if what == "recipe" else ""
+        raise UsageError(f"{path} is a folder, not a {what}", f"name a TOML file{drafted}") from None
     except OSError as error:
         raise UsageError(f"cannot read the {what} {path}: {first_line(error)}", "check the path") from None
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -68,15 +71,25 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
     try:
         return tomllib.loads(source)
     except (ValueError, RecursionError) as error:
-        line = re.search(r"at line (\d+)", str(error))
-        shown = source.split("\n")[int(line[1]) - 1][:200] if line else ""
-        unseen = next((char for char in shown if not char.isprintable() and char != "\t"), None)
-        raise UsageError(
-            f"the {what} {path} is not valid TOML: {error}",
-            shown,
-            f"that line holds the invisible character U+{ord(unseen):04X}: type it again" if unseen else "",
-            "text goes in straight quotes (\"340M\"), and a path with backslashes in single ones ('a\\b')",
-        ) from None
+        line = re.search(r"at line (\d+)|at end of document", str(error))
+        shown = source.split("\n")[int(line[1] or 0) - 1][:200] if line else ""
+        raise UsageError(f"the {what} {path} is not valid TOML: {error}", shown, _remedy(str(error), shown)) from None
+
+
+def _remedy(error: str, line: str) -> str:
+    if unseen := next((char for char in line if not char.isprintable() and char != "\t"), None):
+        return f"that line holds the invisible character U+{ord(unseen):04X}: type it again"
+    if error.startswith("Cannot overwrite"):
+        return "that key is set twice in one table: remove one, or see that the [[header]] above it is no comment"
+    if error.startswith("Cannot declare"):
+        return "a [table] may stand once; one of several entries is headed with double brackets, as in [[source]]"
+    if re.search(r"=\s*[\d.]+\s*%", line):
+        return "write a share as a plain number: 0.3, not 30%"
+    if re.search(r"=\s*\d+,\d", line):
+        return "a number has no commas: write 57_632 or 0.5"
+    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
+        return "write true and false in lower case"
+    return "text goes in straight quotes (\"340M\"), and a path with backslashes in single ones ('a\\b')"
 
 
 def _shown(value: Any) -> str:

@@ -1,9 +1,13 @@
-"""Where a lake and an export go when the user names no folder."""
+"""The folders that mixlake writes: where they go by default, and the hidden file that each is known by."""
 
 import os
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
+
+CATALOG_BACKUP = ".lake-backup.json"
+EXPORT_MARKER = ".mixlake-export"
+PUBLICATION_MARKER = ".mixlake-publication"
 
 
 def lake_folder(path: PathLike | None = None) -> Path:

@@ -65,7 +65,7 @@ def wait_asked(headers: Mapping[str, str]) -> float:
     value = headers.get("retry-after", "").strip()
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
         return float(value)
-    with suppress(ValueError):
+    with suppress(ValueError, OverflowError):
         return parsedate_to_datetime(value).timestamp() - time.time()
     spent = re.search(r"\br=0\s*;\s*t=([0-9]+)", headers.get("ratelimit", ""))  # the Hub's own way to say it
     return float(spent[1]) if spent else 0

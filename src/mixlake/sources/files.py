@@ -16,6 +16,10 @@ class DamagedFile(SourceError):
     row: int | None = None  # where reading stopped, if that is not simply the row after the last one read
 
 
+class NoInput(SourceError):
+    """A local path leads to no file that can be read. The last line is the way out for a recipe."""
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     encoding: str | None = None

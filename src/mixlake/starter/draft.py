@@ -14,7 +14,7 @@ from mixlake.errors import SourceError, UsageError
 from mixlake.recipe.model import DEFAULT_TOKENIZER, Clean, Source
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_size
-from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.files import InputFile, NoInput, ReadOptions
 from mixlake.sources.listing import is_named_compressed
 from mixlake.sources.locate import is_hub_id, locate
 from mixlake.sources.reading import find_columns, read_rows
@@ -23,6 +23,11 @@ from mixlake.sources.rows import spellings
 _USUAL_TEXT = ("text", "content", "body", "document", "article", "story", "markdown", "raw_content", "code")
 _FILES_LOOKED_AT = 50
 _SHARDS = 5  # more loose files than this with one extension are taken for shards of one source
+
+_INIT_WAY_OUT = (
+    "name data files or their folder. For files with other extensions, run `mixlake init` alone, "
+    "then set path and format in the recipe"
+)
 
 _HEAD = f"""\
 # Paths are relative to this file. Commented keys show their defaults, or an example.
@@ -51,6 +56,10 @@ _TAIL = """\
 # path = "gsm8k_test.jsonl"
 # columns = ["question"]
 """
+_WEIGHT = (
+    "# weight = 1  # its share of the mix; on every source or on none",
+    "# max_epochs = 1  # how often its weight may repeat it",
+)
 _PLACEHOLDER = '[[source]]\nname = "web"\npath = "../data"  # a file, folder, glob or URL; or hub = "owner/dataset"\n'
 
 
@@ -85,6 +94,8 @@ def _entries(given: str, folder: Path, names: set[str], progress: Progress) -> I
         files = locate(source, Path.cwd(), progress).files
     except UsageError as error:
         raise UsageError(*error.args, "here, name a config as OWNER/NAME:CONFIG" if hub else "") from None
+    except NoInput as error:
+        raise SourceError(*error.args[:-1], _INIT_WAY_OUT) from None
     groups = {given: files}
     if not hub and os.path.isdir(given):
         groups = _by_kind(given, files, progress)
@@ -95,7 +106,7 @@ def _entries(given: str, folder: Path, names: set[str], progress: Progress) -> I
             continue
         name = _name(hub.replace(":", "__") if hub else path, names)
         size = show_size(sum(file.size for file in members))
-        progress.note(f'source "{name}": {counted(len(members), "file")}, {size}, text in "{look.column}"')
+        progress.note(f'source "{name}": {path}, {counted(len(members), "file")}, {size}, text in "{look.column}"')
         lines = [
             "[[source]]",
             f'name = "{name}"',
@@ -108,7 +119,7 @@ def _entries(given: str, folder: Path, names: set[str], progress: Progress) -> I
         if look.usual_chars < Clean().min_chars:
             lines.append(f"min_chars = 1  # half of the first rows are under {look.usual_chars + 1:.0f} characters")
             lines.append("min_tokens = 1")
-        yield "\n".join([*lines, '# tokens = "100M"  # a budget; unset: everything', "# weight = 1", ""])
+        yield "\n".join([*lines, '# tokens = "100M"  # a budget; unset: everything', *_WEIGHT, ""])
 
 
 def _hub_id(given: str) -> str | None:

@@ -1,7 +1,8 @@
 """Copy benchmarks and exclusion tables into the lake, so that verdicts need nothing outside it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -96,6 +97,13 @@ def has_changed(entry: Location, copy: ListCopy | None, recipe: Recipe) -> bool:
     return files is None or not is_copy_of(copy, files)
 
 
+def lists_among(files: Sequence[InputFile], recipe: Recipe) -> Iterator[tuple[InputFile, Location]]:
+    """Those of a source's files that are also a benchmark's or an exclusion list's."""
+    for entry in filter(is_local, (*recipe.benchmarks, *recipe.excludes)):
+        own = {file.location for file in _local_files(entry, recipe) or ()}
+        yield from islice(((file, entry) for file in files if file.location in own), 1)
+
+
 def _local_files(entry: Location, recipe: Recipe) -> list[InputFile] | None:
     try:
         return locate(entry, recipe.folder, Progress.silent()).files
@@ -112,15 +120,12 @@ def _is_out_of_reach(entry: Location, recipe: Recipe) -> bool:
 
 def _check_protection(benchmark: Benchmark, copy: ListCopy, patterns: Patterns, progress: Progress) -> None:
     why = "each is under min_words long, or is all template or ignored phrases"
+    way_out = "list other columns, or lower min_words or raise template_items under [contamination]"
     if patterns.unprotected == copy.entries:
-        raise ContaminationError(
-            f"{benchmark.label} has no protected item among its {copy.entries:,}: {why}",
-            "list other columns, or lower min_words or raise template_items under [contamination]",
-        )
+        raise ContaminationError(f"{benchmark.label} has no protected item among its {copy.entries:,}: {why}", way_out)
     if patterns.unprotected:
-        progress.warn(
-            f"{benchmark.label}: {patterns.unprotected:,} of {counted(copy.entries, 'item')} unprotected: {why}"
-        )
+        share = f"{patterns.unprotected:,} of {counted(copy.entries, 'item')}"
+        progress.warn(f"{benchmark.label}: {share} unprotected: {why}; to protect more, {way_out}")
 
 
 def _whole_rows(

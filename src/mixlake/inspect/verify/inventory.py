@@ -11,10 +11,11 @@ from msgspec import Struct, field
 
 from mixlake.errors import UsageError, first_line
 from mixlake.export.formats.base import Encoding, Format
-from mixlake.export.manifest_file import MANIFESTS, manifest_path, refuse_newer_export
-from mixlake.export.marker import MARKER, stays_inside
+from mixlake.export.manifest_file import MANIFESTS, exports_inside, manifest_path, refuse_newer_export
+from mixlake.export.marker import stays_inside
 from mixlake.export.options import FORMATS
 from mixlake.runtime.audit import Audit
+from mixlake.runtime.folders import EXPORT_MARKER
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
@@ -75,10 +76,11 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
     path = manifest_path(folder)
     if path is None:
         found = list(_shard_files(folder))
-        if not found and not (folder / MARKER).exists():
+        if not found and not (folder / EXPORT_MARKER).exists():
             raise UsageError(
                 f"{folder} is not an export, a lake or an npz dataset",
                 "it has no manifest.json, lake.json or dataset.json, and no shard",
+                exports_inside(folder),
             )
         name = MANIFESTS[any(each.endswith(".bin32") for each in found)]
         audit.fault(name, "is missing, so the export is unfinished or incomplete")

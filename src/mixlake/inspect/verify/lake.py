@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from mixlake.catalog.model import Catalog
-from mixlake.catalog.store import BACKUP, CATALOG, TOKENIZER, damaged, decode_catalog, reading
+from mixlake.catalog.store import CATALOG, TOKENIZER, damaged, decode_catalog, reading
 from mixlake.errors import first_line
 from mixlake.runtime.audit import Audit, Checksums
+from mixlake.runtime.folders import CATALOG_BACKUP
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 
@@ -19,7 +20,7 @@ def verify_lake(lake: Path, progress: Progress) -> Audit:
     if _decoded(lake, CATALOG, audit):
         with reading(lake) as catalog:
             _check_files(lake, catalog, audit, progress)
-    elif (lake / BACKUP).exists() and (spare := _decoded(lake, BACKUP, audit)):
+    elif (lake / CATALOG_BACKUP).exists() and (spare := _decoded(lake, CATALOG_BACKUP, audit)):
         _check_files(lake, spare, audit, progress)
     return audit
 

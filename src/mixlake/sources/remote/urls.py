@@ -104,7 +104,8 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
         if not found:
             raise SourceError(f'{label}: no file matches "{_shown(url)}"', "correct path")
         if list(found) != [url]:
-            found = {each: found[each] for each in choose_data(list(found), format, label, progress)}
+            data = choose_data(list(found), format, label, progress, _folder_of(url), urls)
+            found = {each: found[each] for each in data}
         elif not (format or format_of(_path_of(url))):
             raise SourceError(
                 f"{label}: the name {_shown(url)} does not tell its format",
@@ -138,10 +139,18 @@ def _path_of(url: str) -> str:
     return "/" + (unquote(path) if _is_web(url) else path)
 
 
+def _is_glob(url: str) -> bool:
+    return bool(re.search(r"\*" if _is_web(url) else r"[*?[]", _path_of(url)))
+
+
+def _folder_of(url: str) -> str:
+    """A folder's URL as it was given, or the folder that a glob starts in."""
+    return (re.split(r"[*?[]", url)[0].rpartition("/")[0] if _is_glob(url) else url).rstrip("/")
+
+
 def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Details]]:
     """The folder that names are relative to, and the files. A URL that is a file comes back as it was given."""
-    path = _path_of(url)
-    magic = re.search(r"\*" if _is_web(url) else r"[*?[]", path)
+    path, magic = _path_of(url), _is_glob(url)
     if _is_web(url) and not magic and not path.endswith("/"):
         return os.path.dirname(path), {url: {}}
 
@@ -159,7 +168,7 @@ def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Detai
             fixed = inside[: re.search(r"[*?[]|$", inside).start()]  # type: ignore[union-attr]
             base = (fixed.rpartition("/")[0] if magic else fixed).rstrip("/")
         # Names are joined to the URL as it was given, since some file systems leave the host out of theirs.
-        given = (re.split(r"[*?[]", url)[0].rpartition("/")[0] if magic else url).rstrip("/")
+        given = _folder_of(url)
         below = {name[len(base) :].lstrip("/"): each for name, each in found.items() if name.startswith(base)}
         return _path_of(given), {
             f"{given}/{name}": details

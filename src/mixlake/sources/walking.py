@@ -1,0 +1,101 @@
+"""Expand a path or a glob on the local disk, keeping out of loops and of folders that hold no input."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mixlake.errors import SourceError, first_line, nearest
+from mixlake.runtime.folders import CATALOG_BACKUP, EXPORT_MARKER, PUBLICATION_MARKER
+from mixlake.sources.files import NoInput
+
+_TOOL_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "__pycache__"}
+_MAGIC = re.compile(r"[*?[]")
+
+
+class Walker:
+    def __init__(self, folder: Path, label: str) -> None:
+        self._folder, self._label = folder, label
+        self.outputs: set[str] = set()  # the exports and publications that it kept out of
+
+    def absolute(self, pattern: str) -> str:
+        return os.path.normpath(os.path.join(os.path.abspath(self._folder), os.path.expanduser(pattern)))
+
+    def expand(self, pattern: str) -> tuple[str, list[str]]:
+        """The folder that names are relative to, and the files."""
+        path = self.absolute(pattern)
+        if os.path.isfile(path):
+            return os.path.dirname(path), [path]
+        if os.path.isdir(path):
+            return path, list(self._walk(path, set()))
+        parts = os.path.expanduser(pattern).split("/")
+        fixed = next((index for index, part in enumerate(parts) if _MAGIC.search(part)), len(parts) - 1)
+        root = self.absolute("/".join([*parts[:fixed], "."]))
+        files: list[str] = []
+        matches = set(self._matches(root, [part for part in parts[fixed:] if part]))
+        visited = set() if root in matches else {os.path.realpath(root)}  # a link back up must not widen the pattern
+        for match in sorted(matches):
+            files += self._walk(match, visited) if os.path.isdir(match) else [match]
+        if not files:
+            close = nearest(parts[fixed], os.listdir(root)) if os.path.isdir(root) else None
+            raise NoInput(
+                f'{self._label}: no file matches "{pattern}"',
+                f"looked in {root}" + (f', which holds "{close}"' if close else ""),
+                "correct path; it is relative to the recipe's folder",
+            )
+        return root, files
+
+    def _matches(self, path: str, parts: list[str]) -> Iterator[str]:
+        """Like `glob`, but its wildcards keep out of the folders that `_walk` keeps out of, and out of loops."""
+        if not parts:
+            yield os.path.normpath(path)
+        elif parts[0] == "**" and os.path.isdir(path):
+            for folder, _ in self._tree(path, set()):
+                yield from self._matches(folder, parts[1:])
+        else:
+            for name in glob.glob(parts[0], root_dir=path):
+                inner = os.path.join(path, name)
+                if not (_MAGIC.search(parts[0]) and os.path.isdir(inner) and self._keeps_out_of(inner)):
+                    yield from self._matches(inner, parts[1:])
+
+    def _keeps_out_of(self, folder: str) -> bool:
+        """Tools' own folders, mixlake's among them: a build must not read what the last one wrote."""
+        if _has(folder, EXPORT_MARKER) or _has(folder, PUBLICATION_MARKER):
+            self.outputs.add(folder)
+            return True
+        return os.path.basename(folder) in _TOOL_FOLDERS or _has(folder, CATALOG_BACKUP)
+
+    def _tree(self, top: str, visited: set[str]) -> Iterator[tuple[str, list[str]]]:
+        """Each folder from `top` down, once, with its files."""
+        waiting = [top]
+        while waiting:
+            folder = waiting.pop()
+            real = os.path.realpath(folder)
+            if real in visited:
+                continue
+            visited.add(real)
+            try:
+                entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            except OSError as error:
+                raise SourceError(
+                    f"{self._label}: cannot list {folder}: {first_line(error)}", "mend its permissions"
+                ) from None
+            files, folders = [], []
+            for entry in entries:
+                if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+                    if not entry.name.startswith(".") and not self._keeps_out_of(entry.path):
+                        folders.append(entry.path)
+                elif entry.is_symlink() or entry.is_file():  # a broken link must be reported, not skipped
+                    files.append(entry.path)
+            waiting += reversed(folders)
+            yield folder, files
+
+    def _walk(self, top: str, visited: set[str]) -> Iterator[str]:
+        if not _has(top, CATALOG_BACKUP):  # an export or a publication can be named as a source, but a lake cannot
+            for _, files in self._tree(top, visited):
+                yield from files
+
+
+def _has(folder: str, name: str) -> bool:
+    return os.path.exists(os.path.join(folder, name))
