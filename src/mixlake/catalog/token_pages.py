@@ -6,11 +6,11 @@ BYTE_STREAM_SPLIT, zstd, with a checksum), and everything but export reads them 
 The field ids are those of parquet.thrift.
 """
 
-import zlib
 from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
+from isal.isal_zlib import crc32
 
 from mixlake.catalog import thrift
 from mixlake.catalog.thrift import I32, I64, LIST, STRUCT
@@ -37,7 +37,7 @@ def write_chunk(sink: pa.NativeFile, pages: Iterable[pa.ListArray]) -> thrift.St
         for byte in range(ids.itemsize):
             np.right_shift(ids, 8 * byte, out=streams[byte], casting="unsafe")
         levels, packed, count = repetition + definition, codec.compress(streams.ravel()), int(slots.sum())
-        checksum = zlib.crc32(packed, zlib.crc32(levels))
+        checksum = crc32(packed, crc32(levels))
         layout = count, count - len(ids), len(tokens), _BYTE_STREAM_SPLIT, len(definition), len(repetition)
         header = thrift.encode(
             _numbered(_DATA_PAGE_V2, len(levels) + streams.size, len(levels) + len(packed), _signed(checksum))
@@ -67,7 +67,7 @@ def read_chunk(chunk: bytes, out: np.ndarray) -> int:
             page = memoryview(chunk)[at : at + size]
         except (KeyError, TypeError):
             raise ValueError("a page's header is damaged") from None
-        if _signed(zlib.crc32(page)) != checksum or not 0 <= count <= len(out) - done:
+        if _signed(crc32(page)) != checksum or not 0 <= count <= len(out) - done:
             raise ValueError("a page is damaged")
         unpacked = codec.decompress(page[levels:], _STORED_BYTES * count)
         streams, ids = np.frombuffer(unpacked, np.uint8).reshape(_STORED_BYTES, count), out[done : done + count]
