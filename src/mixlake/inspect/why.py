@@ -127,10 +127,16 @@ class Inquiry:
         text = decode(ids[first:last])
         # A token decoded alone may lose its space or be part of a character, so it is found by what precedes it.
         before, through = decode(ids[first:token]), decode(ids[first : token + 1])
-        start, end = (len(os.path.commonprefix([text, each])) for each in (before, through))  # noqa: RUF071
+        start, end = _shared_length(text, before), _shared_length(text, through)
         end = min(end + (not text.startswith(through)), len(text))
         lead, tail = "…" * bool(first), "…" * (last < len(ids))
         return Excerpt(text=lead + text + tail, marks=[(len(lead) + start, len(lead) + end)])
+
+
+def _shared_length(text: str, other: str) -> int:
+    """How many characters the two start with in common."""
+    shorter = min(len(text), len(other))
+    return next((at for at in range(shorter) if text[at] != other[at]), shorter)
 
 
 @contextmanager
