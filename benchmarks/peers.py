@@ -29,7 +29,7 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("jobs", nargs="+", choices=JOBS)
     options.add_argument("--megabytes", type=float, default=200)
-    options.add_argument("--datatrove", help="the Python of an environment with datatrove")
+    options.add_argument("--datatrove", help="the Python of an environment with datatrove and tokenizers 0.x")
     options.add_argument("--old-tokenizers", help="the Python of an environment with mixlake and tokenizers 0.x")
     options.add_argument("--peer-runs", type=int, default=1, help="datatrove's runs take minutes each")
     arguments = options.parse_args()

@@ -1,4 +1,4 @@
-"""Set MIXLAKE_DATATROVE_PYTHON to the Python of an environment with datatrove[processing] and torch to run these."""
+"""Set MIXLAKE_DATATROVE_PYTHON to the Python of an environment with datatrove[processing], tokenizers<1 and torch."""
 
 import json
 import os
