@@ -42,11 +42,10 @@ def show_table(
 
 
 def _amount(value: float, unit: str) -> str:
-    return (
-        show_size(value)
-        if unit == "B"
-        else f"{show_count(value)} {unit.removesuffix('s') if round(value) == 1 else unit}".rstrip()
-    )
+    if unit == "B":
+        return show_size(value)
+    noun = unit.removesuffix("s") if round(value) == 1 else unit
+    return f"{show_count(value)} {noun}".rstrip()
 
 
 def _duration(seconds: float) -> str:

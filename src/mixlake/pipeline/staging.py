@@ -44,11 +44,11 @@ def stage_recipe(
             with _collecting(source, faults):
                 stage = _pinned_stage(source, catalog, refresh)
                 listings[source.name] = list_source(source, recipe, stage.commit if stage else None, progress)
-                for file, entry in lists_among(listings[source.name].files, recipe):
-                    progress.warn(
-                        f"{source.label} reads {file.name} as text, though it is a file of {entry.label}; "
-                        "narrow the source's path, or move the file"
-                    )
+        for source, file, entry in lists_among({name: each.files for name, each in listings.items()}, recipe):
+            progress.warn(
+                f"{source.label} reads {file.name} as text, though it is a file of {entry.label}; "
+                "narrow the source's path, or move the file"
+            )
         unread = [source for source in recipe.sources if source.name in listings and source.name not in catalog.stage]
         warm_up(workers, [(source, listings[source.name].files) for source in unread])
         pin, definition = resolve_tokenizer(recipe, writer, refresh, workers)

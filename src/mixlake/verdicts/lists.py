@@ -1,8 +1,7 @@
 """Copy benchmarks and exclusion tables into the lake, so that verdicts need nothing outside it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from mixlake.catalog.model import FileRead, ListCopy
 from mixlake.catalog.store import Writer, add_file, is_intact
 from mixlake.errors import ContaminationError, SourceError, UsageError
 from mixlake.recipe.fields import table_of
-from mixlake.recipe.model import Benchmark, Exclude, Location, Recipe
+from mixlake.recipe.model import Benchmark, Exclude, Location, Recipe, Source
 from mixlake.runtime.files import digest_of
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
@@ -97,11 +96,15 @@ def has_changed(entry: Location, copy: ListCopy | None, recipe: Recipe) -> bool:
     return files is None or not is_copy_of(copy, files)
 
 
-def lists_among(files: Sequence[InputFile], recipe: Recipe) -> Iterator[tuple[InputFile, Location]]:
-    """Those of a source's files that are also a benchmark's or an exclusion list's."""
+def lists_among(
+    files: Mapping[str, Sequence[InputFile]], recipe: Recipe
+) -> Iterator[tuple[Source, InputFile, Location]]:
+    """The first file that a source shares with a benchmark or an exclusion list. `files` are by source name."""
     for entry in filter(is_local, (*recipe.benchmarks, *recipe.excludes)):
         own = {file.location for file in _local_files(entry, recipe) or ()}
-        yield from islice(((file, entry) for file in files if file.location in own), 1)
+        for source in recipe.sources:
+            if shared := next((file for file in files.get(source.name, ()) if file.location in own), None):
+                yield source, shared, entry
 
 
 def _local_files(entry: Location, recipe: Recipe) -> list[InputFile] | None:
