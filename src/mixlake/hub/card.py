@@ -12,6 +12,7 @@ from mixlake.hub.publication import SPLITS
 from mixlake.recipe.fields import table_of
 from mixlake.recipe.model import Clean, Recipe, Source
 from mixlake.runtime.quantities import counted, show_count
+from mixlake.text.controls import harmless
 
 _SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M", "100M<n<1B", "1B<n<10B")
 _COLUMNS = {
@@ -46,7 +47,7 @@ def card(name: str, catalog: Catalog, recipe: Recipe, contents: Contents) -> str
         f"# {name.partition('/')[2]}",
         f"{counted(documents, 'document')} ({show_count(tokens)} tokens) kept from "
         f"{counted(len(contents.rows), 'source')} by mixlake, with every dropped row and the reason for it. "
-        f"The tokenizer is `{pin.id}` ({pin.vocab_size:,} ids, sha256 `{pin.sha256}`).",
+        f"The tokenizer is {_code(pin.id)} ({pin.vocab_size:,} ids, sha256 `{pin.sha256}`).",
         "```python\nfrom datasets import load_dataset\n\n"
         f'rows = load_dataset("{name}", split="train", streaming=True)\n```',
         "Each source is a config, and `default` has them all. `train` and `validation` hold each kept document once, "
@@ -97,11 +98,18 @@ def _metadata(rows: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
 def _origin(source: Source, catalog: Catalog) -> str:
     if not source.hub:
         paths = (portable_path(path).removeprefix(f"{ELSEWHERE}/") for path in source.path or ())
-        return ", ".join(f"`{path}`" for path in paths)
+        return ", ".join(_code(path) for path in paths)
     commit = catalog.stage[source.name].commit
     facts = {"config": source.config, "split": source.split[0] if source.split else "train", "commit": commit}
     link = f"[{source.hub}](https://huggingface.co/datasets/{source.hub})"
-    return ", ".join([link, *(f"{fact} `{value}`" for fact, value in facts.items() if value)])
+    return ", ".join([link, *(f"{fact} {_code(value)}" for fact, value in facts.items() if value)])
+
+
+def _code(text: str) -> str:
+    """A code span that `text` cannot end: one line, between more backticks than it has in a row."""
+    line = harmless(text).replace("\n", " ")
+    fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+    return f"`{line}`" if fence == "`" else f"{fence} {line} {fence}"
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

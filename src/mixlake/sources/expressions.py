@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +13,10 @@ from mixlake.errors import UsageError, first_line
 from mixlake.sources.rows import number_in
 
 _local = threading.local()
+_AS_TEXT = "__text__"  # before a column's name where the expression treats it as text
+_EQUALITIES = {
+    f"COMPARE_{kind}" for kind in ("EQUAL", "NOTEQUAL", "DISTINCT_FROM", "NOT_DISTINCT_FROM", "IN", "NOT_IN")
+}
 
 
 def sandbox() -> Any:
@@ -38,11 +42,14 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
         yield from _nodes(child)
 
 
+def _parsed(expression: str) -> dict[str, Any]:
+    return json.loads(sandbox().execute("SELECT json_serialize_sql(?)", [f"SELECT {expression}\n"]).fetchall()[0][0])
+
+
 @cache
 def columns_in(expression: str, key: str) -> tuple[str, ...]:
     """The columns that `expression` reads, as dotted paths. Refuses anything but one repeatable expression."""
-    connection = sandbox()
-    tree = json.loads(connection.execute("SELECT json_serialize_sql(?)", [f"SELECT {expression}\n"]).fetchall()[0][0])
+    tree = _parsed(expression)
     if tree.get("error"):
         raise UsageError(f"{key} is not a SQL expression: {tree.get('error_message')}", expression)
     node = tree["statements"][0]["node"]
@@ -57,11 +64,15 @@ def columns_in(expression: str, key: str) -> tuple[str, ...]:
     ):
         raise UsageError(f"{key} must be one expression over a row's own columns, with no subquery", expression)
     if functions := [each["function_name"] for each in nodes if each.get("class") == "FUNCTION"]:
-        unsteady = connection.execute(
-            "SELECT min(function_name) FROM duckdb_functions() WHERE list_contains(?, function_name) "
-            "AND (stability <> 'CONSISTENT' OR function_type = 'aggregate')",
-            [[name for name in functions if name != "error"]],
-        ).fetchall()[0][0]
+        unsteady = (
+            sandbox()
+            .execute(
+                "SELECT min(function_name) FROM duckdb_functions() WHERE list_contains(?, function_name) "
+                "AND (stability <> 'CONSISTENT' OR function_type = 'aggregate')",
+                [[name for name in functions if name != "error"]],
+            )
+            .fetchall()[0][0]
+        )
         if unsteady or "unnest" in functions:
             raise UsageError(
                 f"{key} calls {unsteady or 'unnest'}(), so a row's value would depend on more than that row",
@@ -73,6 +84,51 @@ def columns_in(expression: str, key: str) -> tuple[str, ...]:
 
 def _references(tree: Any) -> list[str]:
     return [".".join(each["column_names"]) for each in _nodes(tree) if each.get("class") == "COLUMN_REF"]
+
+
+def _operands(node: Any) -> Iterator[dict[str, Any]]:
+    """The expressions directly below `node`."""
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        yield from [child] if isinstance(child, dict) and "class" in child else _operands(child)
+
+
+def _is_quoted(node: dict[str, Any]) -> bool:
+    """Whether it is a string literal, or a list of them."""
+    if node.get("function_name") == "list_value":
+        return any(map(_is_quoted, _operands(node)))
+    return node.get("literal", {}).get("kind") == "STRING"
+
+
+def _mark_text(node: dict[str, Any], names: Sequence[str], is_text: bool) -> None:
+    """Rename the columns that are tested for equality with a quoted string, or passed to a function beside one."""
+    operands = list(_operands(node))
+    if node["class"] == "COLUMN_REF":
+        if is_text and ".".join(node["column_names"]) in names:
+            node["column_names"][0] = _AS_TEXT + node["column_names"][0]
+    elif node["class"] == "CAST":
+        is_text = node.get("type_expr", {}).get("type_name", "").upper() in ("VARCHAR", "TEXT", "STRING")
+    elif node["type"] in _EQUALITIES:
+        is_text = any(map(_is_quoted, operands))
+    elif node["class"] == "FUNCTION":
+        is_arithmetic = node["function_name"] in ("+", "-", "*", "/", "//", "%", "**", "^")
+        is_text = not is_arithmetic and (is_text or any(map(_is_quoted, operands)))
+    elif node["type"] != "OPERATOR_COALESCE":
+        is_text = False
+    for operand in operands:
+        _mark_text(operand, names, is_text)
+
+
+@cache
+def _with_text_marked(expression: str, key: str) -> tuple[str, tuple[str, ...]]:
+    """The expression and its columns, renamed so that `v = '3.10' OR v > 4` can see `v` as text and as a number."""
+    names, tree = columns_in(expression, key), _parsed(expression)
+    [root] = tree["statements"][0]["node"]["select_list"]
+    _mark_text(root, names, False)
+    marked = tuple(name for name in dict.fromkeys(_references(root)) if name.removeprefix(_AS_TEXT) in names)
+    if marked == names:
+        return expression, names
+    statement = sandbox().execute("SELECT json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()[0][0]
+    return statement.removeprefix("SELECT "), marked
 
 
 def _as_is(value: Any) -> Any:
@@ -111,35 +167,44 @@ def evaluate(
 
     JSON and CSV columns have no one type, and a row's value must not depend on the rows beside it. So
     rows are grouped by their own values' types; where that gives null, numbers are tried as text and
-    text as numbers.
+    text as numbers. A column that is compared with a quoted string stays text, unless that cannot be bound.
     """
     import duckdb
 
-    names = columns_in(expression, key)
+    sql, names = _with_text_marked(expression, key)
+    cells = [columns.get(name.removeprefix(_AS_TEXT)) or [None] * count for name in names]
     results: list[Any] = [None] * count
-    readings: list[Callable[[Any], Any]] = [_as_plain_number if numbers_first else _as_is, _as_number, _as_text]
-    complaint, bound = None, False
+    is_bound = [False] * count
+    first = _as_plain_number if numbers_first else _as_is
+    complaint = None
     tried: set[tuple[int, tuple]] = set()
-    for reading in readings:
+    for reading, text_reading in ((first, _as_is), (_as_number, _as_is), (_as_text, _as_text), (_as_number,) * 2):
+        readers = [(text_reading if name.startswith(_AS_TEXT) else reading) for name in names]
         groups: dict[tuple, list[tuple[int, list[Any]]]] = defaultdict(list)
-        for index in (index for index, result in enumerate(results) if result is None):
-            row = [reading(columns[name][index]) if name in columns else None for name in names]
+        for index in range(count):
+            if results[index] is not None or (text_reading is _as_number and is_bound[index]):
+                continue
+            row = [read(values[index]) for read, values in zip(readers, cells, strict=True)]
             shape = tuple(map(_shape, row))
             if (index, shape) not in tried:
                 tried.add((index, shape))
                 groups[shape].append((index, row))
-        for members in groups.values():
+        waiting = list(groups.values())
+        while waiting:
+            members = waiting.pop()
             try:
-                values = _run(expression, names, [row for _, row in members])
+                values = _run(sql, names, [row for _, row in members])
+            except duckdb.OutOfMemoryException as error:
+                raise MemoryError from error
             except (duckdb.Error, pa.ArrowException, OverflowError) as error:
-                if isinstance(error, duckdb.OutOfMemoryException):
-                    raise MemoryError from error
-                complaint = complaint or first_line(error)
+                complaint = complaint or first_line(error).replace(_AS_TEXT, "")
+                # Binding fails for the types, which the group shares. Any other failure may be one row's.
+                if len(members) > 1 and not isinstance(error, duckdb.BinderException | duckdb.CatalogException):
+                    waiting += [members[::2], members[1::2]]
                 continue
-            bound = True
             for (index, _), value in zip(members, values, strict=True):
-                results[index] = value
-    return results, None if bound else complaint
+                results[index], is_bound[index] = value, True
+    return results, None if any(is_bound) else complaint
 
 
 def _run(expression: str, names: Sequence[str], rows: list[list[Any]]) -> list[Any]:
@@ -168,6 +233,18 @@ def _array(values: list[Any]) -> pa.Array:
         return pa.array(values)
     except OverflowError:
         return pa.array(values, pa.decimal128(38, 0))
+    except pa.ArrowInvalid:
+        if len(values) > 1:
+            raise
+        return pa.array([_in_floats(values[0])])  # Arrow refuses to round a large integer in a list that has floats
+
+
+def _in_floats(value: Any, in_list: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {name: _in_floats(item, in_list) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_in_floats(item, True) for item in value]
+    return float(value) if in_list and type(value) is int else value
 
 
 def _nested(branch: Any) -> pa.Array:

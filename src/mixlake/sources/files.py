@@ -25,6 +25,7 @@ class ReadOptions:
     encoding: str | None = None
     delimiter: str | None = None
     memory: int = 4 * 10**9
+    by_line: bool = False  # each line of a text file is a row, as in a benchmark
 
 
 @dataclass(frozen=True)

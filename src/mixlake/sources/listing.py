@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 
 from mixlake.errors import SourceError, first_line
@@ -64,7 +64,7 @@ def list_files(
     if outputs := sorted(walker.outputs - set(roots)):
         names = _some([_below(root, path) for path in outputs])
         progress.note(f"{label}: passed over what mixlake wrote in {names}; to read that, name its folder in path")
-    data = choose_data(found, format, label, progress, root, named)
+    data = choose_data(found, format, label, progress, root, named, walker.by_extension)
     files: list[InputFile] = []
     empty: list[InputFile] = []
     seen: set[str] = set()
@@ -95,18 +95,27 @@ def shuffled(files: Sequence[InputFile]) -> list[InputFile]:
 
 
 def choose_data(
-    paths: list[str], format: str | None, label: str, progress: Progress, root: str = "", named: Sequence[str] = ()
+    paths: list[str],
+    format: str | None,
+    label: str,
+    progress: Progress,
+    root: str = "",
+    named: Sequence[str] = (),
+    by_extension: Container[str] = (),
 ) -> list[str]:
     """Those of a folder's or a glob's files that are data. The others are counted in a warning.
 
-    `root` is the folder or URL that they lie in; a Hub dataset has none. `named` files are read in any case.
+    `root` is the folder or URL that they lie in; a Hub dataset has none. `named` files are read in any case, and
+    those that a glob names `by_extension` are data whatever they are called.
     """
     visible = [path for path in paths if not _MARKER.fullmatch(os.path.basename(path))]
     readable = [path for path in visible if format or format_of(path)]
-    data = [path for path in readable if not _describes_data(path)]
+    data = [path for path in readable if path in by_extension or not _describes_data(path)]
     # Among text files a README is one more document; only its plainest names are still passed over.
     if all((format or format_of(path)) == "text" for path in data):
-        data = [path for path in readable if not _describes_data(path, among_text=True)] or readable
+        data = [
+            path for path in readable if path in by_extension or not _describes_data(path, among_text=True)
+        ] or readable
     if passed := sorted(set(visible) - {*data, *named}):
         names = _some([_below(root, path) for path in passed])
         way_in = "; to read one, add its own name to path" if root else ""
@@ -119,7 +128,9 @@ def _describes_data(path: str, among_text: bool = False) -> bool:
     if _DESCRIPTIONS.fullmatch(name):
         return True
     paper = _PAPERS.fullmatch(os.path.splitext(name)[0])
-    return bool(paper and format_of(name) in ("text", None) and not (among_text and paper[2]))
+    if among_text:  # license.py is code
+        return bool(paper and not paper[2] and (format_of(name) == "text" or "." not in name))
+    return bool(paper and format_of(name) in ("text", None))
 
 
 def _below(root: str, path: str) -> str:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from mixlake.recipe.model import Location
+from mixlake.recipe.model import Benchmark, Location
 from mixlake.runtime.progress import Progress
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import format_of, list_files
@@ -33,7 +33,7 @@ def address_of(entry: Location) -> list[object]:
 
 
 def read_options(entry: Location, memory: int) -> ReadOptions:
-    return ReadOptions(entry.encoding, entry.delimiter, memory)
+    return ReadOptions(entry.encoding, entry.delimiter, memory, by_line=isinstance(entry, Benchmark))
 
 
 def locate(entry: Location, folder: Path, progress: Progress, commit: str | None = None) -> Listing:

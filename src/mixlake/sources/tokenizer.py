@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -23,14 +24,25 @@ class FetchedTokenizer:
         return hashlib.sha256(self.definition).hexdigest()
 
     def eos_named(self) -> list[str | int]:
-        """The tokens or ids that its config, its map of special tokens and its model's config call EOS."""
-        tokens = [
-            self._settings(name).get("eos_token") for name in ("tokenizer_config.json", "special_tokens_map.json")
-        ]
-        named = [token.get("content") if isinstance(token, dict) else token for token in tokens]
-        if not any(isinstance(token, str) for token in named):
-            named = [self._settings("config.json").get("eos_token_id")]
-        return list(dict.fromkeys(each for each in named if isinstance(each, str) or type(each) is int))
+        """The tokens or ids that the first of its configs to name any call EOS, best first."""
+        named = [*self._eos_in("tokenizer_config.json"), *self._eos_in("special_tokens_map.json")]
+        return list(dict.fromkeys(named or self._eos_in("config.json")))
+
+    def eos_by_config(self) -> dict[str, list[str | int]]:
+        """What each config calls EOS, for telling that they disagree. One that cannot be fetched is left out."""
+        named = {}
+        for name in ("tokenizer_config.json", "special_tokens_map.json", "config.json"):
+            with suppress(SourceError):
+                named[name] = self._eos_in(name)
+        return named
+
+    def _eos_in(self, name: str) -> list[str | int]:
+        if name == "config.json":
+            ids = self._settings(name).get("eos_token_id")
+            return [each for each in (ids if isinstance(ids, list) else [ids]) if type(each) is int]
+        token = self._settings(name).get("eos_token")
+        token = token.get("content") if isinstance(token, dict) else token
+        return [token] if isinstance(token, str) else []
 
     def _settings(self, name: str) -> dict[str, Any]:
         path = self.config(name)
@@ -65,8 +77,8 @@ def fetch_tokenizer(name: str, folder: Path, commit: str | None = None) -> Fetch
 
 
 def _from_hub(model: str, commit: str | None) -> FetchedTokenizer:
-    from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
     try:
         path = Path(hf_hub_download(model, "tokenizer.json", revision=commit))
@@ -81,7 +93,16 @@ def _from_hub(model: str, commit: str | None) -> FetchedTokenizer:
     def config(file: str) -> Path | None:
         try:
             return Path(hf_hub_download(model, file, revision=path.parent.name))
-        except (EntryNotFoundError, HfHubHTTPError):
+        except RemoteEntryNotFoundError:
             return None
+        except Exception as error:
+            # Only the Hub's word that there is no such file means "none": a passing failure would be pinned for good.
+            is_known_absent = try_to_load_from_cache(model, file, revision=path.parent.name) is not None
+            if is_known_absent or constants.HF_HUB_OFFLINE:
+                return None
+            raise SourceError(
+                f'cannot get {file} of the tokenizer "{model}" from the Hub: {first_line(error)}',
+                "it names the EOS token; check the network, and run this again",
+            ) from None
 
     return FetchedTokenizer(path.read_bytes(), path.parent.name, config)

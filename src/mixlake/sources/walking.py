@@ -6,18 +6,46 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from mixlake.errors import SourceError, first_line, nearest
+from mixlake.errors import SourceError, UsageError, first_line, nearest
 from mixlake.runtime.folders import CATALOG_BACKUP, EXPORT_MARKER, PUBLICATION_MARKER
 from mixlake.sources.files import NoInput
 
 _TOOL_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "__pycache__"}
-_MAGIC = re.compile(r"[*?[]")
+_MAGIC = re.compile(r"[*?[]|\{.*,.*\}")
+_INNERMOST_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_MOST_ALTERNATIVES = 10_000
+
+
+def alternatives(pattern: str) -> list[str]:
+    """The patterns that braces stand for: `*.{py,c}` is `*.py` and `*.c`."""
+    waiting, found = [pattern], []
+    while waiting:
+        each = waiting.pop()
+        if braces := _INNERMOST_BRACES.search(each):
+            waiting += [each[: braces.start()] + choice + each[braces.end() :] for choice in braces[1].split(",")[::-1]]
+        else:
+            found.append(each)
+        if len(found) > _MOST_ALTERNATIVES:
+            raise UsageError(f'the braces in "{pattern:.100}" stand for over {_MOST_ALTERNATIVES:,} names', "use *")
+    return list(dict.fromkeys(found))
+
+
+def is_named_by_extension(path: str, pattern: str) -> bool:
+    """Whether `pattern` spells out the extension of `path`, as `*.py` does and `*` does not."""
+    extension = os.path.splitext(path)[1]
+    return bool(extension) and any(each.endswith(extension) for each in alternatives(pattern))
+
+
+def _parts(pattern: str) -> list[str]:
+    """Split at the slashes that are outside braces."""
+    return re.findall(r"(?:\{[^{}]*,[^{}]*\}|[^/])+", pattern)
 
 
 class Walker:
     def __init__(self, folder: Path, label: str) -> None:
         self._folder, self._label = folder, label
         self.outputs: set[str] = set()  # the exports and publications that it kept out of
+        self.by_extension: set[str] = set()  # the files that a glob named by their extension
 
     def absolute(self, pattern: str) -> str:
         return os.path.normpath(os.path.join(os.path.abspath(self._folder), os.path.expanduser(pattern)))
@@ -29,16 +57,21 @@ class Walker:
             return os.path.dirname(path), [path]
         if os.path.isdir(path):
             return path, list(self._walk(path, set()))
-        parts = os.path.expanduser(pattern).split("/")
-        fixed = next((index for index, part in enumerate(parts) if _MAGIC.search(part)), len(parts) - 1)
-        root = self.absolute("/".join([*parts[:fixed], "."]))
+        # The leading parts that exist are taken literally, so `dump[12]/*.jsonl` reads that folder and not dump1.
+        root, parts = self.absolute("/" if pattern.startswith("/") else "."), _parts(os.path.expanduser(pattern))
+        while len(parts) > 1 and (not _MAGIC.search(parts[0]) or os.path.isdir(os.path.join(root, parts[0]))):
+            root = os.path.normpath(os.path.join(root, parts.pop(0)))
         files: list[str] = []
-        matches = set(self._matches(root, [part for part in parts[fixed:] if part]))
+        matches = set(self._matches(root, parts))
         visited = set() if root in matches else {os.path.realpath(root)}  # a link back up must not widen the pattern
         for match in sorted(matches):
-            files += self._walk(match, visited) if os.path.isdir(match) else [match]
+            if os.path.isdir(match):
+                files += self._walk(match, visited)
+            else:
+                files.append(match)
+                self.by_extension.update([match] if is_named_by_extension(match, parts[-1]) else [])
         if not files:
-            close = nearest(parts[fixed], os.listdir(root)) if os.path.isdir(root) else None
+            close = nearest(parts[0], os.listdir(root)) if os.path.isdir(root) else None
             raise NoInput(
                 f'{self._label}: no file matches "{pattern}"',
                 f"looked in {root}" + (f', which holds "{close}"' if close else ""),
@@ -53,10 +86,15 @@ class Walker:
         elif parts[0] == "**" and os.path.isdir(path):
             for folder, _ in self._tree(path, set()):
                 yield from self._matches(folder, parts[1:])
+        elif os.path.lexists(literal := os.path.join(path, parts[0])):
+            yield from self._matches(literal, parts[1:])
+        elif (choices := alternatives(parts[0])) != [parts[0]]:
+            for choice in choices:
+                yield from self._matches(path, [*_parts(choice), *parts[1:]])
         else:
             for name in glob.glob(parts[0], root_dir=path):
                 inner = os.path.join(path, name)
-                if not (_MAGIC.search(parts[0]) and os.path.isdir(inner) and self._keeps_out_of(inner)):
+                if not (os.path.isdir(inner) and self._keeps_out_of(inner)):
                     yield from self._matches(inner, parts[1:])
 
     def _keeps_out_of(self, folder: str) -> bool:

@@ -40,13 +40,20 @@ def wanted_columns(source: Source) -> list[str]:
     return list(dict.fromkeys([*(name for group in groups for name in group(source)), *source.keep_columns]))
 
 
-def text_key(source: Source) -> str:
+def _text_key(source: Source) -> str:
     return "text_sql" if source.text_sql else "text"
+
+
+def needs_of_every_file(source: Source) -> dict[tuple[str, ...], str]:
+    """The choices of columns without which a file would lose its text or pass a filter, each with the recipe's key."""
+    needs: dict[tuple[str, ...], str] = {text_columns(source): _text_key(source)} if text_columns(source) else {}
+    needs |= {(name,): "where" for name in _where_columns(source) if (name,) not in needs}
+    return needs | ({_score_columns(source): "score"} if source.min_score is not None else {})
 
 
 def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptions) -> None:
     """Refuse a source whose first files lack a column that the recipe names, or whose SQL cannot run."""
-    needs: dict[Sequence[str], str] = {(name,): text_key(source) for name in text_columns(source)}
+    needs: dict[Sequence[str], str] = {(name,): _text_key(source) for name in text_columns(source)}
     needs |= {(name,): "where" for name in _where_columns(source)}
     needs |= {(name,): "keep_columns" for name in source.keep_columns}
     if source.key:

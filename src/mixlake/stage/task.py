@@ -19,11 +19,11 @@ from mixlake.catalog.tables import stage_schema
 from mixlake.errors import MixlakeError, SourceError, UsageError
 from mixlake.recipe.model import Source
 from mixlake.sources.files import DamagedFile, ReadOptions
-from mixlake.sources.reading import require_columns
+from mixlake.sources.reading import find_columns, missing_column
 from mixlake.sources.rows import Fault, Rows
 from mixlake.sources.spans import Span
 from mixlake.stage.batch import Batch
-from mixlake.stage.columns import text_columns, text_key, wanted_columns
+from mixlake.stage.columns import needs_of_every_file, wanted_columns
 from mixlake.stage.documents import stage_rows
 from mixlake.text.tokenizer import Tokenizer, id_type, load_tokenizer
 
@@ -128,14 +128,14 @@ class _PieceReader:
 
     def _rows(self, index: int, span: Span) -> Iterator[tuple[Rows, int]]:
         source, options = self._piece.source, self._piece.options
-        need = text_columns(source)
-        last, checked = span.after, not need
+        needs = needs_of_every_file(source)
+        last, checked = span.after, not needs
         try:
             for rows in span.rows(options, self._wanted):
                 # An oversized row tells nothing of the columns, and looking for them would read it once more.
                 if not checked and sum(fault.gate == "too_large" for fault in rows.faults.values()) < len(rows):
-                    if len(rows.faults) == len(rows) or not any(name in rows.columns for name in need):
-                        self._require(span, need)
+                    if len(rows.faults) == len(rows) or any(rows.columns.keys().isdisjoint(need) for need in needs):
+                        self._require(span, needs)
                     checked = True
                 last = rows.numbers[-1]
                 yield rows, index * FILE_STRIDE + last
@@ -145,9 +145,11 @@ class _PieceReader:
             fault = Fault("unreadable", f"this row and the rest of the file: {error.args[0]}")
             yield Rows([error.row or last + 1], {}, [], 0, {0: fault}), (index + 1) * FILE_STRIDE
 
-    def _require(self, span: Span, need: tuple[str, ...]) -> None:
+    def _require(self, span: Span, needs: dict[tuple[str, ...], str]) -> None:
         try:
-            require_columns(span.file, self._piece.options, [need], text_key(self._piece.source))
+            unmet, names = find_columns(span.file, self._piece.options, list(needs))
+            if unmet:
+                raise missing_column(span.file, unmet[0], names or [], needs[tuple(unmet[0])])
         except DamagedFile:
             if self._piece.source.damaged_files != "salvage":
                 raise

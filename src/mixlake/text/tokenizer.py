@@ -1,11 +1,15 @@
 """One interface over tokenizers 1.x and 0.x, which give the same ids."""
 
+import hashlib
+import json
 import os
 import threading
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 import tokenizers
 
@@ -15,26 +19,33 @@ IS_FAST = not tokenizers.__version__.startswith("0.")
 SLOW_WARNING = f"tokenizers {tokenizers.__version__} is installed; 1.x gives the same ids and is many times faster"
 
 
+class _AddedTokens(msgspec.Struct):
+    added_tokens: list[dict[str, Any]] = []
+
+
 class Tokenizer:
     """Encodes text as ordinary text: no special token is added or recognised, and nothing is cut or padded."""
 
     def __init__(self, definition: bytes, name: str = "tokenizer.json") -> None:
         try:
-            inner = tokenizers.Tokenizer.from_str(definition.decode("utf-8-sig"))
-            if getattr(inner.model, "dropout", None):
-                inner.model.dropout = None  # it would make the ids random
-            self._inner = inner.compile() if IS_FAST else inner
+            text = definition.decode("utf-8-sig")
+            inner = tokenizers.Tokenizer.from_str(text)
+            added = msgspec.json.decode(text, type=_AddedTokens).added_tokens
+            special = {each["id"]: each["content"] for each in added if each.get("special")}
+            self._inner = self._encoder = _prepared(inner)
+            # Unigram and word-level models hold special tokens in their own vocabulary, and match them in any text.
+            spelt = self.encode([f"{token} {token}" for token in special.values()], np.uint32)[0]
+            unknown = getattr(inner.model, "unk_token", None)
+            reached = {special[id] for id in special.keys() & set(spelt.tolist())} - {unknown}
+            self.hides_special_tokens = bool(reached)
+            if reached:
+                hidden = set(special.values()) - {unknown}
+                self._encoder = _prepared(tokenizers.Tokenizer.from_str(_without(text, hidden)))
         except Exception as error:  # the library raises the base class
             raise SourceError(
                 f"tokenizers {tokenizers.__version__} cannot load {name}: {first_line(error)}",
                 "set tokenizer to a Hub model or to the path of a tokenizer.json",
             ) from None
-        if not IS_FAST:
-            inner.no_truncation()
-            inner.no_padding()
-            inner.encode_special_tokens = True
-        elif os.environ.get("TOKENIZERS_PARALLELISM") == "false":
-            tokenizers.set_max_threads(1)
 
     def vocab_size(self) -> int:
         """One more than the highest id, added tokens included."""
@@ -54,11 +65,11 @@ class Tokenizer:
         if not texts:
             return np.empty(0, dtype), np.empty(0, np.int64)
         if IS_FAST:
-            encodings = self._inner.encode_batch(
+            encodings = self._encoder.encode_batch(
                 texts, add_special_tokens=False, encode_special_tokens=True, truncation=None, padding=None
             )
         else:
-            encodings = self._inner.encode_batch_fast(texts, add_special_tokens=False)
+            encodings = self._encoder.encode_batch_fast(texts, add_special_tokens=False)
         lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
         if not IS_FAST:
             return np.fromiter(chain.from_iterable(each.ids[: limit or None] for each in encodings), dtype), lengths
@@ -67,6 +78,36 @@ class Tokenizer:
             for index in np.flatnonzero(lengths > limit):
                 arrays[index] = arrays[index][:limit]
         return np.concatenate(arrays, dtype=dtype, casting="unsafe"), lengths
+
+
+def _prepared(inner: Any) -> Any:
+    if getattr(inner.model, "dropout", None):
+        inner.model.dropout = None  # it would make the ids random
+    if IS_FAST:
+        if os.environ.get("TOKENIZERS_PARALLELISM") == "false":
+            tokenizers.set_max_threads(1)
+        return inner.compile()
+    inner.no_truncation()
+    inner.no_padding()
+    inner.encode_special_tokens = True
+    return inner
+
+
+def _without(definition: str, tokens: set[str]) -> str:
+    """The definition with these tokens respelt as something that no text holds. Every id stays as it is."""
+    settings, salt = json.loads(definition), hashlib.sha256(definition.encode()).hexdigest()
+    respelt = {token: f"\U0010fffd{salt}{number}" for number, token in enumerate(sorted(tokens))}
+    model = settings["model"]
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {respelt.get(token, token): id for token, id in model["vocab"].items()}
+    else:
+        model["vocab"] = [[respelt.get(token, token), score] for token, score in model["vocab"]]
+    if "merges" in model:
+        pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+        model["merges"] = [pair for pair in pairs if tokens.isdisjoint([*pair, "".join(pair)])]
+    for added in settings["added_tokens"]:
+        added["content"] = respelt.get(added["content"], added["content"])
+    return json.dumps(settings | {"post_processor": None})
 
 
 def id_type(vocab_size: int) -> type[np.integer]:

@@ -1,5 +1,6 @@
 """Words and n-grams as 64-bit hashes, for a whole batch with no Python object per word."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,11 @@ _UNSPACED = (
     *((0x20000, 0x3FFFF), (0x3040, 0x30FF), (0x31F0, 0x31FF), (0x1AFF0, 0x1B16F), (0x0E00, 0x0E7F)),
 )
 
+# Unicode's default-ignorable code points: soft hyphens, joiners, direction marks, fillers, variation selectors, tags.
+_INVISIBLE = re.compile(
+    "[\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164"
+    "\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
 
 _UNKNOWN, _BETWEEN, _IN_WORD, _ALONE = range(4)
 _kinds = np.zeros(0x110000, np.uint8)  # of each code point, filled as they are met
@@ -35,7 +41,7 @@ def _kind(code: int) -> int:
 
 def _word_forms(runs: list[str]) -> pa.Array:
     """Each run normalised, with a space for each character that is in no word, and around each that is one."""
-    folded = [unicodedata.normalize("NFKC", run).casefold() for run in runs]
+    folded = [unicodedata.normalize("NFKC", _INVISIBLE.sub("", run)).casefold() for run in runs]
     codes = np.frombuffer("".join(folded).encode("utf-32-le"), "<u4")
     for code in np.unique(codes[_kinds.take(codes) == _UNKNOWN]).tolist():
         _kinds[code] = _kind(code)
@@ -183,7 +189,10 @@ def spaced(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def words_of(texts: pa.Array) -> Words:
-    """NFKC, case-folded runs of letters, marks and digits; each Han, kana or Thai character is a word."""
+    """NFKC, case-folded runs of letters, marks and digits; each Han, kana or Thai character is a word.
+
+    Invisible characters are deleted first, so they neither part a word nor make one.
+    """
     data, offsets = spaced(texts)
     if len(data) and data.max() >= 0x80:
         data, offsets = _normalised(data, offsets)

@@ -74,7 +74,11 @@ class NearIndex:
         self._shingle_file = lru_cache(64)(self._open_shingles)
 
     def _mapped(self, name: str, rows: int, width: int) -> np.ndarray:
-        return np.asarray(np.memmap(self.folder / name, np.uint32, "w+", shape=(rows + 1, width)))
+        # The zeros are written out: storing into a sparse file's map is a SIGBUS when the disk is full.
+        with open(self.folder / name, "wb") as file:
+            for start in range(0, rows + 1, 1 << 15):
+                file.write(bytes(4 * width * min(1 << 15, rows + 1 - start)))
+        return np.asarray(np.memmap(self.folder / name, np.uint32, "r+", shape=(rows + 1, width)))
 
     def _open_shingles(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         shingles = np.memmap(self.folder / f"{index}-shingles", np.uint64, "r")

@@ -1,5 +1,6 @@
 """Find the files that a URL stands for: on a web server, in S3, or wherever else fsspec reaches."""
 
+import glob
 import os
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -19,6 +20,7 @@ from mixlake.sources.listing import EXTENSIONS, choose_data, format_of
 from mixlake.sources.remote.downloads import Downloads, retrying
 from mixlake.sources.remote.files import Memory, RemoteFile
 from mixlake.sources.remote.web import web_file, without_secrets
+from mixlake.sources.walking import alternatives, is_named_by_extension
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "https", "https": "https"}
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "last_modified", "created")
@@ -96,15 +98,16 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
 
     roots: list[str] = []
     chosen: dict[str, Details] = {}
-    for url in urls:
+    for url in (each for given in urls for each in _alternatives(given)):
         if "::" in url.partition("://")[0]:
             raise UsageError(f"{label}: {_shown(url)} is a chain of URLs", "give the file's own URL, or unpack it")
-        root, found = _expand(url, warn)
-        roots.append(root)
-        if not found:
+        root_url, found = _expand(url, warn)
+        roots.append(os.path.dirname(_path_of(url)) if list(found) == [url] else _path_of(root_url))
+        if not found and url in urls:
             raise SourceError(f'{label}: no file matches "{_shown(url)}"', "correct path")
         if list(found) != [url]:
-            data = choose_data(list(found), format, label, progress, _folder_of(url), urls)
+            by_extension = {each for each in found if _is_glob(url) and is_named_by_extension(each, url)}
+            data = choose_data(list(found), format, label, progress, root_url, urls, by_extension)
             found = {each: found[each] for each in data}
         elif not (format or format_of(_path_of(url))):
             raise SourceError(
@@ -143,34 +146,40 @@ def _is_glob(url: str) -> bool:
     return bool(re.search(r"\*" if _is_web(url) else r"[*?[]", _path_of(url)))
 
 
-def _folder_of(url: str) -> str:
-    """A folder's URL as it was given, or the folder that a glob starts in."""
-    return (re.split(r"[*?[]", url)[0].rpartition("/")[0] if _is_glob(url) else url).rstrip("/")
+def _alternatives(url: str) -> list[str]:
+    address, mark, query = url.partition("?") if _is_web(url) else (url, "", "")
+    return [each + mark + query for each in alternatives(address)]
 
 
 def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Details]]:
-    """The folder that names are relative to, and the files. A URL that is a file comes back as it was given."""
-    path, magic = _path_of(url), _is_glob(url)
-    if _is_web(url) and not magic and not path.endswith("/"):
-        return os.path.dirname(path), {url: {}}
+    """The URL of the folder that names are relative to, and the files. A URL that is a file comes back as given."""
+    if _is_web(url) and not _is_glob(url) and not _path_of(url).endswith("/"):
+        return url, {url: {}}
 
     def listed() -> tuple[str, dict[str, Details]]:
         with _reaching(url, first_contact=True) as (system, inside):
             system.invalidate_cache()  # an earlier build in this process may have listed it
-            if magic:
-                found = system.glob(inside, detail=True)
+            # As on a disk, the leading parts that exist are taken literally.
+            steps, fixed = inside.rstrip("/").split("/"), 0
+            while fixed < len(steps) and (
+                not re.search(r"\*" if _is_web(url) else r"[*?[]", steps[fixed])
+                or ("*" not in steps[fixed] and system.exists("/".join(steps[: fixed + 1])))
+            ):
+                fixed += 1
+            base, pattern = "/".join(steps[:fixed]), steps[fixed:]
+            if pattern:
+                escaped = base if _is_web(url) else glob.escape(base)
+                found = system.glob("/".join([escaped, *pattern]), detail=True)
                 for folder in [name for name, details in found.items() if details["type"] == "directory"]:
                     found |= {} if "**" in inside else system.find(folder, detail=True)
             elif not _is_web(url) and (details := system.info(inside))["type"] != "directory":
-                return os.path.dirname(path), {url: details}
+                return url, {url: details}
             else:
                 found = system.find(inside, detail=True)
-            fixed = inside[: re.search(r"[*?[]|$", inside).start()]  # type: ignore[union-attr]
-            base = (fixed.rpartition("/")[0] if magic else fixed).rstrip("/")
         # Names are joined to the URL as it was given, since some file systems leave the host out of theirs.
-        given = _folder_of(url)
+        given = url.rstrip("/").rsplit("/", len(pattern))[0]
         below = {name[len(base) :].lstrip("/"): each for name, each in found.items() if name.startswith(base)}
-        return _path_of(given), {
+        return given, {
             f"{given}/{name}": details
             for name, details in below.items()
             if details["type"] == "file" and not name.endswith("/") and not _HIDDEN_FOLDER.search(name)
