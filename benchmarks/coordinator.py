@@ -7,10 +7,10 @@ from pathlib import Path
 import duckdb
 import msgspec
 from harness import MIXLAKE, report, timed, workspace, write_lines, write_recipe
+from mixlake.catalog.store import add_file, writing
 
 from mixlake import Lake
 from mixlake.catalog.model import FILE_STRIDE, Part
-from mixlake.catalog.store import add_file, writing
 
 SOURCES = 4
 PART_ROWS = 1_000_000

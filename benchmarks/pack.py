@@ -39,10 +39,10 @@ from mixlake.arrays.packing.inputs import from_files
 from mixlake.arrays.packing.shards import pack_records
 from mixlake.arrays.packing.spec import load_spec
 from mixlake.recipe.model import DEFAULT_TOKENIZER
-from mixlake.runtime.files import sha256_of
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.resources import Resources
 from mixlake.sources.tokenizer import fetch_tokenizer
+from mixlake.storage.files import sha256_of
 from mixlake.text.tokenizer import Tokenizer
 
 SHARD = 5000

@@ -6,7 +6,11 @@ import random
 from running import hub_tokenizer
 
 from mixlake import Lake
+from mixlake.catalog.codec import load_catalog
+from mixlake.catalog.retention import files_of
+from mixlake.catalog.snapshots import resolve
 from mixlake.recipe.model import DEFAULT_TOKENIZER
+from mixlake.storage.lake_files import LakeFiles
 
 _WORDS = """the and of to that is in for with as be have river stone lantern garden window harbour letter winter market
 teacher sailor engine bridge forest candle mirror pocket thunder basket copper meadow signal ladder carried found
@@ -71,5 +75,32 @@ def rows(lake, query):
 
 def contents(folder):
     """Every visible file's bytes, by its relative path."""
-    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and not path.name.startswith("."))
+    files = (
+        path for path in sorted(folder.rglob("*")) if path.is_file() and "/." not in f"/{path.relative_to(folder)}"
+    )
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def tables_of(path, ref=None):
+    """The catalog's records for a snapshot, for tests of what the public interface does not show."""
+    return resolve(LakeFiles(path), load_catalog(LakeFiles(path)), ref)
+
+
+def listed_files(path):
+    return files_of(LakeFiles(path), load_catalog(LakeFiles(path)))
+
+
+def stage_files(path, source):
+    """The source's stage files in the mix last built, or as far as its first build got."""
+    tables = tables_of(path)
+    stages = [*filter(None, [tables.snapshot.stages.get(source)]), *tables.catalog.mixes[tables.mix].stages]
+    return next(stage for stage in stages if stage.source == source).parts.read(tables.lake)
+
+
+def shards_in(folder):
+    """An export's files, less what its manifest says about the recipe that made it."""
+    files = contents(folder)
+    manifest = json.loads(files["manifest.json"])
+    return files | {
+        "manifest.json": {key: value for key, value in manifest.items() if key not in ("snapshot", "recipe")}
+    }

@@ -10,6 +10,7 @@ import numpy as np
 import tokenizers
 
 ENGLISH = (" the ", " and ", " of ", " to ", " that ", " is ", " in ", " for ", " with ", " as ")
+INVISIBLE = "\u00ad\u034f\u200b\u200c\u200d\u200e\u200f\u2060\ufe0f\ufeff"
 KEYS = ("url", "id", "file_path", "doc_id", "generation_id", "repo_name")
 CLEAN = {"whitespace": "keep", "min_chars": 300, "max_chars": 100_000, "min_tokens": 16, "max_tokens": 16_384}
 
@@ -23,6 +24,11 @@ def encoder(path):
     return lambda text: compiled.encode(text, add_special_tokens=False, encode_special_tokens=True).ids
 
 
+def decoder(path):
+    tokenizer = tokenizers.Tokenizer.from_file(str(path))
+    return (tokenizer if tokenizers.__version__.startswith("0.") else tokenizer.compile()).decode
+
+
 def hash_of(text):
     return int.from_bytes(hashlib.sha256(" ".join(text.split()).encode()).digest()[:8], "little")
 
@@ -34,7 +40,8 @@ def words(text):
         alone = unicodedata.name(char, "").startswith(("CJK", "HIRAGANA", "KATAKANA", "THAI"))
         return f" {char} " if alone else char
 
-    return "".join(map(spaced, unicodedata.normalize("NFKC", text).casefold())).split()
+    visible = "".join(char for char in text if char not in INVISIBLE)
+    return "".join(map(spaced, unicodedata.normalize("NFKC", visible).casefold())).split()
 
 
 def grams(sequence, size):
@@ -43,11 +50,11 @@ def grams(sequence, size):
 
 def shingles(text):
     found = words(text)
-    return set(grams(found, 5)) or {tuple(found)}
+    return set(grams(found, 5)) or ({tuple(found)} if found else set())
 
 
 def jaccard(first, second):
-    return len(first & second) / len(first | second)
+    return len(first & second) / max(len(first | second), 1)
 
 
 def patterns(items, ngram=13, min_words=8, template_items=10):
@@ -58,11 +65,22 @@ def patterns(items, ngram=13, min_words=8, template_items=10):
     return {gram for gram, found in holders.items() if len(found) <= template_items}
 
 
-def loop(sources, encode, dedup=(), benchmark=(), excluded=lambda source, hash, key, tokens: False):
-    """Yield `(source, row, reason, twin, tokens)` for every row read. A source's `where` is a Python function."""
+def loop(
+    sources,
+    encode,
+    dedup=(),
+    benchmark=(),
+    excluded=lambda source, hash, key, tokens: False,
+    listed_keys=(),
+    decode=None,
+):
+    """Yield `(source, row, reason, twin, tokens)` for every row read. A source's `where` is a Python function.
+
+    `listed_keys` are those of an exclusion list. `decode` is needed where `max_tokens` cuts and `near` is on.
+    """
     dedup = {"exact": True, "keys": "auto", "near": False, **dict(dedup)}
     banned = patterns(benchmark)
-    hashes, keys, kept = {}, {}, []
+    hashes, keys, kept, barred = {}, {}, [], set()
     for name, source in sources.items():
         settings, total = CLEAN | source, 0
         for number, row in enumerate(source["rows"], 1):
@@ -71,13 +89,17 @@ def loop(sources, encode, dedup=(), benchmark=(), excluded=lambda source, hash, 
             reason, body, tokens = gate(row, settings, encode)
             twin = None
             if not reason:
-                digest = hash_of(row["text"])
-                key = next((row[column] for column in KEYS if isinstance(row.get(column), str) and row[column]), None)
+                digest, columns = hash_of(row["text"]), [source["key"]] if source.get("key") else KEYS
+                key = next(
+                    (row[column] for column in columns if isinstance(row.get(column), str) and row[column]), None
+                )
                 everywhere = dedup["keys"] == "global" or (key or "").startswith(("http://", "https://"))
-                scoped = key and dedup["keys"] != "off" and (None if everywhere else name, key)
-                own = shingles(body) if dedup["near"] else None
-                if excluded(name, digest, key, tokens):
+                counts = key and dedup["keys"] != "off" and (everywhere or source.get("key"))
+                scoped = counts and (None if everywhere else name, key)
+                own = shingles(decode(tokens) if decode else body) if dedup["near"] else None
+                if key in listed_keys or digest in barred or excluded(name, digest, key, tokens):
                     reason = "excluded"
+                    barred |= {digest} if key in listed_keys else set()
                 elif any(
                     gram in banned for size in {len(each) for each in banned} for gram in grams(words(body), size)
                 ):

@@ -13,7 +13,6 @@ import pytest
 from running import mixlake
 
 from mixlake import Lake, Recipe
-from mixlake.catalog.tables import REASONS
 from mixlake.catalog.views import VIEWS
 from mixlake.cli.main import COMMANDS
 from mixlake.cli.main import mixlake as group
@@ -21,6 +20,7 @@ from mixlake.export.options import FORMATS
 from mixlake.recipe import model
 from mixlake.recipe.fields import keys_of
 from mixlake.recipe.quality_rules import RULE_SETS
+from mixlake.verdicts.reasons import reasons
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -83,7 +83,7 @@ def test_nothing_is_undocumented(demo):
     assert missing(COMMANDS, "commands.md") == []
     assert missing([each.opts[0] for each in parameters if isinstance(each, click.Option)], *PAGES) == []
     assert missing([key for table in tables for key in keys_of(table)], "recipe.md") == []
-    assert missing([*VIEWS, *REASONS, *columns, *rules], "reasons.md") == []
+    assert missing([*VIEWS, *reasons(), *columns, *rules], "reasons.md") == []
     assert missing(FORMATS, "formats.md") == []
 
 

@@ -1,10 +1,5 @@
 -- The order of the documents. `quota` has a row for each source, with its share and its allowances.
 
--- Stirs a 64-bit number. hash() changes between DuckDB's releases, and md5 for every row would be a
--- third of the plan's time. Each half times a 32-bit prime cannot overflow.
-CREATE MACRO fold(x) AS xor((x >> 32) * 2654435761::UBIGINT, (x & 4294967295::UBIGINT) * 4246822519::UBIGINT);
-CREATE MACRO stir(x) AS fold(fold(x));
-
 CREATE TABLE epoch AS
 SELECT rank, epoch, md5_number_lower(concat_ws(':', $seed::BIGINT, source, epoch)) AS salt
 FROM (SELECT rank, source, unnest(range(epochs))::INTEGER AS epoch FROM quota);
@@ -15,7 +10,7 @@ WITH shuffled AS (
         rank, ordinal, epoch, n_tokens, text_hash,
         sum(n_tokens) OVER (
             PARTITION BY rank
-            ORDER BY epoch, stir(xor(hash, salt)), ordinal
+            ORDER BY epoch, stir(xor(shuffle_hash, salt)), ordinal
             ROWS UNBOUNDED PRECEDING
         )::BIGINT - n_tokens AS earlier
     FROM usable

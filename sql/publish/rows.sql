@@ -5,7 +5,7 @@ SELECT
     ordinal,
     CASE
         WHEN reason IS NOT NULL THEN 'dropped'
-        WHEN split_hash % nullif($val_stride::UBIGINT, 0) = 0 THEN 'validation'
+        WHEN split_hash % nullif($val_stride::UBIGINT, 0) = 0 AND leaked.ordinal IS NULL THEN 'validation'
         ELSE 'train'
     END AS split,
     (coalesce(
@@ -23,5 +23,6 @@ SELECT
     duplicate_of_ordinal
 FROM internal.verdicts
 LEFT JOIN withheld USING (source, ordinal)
+LEFT JOIN leaked USING (source, ordinal)  -- held out, but with the tokens or the text of a document that trains
 WHERE source = $source
 ORDER BY ordinal;

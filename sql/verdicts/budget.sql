@@ -1,5 +1,5 @@
 CREATE OR REPLACE VIEW survivor AS
-SELECT ordinal, n_tokens FROM staged ANTI JOIN outcome USING (ordinal) WHERE gate IS NULL;
+SELECT source, ordinal, hash, key, n_tokens FROM staged ANTI JOIN outcome USING (ordinal) WHERE gate IS NULL;
 
 -- Reading stops with the document that reaches the budget. No verdict depends on a later row, so it
 -- is enough to leave the later rows out afterwards.
@@ -12,4 +12,7 @@ SET VARIABLE last_ordinal = (
     SELECT coalesce(min(ordinal), 9223372036854775807) FROM running WHERE tokens >= $budget::BIGINT
 );
 
-SELECT coalesce(sum(n_tokens), 0) FROM survivor WHERE ordinal <= getvariable('last_ordinal');
+CREATE OR REPLACE VIEW own_kept AS
+FROM survivor WHERE ordinal <= getvariable('last_ordinal');
+
+SELECT coalesce(sum(n_tokens), 0), getvariable('last_ordinal') FROM own_kept;

@@ -1,6 +1,6 @@
 -- The contested candidates, less those that an earlier source has kept a copy of.
 CREATE OR REPLACE TABLE contender AS
-SELECT ordinal, dedup_hash(hash) AS hash, dedup_key(key) AS key
+SELECT ordinal, dedup_hash(hash) AS hash, dedup_key(source, key) AS key
 FROM staged
 SEMI JOIN contested USING (ordinal)
 ANTI JOIN outcome USING (ordinal)

@@ -6,15 +6,21 @@ SET preserve_insertion_order = false;
 -- What counts as a duplicate. NULL equals nothing, so it stands for "this does not count".
 SET VARIABLE exact = $exact;
 SET VARIABLE keys = $keys;
+SET VARIABLE keyed = $keyed::VARCHAR[];
 
 CREATE MACRO dedup_hash(hash) AS CASE WHEN getvariable('exact') THEN hash END;
-
-CREATE MACRO dedup_key(key) AS CASE WHEN getvariable('keys') <> 'off' THEN key END;
 
 -- The keys that also count against later sources.
 CREATE MACRO shared_key(key) AS CASE
     WHEN getvariable('keys') = 'global' THEN key
     WHEN getvariable('keys') = 'auto' AND lower(key[:8]) SIMILAR TO 'https?://.*' THEN key
+END;
+
+-- The keys that count within a source. An automatic one that is no URL may be a repository's name, or a
+-- number that starts again in each file, so it counts only in the sources that name their `key`.
+CREATE MACRO dedup_key(source, key) AS CASE
+    WHEN getvariable('keys') = 'auto' AND list_contains(getvariable('keyed'), source) THEN key
+    ELSE shared_key(key)
 END;
 
 -- Most rows share their hash and key with no other row, and need no part in any join. Finding the rest
@@ -27,7 +33,7 @@ SELECT hash FROM whole_stage WHERE gate IS NULL AND dedup_hash(hash) IS NOT NULL
 CREATE TABLE repeated_key AS
 SELECT key_print(source, key) AS print
 FROM whole_stage
-WHERE gate IS NULL AND dedup_key(key) IS NOT NULL
+WHERE gate IS NULL AND key IS NOT NULL AND getvariable('keys') <> 'off'
 GROUP BY print
 HAVING count(*) > 1;
 

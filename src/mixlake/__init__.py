@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from mixlake.lake import Lake
     from mixlake.recipe.model import Recipe
     from mixlake.runtime.progress import Event
+    from mixlake.snapshot import Snapshot
+    from mixlake.verifying import verify
 
 __version__ = "0.1.0"
 
@@ -36,11 +38,13 @@ __all__ = [
     "MixlakeError",
     "Recipe",
     "ShardReader",
+    "Snapshot",
     "SourceError",
     "StaleError",
     "TarIndex",
     "UsageError",
     "open_npz",
+    "verify",
 ]
 
 # Imported on first use: a trainer that wants ShardReader should not wait for DuckDB and Arrow.
@@ -49,6 +53,8 @@ _HOMES = {
     "Lake": "mixlake.lake",
     "Recipe": "mixlake.recipe.model",
     "ShardReader": "mixlake.export.reader",
+    "Snapshot": "mixlake.snapshot",
+    "verify": "mixlake.verifying",
     "TarIndex": "mixlake.arrays.tar_index",
     "open_npz": "mixlake.arrays.npz",
 }

@@ -16,6 +16,10 @@ class MachineError(MixlakeError):
     """The machine failed: a full disk, too little memory, a dead worker."""
 
 
+class DiskFull(MachineError):
+    """There is no room to write."""
+
+
 class DamageError(MixlakeError):
     """A file that mixlake wrote is no longer what it wrote."""
 

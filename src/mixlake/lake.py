@@ -1,34 +1,37 @@
-"""`Lake`, the Python interface. The command line is a thin layer over it."""
+"""`Lake`, the Python interface. The command line does nothing to a lake that this cannot."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from inspect import signature
-from typing import Any, TypedDict, Unpack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 import pyarrow as pa
 
-from mixlake.catalog.model import Catalog
-from mixlake.catalog.query import query_batches
-from mixlake.catalog.recipes import current_recipe, recipe_in_force, recorded_edits
-from mixlake.catalog.store import Writer, reading, require_lake, writing
-from mixlake.errors import ContaminationError, DamageError, StaleError
-from mixlake.export.exporter import check_folder, export_plan
-from mixlake.export.options import ExportOptions
-from mixlake.inspect.summary import summarise
-from mixlake.pipeline.collecting import collect_garbage
-from mixlake.pipeline.planning import plan_recipe
-from mixlake.pipeline.staging import stage_recipe
-from mixlake.plan.planner import make_plan
-from mixlake.plan.staleness import changed_sources, staleness
+from mixlake.catalog.reading import reading, reading_everything
+from mixlake.catalog.snapshots import Tables
+from mixlake.errors import ContaminationError, UsageError
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import check_keys, keys_of, parse, table_of
-from mixlake.recipe.model import Recipe
-from mixlake.runtime.folders import PathLike, export_folder, lake_folder
+from mixlake.recipe.model import Recipe, mix_name
 from mixlake.runtime.progress import Event, Progress
 from mixlake.runtime.resources import Resources
-from mixlake.runtime.workers import Workers
+from mixlake.snapshot import Snapshot
+from mixlake.storage.folders import PathLike, lake_folder, local_path
+from mixlake.storage.lake_files import LakeFiles
+
+if TYPE_CHECKING:  # the methods import these when they are called, so that a query starts quickly
+    from mixlake.hub.mirror import Pulled, Pushed
+    from mixlake.hub.publish import Published
+    from mixlake.inspect.diff import Diff
+    from mixlake.inspect.mixes import KeptSnapshot
+    from mixlake.inspect.summary import Summary
+    from mixlake.jobs import Built
+    from mixlake.pipeline.collecting import Collected
+    from mixlake.pipeline.run import Request, Run
+
+T = TypeVar("T")
 
 
 class EditArguments(TypedDict, total=False):
@@ -42,12 +45,12 @@ class EditArguments(TypedDict, total=False):
 
 
 class Lake:
-    """A folder of staged text, with its verdicts and its plan.
+    """A folder of staged text, and the mixes that are made of it. The keywords are the commands' flags.
 
-    `recipe` is a `Recipe` or the path of one; left out, it is the one last used with this lake.
-    `build`, `stage`, `plan` and `status` return `funnel`, `mix`, `sources` and `stale`, as `--json` prints them.
-    `progress` is called with each event, which has `kind`, `text`, `done`, `total` and `unit`;
-    without it, warnings go to the logger "mixlake".
+    `recipe` is a `Recipe` or the path of one; left out, it is the one that the mix was last built from.
+    `mix` is a name for `build`, `stage`, `plan` and `publish`. Elsewhere it may also be NAME~1, NAME~failed, a
+    snapshot's id or an export's folder. Left out, it is the recipe's name, or the mix last built.
+    `progress` is called with each `Event`; without it, warnings go to the logger "mixlake".
     """
 
     def __init__(
@@ -66,6 +69,28 @@ class Lake:
     def __repr__(self) -> str:
         return f"Lake({str(self.path)!r})"
 
+    def init(self, inputs: Sequence[PathLike] = (), *, overwrite: bool = False) -> Path:
+        """Look at the inputs, and write a commented `recipe.toml` into the lake. Gives its path."""
+        from mixlake.starter.draft import draft_recipe
+        from mixlake.starter.recipe_file import install_recipe, refuse_own_recipe
+
+        if not overwrite:
+            refuse_own_recipe(self._files(), "replace it with --overwrite, or choose another folder with --lake")
+        given = [os.fspath(each) for each in ([inputs] if isinstance(inputs, str | os.PathLike) else inputs)]
+        return install_recipe(self._files(), draft_recipe(given, self.path, Progress(self._callback)))
+
+    def demo(self, *, out: PathLike | None = None, overwrite: bool = False) -> "Built":
+        """Build a small mix from the text of this Python installation."""
+        from mixlake.starter.demo import RECIPE, write_inputs
+        from mixlake.starter.recipe_file import install_recipe, refuse_own_recipe
+
+        refuse_own_recipe(
+            self._files(), "run `mixlake build` for that recipe, or give the demo a folder of its own with --lake"
+        )
+        recipe = install_recipe(self._files(), RECIPE)
+        write_inputs(self.path / "demo")
+        return self.build(recipe, out=out, overwrite=overwrite)
+
     def build(
         self,
         recipe: Recipe | PathLike | None = None,
@@ -80,44 +105,15 @@ class Lake:
         exclude_dir: PathLike | None = None,
         hub_repo: str | None = None,
         public: bool = False,
+        mix: str | None = None,
         **edits: Unpack[EditArguments],
-    ) -> dict[str, Any]:
-        """Stage, plan and export. The result also has `out` and the export's `manifest`."""
-        options, edited, folder = (
-            ExportOptions(format, eos, bos, no_eos),
-            _edits(self.build, edits),
-            export_folder(out, format),
-        )
-        check_folder(folder, self.path)
-        with self._writing(recipe, exclude_dir, hub_repo, public) as (writer, written, workers, progress):
+    ) -> "Built":
+        """Stage, plan and export. The result has what `status` gives, and `out` and the export's `manifest`."""
+        from mixlake import jobs
 
-            def run() -> dict[str, Any]:
-                stage_recipe(
-                    writer,
-                    written,
-                    edited,
-                    refresh,
-                    workers,
-                    progress,
-                    lambda pin, data: options.resolve(pin, lambda: data),
-                )
-                applied = edited.applied_to(written)
-                make_plan(writer, applied, self._resources, progress)
-                held: list[Event] = []  # the callback is only ever called on this thread
-                with ThreadPoolExecutor(1) as aside:  # on a core that the export's first queries leave idle
-                    summary = aside.submit(self._summary, writer.catalog, written, Progress(held.append))
-                    manifest = export_plan(
-                        writer.lake, writer.catalog, applied, options, folder, overwrite, workers, progress
-                    )
-                for warning in held:
-                    progress.warn(warning.text)
-                return summary.result() | {"out": str(folder), "manifest": manifest}
-
-            try:
-                return run()
-            except DamageError as error:  # found only on reading; staging now sees it, and makes the file again
-                progress.warn(error.args[0])
-                return run()
+        target = jobs.ExportTarget.of(format, eos, bos, no_eos, out, overwrite, self.path)
+        request = _request(self.build, recipe, mix, exclude_dir, edits)
+        return self._run(request, partial(jobs.build, refresh=refresh, target=target), hub_repo, public)
 
     def stage(
         self,
@@ -127,26 +123,54 @@ class Lake:
         exclude_dir: PathLike | None = None,
         hub_repo: str | None = None,
         public: bool = False,
+        mix: str | None = None,
         **edits: Unpack[EditArguments],
-    ) -> dict[str, Any]:
+    ) -> "Summary":
         """Read each source until its budget is met after all drops."""
-        edited = _edits(self.stage, edits)
-        with self._writing(recipe, exclude_dir, hub_repo, public) as (writer, written, workers, progress):
-            stage_recipe(writer, written, edited, refresh, workers, progress)
-            return self._summary(writer.catalog, written, progress)
+        from mixlake import jobs
+
+        request = _request(self.stage, recipe, mix, exclude_dir, edits)
+        return self._run(request, partial(jobs.stage, refresh=refresh), hub_repo, public)
+
+    @overload
+    def plan(
+        self,
+        recipe: Recipe | PathLike | None = None,
+        *,
+        exclude_dir: PathLike | None = None,
+        mix: str | None = None,
+        dry_run: Literal[False] = False,
+        **edits: Unpack[EditArguments],
+    ) -> "Summary": ...
+
+    @overload
+    def plan(
+        self,
+        recipe: Recipe | PathLike | None = None,
+        *,
+        exclude_dir: PathLike | None = None,
+        mix: str | None = None,
+        dry_run: Literal[True],
+        **edits: Unpack[EditArguments],
+    ) -> "Diff": ...
 
     def plan(
         self,
         recipe: Recipe | PathLike | None = None,
         *,
         exclude_dir: PathLike | None = None,
+        mix: str | None = None,
+        dry_run: bool = False,
         **edits: Unpack[EditArguments],
-    ) -> dict[str, Any]:
-        """Make the verdicts and the plan from what is staged. `edits` add to those that are in force."""
-        with self._writing(recipe, exclude_dir) as (writer, written, workers, progress):
-            edited = _edits(self.plan, edits, **table_of(recorded_edits(writer.catalog)))
-            plan_recipe(writer, written, edited, workers, progress)
-            return self._summary(writer.catalog, written, progress)
+    ) -> "Summary | Diff":
+        """Make the verdicts and the plan from what is staged. `edits` add to those that the mix has.
+
+        A dry run gives the diff against the mix as it stands, and moves no name.
+        """
+        from mixlake import jobs
+
+        request = _request(self.plan, recipe, mix, exclude_dir, edits, keeps_edits=True, dry_run=dry_run)
+        return self._run(request, jobs.try_plan) if dry_run else self._run(request, jobs.plan)
 
     def export(
         self,
@@ -157,84 +181,127 @@ class Lake:
         eos: str | None = None,
         bos: str | None = None,
         no_eos: bool = False,
+        mix: PathLike | None = None,
     ) -> dict[str, Any]:
-        """Write the plan to `out`, by default `export/<format>`, and return the manifest."""
-        options, progress = ExportOptions(format, eos, bos, no_eos), Progress(self._callback)
-        with reading(self.path) as catalog:
-            recipe = recipe_in_force(self.path, catalog)
-            if reasons := staleness(recipe, catalog):
-                raise StaleError(
-                    f"the plan is out of date: {reasons[0]}", *reasons[1:], "run `mixlake plan`, or `mixlake build`"
-                )
-            for change in changed_sources(recipe, catalog):
-                progress.warn(f"{change}; this exports what was staged, and `mixlake build` would read them again")
-            with Workers(self._resources, self._scheduler) as workers:
-                return export_plan(
-                    self.path, catalog, recipe, options, export_folder(out, format), overwrite, workers, progress
-                )
+        """Write a snapshot's plan to `out`, and return the manifest."""
+        from mixlake import jobs
 
-    def sql(self, query: str) -> pa.Table:
+        target = jobs.ExportTarget.of(format, eos, bos, no_eos, out, overwrite, self.path)
+        return jobs.export(self._files(), mix, target, self._resources, self._scheduler, Progress(self._callback))
+
+    def snapshot(self, ref: PathLike | None = None) -> Snapshot:
+        """The snapshot that `ref` stands for now."""
+        with reading(self._files(), ref) as [tables]:
+            self._note_choice(tables, ref)
+            return Snapshot(tables, ref, self._resources, self._callback)
+
+    def sql(self, query: str, *, mix: PathLike | None = None) -> pa.Table:
         """Run a DuckDB query on the views."""
-        with query_batches(self.path, query, self._resources) as batches:
-            return pa.Table.from_batches(list(batches), batches.schema)
+        return self.snapshot(mix).sql(query)
 
-    def status(self) -> dict[str, Any]:
+    def status(self, *, mix: PathLike | None = None) -> "Summary":
         """The funnel, the mix, and what is out of date."""
-        with reading(self.path) as catalog:
-            recipe = current_recipe(self.path, catalog)
-            summary = self._summary(catalog, recipe, Progress(self._callback))
-            summary["stale"] += changed_sources(recorded_edits(catalog).applied_to(recipe), catalog)
-            return summary
+        from mixlake import jobs
 
-    def gc(self) -> dict[str, Any]:
-        """Delete the stage of sources that are no longer in the recipe. Returns `removed` and `bytes`."""
-        require_lake(self.path)
-        with writing(self.path) as writer:
-            removed, size = collect_garbage(writer, current_recipe(self.path, writer.catalog))
-        return {"removed": removed, "bytes": size}
+        with reading(self._files(), mix, need_ids=True) as [tables]:
+            self._note_choice(tables, mix)
+            return jobs.status(tables, self._resources, Progress(self._callback))
 
-    @contextmanager
-    def _writing(
+    def mixes(self) -> list["KeptSnapshot"]:
+        """Each snapshot that the lake keeps."""
+        from mixlake.catalog.upgrade import with_ids
+        from mixlake.inspect.mixes import kept_snapshots
+
+        with reading_everything(lake := self._files()) as catalog:
+            return kept_snapshots(lake, with_ids(lake, catalog))
+
+    def gc(self, *, drop: PathLike | None = None) -> "Collected":
+        """Free previous snapshots and unfinished tables, and with `drop` a mix or an exported snapshot."""
+        from mixlake.catalog.transaction import transaction
+        from mixlake.pipeline.collecting import collect_garbage
+
+        (lake := self._files()).require()
+        with transaction(lake) as change:
+            return collect_garbage(change, drop, Progress(self._callback))
+
+    def publish(
         self,
-        recipe: Recipe | PathLike | None,
-        exclude_dir: PathLike | None,
-        hub_repo: str | None = None,
+        repo: str,
+        *,
+        dry_run: PathLike | None = None,
+        no_text: bool = False,
+        with_export: PathLike | None = None,
         public: bool = False,
-    ) -> Iterator[tuple[Writer, Recipe, Workers, Progress]]:
-        given = recipe if recipe is None or isinstance(recipe, Recipe) else Recipe.load(recipe)
-        if given is None and not hub_repo and not self.path.is_dir():
-            current_recipe(self.path, Catalog())  # fails, before a folder is made for nothing
-        if exclude_dir and not os.path.isdir(exclude_dir):
-            raise ContaminationError(
-                f"--exclude-dir {exclude_dir} is not a folder", "name the one that holds filter.json"
+        mix: str | None = None,
+    ) -> "Published":
+        """Upload a mix's kept and dropped rows as a Hub dataset, or write them to the folder `dry_run`."""
+        from mixlake.hub.publish import Publisher
+
+        with reading(self._files(), mix) as [tables]:
+            if tables.mix is None:
+                raise UsageError(
+                    f"publish takes a mix's name, not {mix}", "only a present snapshot is known to have every takedown"
+                )
+            self._note_choice(tables, mix)
+            shards = None if with_export is None else Path(with_export)
+            publisher = Publisher(tables, repo, not no_text, shards, self._resources, Progress(self._callback))
+            return (
+                publisher.to_hub(public) if dry_run is None else publisher.to_folder(local_path(dry_run, "--dry-run"))
             )
-        progress = Progress(self._callback)
-        with writing(self.path) as writer, _mirrored(writer, hub_repo, public, progress):
-            if exclude_dir is not None:
-                folder = os.path.abspath(exclude_dir) if os.fspath(exclude_dir) else None
-                writer.catalog.exclude_dir, writer.catalog.masks = folder, None
-            written = given or current_recipe(self.path, writer.catalog)
-            with Workers(self._resources, self._scheduler) as workers, workers.sharing(writer.lake):
-                yield writer, written, workers, progress
 
-    def _summary(self, catalog: Catalog, written: Recipe, progress: Progress) -> dict[str, Any]:
-        recipe = recorded_edits(catalog).applied_to(written)
-        return summarise(self.path, catalog, recipe, staleness(recipe, catalog), self._resources, progress)
+    def push(self, repo: str, *, overwrite: bool = False, public: bool = False) -> "Pushed":
+        """Copy the lake to a Hub dataset repo."""
+        from mixlake.hub import mirror
+
+        return mirror.push(self._files(), repo, public, overwrite, Progress(self._callback))
+
+    def pull(self, repo: str, *, overwrite: bool = False) -> "Pulled":
+        """Fetch a lake that was pushed to a Hub dataset repo."""
+        from mixlake.hub import mirror
+
+        return mirror.pull(self._files(), repo, overwrite, Progress(self._callback))
+
+    def _files(self) -> LakeFiles:
+        return LakeFiles(self.path)
+
+    def _note_choice(self, tables: Tables, ref: PathLike | None) -> None:
+        if ref is None:
+            tables.note_choice(Progress(self._callback))
+
+    def _run(
+        self, request: "Request", steps: Callable[["Run"], T], hub_repo: str | None = None, public: bool = False
+    ) -> T:
+        from mixlake.pipeline.building import run_steps
+
+        progress, mirror = Progress(self._callback), None
+        if hub_repo:
+            from mixlake.hub.mirror import mirroring
+
+            mirror = partial(mirroring, name=hub_repo, public=public, progress=progress)
+        return run_steps(self._files(), request, steps, self._resources, self._scheduler, progress, mirror)
 
 
-def _edits(method: Callable[..., object], given: Mapping[str, Any], **in_force: Any) -> Edits:
-    """The keywords that `method` does not name itself. A misspelt one may have been meant for either kind."""
-    named = [name for name in signature(method).parameters if name != "edits"]
-    check_keys(given, named + keys_of(Edits), "the options")
-    return parse(Edits, given, "the options", **in_force)
+def _request(
+    method: Callable[..., object],
+    recipe: Recipe | PathLike | None,
+    mix: str | None,
+    exclude_dir: PathLike | None,
+    edits: Mapping[str, Any],
+    **options: bool,
+) -> "Request":
+    """The arguments of `method`, checked. A misspelt keyword may have been meant for one that it names itself."""
+    from mixlake.pipeline.run import Request
 
-
-@contextmanager
-def _mirrored(writer: Writer, hub_repo: str | None, public: bool, progress: Progress) -> Iterator[None]:
-    if not hub_repo:
-        yield
-        return
-    from mixlake.hub.mirror import mirroring  # the Hub's client is slow to import
-
-    with mirroring(writer, hub_repo, public, progress):
-        yield
+    check_keys(
+        edits, [name for name in signature(method).parameters if name != "edits"] + keys_of(Edits), "the options"
+    )
+    if mix is not None:
+        try:
+            mix_name(mix)
+        except ValueError as error:
+            raise UsageError(f"--mix must here be a name, which is {error}, not {mix!r}") from None
+    loaded = recipe if recipe is None or isinstance(recipe, Recipe) else Recipe.load(recipe)
+    if exclude_dir and not os.path.isdir(exclude_dir):
+        raise ContaminationError(f"--exclude-dir {exclude_dir} is not a folder", "name the one that holds filter.json")
+    folder = None if exclude_dir is None else os.fspath(exclude_dir)
+    return Request(loaded, mix, table_of(parse(Edits, edits, "the options")), folder, **options)

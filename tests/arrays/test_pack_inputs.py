@@ -12,7 +12,7 @@ from array_commands import contents, first_shard, pack, run
 from running import mixlake
 
 from mixlake.arrays.npz import open_npz
-from mixlake.runtime.locks import sole_writer
+from mixlake.storage.locks import sole_writer
 
 FILLER = json.dumps({"a": 1, "note": "x" * 2000}) + "\n"  # 600 of these fill the block that is parsed at once
 

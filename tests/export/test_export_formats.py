@@ -9,12 +9,9 @@ from exporting import EOS, MIX, planned
 from making import build, contents, documents, write_recipe
 from running import hub_tokenizer
 
-from mixlake import Lake, ShardReader
+from mixlake import Lake, ShardReader, verify
 from mixlake.errors import UsageError
 from mixlake.export import options
-from mixlake.inspect.verify.export import verify_export
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +20,7 @@ def due(mixed):
 
 
 def faults(folder, lake=None):
-    return verify_export(folder, lake, Resources.resolve(), Progress()).faults
+    return verify(folder, lake=lake).faults
 
 
 @pytest.mark.parametrize("format", TOKEN_FORMATS)

@@ -15,7 +15,7 @@ from mixlake import Lake
 from mixlake.cli.main import main
 from mixlake.errors import BusyError, StaleError
 from mixlake.export import exporter
-from mixlake.runtime.locks import sole_writer
+from mixlake.storage.locks import sole_writer
 
 
 def identities(folder):

@@ -303,15 +303,15 @@ def test_what_is_no_export_is_bad_usage(exported, tmp_path, capsys):
 def test_a_lake_is_audited_and_build_mends_it(mixed, exported, verify, tmp_path):
     lake = shutil.copytree(mixed.path.parent, tmp_path / "copy") / "lake"
     assert verify(lake) == {} and (verify.result["samples"], verify.result["shards"]) == (394, 3)
-    part, plan, verdicts = (next(lake.glob(f"{home}*.parquet")) for home in ("stage/web/", "plan/shards", "verdicts/"))
+    part, plan, verdicts = (next(lake.glob(f"{home}*.parquet")) for home in ("parts/web/", "plan/shards", "verdicts/"))
     flip(part, 100)
     assert str(part) in verify(exported("bin"), "--lake", lake)
     plan.unlink()
     os.truncate(verdicts, 50)
-    stray = shutil.copy(part, part.with_name("part-copy.parquet"))
+    stray = shutil.copy(part, lake / "stage/web/part-copy.parquet")
     shutil.copy(part, part.with_name(f"part-99-{'0' * 16}.parquet"))  # as a killed build leaves
-    (lake / "tokenizer.json").write_text("{}")
-    due = {str(path.relative_to(lake)) for path in (part, plan, verdicts, stray, lake / "tokenizer.json")}
+    (tokenizer := next(lake.glob("tokenizers/*"))).write_text("{}")
+    due = {str(path.relative_to(lake)) for path in (part, plan, verdicts, stray, tokenizer)}
     assert set(verify(lake)) == due
     catalog = (lake / "lake.json").read_bytes()
     (lake / "lake.json").write_bytes(catalog.replace(b'"rows": 40', b'"rows": 41'))

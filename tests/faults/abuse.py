@@ -7,10 +7,9 @@ import shutil
 import signal
 from contextlib import contextmanager, suppress
 
-from making import WORDS, contents, documents, rows, write_jsonl, write_recipe
+from making import WORDS, contents, documents, listed_files, rows, stage_files, write_jsonl, write_recipe
 
 from mixlake import Lake
-from mixlake.catalog.store import load_catalog
 
 VIEWS = """SELECT (SELECT md5(string_agg(d::VARCHAR, '' ORDER BY source, ordinal))
                    FROM (SELECT * EXCLUDE (tokens) FROM documents) d),
@@ -59,7 +58,7 @@ class Site:
         return text
 
     def parts(self, source="big"):
-        return load_catalog(self.path).stage[source].parts
+        return stage_files(self.path, source)
 
     def own_inputs(self):
         """Copy the inputs, so that a test may change them."""
@@ -76,8 +75,11 @@ class Site:
 
     def litter(self):
         """Files that a finished build should not have left."""
-        listed = {self.path / stored.path for stored in load_catalog(self.path).stored()}
-        inner = {path for path in self.path.glob("*/**/*") if path.is_file()}
+        listed = {self.path / path for path in listed_files(self.path)}
+        linked = {
+            path for path in self.path.glob("stage/*/*") if self.path / "parts" / path.parent.name / path.name in listed
+        }
+        inner = {path for path in self.path.glob("[a-z]*/**/*") if not path.is_dir()} - linked
         return sorted((inner - listed) | {*self.folder.rglob("*.tmp"), *self.out.glob(".mixlake-work")})
 
     def run(self, **options):
@@ -97,8 +99,11 @@ class Site:
                 os.kill(pid, signal.SIGCONT)
             self.code = os.waitstatus_to_exitcode(self._status())
 
-    def _start(self, signal, at="", count=0, before=False, processes=False, file_limit=None):
-        arguments = ["build", self.recipe, "--lake", self.path, "--out", self.out, "--workers", 1 + processes]
+    def _start(self, signal, at="", count=0, before=False, processes=False, file_limit=None, command="build"):
+        arguments = (
+            ["build", self.recipe, "--out", self.out, "--workers", 1 + processes] if command == "build" else [command]
+        )
+        arguments += ["--lake", self.path]
         job = {"arguments": list(map(str, arguments)), "log": str(self.folder / "log"), "signal": signal}
         job |= {"at": at, "count": count, "before": before, "processes": processes, "file_limit": file_limit}
         print(json.dumps(job), file=self._launcher.stdin, flush=True)

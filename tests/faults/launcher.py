@@ -17,11 +17,13 @@ tune_process()
 import_arrow_alone()
 
 import mixlake.cli.building  # noqa: E402
-import mixlake.lake  # noqa: E402, F401
-from mixlake.catalog.store import Writer  # noqa: E402
+import mixlake.jobs  # noqa: E402
+import mixlake.lake  # noqa: E402
+import mixlake.pipeline.building  # noqa: E402, F401
+from mixlake.catalog.transaction import Transaction  # noqa: E402
 from mixlake.cli.main import run  # noqa: E402
 from mixlake.runtime import workers  # noqa: E402
-from mixlake.stage import coordinator  # noqa: E402
+from mixlake.stage import scheduler  # noqa: E402
 
 
 def child(arguments, log, at, count, before, signal, processes, file_limit):
@@ -30,8 +32,8 @@ def child(arguments, log, at, count, before, signal, processes, file_limit):
     os.dup2(output, 1)
     os.dup2(output, 2)
     # A small corpus is to behave like a large one: many pieces, each committed.
-    coordinator._LARGEST_PIECE = coordinator._LARGEST_WHOLE = coordinator._TAIL_PIECE = 1
-    Writer.checkpoint = Writer.commit
+    scheduler._LARGEST_TASK = scheduler._LARGEST_WHOLE = scheduler._TAIL_TASK = 1
+    Transaction.checkpoint = Transaction.commit
     if processes:
         workers._WORTH_PROCESSES = 1
     if file_limit:

@@ -6,11 +6,15 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 from abuse import VIEWS
-from making import documents, rows, write_jsonl
+from making import documents, listed_files, rows, tables_of, write_jsonl
+from msgspec.structs import replace
 
-from mixlake.catalog.store import encode_catalog, load_catalog, reading, writing
+from mixlake.catalog.codec import encode_catalog
+from mixlake.catalog.model import Parts
+from mixlake.catalog.reading import reading
+from mixlake.catalog.rewriting import map_stages
 from mixlake.errors import BusyError, DamageError
-from mixlake.runtime.files import stamp_of
+from mixlake.storage.lake_files import LakeFiles
 
 
 def spoil(path, at=None):
@@ -26,11 +30,11 @@ def spoil(path, at=None):
 def test_an_input_that_changes_or_vanishes(site, undisturbed, name, words):
     path = site.own_inputs() / name
     data = path.read_bytes()
-    with site.paused(at="/stage/big/", count=1):
+    with site.paused(at="/parts/big/", count=1):
         path.unlink() if "vanished" in words else path.write_bytes(data[: len(data) // 2])
     assert site.code == 3
     assert f"{name} {words}" in site.log
-    assert load_catalog(site.path).plan is None
+    assert tables_of(site.path).snapshot.plan is None
     path.write_bytes(data)
     assert site.build() == undisturbed
 
@@ -66,21 +70,20 @@ def test_only_the_damaged_stage_file_is_made_again(built, undisturbed, tokenised
 
 
 def test_rot_that_leaves_no_trace_in_a_files_times_is_never_exported(built, undisturbed):
-    with writing(built.path) as writer:
-        part = writer.catalog.stage["big"].parts[1]
-        group = pq.read_metadata(built.path / part.path).row_group(0)
-        tokens = next(each for each in map(group.column, range(group.num_columns)) if "tokens." in each.path_in_schema)
-        spoil(built.path / part.path, tokens.data_page_offset + tokens.total_compressed_size // 2)
-        part.stamp = stamp_of(built.path / part.path)
-        writer.commit()
+    part, lake = built.parts()[1], LakeFiles(built.path)
+    group = pq.read_metadata(built.path / part.path).row_group(0)
+    tokens = next(each for each in map(group.column, range(group.num_columns)) if "tokens." in each.path_in_schema)
+    spoil(built.path / part.path, tokens.dictionary_page_offset + tokens.total_compressed_size // 2)
+    lake.trust(part)
+    lake.digests.save()
     assert built.build() == undisturbed
     assert any(part.path in warning for warning in built.warnings)
 
 
 def test_every_other_damaged_file_is_made_again(built, undisturbed, tokenised):
     def one_of_each_kind():
-        paths = sorted(stored.path for stored in load_catalog(built.path).stored())
-        return {path.partition("-")[0]: path for path in paths if not path.startswith("stage/")}
+        paths = sorted(listed_files(built.path))
+        return {path.partition("-")[0]: path for path in paths if not path.startswith("parts/")}
 
     for kind in one_of_each_kind():
         path = one_of_each_kind()[kind]
@@ -114,7 +117,7 @@ def test_a_damaged_catalog_says_how_to_go_on(built, undisturbed, tokenised, harm
     assert tokenised == []
 
 
-@pytest.mark.parametrize("at", ["/stage/", "/verdicts/", "/plan/"])
+@pytest.mark.parametrize("at", ["/parts/", "/verdicts/", "/plan/"])
 def test_readers_see_one_consistent_lake_during_a_build(built, undisturbed, at):
     built.own_inputs()
     built.recipe.write_text(built.recipe.read_text().replace("min_chars = 1", "min_chars = 300"))
@@ -133,9 +136,12 @@ def test_readers_see_one_consistent_lake_during_a_build(built, undisturbed, at):
 def test_a_readers_files_outlive_a_build_that_replaces_them(built):
     built.own_inputs()
     built.recipe.write_text(built.recipe.read_text().replace("min_chars = 1", "min_chars = 300"))
-    with reading(built.path) as catalog:
+    with reading(LakeFiles(built.path), None) as [tables]:
         assert built.run() == 0
-        assert all((built.path / stored.path).exists() for stored in catalog.stored())
+        built.lake.gc()
+        assert all(
+            (built.path / stored.path).exists() for stored in (*tables.all_parts, *tables.snapshot.small_files())
+        )
         assert built.litter()
     built.build()
     assert built.litter() == []
@@ -170,8 +176,10 @@ def test_sweeping_spares_what_is_not_mixlakes(built):
 
 
 def test_a_catalog_cannot_point_outside_its_lake(built):
-    catalog = load_catalog(built.path)
-    catalog.stage["big"].parts[0].path = "stage/big/../../../part-0-0123456789abcdef.parquet"
+    outside = replace(built.parts()[0], path="parts/big/../../../part-0-0123456789abcdef.parquet")
+    catalog = map_stages(
+        tables_of(built.path).catalog, lambda stage: replace(stage, parts=Parts(count=1, newest=(outside,)))
+    )
     (built.path / "lake.json").write_bytes(encode_catalog(catalog))
     with pytest.raises(DamageError, match="not a lake's"):
         built.lake.sql("FROM documents")

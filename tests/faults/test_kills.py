@@ -11,7 +11,13 @@ from making import documents
 
 KILLED = -signal.SIGKILL
 CATALOG = r"/lake\.json$"
-STEPS = {"staging": "/stage/", "scanning": "/scan-", "verdicts": "/verdicts/", "planning": "/plan/", "export": "shard-"}
+STEPS = {
+    "staging": "/parts/",
+    "scanning": "/attributes/",
+    "verdicts": "/verdicts/",
+    "planning": "/plan/",
+    "export": "shard-",
+}
 
 
 def test_a_kill_after_each_rename(new_site, undisturbed):

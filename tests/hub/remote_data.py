@@ -8,7 +8,7 @@ import random
 import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
-from making import build, contents, documents, rows
+from making import build, documents, rows, shards_in
 
 DATA = r"/resolve/.*\.(parquet|gz|zst|jsonl|csv|arrow|txt)$"
 
@@ -51,4 +51,4 @@ def result(folder, **source):
     """Everything that a build of this one source gives: the export's bytes, and each row's fate."""
     lake = build(folder, {"web": source})
     fates = rows(lake, "SELECT ordinal, hash, key, file, row, reason FROM documents ORDER BY ordinal")
-    return contents(folder / "out"), fates
+    return shards_in(folder / "out"), fates

@@ -9,19 +9,19 @@ import threading
 import time
 
 import pytest
-from making import build, contents, documents, rows, write_jsonl, write_recipe
+from making import build, contents, documents, rows, tables_of, write_jsonl, write_recipe
 from running import mixlake, mixlake_json
 from standin import TOKEN
 
 from mixlake import Lake
-from mixlake.catalog.store import decode_catalog, load_catalog
+from mixlake.catalog.codec import decode_catalog
+from mixlake.catalog.retention import files_named_in
 from mixlake.errors import DamageError, EmptyMixError, SourceError, StaleError, UsageError
-from mixlake.hub import mirror, repo
-from mixlake.hub.portable import portable_path
+from mixlake.hub import repo
+from mixlake.recipe.portable import portable_path
 from mixlake.runtime import retries
-from mixlake.runtime.folders import PUBLICATION_MARKER
-from mixlake.runtime.progress import Progress
 from mixlake.stage import task
+from mixlake.storage.folders import PUBLICATION_MARKER
 
 REPO = "me/lake"
 SOURCES = {"a": {"rows": documents(40, 1)}, "b": {"rows": documents(40, 2)}}
@@ -46,19 +46,31 @@ def lake(built, tmp_path):
 
 
 def push(lake, name=REPO, public=False, overwrite=False):
-    return mirror.push(lake, name, public, overwrite, Progress())
+    return Lake(lake).push(name, public=public, overwrite=overwrite)
 
 
 def pull(lake, name=REPO, overwrite=False):
-    return mirror.pull(lake, name, overwrite, Progress())
+    return Lake(lake).pull(name, overwrite=overwrite)
 
 
 def replan(lake, tokens):
     Lake(lake).plan(merge_budget_tokens=tokens)
 
 
-def pushed(hub):
+def pushed_catalog(hub):
     return decode_catalog(hub.repos[REPO].files["lake.json"], REPO)
+
+
+def pushed(hub):
+    return pushed_catalog(hub).snapshots_of("default")[0]
+
+
+def pushed_paths(hub):
+    return {each.path for each in files_named_in(pushed_catalog(hub))}
+
+
+def pushed_cursor(hub):
+    return max((stage.cursor for stage in pushed_catalog(hub).all_stages()), default=0)
 
 
 def assert_always_whole(hub):
@@ -66,8 +78,7 @@ def assert_always_whole(hub):
     for commit in hub.repos[REPO].commits:
         if "lake.json" in commit.blobs:
             catalog = decode_catalog(commit.blobs["lake.json"].data, REPO)
-            assert all(commit.blobs[each.path].sha256 == each.sha256 for each in catalog.stored())
-            assert commit.blobs["tokenizer.json"].sha256 == catalog.tokenizer.sha256
+            assert all(commit.blobs[each.path].sha256 == each.sha256 for each in files_named_in(catalog))
 
 
 def test_pull_then_export_needs_nothing_but_the_repo(hub, tmp_path, tokenizer_path):
@@ -92,7 +103,7 @@ def test_pull_then_export_needs_nothing_but_the_repo(hub, tmp_path, tokenizer_pa
     for commit in hub.repos[REPO].commits:
         for blob in commit.blobs.values():
             assert b"first-machine" not in blob.data and TOKEN.encode() not in blob.data
-    assert mixlake_json("pull", REPO, cwd=tmp_path)["files"] == len({each.path for each in pushed(hub).stored()}) + 1
+    assert mixlake_json("pull", REPO, cwd=tmp_path)["files"] == len(pushed_paths(hub))
     again = Lake(tmp_path / "lake")
     again.export(out=tmp_path / "out")
     assert contents(tmp_path / "out") == expected
@@ -114,10 +125,10 @@ _STUCK_BUILD = """
 import itertools, sys, threading
 from mixlake import Lake
 from mixlake.hub import mirror
-from mixlake.stage import coordinator
-coordinator._LARGEST_PIECE, coordinator._LARGEST_WHOLE, mirror._INTERVAL = 1, 1, 0
-real, calls = coordinator.stage_piece, itertools.count()
-coordinator.stage_piece = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
+from mixlake.stage import scheduler
+scheduler._LARGEST_TASK, scheduler._LARGEST_WHOLE, mirror._INTERVAL = 1, 1, 0
+real, calls = scheduler.run_task, itertools.count()
+scheduler.run_task = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
 Lake("lake", workers=1).build("recipe.toml", out="out", hub_repo=sys.argv[1])
 """
 
@@ -130,7 +141,7 @@ def test_a_killed_build_whose_lake_is_lost_goes_on_from_the_repo(hub, tmp_path, 
     with subprocess.Popen([sys.executable, "-c", _STUCK_BUILD, REPO], cwd=tmp_path) as process:
         try:
             deadline = time.monotonic() + 120
-            while not (REPO in hub.repos and "lake.json" in hub.repos[REPO].files and pushed(hub).stage["a"].parts):
+            while not (REPO in hub.repos and "lake.json" in hub.repos[REPO].files and pushed_cursor(hub)):
                 assert process.poll() is None and time.monotonic() < deadline
                 time.sleep(0.02)
         finally:
@@ -140,7 +151,7 @@ def test_a_killed_build_whose_lake_is_lost_goes_on_from_the_repo(hub, tmp_path, 
     staged, real = [], task.stage_rows
     monkeypatch.setattr(task, "stage_rows", lambda batch, *rest: staged.extend(batch.ordinals) or real(batch, *rest))
     restored = []
-    watch = lambda event: "restored" in event.text and restored.append(pushed(hub).stage["a"].cursor)  # noqa: E731
+    watch = lambda event: "restored" in event.text and restored.append(pushed_cursor(hub))  # noqa: E731
     Lake(tmp_path / "lake", workers=1, progress=watch).build(recipe, out=tmp_path / "out", hub_repo=REPO)
     unpushed = rows(Lake(tmp_path / "plain"), f"SELECT ordinal FROM documents WHERE ordinal > {restored[0]} ORDER BY 1")
     assert 0 < len(unpushed) < 6 * 350 and sorted(staged) == [ordinal for (ordinal,) in unpushed]
@@ -195,16 +206,20 @@ def test_pull_names_a_missing_an_empty_and_a_misspelt_repo(hub, tmp_path):
         pull(tmp_path / "lake", "lake")
 
 
-@pytest.mark.parametrize("name", ["stage/a/", "lake.json", "tokenizer.json"])
+@pytest.mark.parametrize("name", ["parts/a/", "lake.json", "tokenizers/"])
 def test_a_damaged_download_is_fetched_again_or_refused(hub, lake, tmp_path, name):
     push(lake)
     fault = hub.fail("corrupt", f"/resolve/.*{name}", times=math.inf)
     with pytest.raises(SourceError, match=f"cannot download {name}.*damaged"):
         pull(tmp_path / "copy")
-    assert load_catalog(tmp_path / "copy") is None
+    assert not (tmp_path / "copy/lake.json").exists()
     fault.times = fault.fired + 1
     pull(tmp_path / "copy")
-    assert contents(tmp_path / "copy") | {"lake.json": b""} == contents(lake) | {"lake.json": b""}
+    ours, theirs = (
+        {name: data for name, data in contents(each).items() if name != "lake.json"}
+        for each in (tmp_path / "copy", lake)
+    )
+    assert ours == theirs
 
 
 def test_broken_and_stalled_downloads_go_on_where_they_stopped(hub, lake, tmp_path, monkeypatch):
@@ -221,7 +236,7 @@ def test_broken_and_stalled_downloads_go_on_where_they_stopped(hub, lake, tmp_pa
 
 def test_a_damaged_local_file_is_not_pushed_and_is_mended_by_pull(hub, lake):
     push(lake)
-    part = next(lake.glob("stage/a/*"))
+    part = next(lake.glob("parts/a/*"))
     whole = part.read_bytes()
     part.write_bytes(whole[::-1])
     with pytest.raises(DamageError, match="damaged or missing"):
@@ -235,7 +250,7 @@ def test_a_commit_lands_once_whatever_becomes_of_its_answer(hub, lake, kind):
     fault = hub.fail(kind, COMMIT)
     push(lake)
     assert fault.fired == 1 and len(hub.repos[REPO].commits) == 2
-    assert len(hub.requests("/upload/")) == len({each.path for each in pushed(hub).stored()})
+    assert len(hub.requests("/upload/")) == sum(path.endswith(".parquet") for path in pushed_paths(hub))
 
 
 def test_a_push_that_landed_as_its_machine_died_is_known_as_its_own(hub, lake, tmp_path):
@@ -254,7 +269,7 @@ def test_many_files_go_in_several_commits_with_the_catalog_last(hub, lake, monke
     assert push(lake)["removed"] == 2
     assert max(len(commit.changed) for commit in hub.repos[REPO].commits) == 3
     assert_always_whole(hub)
-    assert {path for path in hub.repos[REPO].files if "/" in path} == {each.path for each in pushed(hub).stored()}
+    assert {path for path in hub.repos[REPO].files if "/" in path} == pushed_paths(hub)
 
 
 def test_two_machines_take_turns_but_cannot_overwrite_each_other(hub, lake, tmp_path):
@@ -266,11 +281,11 @@ def test_two_machines_take_turns_but_cannot_overwrite_each_other(hub, lake, tmp_
     with pytest.raises(SourceError, match="is ahead"):
         push(lake)
     pull(lake)
-    assert load_catalog(lake).plan.digest == load_catalog(other).plan.digest
+    assert tables_of(lake).snapshot.plan.digest == tables_of(other).snapshot.plan.digest
 
     replan(lake, 800)
     replan(other, 700)
-    assert pull(lake)["files"] == 0 and load_catalog(lake).recipe.edits == {"merge_budget_tokens": 800}
+    assert pull(lake)["files"] == 0 and tables_of(lake).snapshot.recipe.edits == {"merge_budget_tokens": 800}
     hub.fail(lambda: push(other), COMMIT)  # between this machine's look at the repo and its commit
     with pytest.raises(SourceError, match="another machine"):
         push(lake)
@@ -292,7 +307,7 @@ def test_a_different_lake_is_replaced_only_when_asked(hub, lake, tmp_path):
     push(stranger, overwrite=True)
     with pytest.raises(StaleError, match="a different lake"):
         pull(lake)
-    assert list(load_catalog(lake).stage) == ["a", "b"]
+    assert list(tables_of(lake).parts) == ["a", "b"]
     pull(lake, overwrite=True)
     assert [path.name for path in (lake / "stage").iterdir()] == ["c"]
 

@@ -14,11 +14,8 @@ from standin import TOKEN
 
 from mixlake import Lake, Recipe
 from mixlake.errors import DamageError, SourceError, StaleError, UsageError
-from mixlake.hub import mirror, publication
-from mixlake.hub.publish import Publisher
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
-from mixlake.stage import coordinator
+from mixlake.hub import publication
+from mixlake.stage import scheduler
 
 REPO = "me/mix"
 WEB = [row | {"id": f"k{index}", "lang": "en"} for index, row in enumerate(documents(60, 1))]
@@ -47,12 +44,14 @@ def folder(built, tmp_path):
     return shutil.copytree(built, tmp_path / "copy")
 
 
-def publisher(folder, text=True, export=None, progress=None):
-    return Publisher(folder / "lake", REPO, text, export, Resources.resolve(1, None), progress or Progress())
+def publish(folder, text=True, export=None, progress=None, **options):
+    return Lake(folder / "lake", workers=1, progress=progress).publish(
+        REPO, no_text=not text, with_export=export, **options
+    )
 
 
 def published(folder, **options):
-    publisher(folder, **options).to_folder(folder / "dry")
+    publish(folder, dry_run=folder / "dry", **options)
     return contents(folder / "dry")
 
 
@@ -99,30 +98,30 @@ def test_datasets_loads_every_config_and_split_with_the_rows_of_the_views(hub, f
 def test_a_dry_run_writes_the_same_files_and_calls_nobody(hub, folder):
     files = published(folder, export=folder / "out")
     assert hub.log == []
-    publisher(folder, export=folder / "out").to_hub(False)
+    publish(folder, export=folder / "out")
     assert files == {name: data for name, data in hub.repos[REPO].files.items() if not name.startswith(".")}
     assert {name.removeprefix("export/"): data for name, data in files.items() if "export/" in name} == contents(
         folder / "out"
     )
     assert not any(name.startswith("export/") for name in published(folder))
     with pytest.raises(UsageError, match="holds other files"):
-        publisher(folder).to_folder(folder / "out")
+        publish(folder, dry_run=folder / "out")
 
 
 def test_publishing_again_uploads_what_changed_and_removes_what_is_gone(hub, folder, monkeypatch):
     monkeypatch.setattr(publication, "_GROUP_CHARS", 3000)
     monkeypatch.setattr(publication, "_FILE_GROUPS", 2)
-    publisher(folder).to_hub(False)
+    publish(folder)
     repo = hub.repos[REPO]
     hub.commit(REPO, {"LICENSE": "mine"})
     assert len([name for name in repo.files if "web/train" in name]) > 4
-    assert publisher(folder).to_hub(False)["files"] == 0 and len(repo.commits) == 3
+    assert publish(folder)["files"] == 0 and len(repo.commits) == 3
 
     target = rows_in(repo.files, "web/train-00002")[0]
     takedown = {"name": "gone", "path": write_jsonl(folder / "gone.jsonl", [{"key": target["key"]}]).name}
     build(folder, {name: SOURCES[name] for name in ("web", "2024")}, mix=MIX, exclude=[takedown])
     hub.log.clear()
-    publisher(folder).to_hub(False)
+    publish(folder)
     changed = ["README.md", "data/copy.v-1/dropped-00000.parquet"]
     assert repo.commits[-1].changed == [*changed, "data/web/dropped-00002.parquet", "data/web/train-00002.parquet"]
     assert len(hub.requests("/upload/")) == 2
@@ -137,7 +136,7 @@ def test_files_depend_on_the_rows_and_not_on_how_they_were_staged(tmp_path, monk
             write_jsonl(tmp_path / name / "in" / f"{number}.jsonl", documents(350, number))
     sources = {"a": {"path": "in", "tokens": 240_000}}
     build(tmp_path / "one", sources)
-    monkeypatch.setattr(coordinator, "_LARGEST_PIECE", 1)
+    monkeypatch.setattr(scheduler, "_LARGEST_TASK", 1)
     build(tmp_path / "two", sources)
     parts = [{path.name for path in tmp_path.glob(f"{name}/lake/stage/a/*")} for name in ("one", "two")]
     assert parts[0] != parts[1]
@@ -189,14 +188,14 @@ def test_nothing_barred_local_or_secret_is_published(hub, tmp_path):
     quiz = write_jsonl(data.with_name("quiz.jsonl"), [{"q": question}])
     build(
         tmp_path,
-        {"a": {"path": str(data), "min_chars": 100, "where": "lang <> 'Ulysses'"}},
+        {"a": {"path": str(data), "min_chars": 100, "where": "lang <> 'Ulysses'", "key": "id"}},
         {"exclude_dir": tmp_path / "masks"},
         dedup={"near": 0.8},
         contamination={"ignore": ["Rutabaga is the answer"]},
         exclude=lists,
         benchmark=[{"name": "quiz", "path": str(quiz), "columns": ["q"]}],
     )
-    publisher(tmp_path, export=tmp_path / "out").to_hub(False)
+    publish(tmp_path, export=tmp_path / "out")
 
     files = hub.repos[REPO].files
     everything = repr(rows_in(files)).encode() + b"".join(files.values())
@@ -215,9 +214,9 @@ def test_nothing_barred_local_or_secret_is_published(hub, tmp_path):
 
 def test_a_kept_copy_of_excluded_text_is_warned_of(tmp_path):
     takedown = {"name": "gone", "path": write_jsonl(tmp_path / "gone.jsonl", [{"key": "k0"}]).name}
-    build(tmp_path, {"a": {"rows": [*WEB, WEB[0] | {"id": "elsewhere"}]}}, exclude=[takedown])
+    build(tmp_path, {"a": {"rows": [WEB[0] | {"id": "elsewhere"}, *WEB]}}, exclude=[takedown])
     events = []
-    published(tmp_path, progress=Progress(events.append))
+    published(tmp_path, progress=events.append)
     assert any(event.kind == "warning" and "1 kept document" in event.text for event in events)
 
 
@@ -232,26 +231,26 @@ def test_no_text_leaves_out_the_column_and_refuses_shards_of_text(folder):
 def test_a_stale_lake_and_a_stale_or_damaged_export_are_refused(hub, folder):
     (folder / "out" / "mix" / "shard-0000.bin").write_bytes(b"")
     with pytest.raises(DamageError, match=r"shard-0000\.bin"):
-        publisher(folder, export=folder / "out").to_hub(False)
+        publish(folder, export=folder / "out")
     write_recipe(folder, SOURCES, mix=MIX, exclude=[{"name": "new", "where": "ordinal = 7"}])
     with pytest.raises(StaleError, match="out-of-date"):
-        publisher(folder).to_hub(False)
+        publish(folder)
     Lake(folder / "lake").plan()
     with pytest.raises(StaleError, match="another plan"):
-        publisher(folder, export=folder / "out").to_hub(False)
+        publish(folder, export=folder / "out")
     assert hub.repos == {}
 
 
 def test_a_lake_another_dataset_and_a_public_repo_are_not_written_unasked(hub, folder):
-    mirror.push(folder / "lake", REPO, False, False, Progress())
+    Lake(folder / "lake").push(REPO)
     with pytest.raises(SourceError, match="holds a pushed lake"):
-        publisher(folder).to_hub(False)
+        publish(folder)
     hub.create(REPO)
     with pytest.raises(UsageError, match="--public"):
-        publisher(folder).to_hub(False)
+        publish(folder)
     hub.commit(REPO, {"data/a/train-00000.parquet": b"theirs"})
     with pytest.raises(SourceError, match="did not publish"):
-        publisher(folder).to_hub(True)
+        publish(folder, public=True)
     assert len(hub.repos[REPO].commits) == 2
 
 
@@ -260,7 +259,7 @@ def test_a_signed_url_reaches_neither_a_publication_nor_a_pushed_lake(hub, tmp_p
     url = f"{hub.url}/datasets/me/files/resolve/main/a.jsonl"
     signed = url.replace("://", "://ann:Xylophone@") + "?signature=Yggdrasil"
     build(tmp_path, {"a": {"path": signed}}, {"hub_repo": "me/lake"})
-    publisher(tmp_path).to_hub(False)
+    publish(tmp_path)
     for name, listing in (("me/lake", "lake.json"), (REPO, "README.md")):
         files = hub.repos[name].files
         tables = [pq.ParquetFile(io.BytesIO(data)).read() for path, data in files.items() if path.endswith(".parquet")]

@@ -15,8 +15,8 @@ from making import build, documents, rows, write_recipe
 from troubled_lake import CONTROLS, QUESTION, SPELT_OUT, build_hostile, build_troubled, run, run_json, shared
 
 from mixlake import Lake
-from mixlake.catalog.tables import REASONS
-from mixlake.inspect.report.charts import REASON_COLOURS
+from mixlake.inspect.report.charts import colour_of
+from mixlake.verdicts.reasons import reasons
 
 CHROMIUM_FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
 --disable-component-update --disable-sync --allow-file-access-from-files --dump-dom""".split()  # noqa: SIM905
@@ -91,7 +91,7 @@ def hostile_text(tmp_path_factory):
 
 
 def test_each_reason_has_a_colour_of_its_own():
-    assert len({REASON_COLOURS[reason] for reason in ("kept", *REASONS)}) == len(REASONS) + 1
+    assert len({colour_of(reason) for reason in ("kept", *reasons())}) == len(reasons()) + 1
 
 
 def test_the_tables_give_the_lakes_figures(lake, text):
@@ -152,7 +152,7 @@ def test_many_shards_are_drawn_in_stretches_and_staleness_is_shown(tmp_path):
     text = report(lake, tmp_path)
     tips = [box.get("title").split(",")[0] for box in Page(text).find("shards", "i[@title]")]
     assert tips == [*(f"shards {first}–{first + 2}" for first in range(0, 249, 3)), "shard 249"]
-    assert "in 250 shards" in text and "the mix has changed since the plan" in text
+    assert "in 250 shards" in text and "the recipe has changed" in text
     assert "No benchmark was scanned for" in text and "No duplicate was dropped" in text
 
 

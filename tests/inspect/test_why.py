@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pyarrow as pa
 import pytest
-from making import build, documents, rows, write_jsonl, write_recipe
+from making import build, documents, rows, tables_of, write_jsonl, write_recipe
 from running import mixlake
 from troubled_lake import (
     CHINESE,
@@ -25,16 +25,11 @@ from troubled_lake import (
 
 from mixlake import Lake
 from mixlake.catalog import parts
-from mixlake.catalog.model import FILE_STRIDE, Catalog, SourceVerdicts
-from mixlake.catalog.store import add_file
-from mixlake.catalog.tables import REASONS, stage_schema
+from mixlake.catalog.model import FILE_STRIDE
 from mixlake.errors import DamageError
 from mixlake.inspect import excerpts
-from mixlake.inspect.fates import MEANINGS
 from mixlake.inspect.staged_rows import StagedRows
-from mixlake.inspect.why import inquiry
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
+from mixlake.stage import batch, scheduler
 from mixlake.text.tokenizer import Tokenizer
 from mixlake.text.words import words_of
 
@@ -60,10 +55,6 @@ def marked(shown):
 def ids_in(path):
     n_docs = int(np.fromfile(path, "<u4", 2)[1])
     return np.fromfile(path, "<u2", offset=16 + 4 * (n_docs + 1)).tolist()
-
-
-def test_every_reason_has_a_meaning():
-    assert tuple(MEANINGS) == REASONS
 
 
 def test_a_kept_document_is_where_why_says(lake):
@@ -140,16 +131,16 @@ def test_at_agrees_with_the_exported_shards(lake, tokenizer_path):
     files, rng = sorted(out.glob("*/shard-*.bin")), random.Random(0)
     assert {path.parent.name for path in files} == {"mix", "val"}
     tokens = {(source, ordinal): ids for source, ordinal, ids in rows(lake, "SELECT source, ordinal, tokens FROM kept")}
-    with inquiry(lake.path, Resources.resolve(1, None), Progress()) as opened:
-        for path in files:
-            ids, second = ids_in(path), int(np.fromfile(path, "<u4", 6)[5])
-            for offset in {0, second - 1, second % len(ids), rng.randrange(len(ids)), len(ids) - 1}:
-                answer = opened.at(f"{path}:{offset}")
-                at, [document] = answer["at"], answer["documents"]
-                own = tokens[document["source"], document["ordinal"]]
-                assert ids[offset - at["token"] :][: len(own)] == own
-                assert (at["id"], marked(at["excerpt"])) == (ids[offset], [decode([ids[offset]])])
-                assert decode(own[max(at["token"] - 5, 0) : at["token"] + 5]) in at["excerpt"]["text"]
+    snapshot = lake.snapshot()
+    for path in files:
+        ids, second = ids_in(path), int(np.fromfile(path, "<u4", 6)[5])
+        for offset in {0, second - 1, second % len(ids), rng.randrange(len(ids)), len(ids) - 1}:
+            answer = snapshot.why(at=f"{path}:{offset}")
+            at, [document] = answer["at"], answer["documents"]
+            own = tokens[document["source"], document["ordinal"]]
+            assert ids[offset - at["token"] :][: len(own)] == own
+            assert (at["id"], marked(at["excerpt"])) == (ids[offset], [decode([ids[offset]])])
+            assert decode(own[max(at["token"] - 5, 0) : at["token"] + 5]) in at["excerpt"]["text"]
 
 
 def test_a_shard_is_named_by_number_or_file(lake):
@@ -198,9 +189,10 @@ def test_epochs_unused_rows_and_an_export_of_another_plan(tmp_path):
     assert "budget was met before it" in run(lake, "why", f"large:{last + 1}", code=2)
 
     write_recipe(tmp_path, sources, mix={"tokens": 2000, "val_stride": 0, "seed": 1})
-    assert run_json(lake, "why", "small:1")["stale"] == ["the mix has changed since the plan"]
+    assert run_json(lake, "why", "small:1")["stale"] == ["the recipe has changed: mix.seed: 20260919 → 1"]
     lake.plan()
-    assert "another plan" in run(lake, "why", "--at", f"{tmp_path}/out/mix/shard-0000.bin:0", code=6)
+    at_old_place = f"{tmp_path}/out/mix/shard-0000.bin:{places[1]['token_offset']}"
+    assert run_json(lake, "why", "--at", at_old_place)["plan"] == places
 
 
 def test_a_lake_that_is_only_staged_has_no_shards(tmp_path):
@@ -269,18 +261,16 @@ def test_any_run_of_words_is_found_again_in_the_original_text(monkeypatch):
 
 def test_rows_are_fetched_across_files_and_row_groups(tmp_path, monkeypatch):
     monkeypatch.setattr(parts, "_ROW_GROUP_BYTES", 1)
-    files = [[], [[1, 2], [4]], [], [], [[7], [8, 9], [FILE_STRIDE + 1]], []]
-
-    def part(groups):
-        staged = ([{"ordinal": ordinal, "text": str(ordinal)} for ordinal in group] for group in groups)
-        batches = [pa.RecordBatch.from_pylist(each, stage_schema()) for each in staged]
-        return add_file(tmp_path, "stage/web/part-0", lambda path: parts.write_part(path, stage_schema(), batches))
-
-    stored = [part(groups) for groups in files]
-    verdicts = SourceVerdicts(source="web", identity="", budget=None, kept_tokens=0, parts=stored, table=stored[0])
-    stage = StagedRows(tmp_path, Catalog(verdicts=[verdicts]))
-    fetched = [stage.get("web", ordinal, ["text"]) for ordinal in (*range(11), FILE_STRIDE + 1, FILE_STRIDE + 2)]
-    assert [row["text"] for row in fetched if row] == ["1", "2", "4", "7", "8", "9", str(FILE_STRIDE + 1)]
-    (tmp_path / stored[1].path).write_bytes(b"damaged")
+    monkeypatch.setattr(batch, "_FULL", 1)
+    monkeypatch.setattr(scheduler, "_LARGEST_TASK", 1)
+    (tmp_path / "in").mkdir()
+    for number in range(40):  # each has a blank line, which is no row
+        (tmp_path / f"in/{number:02}.jsonl").write_text(f'{{"text": "{number} a"}}\n\n{{"text": "{number} b"}}\n')
+    tables = tables_of(build(tmp_path, {"web": {"path": "in"}}).path)
+    stage = StagedRows(tables)
+    assert len(tables.parts["web"]) > 1
+    fetched = [stage.get("web", file * FILE_STRIDE + row, ["text"]) for file in range(41) for row in range(5)]
+    assert [row["text"] for row in fetched if row] == [f"{number} {row}" for number in range(40) for row in "ab"]
+    tables.lake.local(tables.parts["web"][0]).write_bytes(b"damaged")
     with pytest.raises(DamageError):
         stage.get("web", 1, ["text"])

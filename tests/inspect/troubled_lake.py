@@ -75,7 +75,7 @@ def build_hostile(folder):
     write_jsonl(folder / "quiz.jsonl", [{"question": HOSTILE_ITEM}])
     return build(
         folder,
-        {"pages": {"path": "pages", "min_score": 1}},
+        {"pages": {"path": "pages", "min_score": 1, "key": "id"}},
         dedup={"near": 0.8},
         mix={"val_stride": 0},
         contamination={"ngram": 50},

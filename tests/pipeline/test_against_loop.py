@@ -21,7 +21,14 @@ def check(lake, out, expected):
     assert sorted(rows(lake, VERDICTS), key=lambda row: row[:2]) == sorted(expected, key=lambda row: row[:2])
     kept = {(name, row): tokens for name, row, reason, _, _, tokens in expected if reason is None}
     planned = rows(lake, "SELECT source, ordinal FROM plan ORDER BY split, shard, position")
-    assert sorted(planned) == sorted(kept)
+    trained = [kept[each] for each in rows(lake, "SELECT source, ordinal FROM plan WHERE split = 'train'")]
+    held_out = [kept[each] for each in rows(lake, "SELECT source, ordinal FROM plan WHERE split = 'val'")]
+    assert not any(tokens in trained for tokens in held_out)
+    assert len(set(planned)) == len(planned) and set(planned) <= set(kept)
+    hashes = {(name, row): digest for name, row, digest in rows(lake, "SELECT source, row, hash FROM kept")}
+    trained_hashes = {hashes[each] for each in rows(lake, "SELECT source, ordinal FROM plan WHERE split = 'train'")}
+    for left_out in set(kept) - set(planned):  # only for the sake of a twin that trains
+        assert kept[left_out] in trained or hashes[left_out] in trained_hashes
     shards = sorted(out.glob("mix/*.bin")) + sorted(out.glob("val/*.bin"))
     assert [document for shard in shards for document in plain.read_shard(shard)] == [kept[each] for each in planned]
     return {reason for _, _, reason, *_ in expected}
@@ -39,10 +46,12 @@ def random_row(rng, texts, keys, items):
             "information " * 3,
             "viel Regen heute, morgen wieder Sonne und Wind",
             text + " again and again" * 30,
+            f"{text} {chr(0xAD).join(rng.choice(items))}",  # soft hyphens hide no word
+            " ".join(rng.choices("+-<>[]", k=20)),  # no words, so it resembles nothing
             None,
             7,
         ],
-        [30, 4, 8, 2, 1, 1, 1, 1, 1, 1],
+        [30, 4, 8, 2, 1, 1, 1, 1, 1, 2, 1, 1],
     )[0]
     row = {
         "text": text,
@@ -67,11 +76,12 @@ def random_case(rng):
         "max_tokens": lambda: 90,
         "max_chars": lambda: 5000,
         "quality": lambda: ["repetition"],
+        "key": lambda: "id",
         "where": lambda: "lang = 'en'",
     }
     sources = {
         name: {
-            "rows": [{"text": prose(rng), "score": 5, "lang": "en"}]
+            "rows": [{"text": prose(rng), "score": 5, "lang": "en", "id": "first"}]
             + [random_row(rng, texts, keys, items) for _ in range(120)],
             "min_chars": 10,
             "min_tokens": 6,
@@ -96,9 +106,9 @@ def for_loop(sources):
 
 
 @pytest.mark.parametrize("first_seed", [0, 100])
-def test_random_recipes(tmp_path, encode, first_seed):
-    reasons = set()
-    for seed in range(first_seed, first_seed + 4):
+def test_random_recipes(tmp_path, encode, tokenizer_path, first_seed):
+    reasons, decode = set(), plain.decoder(tokenizer_path)
+    for seed in range(first_seed, first_seed + 5):
         rng, folder = random.Random(seed), tmp_path / str(seed)
         sources, dedup, items, texts, keys = random_case(rng)
         write_jsonl(folder / "items.jsonl", [{"q": item} for item in items])
@@ -113,13 +123,15 @@ def test_random_recipes(tmp_path, encode, first_seed):
             ],
         }
 
-        def excluded(source, digest, key, tokens, listed=(plain.hash_of(texts[0]), keys[0])):  # noqa: B008
-            return digest in listed or key in listed or (source == "a" and len(tokens) % 9 == 0)
+        def excluded(source, digest, key, tokens, listed=plain.hash_of(texts[0])):  # noqa: B008
+            return digest == listed or (source == "a" and len(tokens) % 9 == 0)
 
         # The second round changes one budget on the built lake, so it meets rows read ahead and reused verdicts.
         for _ in range(2):
             lake = build(folder, sources, **tables)
-            reasons |= check(lake, folder / "out", plain.loop(for_loop(sources), encode, dedup, items, excluded))
+            reasons |= check(
+                lake, folder / "out", plain.loop(for_loop(sources), encode, dedup, items, excluded, keys[:1], decode)
+            )
             sources[rng.choice("ac")]["tokens"] = rng.randint(1, 3000)
     assert len(reasons) == 15, "the cases must meet every reason but too_large and masked"
 
@@ -128,7 +140,13 @@ def test_a_long_chain_of_hashes_and_keys(tmp_path, encode):
     """Each row shares its text with one neighbour and its key with the other, so every verdict hangs on the last."""
     rng = random.Random(0)
     texts = [prose(rng) for _ in range(101)]
-    sources = {"s": {"rows": [{"text": texts[n // 2], "id": f"k{(n + 1) // 2}"} for n in range(200)], "min_chars": 1}}
+    sources = {
+        "s": {
+            "rows": [{"text": texts[n // 2], "id": f"k{(n + 1) // 2}"} for n in range(200)],
+            "min_chars": 1,
+            "key": "id",
+        }
+    }
     lake = build(tmp_path, sources)
     assert check(lake, tmp_path / "out", plain.loop(sources, encode)) == {None, "exact_dup"}
     assert rows(lake, "SELECT count(*) FROM kept") == [(100,)]
@@ -136,7 +154,7 @@ def test_a_long_chain_of_hashes_and_keys(tmp_path, encode):
 
 def test_a_row_dropped_for_its_key_leaves_its_text_free(tmp_path):
     found = [{"text": "one", "id": "x"}, {"text": "two", "id": "x"}, {"text": "two", "id": "y"}]
-    lake = build(tmp_path, {"s": {"rows": found}}, mix={"val_stride": 0})
+    lake = build(tmp_path, {"s": {"rows": found, "key": "id"}}, mix={"val_stride": 0})
     assert rows(lake, "SELECT reason FROM documents ORDER BY row") == [(None,), ("key_dup",), (None,)]
 
 

@@ -98,7 +98,7 @@ def test_a_template_drops_nothing_but_a_repeated_question_does(tmp_path):
 
 
 def test_a_new_benchmark_scans_only_for_itself_and_the_budget_is_topped_up(tmp_path, monkeypatch):
-    from mixlake.verdicts.scans import BenchmarkScan
+    from mixlake.attributes.matches import Matches
 
     found = documents(1500, words=(300, 500))
     write_jsonl(tmp_path / "s.jsonl", found)
@@ -106,13 +106,13 @@ def test_a_new_benchmark_scans_only_for_itself_and_the_budget_is_topped_up(tmp_p
     first = benchmark(tmp_path, [found[0]["text"]], "first")
     build(tmp_path, source, benchmark=[first])
     before = {path: path.stat().st_mtime_ns for path in (tmp_path / "lake/stage/s").iterdir()}
-    scanned, run = [], BenchmarkScan.run
+    scanned, run = [], Matches.compute
 
     def recording(scan, lake, chunk):
-        scanned.append((scan.name, chunk.rows["ordinal"][0].as_py()))
+        scanned.append((scan.benchmark, chunk.rows["ordinal"][0].as_py()))
         return run(scan, lake, chunk)
 
-    monkeypatch.setattr(BenchmarkScan, "run", recording)
+    monkeypatch.setattr(Matches, "compute", recording)
     lake = build(
         tmp_path, source, benchmark=[first, benchmark(tmp_path, [row["text"][:200] for row in found[1:600]], "second")]
     )
@@ -208,8 +208,8 @@ def test_masks_that_cannot_be_trusted(tmp_path, audited, name, content, message)
     (folder / name).unlink() if content is None else (folder / name).write_bytes(content)
     with pytest.raises(ContaminationError, match=message):
         lake.plan(exclude_dir=folder)
-    with pytest.raises(StaleError):
-        lake.export("bin", tmp_path / "unvouched")
+    assert "contamination_filter" not in lake.export("bin", tmp_path / "unvouched")
+    assert "did not succeed, so this is the snapshot from before it" in lake.warnings[-1]
 
 
 def test_a_mask_is_bound_to_its_documents(tmp_path, audited):

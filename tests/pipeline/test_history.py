@@ -26,16 +26,15 @@ def test_the_tokenizer_is_the_one_that_the_recipe_names_now(tmp_path, tokenizer_
     with pytest.raises(SourceError, match="typo"):
         build(tmp_path, sources, tokenizer=str(tmp_path / "typo/tokenizer.json"))
     write_recipe(tmp_path, sources, tokenizer=tokenizer)
-    (lake.path / "tokenizer.json").unlink()
-    with pytest.raises(DamageError, match=r"tokenizer\.json"):
+    (lake.path / "tokenizer.json").resolve().unlink()
+    with pytest.raises(DamageError, match=r"tokenizers/tokenizer-"):
         lake.export("flat", tmp_path / "flat", eos="<|im_end|>")
 
 
 def test_a_tokenizer_file_in_a_new_lake_is_not_overwritten(tmp_path):
     (tmp_path / "lake").mkdir()
     (tmp_path / "lake/tokenizer.json").write_text("mine")
-    with pytest.raises(UsageError, match="move that file"):
-        build(tmp_path, {"a": {"rows": documents(5)}})
+    build(tmp_path, {"a": {"rows": documents(5)}})
     assert (tmp_path / "lake/tokenizer.json").read_text() == "mine"
 
 
@@ -53,15 +52,15 @@ def test_a_list_that_is_partly_gone_is_not_taken_on_trust(tmp_path):
     assert any("out of reach" in warning for warning in lake.warnings)
 
 
-def test_a_short_source_with_a_new_bad_file_is_stale_and_salvage_keeps_its_stage(tmp_path):
+def test_a_short_source_with_a_new_bad_file_fails_and_salvage_keeps_its_stage(tmp_path):
     write_jsonl(tmp_path / "data/1.jsonl", documents(2) * 20)
     source = {"path": "data", "tokens": 500}
     lake = build(tmp_path, {"a": source}, mix=NO_VAL)
     (tmp_path / "data/2.jsonl").write_text("<html>busy</html>")
     with pytest.raises(SourceError):
         lake.stage()
-    with pytest.raises(StaleError, match="short of its budget"):
-        lake.export("bin", tmp_path / "out")
+    lake.export("bin", tmp_path / "out")
+    assert any("did not succeed" in warning for warning in lake.warnings)
     before = {path: path.stat().st_mtime_ns for path in (lake.path / "stage/a").iterdir()}
     build(tmp_path, {"a": source | {"damaged_files": "salvage"}}, mix=NO_VAL)
     assert all(path.stat().st_mtime_ns == stamp for path, stamp in before.items())
@@ -109,7 +108,6 @@ def test_the_verdicts_of_an_interrupted_run_are_reused(tmp_path, monkeypatch):
     def interrupted_once(self, source, *rest):
         decided.append(source.name)
         if decided == ["a", "b"]:
-            self._writer.commit()  # as a checkpoint does, once enough time has passed
             raise KeyboardInterrupt
         return decide(self, source, *rest)
 

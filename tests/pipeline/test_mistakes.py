@@ -7,7 +7,7 @@ from making import build, contents, documents, rows, write_jsonl, write_recipe
 from running import hub_tokenizer, mixlake, mixlake_json
 
 from mixlake import Lake, MixlakeError, Recipe, SourceError, UsageError
-from mixlake.runtime.locks import sole_writer
+from mixlake.storage.locks import sole_writer
 
 GOOD = {"a": {"path": "a.jsonl"}}
 
@@ -61,7 +61,7 @@ def test_export_refuses_a_plan_that_is_out_of_date(tmp_path, built):
     write_recipe(tmp_path, GOOD, mix={"seed": 5})
     assert "mixlake plan" in mixlake("export", cwd=tmp_path, code=6).stderr
     assert not (tmp_path / "export").exists()
-    assert built.status()["stale"] == ["the mix has changed since the plan"]
+    assert built.status()["stale"] == ["the recipe has changed: mix.seed: 20260919 → 5"]
     mixlake("plan", cwd=tmp_path)
     mixlake("export", cwd=tmp_path)
 

@@ -133,8 +133,8 @@ def test_gc_removes_only_sources_that_left_the_recipe(tmp_path):
     )
     (tmp_path / "lake/stage/a/notes.txt").write_text("mine")
     build(tmp_path, {"a": {"path": "a.jsonl"}, "c": {"path": "c.jsonl"}}, options={"only": "c"})
-    assert sorted(path.name for path in (tmp_path / "lake/stage").iterdir()) == ["a", "b", "c"]
+    assert sorted(path.name for path in (tmp_path / "lake/parts").iterdir()) == ["a", "b", "c"]
     assert lake.gc()["removed"] == ["b"]
-    assert sorted(path.name for path in (tmp_path / "lake/stage").iterdir()) == ["a", "c"]
+    assert sorted(path.name for path in (tmp_path / "lake/parts").iterdir()) == ["a", "c"]
     assert (tmp_path / "lake/stage/a/notes.txt").read_text() == "mine"
     assert lake.status()["stale"] == []

@@ -1,21 +1,20 @@
-"""Stage files are plain Parquet, though mixlake writes their token pages and edits their footers itself."""
+"""Stage files are plain Parquet, in encodings that every reader has."""
 
 import gzip
 import json
 import random
 
 import duckdb
+import fastparquet
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from making import build, contents, documents
+from making import build, contents, documents, stage_files
 
-from mixlake import DamageError
-from mixlake.catalog import parts, thrift
-from mixlake.catalog.store import load_catalog
-from mixlake.catalog.tables import stage_schema
-from mixlake.stage import batch, coordinator
+from mixlake.catalog import parts
+from mixlake.catalog.schemas import stage_schema
+from mixlake.stage import batch, scheduler
 
 
 def made_up(rng, id_type):
@@ -33,8 +32,8 @@ def made_up(rng, id_type):
 
 
 @pytest.mark.parametrize("id_type", [np.uint16, np.uint32])
-def test_arrow_duckdb_and_export_read_back_what_was_written(tmp_path, monkeypatch, id_type):
-    for seed in range(40):
+def test_arrow_and_duckdb_read_back_what_was_written(tmp_path, monkeypatch, id_type):
+    for seed in range(10):
         rng, path = random.Random(seed), tmp_path / f"{seed}.parquet"
         monkeypatch.setattr(parts, "_ROW_GROUP_BYTES", rng.choice([1, 30_000, 10**9]))
         table = made_up(rng, id_type)
@@ -43,45 +42,22 @@ def test_arrow_duckdb_and_export_read_back_what_was_written(tmp_path, monkeypatc
             assert pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=ahead).read().equals(table)
         by_duckdb = duckdb.sql(f"SELECT tokens, text FROM '{path}'").to_arrow_table()
         assert by_duckdb.cast(table.select(["tokens", "text"]).schema).equals(table.select(["tokens", "text"]))
-        ids, offsets = parts.read_tokens(tmp_path, path.name)
-        assert ids.dtype == id_type
-        assert np.array_equal(ids, table["tokens"].combine_chunks().flatten().to_numpy())
-        assert np.diff(offsets).tolist() == [n or 0 for n in table["n_tokens"].to_pylist()]
-        metadata = pq.read_metadata(path)
-        for group in map(metadata.row_group, range(metadata.num_row_groups)):
-            assert group.total_byte_size == sum(group.column(at).total_uncompressed_size for at in range(18))
 
 
-def test_no_changed_byte_of_a_token_page_gives_other_ids(tmp_path):
-    columns = dict.fromkeys(stage_schema().names, (None,) * 3) | {
-        "tokens": [[7, 60_000, 9], None, list(range(20))],
-        "n_tokens": [3, None, 20],
-    }
-    rows, path = pa.RecordBatch.from_pydict(columns, stage_schema()), tmp_path / "part"
-    parts.write_part(path, rows.schema, [rows, rows])
-    chunk, sound, refused = pq.read_metadata(path).row_group(0).column(5), path.read_bytes(), 0
-    for at in range(chunk.data_page_offset, chunk.data_page_offset + chunk.total_compressed_size):
-        for flip in (1, 4, 16, 128):
-            path.write_bytes(sound[:at] + bytes([sound[at] ^ flip]) + sound[at + 1 :])
-            try:
-                assert parts.read_tokens(tmp_path, "part")[0].tolist() == [7, 60_000, 9, *range(20)] * 2
-            except DamageError:
-                refused += 1
-    assert refused > 3 * chunk.total_compressed_size
-
-
-def test_a_footer_that_arrow_wrote_is_encoded_back_to_its_bytes(tmp_path):
-    table = pa.table({f"c{n}": [-(2**62), n] for n in range(20)} | {"nested": [[1.5], None], "text": ["é" * 200, ""]})
-    sorting = [pq.SortingColumn(0, descending=True)]
-    pq.write_table(table, tmp_path / "t", row_group_size=1, write_page_index=True, sorting_columns=sorting)
-    data = (tmp_path / "t").read_bytes()
-    footer = data[-8 - int.from_bytes(data[-8:-4], "little") : -8]
-    struct, end = thrift.decode(footer)
-    assert (end, struct[3][1], thrift.encode(struct)) == (len(footer), 2, footer)
-    assert thrift.encode({1: (thrift.I32, -5), 40: (thrift.TRUE, None)}) == b"\x15\x09\x01\x50\x00"
-    assert thrift.decode(b"\x15\x09\x01\x50\x00") == ({1: (thrift.I32, -5), 40: (thrift.TRUE, None)}, 5)
-    with pytest.raises(ValueError):
-        thrift.decode(footer[:-1])
+def test_a_stage_file_has_plain_encodings_and_fastparquet_reads_it_rightly(tmp_path):
+    found = [*documents(300), {"text": None}, {"text": "the end", "id": "x", "score": 1.5}]
+    lake = build(tmp_path, {"a": {"rows": found}})
+    [path] = lake.path.glob("stage/a/*.parquet")
+    group = pq.read_metadata(path).row_group(0)
+    used = {name for column in map(group.column, range(group.num_columns)) for name in column.encodings}
+    assert used <= {"PLAIN", "RLE", "RLE_DICTIONARY"}
+    with open(path, "rb") as file:
+        frame = fastparquet.ParquetFile(file).to_pandas()
+    expected = pq.read_table(path).to_pydict()
+    for name in ("ordinal", "row", "tokens"):
+        assert frame[name].tolist() == expected[name]
+    assert frame["hash"].dropna().tolist() == [each for each in expected["hash"] if each is not None]
+    assert frame["text"].tolist()[:300] == expected["text"][:300]
 
 
 def test_a_file_read_whole_fills_several_stage_files_and_each_can_be_made_again(tmp_path, monkeypatch):
@@ -91,14 +67,14 @@ def test_a_file_read_whole_fills_several_stage_files_and_each_can_be_made_again(
         (tmp_path / f"in/{number}.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
     sources = {"a": {"path": "../in"}}
     build(tmp_path / "usual", sources)
-    monkeypatch.setattr(coordinator, "_LARGEST_PIECE", 1)
+    monkeypatch.setattr(scheduler, "_LARGEST_TASK", 1)
     monkeypatch.setattr(batch, "_FULL", 1)
     lake = build(tmp_path / "split", sources)
-    staged = load_catalog(lake.path).stage["a"].parts
+    staged = stage_files(lake.path, "a")
     assert len(staged) >= 18
     for part in staged:
         assert pq.read_table(lake.path / part.path)["ordinal"][-1].as_py() <= part.end
     (lake.path / staged[1].path).write_bytes(b"rot")
     build(tmp_path / "split", sources)
-    assert [part.path for part in load_catalog(lake.path).stage["a"].parts] == [part.path for part in staged]
+    assert [part.path for part in stage_files(lake.path, "a")] == [part.path for part in staged]
     assert contents(tmp_path / "split/out") == contents(tmp_path / "usual/out")

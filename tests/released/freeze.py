@@ -11,9 +11,10 @@ import tempfile
 from pathlib import Path
 
 from mixlake import Lake, Recipe
-from mixlake.catalog.store import CATALOG, encode_catalog, load_catalog
+from mixlake.catalog.codec import encode_catalog, load_catalog
 from mixlake.catalog.views import VIEWS
-from mixlake.runtime.folders import CATALOG_BACKUP
+from mixlake.hub.portable import portable
+from mixlake.storage.lake_files import LakeFiles
 
 FERRY = "the ferry leaves the north pier at dawn and comes back when the lamps are lit along the quay"
 QUESTION = "how many baskets of pears did the miller carry up the hill"
@@ -74,10 +75,10 @@ def freeze(target):
         write_inputs()
         lake = Lake("lake")
         lake.build(Recipe.from_dict(RECIPE), exclude_dir="audit", out="shards")
-        catalog = load_catalog(lake.path)
-        catalog.recipe.folders, catalog.exclude_dir = [".."], "audit"  # nothing of the machine that made it
-        for name in (CATALOG, CATALOG_BACKUP):
-            (lake.path / name).write_bytes(encode_catalog(catalog))
+        files = LakeFiles(lake.path)
+        files.write_catalog(encode_catalog(portable(load_catalog(files))))  # nothing of the machine that made it
+        shutil.rmtree(lake.path / ".exports")
+        (lake.path / ".digests").unlink()
         for name in ("lake", "shards"):
             shutil.copytree(name, target / name)
         (target / "views.json").write_text(json.dumps(views_of(lake)) + "\n")

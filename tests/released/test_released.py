@@ -36,7 +36,9 @@ def test_a_stored_lake_and_export_open_whole(stored):
         planned = [tokens[row["source"], row["ordinal"]] for row in expected["plan"] if row["split"] == split]
         assert planned and [ids.tolist() for ids in ShardReader(stored / "shards", split)] == planned
     lake.export("bin", stored / "again")
-    assert contents(stored / "again") == contents(stored / "shards")
+    again, released = contents(stored / "again"), contents(stored / "shards")
+    manifest, old = (json.loads(each.pop("manifest.json")) for each in (again, released))
+    assert again == released and {key: manifest[key] for key in old} == old
 
 
 def test_a_stored_lake_is_planned_anew_without_its_sources(stored):
@@ -77,5 +79,23 @@ def surface():
 
 
 def test_the_public_surface_is_what_was_released():
-    """A line of surface.txt may gain an optional argument or a flag. None may lose one."""
-    assert list(surface()) == (HERE / "surface.txt").read_text().splitlines()
+    """A line of surface.txt may gain optional arguments or flags. None may lose one, or change one's place."""
+    now = list(surface())
+    for line in (HERE / "surface.txt").read_text().splitlines():
+        if line.startswith("mixlake "):
+            assert any(
+                each.split()[:2] == line.split()[:2] and set(each.split()) >= set(line.split()) for each in now
+            ), line
+        elif "(" not in line:
+            assert line in now
+        else:
+            name, old = parameters_in(line)
+            new = next(listed for each, listed in map(parameters_in, now) if each == name)
+            by_place = old[: old.index("*")] if "*" in old else [each for each in old if not each.startswith("**")]
+            assert new[: len(by_place)] == by_place and set(old) <= set(new), line
+            assert all("=" in each or each.startswith("*") for each in set(new) - set(old)), line
+
+
+def parameters_in(line):
+    name, _, listed = line.partition("(")
+    return name, listed.removesuffix(")").split(", ")

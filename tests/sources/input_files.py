@@ -19,7 +19,7 @@ from mixlake.sources.spans import Cutting, cut
 from mixlake.sources.streams import zstd
 from mixlake.stage.columns import check_columns, row_keys, row_scores, wanted_columns
 from mixlake.stage.documents import _texts
-from mixlake.stage.task import Piece, _PieceReader
+from mixlake.stage.task import Task, _TaskReader
 
 COMPRESSORS = {
     "gz": lambda data: gzip.compress(data, 1),
@@ -71,8 +71,8 @@ def read_spans(folder, source, files, size=math.inf, after=0, memory=4 * 10**9):
     cutting = Cutting(options, wanted_columns(source), folder, lambda: size)
     while (index := cursor // FILE_STRIDE) < len(files):
         for span in cut(files[index], cursor % FILE_STRIDE, cutting):
-            piece = Piece(folder, source, None, options, cursor, ((index, span),), math.inf)
-            reader = _PieceReader(piece)
+            piece = Task(folder, source, None, options, cursor, ((index, span),), math.inf)
+            reader = _TaskReader(piece)
             for batch in reader.batches():
                 texts, faults = _texts(batch, source)
                 keys, _ = row_keys(source, batch.columns, len(batch), batch.untyped)

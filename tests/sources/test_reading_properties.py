@@ -5,9 +5,9 @@ import io
 import json
 import os
 import random
-import shutil
 import sys
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,12 @@ from input_files import COMPRESSORS, arrow, listed, parquet, read, read_spans, s
 
 from mixlake import Recipe
 from mixlake.catalog.model import FILE_STRIDE, TokenizerPin
-from mixlake.catalog.store import writing
 from mixlake.errors import MixlakeError, UsageError
-from mixlake.runtime.files import sha256_of
 from mixlake.sources import arrow_files, csv_files, json_files, json_records, spans, streams
 from mixlake.sources.files import ReadOptions
-from mixlake.stage.state import restage_part
+from mixlake.stage.feed import Input
+from mixlake.stage.repair import restage_part
+from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.whitespace import collapse
 
 ROUNDS = int(os.environ.get("MIXLAKE_FUZZ", "1"))
@@ -123,16 +123,17 @@ def test_any_stretch_of_rows_can_be_staged_again_alone(tmp_path, small_buffers, 
     source, (files, _) = source_of(tmp_path, "d"), listed(tmp_path, "d")
     ordinals = [row[0] for row in read_spans(tmp_path, source, files)[0]]
     cursors = [*ordinals, *range(0, (len(files) + 1) * FILE_STRIDE, FILE_STRIDE)]
-    with writing(tmp_path / "lake") as writer:
-        shutil.copy(tokenizer_path, writer.lake)
-        writer.catalog.tokenizer = TokenizerPin(id="", sha256=sha256_of(tokenizer_path), vocab_size=2**16, eos_id=0)
-        for _ in range(15 * ROUNDS):
-            start, end = sorted(rng.sample(cursors, 2))
-            if expected := [ordinal for ordinal in ordinals if start < ordinal <= end]:
-                lost = SimpleNamespace(end=end, rows=len(expected))
-                part = restage_part(writer, source, files, ReadOptions(), start, lost)
-                assert pq.ParquetFile(writer.lake / part.path).read(["ordinal"])[0].to_pylist() == expected
-        assert list(writer.scratch.iterdir()) == []
+    lake, scratch = LakeFiles(tmp_path / "lake"), tmp_path / "scratch"
+    scratch.mkdir()
+    tokenizer = lake.add_bytes("tokenizers/tokenizer", tokenizer_path.read_bytes(), ".json")
+    pin = TokenizerPin(id="", file=tokenizer, vocab_size=2**16, eos_id=0)
+    for _ in range(15 * ROUNDS):
+        start, end = sorted(rng.sample(cursors, 2))
+        if expected := [ordinal for ordinal in ordinals if start < ordinal <= end]:
+            lost = SimpleNamespace(end=end, rows=len(expected), tokens=ANY)
+            part = restage_part(Input(lake, scratch, source, files, ReadOptions(), pin), start, lost)
+            assert pq.ParquetFile(lake.local(part)).read(["ordinal"])[0].to_pylist() == expected
+    assert list(scratch.iterdir()) == []
 
 
 def test_a_bad_line_costs_that_line_alone(tmp_path, small_buffers):

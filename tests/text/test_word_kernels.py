@@ -9,12 +9,12 @@ import pyarrow as pa
 import pytest
 from making import WORDS
 
+from mixlake.attributes.patterns import Patterns
 from mixlake.recipe.model import Contamination
 from mixlake.recipe.quality_rules import RULE_SETS
 from mixlake.text.minhash import band_width, bands_of, jaccard
 from mixlake.text.quality import failed_rules
 from mixlake.text.words import shingles_of, words_of
-from mixlake.verdicts.patterns import Patterns
 
 PIECES = [
     *WORDS[:25],
@@ -64,7 +64,7 @@ def test_words_and_their_hashes(seed):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_similarity_of_shingles(seed):
-    texts = random_texts(seed, 60)
+    texts = [text if plain.words(text) else "word" for text in random_texts(seed, 60)]
     texts += [text + " river" for text in texts]
     shingles, offsets = shingles_of(words_of(pa.array(texts)))
     sets = [np.unique(shingles[start:end]) for start, end in pairwise(offsets)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from mixlake.arrays.npz import FORMAT_VERSION, open_npz
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
-from mixlake.runtime.versions import refuse_newer
+from mixlake.storage.versions import refuse_newer
 
 
 class TarIndex:

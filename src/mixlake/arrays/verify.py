@@ -12,11 +12,11 @@ from mixlake.arrays.checks.packed import PackedChecks
 from mixlake.arrays.checks.summary import Summary, summarise
 from mixlake.arrays.checks.teacher import TeacherChecks, TeacherNames
 from mixlake.arrays.npz import FORMAT_VERSION, UNREADABLE
+from mixlake.audit import Audit, Checksums
 from mixlake.errors import UsageError, first_line
-from mixlake.runtime.audit import Audit, Checksums
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
-from mixlake.runtime.versions import refuse_newer
+from mixlake.storage.versions import refuse_newer
 
 _DATASET = "dataset.json"
 Checks = PackedChecks | TeacherChecks

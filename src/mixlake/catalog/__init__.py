@@ -1,1 +1,1 @@
-"""The lake on disk: its catalog, its tables, and the views over them."""
+"""What a lake holds: immutable tables, the snapshots that list them, and the mixes that name snapshots."""

@@ -1,51 +1,84 @@
-"""What `lake.json` records. A field added later needs a default; any other change needs a new format version."""
+"""What `lake.json` records. Every record is frozen: a change makes a new one, which a transaction commits.
+
+A release refuses a catalog that has a field which it does not know. Defaults are not written, so a field added
+later needs only a default; any other change needs a new format version.
+"""
 
 import os
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-FORMAT_VERSION = 1
+from mixlake.catalog.paged import Paged
+from mixlake.storage.folders import DEFAULT_MIX
+from mixlake.storage.lake_files import LakeFiles, Stored
+
+FORMAT_VERSION = 2
 FILE_STRIDE = 10**10  # ordinal = file index × FILE_STRIDE + row
 
 
-class Stored(Struct, kw_only=True):
-    """An immutable file of the lake."""
-
-    path: str  # relative to the lake
-    size: int
-    sha256: str
-    stamp: str  # see `stamp_of`; it differs after a copy, which then costs one hashing
+class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The base of the catalog's records."""
 
 
-class Part(Stored, kw_only=True):
+class Part(Stored, frozen=True, kw_only=True):
     """A stage file. It holds every row of its source after the previous part's `end`, up to its own."""
 
     end: int
     rows: int
     tokens: int  # of the rows that passed the gates
     text_bytes: int
-    key_columns: list[str] = []
-    scans: dict[str, Stored | None] = {}  # by scan key; None where the scan found nothing
+    key_columns: tuple[str, ...] = ()
+    extra_columns: tuple[str, ...] = ()  # those that not every stage file has
+
+    @property
+    def id(self) -> str:
+        return self.sha256[:16]
 
 
-class FileRead(Struct, array_like=True):
+class Parts(Paged[Part], frozen=True, kw_only=True):
+    def own_files(self) -> Iterator[Stored]:
+        yield from (*self.older, *self.newest)
+
+
+class FileRead(Struct, frozen=True, array_like=True):
     """An input file as it was when it was read."""
 
     name: str
     digest: str
-    stamp: str
 
 
-class SourceStage(Struct, kw_only=True):
-    settings: str  # a digest of everything but the files that shapes the staged rows
-    address: str = ""  # a digest of where the recipe said the files are
+class FilesRead(Paged[FileRead], frozen=True, kw_only=True):
+    """The input files read so far, in order."""
+
+
+class Address(Record, frozen=True, kw_only=True):
+    """Digests of where a recipe said that some files are, for recognising them without opening them."""
+
+    portable: str = ""  # without absolute folders and credentials; a pushed lake has only this one
+    written: str = ""
+    absolute: str = ""
+
+    def matches(self, wanted: "Address", is_same_mix: bool) -> bool:
+        """Two recipes may write the same relative path for different files, and one recipe may move with its files."""
+        if self.absolute == wanted.absolute:
+            return True
+        return is_same_mix and (self.written == wanted.written if self.written else self.portable == wanted.portable)
+
+
+class Stage(Record, frozen=True, kw_only=True):
+    """A source's rows so far. A longer stage shares the files of the one that it grew from."""
+
+    source: str
+    key: str  # covers everything but the input files that shapes the rows
+    address: Address = Address()
     commit: str | None = None
     file_count: int = 0
-    files: list[FileRead] = []  # those read so far, in order
-    parts: list[Part] = []
+    files: FilesRead = FilesRead()
+    parts: Parts = Parts()
     cursor: int = 0  # every row up to this ordinal is staged; row 0 of a file stands for the end of the one before
+    checked: int | None = 0  # the checksums that cover the rows up to this ordinal have passed; format 1 did not say
     cut_by_time: bool = False
     salvaging: bool = False  # whether some of it was staged under `damaged_files = "salvage"`
 
@@ -53,90 +86,165 @@ class SourceStage(Struct, kw_only=True):
     def exhausted(self) -> bool:
         return self.cursor >= self.file_count * FILE_STRIDE
 
-    @property
-    def tokens(self) -> int:
-        return sum(part.tokens for part in self.parts)
+
+class Computed(Struct, frozen=True, array_like=True):
+    """An attribute's values for one stage file."""
+
+    part: str
+    table: Stored | None  # None where no row has a value
 
 
-class TokenizerPin(Struct, kw_only=True):
+class AttributeFiles(Paged[Computed], frozen=True, kw_only=True):
+    """In the order in which they were made. Of two entries for one stage file, the later counts."""
+
+    def own_files(self) -> Iterator[Stored]:
+        yield from filter(None, (*self.older, *(each.table for each in self.newest)))
+
+    def by_part(self, lake: LakeFiles) -> dict[str, Stored | None]:
+        return {each.part: each.table for each in self.read(lake)}
+
+
+class TokenizerPin(Record, frozen=True, kw_only=True):
     id: str
-    sha256: str
+    file: Stored
     vocab_size: int
     eos_id: int | None
-    eos_named: list[str | int] = []  # what the configs said, to tell when they change
+    eos_named: tuple[str | int, ...] = ()  # what the configs said, to tell when they change
     commit: str | None = None
+    hides_special_tokens: bool | None = None  # whether its model had to be kept from them; format 1 did not say
+
+    @property
+    def sha256(self) -> str:
+        return self.file.sha256
 
 
-class ListCopy(Struct, kw_only=True):
+class ListCopy(Record, frozen=True, kw_only=True):
     """The lake's copy of a benchmark's items or of an exclusion's entries."""
 
-    settings: str
+    key: str
+    address: Address
     commit: str | None
-    files: list[FileRead]
+    files: tuple[FileRead, ...]
     table: Stored
     entries: int
 
 
-class SourceVerdicts(Struct, kw_only=True):
+class Verdicts(Record, frozen=True, kw_only=True):
+    """The fate of one source's rows, up to its budget."""
+
     source: str
-    identity: str  # a digest of all that decides them, the earlier sources included
+    key: str  # covers the rules, the budget and the earlier sources' rows
+    part_count: int  # the leading stage files that hold its rows
+    parts: str  # a digest of those
+    rows: str  # a digest of the rows and their fates, wherever stage files end
     budget: int | None
     kept_tokens: int
-    parts: list[Stored]  # the stage that was judged; it outlives a restage until new verdicts replace these
     table: Stored
     contamination: Stored | None = None
+    warnings: tuple[str, ...] = ()  # what only judging can see
+
+    @property
+    def meets_budget(self) -> bool:
+        return self.budget is not None and self.kept_tokens >= self.budget
 
 
-class Masks(Struct, kw_only=True):
+class Masks(Record, frozen=True, kw_only=True):
     summary: Stored  # filter.json
     by_source: dict[str, Stored]
 
+    @property
+    def by_name(self) -> dict[str, Stored]:
+        """The files, by their names in the audit's folder."""
+        return {"filter.json": self.summary} | {f"{name}.u8": mask for name, mask in self.by_source.items()}
 
-class Plan(Struct, kw_only=True):
-    identity: str  # a digest of the recipe, verdicts and masks that it was made from
+
+class Plan(Record, frozen=True, kw_only=True):
+    key: str
     digest: str  # of its content, so the same for any lake that plans the same stream
     table: Stored
     mix: Stored
     masked: Stored | None = None
+    leaked: Stored | None = None  # the held-out documents that are left out because their like trains
+
+    def files(self) -> Iterator[Stored]:
+        yield from filter(None, (self.table, self.mix, self.masked, self.leaked))
 
 
-class RecipeRecord(Struct, kw_only=True):
-    """The recipe last used, resolved, and where it came from."""
+class RecipeRecord(Record, frozen=True, kw_only=True):
+    """A resolved recipe, the flags that go with it, and where it came from."""
 
     content: dict[str, Any]
     edits: dict[str, Any] = {}
-    file_name: str | None = None
-    folders: list[str] = []  # relative to the lake, then absolute: whichever survives a move is used
-
-
-class Catalog(Struct, kw_only=True):
-    format_version: int = FORMAT_VERSION
-    checksum: str = ""
-    lake_id: str = field(default_factory=lambda: os.urandom(16).hex())  # tells a lake's copies from other lakes
-    mirrors: dict[str, str] = field(default_factory=dict)  # for each Hub repo, what this lake last saw there
-    recipe: RecipeRecord | None = None
-    tokenizer: TokenizerPin | None = None
-    stage: dict[str, SourceStage] = field(default_factory=dict)
-    benchmarks: dict[str, ListCopy] = field(default_factory=dict)
-    exclusions: dict[str, ListCopy] = field(default_factory=dict)
-    verdicts: list[SourceVerdicts] = field(default_factory=list)
-    pending: list[SourceVerdicts] = field(default_factory=list)  # of an unfinished run, for the next to reuse
     exclude_dir: str | None = None
-    masks: Masks | None = None
-    mask_subjects: dict[str, str] = field(default_factory=dict)  # by audit and mask: the documents' digest
-    plan: Plan | None = None
+    name: str = DEFAULT_MIX  # the recipe's own, which --mix may have overridden
+    file_name: str | None = None
+    folders: tuple[str, ...] = ()  # relative to the lake, then absolute: whichever survives a move. None if pulled
 
-    def stored(self) -> Iterator[Stored]:
-        """Every file that this catalog needs, beside `tokenizer.json`. A stage file may come twice."""
-        for stage in self.stage.values():
-            for part in stage.parts:
-                yield part
-                yield from filter(None, part.scans.values())
-        for copy in (*self.benchmarks.values(), *self.exclusions.values()):
-            yield copy.table
-        for verdicts in (*self.verdicts, *self.pending):
-            yield from filter(None, (*verdicts.parts, verdicts.table, verdicts.contamination))
-        if self.masks:
-            yield from (self.masks.summary, *self.masks.by_source.values())
-        if self.plan:
-            yield from filter(None, (self.plan.table, self.plan.mix, self.plan.masked))
+
+class SnapshotRecord(Record, frozen=True, kw_only=True):
+    """A recipe and its tables. Only a failed run's may lack a tokenizer or verdicts."""
+
+    id: str = ""
+    recipe: RecipeRecord
+    tokenizer: TokenizerPin | None = None
+    stages: dict[str, Stage] = {}
+    benchmarks: dict[str, ListCopy] = {}
+    exclusions: dict[str, ListCopy] = {}
+    attributes: tuple[str, ...] = ()  # their keys
+    verdicts: tuple[Verdicts, ...] = ()
+    masks: Masks | None = None
+    plan: Plan | None = None
+    superseded: bool = False  # from format 1, where an unfinished run had replaced the recipe that made these tables
+
+    def small_files(self) -> Iterator[Stored]:
+        """Its files apart from the stage and the attributes."""
+        yield from (each.table for each in (*self.benchmarks.values(), *self.exclusions.values()))
+        yield from (file for each in self.verdicts for file in (each.table, each.contamination) if file)
+        yield from [self.tokenizer.file] if self.tokenizer else ()
+        yield from self.masks.by_name.values() if self.masks else ()
+        yield from self.plan.files() if self.plan else ()
+
+
+class MixRecord(Record, frozen=True, kw_only=True):
+    """A name's snapshots, and the work that its next run can go on from."""
+
+    recipe: RecipeRecord  # what `build` uses when no recipe is named
+    present: str | None = None
+    previous: str | None = None
+    failed: SnapshotRecord | None = None  # the run since `present` that has not succeeded
+    stages: tuple[Stage, ...] = ()  # those that its runs have written and `present` does not hold, the latest first
+    verdicts: tuple[Verdicts, ...] = ()  # of an unfinished run
+
+
+class Catalog(Record, frozen=True, kw_only=True):
+    format_version: int
+    checksum: str
+    lake_id: str  # tells a lake's copies from other lakes
+    mirrors: dict[str, str] = {}  # for each Hub repo, what this lake last saw there
+    last_mix: str | None = None  # the one last built; while none is, the one last tried
+    mixes: dict[str, MixRecord] = {}
+    snapshots: dict[str, SnapshotRecord] = {}
+    attributes: dict[str, AttributeFiles] = {}  # by key
+    mask_subjects: dict[str, str] = {}  # by audit and mask: the digest of the documents that it was first applied to
+
+    @classmethod
+    def new(cls) -> "Catalog":
+        return cls(format_version=FORMAT_VERSION, checksum="", lake_id=os.urandom(16).hex())
+
+    def all_snapshots(self) -> list[SnapshotRecord]:
+        """Those of failed runs too."""
+        return [*self.snapshots.values(), *(mix.failed for mix in self.mixes.values() if mix.failed)]
+
+    def all_stages(self) -> list[Stage]:
+        loose = (stage for mix in self.mixes.values() for stage in mix.stages)
+        return [*loose, *(stage for snapshot in self.all_snapshots() for stage in snapshot.stages.values())]
+
+    def all_verdicts(self) -> list[Verdicts]:
+        return [verdicts for holder in (*self.all_snapshots(), *self.mixes.values()) for verdicts in holder.verdicts]  # type: ignore[attr-defined]
+
+    def snapshots_of(self, name: str) -> list[SnapshotRecord]:
+        """A mix's present snapshot, its failed run and its previous snapshot, as far as it has them."""
+        if (mix := self.mixes.get(name)) is None:
+            return []
+        present, previous = (None if id is None else self.snapshots[id] for id in (mix.present, mix.previous))
+        return list(filter(None, (present, mix.failed, previous)))

@@ -1,35 +1,31 @@
 """Write and read stage files."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixlake.catalog import thrift
-from mixlake.catalog.store import damaged
-from mixlake.catalog.token_pages import read_chunk, write_chunk
-from mixlake.runtime.files import start_syncing
-from mixlake.text.strings import offsets_of
+from mixlake.storage.files import start_syncing
+from mixlake.storage.lake_files import LakeFiles, Stored
 
 _ROW_GROUP_BYTES = 8 << 20
+_TOKEN_IDS = "tokens.list.element"
 
 
 def write_part(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    """Arrow writes the file with no tokens. Their pages follow each row group, and the footer is pointed at them."""
-    column, chunks = schema.get_field_index("tokens"), []
+    """Only plain and dictionary encodings are used: Spark 3.5 and fastparquet misread or refuse the others."""
+    # zstd would make the text 0.37 of its size, not 0.54, in half again the time; scans read LZ4 faster too.
+    # Token ids take 1.9 bytes as dictionary indexes, and 1.6 with zstd, which takes half again as long.
+    compression = dict.fromkeys(schema.names, "zstd") | {"text": "lz4", _TOKEN_IDS: "none"}
     with (
         pa.OSFile(str(path), "wb") as sink,
         pq.ParquetWriter(
             sink,
             schema,
-            # zstd would make the text 0.37 of its size, not 0.54, in half again the time; scans read LZ4 faster too.
-            compression={name: "lz4" if name == "text" else "zstd" for name in schema.names},
-            use_dictionary=["source", "file", "gate", "gate_detail"],
-            column_encoding={"ordinal": "DELTA_BINARY_PACKED", "row": "DELTA_BINARY_PACKED"},
+            compression=compression,
+            use_dictionary=["source", "file", "gate", "gate_detail", _TOKEN_IDS],
             write_statistics=["source", "ordinal", "n_tokens", "gate"],
             write_page_checksum=True,
             write_page_index=False,
@@ -37,11 +33,8 @@ def write_part(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch])
         ) as writer,
     ):
         for group in _row_groups(batches):
-            field = schema.field(column)
-            writer.write_table(group.set_column(column, field, pa.nulls(len(group), field.type)), len(group))
-            chunks.append(write_chunk(sink, group["tokens"].chunks))
+            writer.write_table(group, len(group))
             start_syncing(sink.fileno())
-    _replace_chunks(path, column, chunks)
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -57,54 +50,25 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(group)
 
 
-def _replace_chunks(path: Path, column: int, chunks: Sequence[thrift.Struct]) -> None:
-    """Write the footer again, with these chunks for `column`. The numbers are parquet.thrift's field ids."""
-    with open(path, "r+b") as file:
-        file.seek(-8, os.SEEK_END)
-        size = int.from_bytes(file.read(4), "little")
-        start = file.seek(-8 - size, os.SEEK_END)
-        footer, _ = thrift.decode(file.read(size))
-        for group, chunk in zip(footer[4][1][1], chunks, strict=True):
-            entry = group[1][1][1][column]
-            old = entry[3][1]
-            entry[3] = thrift.STRUCT, {1: old[1], 3: old[3]} | chunk  # its type and path stay
-            for total, own in ((2, 6), (6, 7)):  # the bytes unpacked, and as stored
-                group[total] = thrift.I64, group[total][1] + chunk[own][1] - old[own][1]
-        data = thrift.encode(footer)
-        file.seek(start)
-        file.write(data + len(data).to_bytes(4, "little") + b"PAR1")
-        file.truncate()
-
-
 @contextmanager
-def open_part(lake: Path, path: str) -> Iterator[pq.ParquetFile]:
+def open_part(lake: LakeFiles, part: Stored) -> Iterator[pq.ParquetFile]:
     """A stage file, whose pages are checked against their checksums as they are read."""
     try:
-        with pq.ParquetFile(lake / path, page_checksum_verification=True, pre_buffer=False) as part:
-            yield part
+        with pq.ParquetFile(lake.local(part), page_checksum_verification=True, pre_buffer=False) as file:
+            yield file
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         if isinstance(error, MemoryError | PermissionError):
             raise
-        raise damaged(lake, path) from error
+        raise lake.damaged(part) from error
 
 
-def read_part(lake: Path, path: str, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read_group(file: pq.ParquetFile, group: int, columns: Sequence[str]) -> pa.RecordBatch:
+    [rows] = file.read_row_group(group, columns, use_threads=False).select(columns).combine_chunks().to_batches()
+    return rows
+
+
+def read_part(lake: LakeFiles, part: Stored, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """A stage file's row groups."""
-    with open_part(lake, path) as part:
-        for group in range(part.num_row_groups):
-            yield from part.read_row_group(group, columns, use_threads=False).select(columns).to_batches()
-
-
-def read_tokens(lake: Path, path: str) -> tuple[np.ndarray, np.ndarray]:
-    """All the ids of a stage file end to end, and each row's offset into them. Far quicker than `read_part`."""
-    with open_part(lake, path) as part, open(lake / path, "rb") as file:
-        schema, metadata = part.schema_arrow, part.metadata
-        offsets = offsets_of(part.read(["n_tokens"], use_threads=False)["n_tokens"].fill_null(0).to_numpy())
-        ids, done = np.empty(offsets[-1], schema.field("tokens").type.value_type.to_pandas_dtype()), 0
-        for group in range(metadata.num_row_groups):
-            chunk = metadata.row_group(group).column(schema.get_field_index("tokens"))
-            file.seek(chunk.data_page_offset)
-            done += read_chunk(file.read(chunk.total_compressed_size), ids[done:])
-        if done != len(ids):
-            raise ValueError("n_tokens does not count the tokens")
-        return ids, offsets
+    with open_part(lake, part) as file:
+        for group in range(file.num_row_groups):
+            yield read_group(file, group, columns)

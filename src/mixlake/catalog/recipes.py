@@ -1,52 +1,74 @@
-"""The recipe that a lake was last used with."""
+"""The recipes that a lake has recorded, and the files that they came from."""
 
 import json
 import os
 from pathlib import Path
 
-from mixlake.catalog.model import Catalog, RecipeRecord
+from mixlake.catalog.model import RecipeRecord
 from mixlake.errors import UsageError
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import parse, table_of
 from mixlake.recipe.model import Recipe
+from mixlake.recipe.portable import ELSEWHERE
 
 DEFAULT_RECIPE = "recipe.toml"
 
 
-def record_of(recipe: Recipe, edits: Edits, lake: Path) -> RecipeRecord:
-    content, edited = json.loads(json.dumps([recipe.to_dict(), table_of(edits)]))
-    folders = [os.path.relpath(recipe.folder, lake), str(recipe.folder)]
-    file_name = recipe.file.name if recipe.file else None
-    return RecipeRecord(content=content, edits=edited, file_name=file_name, folders=folders)
+def content_of(recipe: Recipe) -> dict:
+    return json.loads(json.dumps({key: value for key, value in recipe.to_dict().items() if key != "name"}))
 
 
-def recorded_edits(catalog: Catalog) -> Edits:
-    return parse(Edits, catalog.recipe.edits if catalog.recipe else {}, "the recorded edits")
+def record_of(recipe: Recipe, edits: Edits, exclude_dir: str | None, lake: Path) -> RecipeRecord:
+    return RecipeRecord(
+        content=content_of(recipe),
+        edits=json.loads(json.dumps(table_of(edits))),
+        exclude_dir=exclude_dir,
+        name=recipe.name,
+        file_name=recipe.file.name if recipe.file else None,
+        folders=() if is_pulled(recipe) else (os.path.relpath(recipe.folder, lake), str(recipe.folder)),
+    )
 
 
-def recipe_in_force(lake: Path, catalog: Catalog) -> Recipe:
-    """The current recipe with the recorded edits."""
-    return recorded_edits(catalog).applied_to(current_recipe(lake, catalog))
+def is_pulled(recipe: Recipe) -> bool:
+    """Whether the recipe came with a lake from the Hub, and not from a file or a program on this machine."""
+    return recipe.folder.name == ELSEWHERE
 
 
-def current_recipe(lake: Path, catalog: Catalog) -> Recipe:
-    """The recipe's file as it is now; the recorded copy if the file is gone; `recipe.toml` for a new lake."""
-    record = catalog.recipe
-    if record is None:
-        if not (lake / DEFAULT_RECIPE).exists():
-            raise UsageError(
-                f"no recipe is named, and there is no {lake / DEFAULT_RECIPE}",
-                "name one, write one with `mixlake init PATH`, or try `mixlake demo`",
-            )
-        return Recipe.load(lake / DEFAULT_RECIPE)
-    folders = [Path(os.path.abspath(lake / folder)) for folder in record.folders] or [lake]
-    files = [
-        folder / record.file_name for folder in folders if record.file_name and (folder / record.file_name).is_file()
-    ]
-    for file in files:
-        recipe = Recipe.load(file)
+def recorded_edits(record: RecipeRecord) -> Edits:
+    return parse(Edits, record.edits, "the recorded edits")
+
+
+def _folders(record: RecipeRecord, lake: Path) -> list[Path]:
+    return [Path(os.path.abspath(lake / folder)) for folder in record.folders]
+
+
+def recorded_recipe(record: RecipeRecord, lake: Path = Path("/")) -> Recipe:
+    """The recipe as it was. A pulled one's paths lead nowhere, so that the lake's copies stay in force."""
+    folders = _folders(record, lake) or [lake / ELSEWHERE]
+    return Recipe.from_dict(record.content | {"name": record.name}, folders[-1] if folders[-1].is_dir() else folders[0])
+
+
+def recipe_file(record: RecipeRecord, lake: Path) -> Path | None:
+    """Where the recipe's file is now, if it is anywhere."""
+    folders = _folders(record, lake) or [lake]
+    files = [folder / record.file_name for folder in folders if record.file_name]
+    for file in filter(Path.is_file, files):
+        if (file.parent == folders[-1] and record.folders) or record.folders[:1] == (".",):
+            return file
         # A moved lake may find another project's recipe where its own used to lie.
-        is_own = (file == files[-1] and file.parent == folders[-1]) or record.folders[0] == "."
-        if is_own or {each.name for each in recipe.sources} & {each["name"] for each in record.content["source"]}:
-            return recipe
-    return Recipe.from_dict(record.content, folders[-1] if folders[-1].is_dir() else folders[0])
+        if {each.name for each in Recipe.load(file).sources} & {each["name"] for each in record.content["source"]}:
+            return file
+    return None
+
+
+def current_recipe(record: RecipeRecord | None, lake: Path) -> Recipe:
+    """The recipe's file as it is now; the recorded copy if the file is gone; `recipe.toml` if none is recorded."""
+    if record:
+        file = recipe_file(record, lake)
+        return Recipe.load(file) if file else recorded_recipe(record, lake)
+    if not (lake / DEFAULT_RECIPE).exists():
+        raise UsageError(
+            f"no recipe is named, and there is no {lake / DEFAULT_RECIPE}",
+            "name one, write one with `mixlake init PATH`, or try `mixlake demo`",
+        )
+    return Recipe.load(lake / DEFAULT_RECIPE)

@@ -6,7 +6,17 @@ from typing import Any
 
 import click
 
-from mixlake.cli.command import PATH, Outcome, command, lake_option, memory_option, options
+from mixlake.cli.command import (
+    OUT_FOLDER,
+    PATH,
+    Outcome,
+    command,
+    lake_option,
+    memory_option,
+    open_lake,
+    options,
+    ref_option,
+)
 from mixlake.cli.terminal import Display, say, show_table
 from mixlake.errors import UsageError
 from mixlake.runtime.progress import Progress
@@ -14,7 +24,7 @@ from mixlake.runtime.quantities import counted
 from mixlake.runtime.resources import Resources
 
 _output_options = options(
-    click.option("--out", type=PATH, required=True, metavar="DIR", help="The folder to write."),
+    click.option("--out", type=OUT_FOLDER, required=True, metavar="DIR", help="The folder to write."),
     click.option("--overwrite", is_flag=True, help="Replace other output that mixlake wrote there."),
 )
 
@@ -25,6 +35,7 @@ _output_options = options(
 @click.option("--spec", "spec_path", type=PATH, metavar="FILE", help="TOML: dtypes, fills, tokenising and padding.")
 @click.option("--sql", metavar="QUERY", help="Pack the rows of a query on the lake, instead of files.")
 @lake_option
+@ref_option
 @memory_option
 def pack(
     display: Display,
@@ -34,6 +45,7 @@ def pack(
     spec_path: Path | None,
     sql: str | None,
     lake: Path,
+    mix: str | None,
     memory: str | None,
 ) -> Outcome:
     """Pack nested records into npz shards of flat arrays.
@@ -52,7 +64,9 @@ def pack(
         if sql is None:
             records = from_files(inputs, out, spec, resources, progress)
         else:
-            records = stack.enter_context(from_query(lake, sql, resources, progress))
+            # Threads would deliver the rows of a join, and rows that tie in a sort, in the order that they finish.
+            snapshot = open_lake(display, {"lake": lake, "workers": 1, "memory": memory}).snapshot(mix)
+            records = from_query(stack.enter_context(snapshot.stream(sql)), sql, progress)
         dataset = pack_records(records, spec, out, resources, progress, overwrite)
     return Outcome({"out": str(out)} | dataset, lambda: _show_dataset(dataset, out))
 

@@ -5,14 +5,26 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mixlake.cli import completing
-from mixlake.cli.command import PATH, Outcome, command, lake_option, options, resource_options
+from mixlake.cli.command import (
+    OUT_FOLDER,
+    PATH,
+    Outcome,
+    command,
+    lake_option,
+    open_lake,
+    options,
+    ref_option,
+    resource_options,
+)
+from mixlake.cli.comparing import show_diff
 from mixlake.cli.summary import show_export, show_summary
 from mixlake.cli.terminal import Display, say
-from mixlake.runtime.folders import export_folder
-from mixlake.runtime.quantities import show_size
+from mixlake.runtime.quantities import counted, show_size
+from mixlake.storage.folders import export_folder
 
 if TYPE_CHECKING:
-    from mixlake.lake import Lake
+    from mixlake import Lake
+    from mixlake.jobs import Built
 
 _running = options(
     lake_option,
@@ -21,6 +33,12 @@ _running = options(
 )
 _editing = options(
     click.argument("recipe", type=PATH, required=False),
+    click.option(
+        "--mix",
+        metavar="NAME",
+        shell_complete=completing.mixes,
+        help="Default: the recipe's name, or the mix last built.",
+    ),
     click.option("--only", metavar="A,B", shell_complete=completing.sources, help="Use these sources alone."),
     click.option("--cap-tokens-per-source", metavar="N", help="Lower every source's budget to N."),
     click.option("--budget-tokens", metavar="N", help="Use only the leading sources that it takes to keep N tokens."),
@@ -46,7 +64,7 @@ _exporting = options(
         shell_complete=completing.formats,
         help="bin (default), bin32, megatron, ds, llmc, flat, parquet or jsonl.",
     ),
-    click.option("--out", type=PATH, metavar="DIR", help="Default: export/<format>."),
+    click.option("--out", type=OUT_FOLDER, metavar="DIR", help="Default: export/<format>, or export/<mix>-<format>."),
     click.option("--overwrite", is_flag=True, help="Replace another export in --out."),
     click.option("--eos", metavar="TOKEN", help="Use this EOS token, not the tokenizer's own."),
     click.option("--bos", metavar="TOKEN", help="Put this token before each document."),
@@ -54,27 +72,19 @@ _exporting = options(
 )
 
 
-def open_lake(display: Display, arguments: dict[str, Any]) -> "Lake":
-    """The lake that `arguments` name. Those that it takes are removed from them."""
-    from mixlake.lake import Lake
-
-    running = {name: arguments.pop(name, None) for name in ("workers", "memory", "scheduler")}
-    return Lake(arguments.pop("lake"), progress=display, **running)
-
-
 def _figures(manifest: dict[str, Any]) -> dict[str, Any]:
-    return {key: manifest[key] for key in ("format", "plan", "n_shards", "total_tokens", "val_tokens")}
+    return {key: manifest[key] for key in ("format", "plan", "snapshot", "n_shards", "total_tokens", "val_tokens")}
 
 
-def built(result: dict[str, Any]) -> Outcome:
-    manifest = result.pop("manifest")
+def built(result: "Built") -> Outcome:
+    manifest = result["manifest"]
 
     def show() -> None:
         show_summary(result)
         say()
         show_export(manifest, result["out"])
 
-    return Outcome(result | _figures(manifest), show)
+    return Outcome({key: value for key, value in result.items() if key != "manifest"} | _figures(manifest), show)
 
 
 @command(stages=True)
@@ -94,25 +104,37 @@ def stage(display: Display, **arguments: Any) -> Outcome:
 
 @command()
 @options(_editing, _running)
+@click.option("--dry-run", is_flag=True, help="Print the diff against the mix as it stands, and move no name.")
 def plan(display: Display, **arguments: Any) -> Outcome:
     """Make the verdicts and the plan from what is staged."""
     result = open_lake(display, arguments).plan(**arguments)
-    return Outcome(result, lambda: show_summary(result))
+    return Outcome(result, lambda: (show_diff if arguments["dry_run"] else show_summary)(result))
 
 
 @command()
-@options(_exporting, _running)
+@options(_exporting, ref_option, _running)
 def export(display: Display, **arguments: Any) -> Outcome:
     """Write the plan as a trainer's files."""
-    manifest = open_lake(display, arguments).export(**arguments)
-    out = str(export_folder(arguments["out"], arguments["format"]))
+    lake = open_lake(display, arguments)
+    manifest = lake.export(**arguments)
+    out = str(arguments["out"] or export_folder(None, arguments["format"], _name_of(lake, arguments["mix"], manifest)))
     return Outcome({"out": out} | _figures(manifest), lambda: show_export(manifest, out))
 
 
+def _name_of(lake: "Lake", ref: str | None, manifest: dict[str, Any]) -> str:
+    """What an export's folder is named after: its mix, or else its snapshot."""
+    named = [(each["name"].partition("~")[0], each["last"]) for each in lake.mixes() if each["name"]]
+    return next((name for name, is_last in named if name == ref or (ref is None and is_last)), manifest["snapshot"])
+
+
 @command()
+@click.option(
+    "--drop", metavar="REF", shell_complete=completing.mixes, help="Also free this mix, or this exported snapshot."
+)
 @lake_option
 def gc(display: Display, **arguments: Any) -> Outcome:
-    """Delete the stage of sources that are no longer in the recipe."""
-    result = open_lake(display, arguments).gc()
-    removed = f"the stage of {', '.join(result['removed'])}" if result["removed"] else "no source's stage"
-    return Outcome(result, lambda: say(f"Removed {removed}; {show_size(result['bytes'])} freed."))
+    """Free previous snapshots, unfinished tables and unused stages."""
+    result = open_lake(display, arguments).gc(**arguments)
+    stages = f"the stage of {', '.join(result['removed'])}" if result["removed"] else "no source's stage"
+    snapshots = f"{counted(len(result['snapshots']), 'snapshot')} and " if result["snapshots"] else ""
+    return Outcome(result, lambda: say(f"Removed {snapshots}{stages}; {show_size(result['bytes'])} freed."))

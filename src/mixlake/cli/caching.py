@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from mixlake.cli.command import PATH, Outcome, command
+from mixlake.cli.command import OUT_FOLDER, Outcome, command
 from mixlake.cli.terminal import Display, say
 from mixlake.errors import UsageError
 from mixlake.runtime.progress import Progress
@@ -14,7 +14,7 @@ from mixlake.runtime.quantities import counted, parse_count
 @command()
 @click.argument("source")
 @click.option("-n", "count", required=True, metavar="N", help="How many texts, such as 5000 or 1.5M.")
-@click.option("--out", type=PATH, required=True, metavar="FILE", help="The JSON Lines file to write or extend.")
+@click.option("--out", type=OUT_FOLDER, required=True, metavar="FILE", help="The JSON Lines file to write or extend.")
 @click.option("--config", metavar="NAME", help="The Hub dataset's config.")
 @click.option("--split", metavar="NAME", help="The Hub dataset's split. Default: train.")
 @click.option("--text", default="text", metavar="COLUMN", help="The column that holds the text. Default: text.")

@@ -1,27 +1,44 @@
 """What every command shares: `--json`, the progress display, and the common options."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from mixlake.cli import completing
 from mixlake.cli.terminal import Display
-from mixlake.runtime.folders import lake_folder
+from mixlake.runtime.progress import Event
 from mixlake.runtime.startup import import_arrow_alone
+from mixlake.storage.folders import lake_folder, local_path
+
+if TYPE_CHECKING:
+    from mixlake import Lake
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class WrittenPath(click.Path):
+    """A place that mixlake writes to, which cannot be a URL."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        local_path(value, param.opts[0] if param else "the path")
+        return super().convert(value, param, ctx)
+
+
 PATH = click.Path(path_type=Path)
+OUT_FOLDER = WrittenPath(path_type=Path)
+OUT_FILE = WrittenPath(dir_okay=False, readable=False, path_type=Path)
 
 
 @dataclass(frozen=True)
 class Outcome:
     """A command's result, once for programs and once for people."""
 
-    data: dict[str, Any] = field(default_factory=dict)
+    data: Mapping[str, Any] = field(default_factory=dict)
     show: Callable[[], None] = lambda: None
     exit_code: int = 0
 
@@ -31,13 +48,27 @@ def options(*decorators: Decorator) -> Decorator:
 
 
 lake_option = click.option(
-    "--lake", type=PATH, default=lake_folder, metavar="DIR", help="Default: $MIXLAKE_LAKE, or ./lake."
+    "--lake", type=OUT_FOLDER, default=lake_folder, metavar="DIR", help="Default: $MIXLAKE_LAKE, or ./lake."
+)
+ref_option = click.option(
+    "--mix",
+    metavar="REF",
+    shell_complete=completing.mixes,
+    help="A mix's name, NAME~1, a snapshot's id or an export's folder. Default: the mix last built.",
 )
 memory_option = click.option("--memory", metavar="SIZE", help="For all processes together: 1GB or more.")
 resource_options = options(
     click.option("--workers", type=int, metavar="N", help="Default: the cores that this process may use."),
     memory_option,
 )
+
+
+def open_lake(display: Callable[[Event], None], arguments: dict[str, Any]) -> "Lake":
+    """The lake that `arguments` name. Those that it takes are removed from them."""
+    from mixlake import Lake
+
+    running = {name: arguments.pop(name, None) for name in ("workers", "memory", "scheduler")}
+    return Lake(arguments.pop("lake"), progress=display, **running)
 
 
 def _head_start(arguments: dict[str, Any]) -> AbstractContextManager[None]:

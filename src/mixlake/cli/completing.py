@@ -5,7 +5,7 @@ from contextlib import suppress
 import click
 
 from mixlake.errors import MixlakeError
-from mixlake.runtime.folders import lake_folder
+from mixlake.storage.folders import is_lake, lake_folder
 
 
 def formats(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
@@ -16,15 +16,22 @@ def formats(_context: click.Context, _option: click.Parameter, typed: str) -> li
 
 def sources(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
     """The next name in a list with commas."""
-    from mixlake.catalog.model import Catalog
-    from mixlake.catalog.recipes import current_recipe
-    from mixlake.catalog.store import load_catalog
-    from mixlake.recipe.model import Recipe
+    from mixlake import Lake, Recipe
 
     named, lake = context.params.get("recipe"), lake_folder(context.params.get("lake"))
     *chosen, last = typed.split(",")
     with suppress(MixlakeError, OSError):
-        recipe = Recipe.load(named) if named else current_recipe(lake, load_catalog(lake) or Catalog())
-        names = (source.name for source in recipe.sources if source.name not in chosen)
+        built = Lake(lake).mixes() if is_lake(lake) and not named else []
+        file = named or next((each["recipe"] for each in built if each["last"]), None) or lake / "recipe.toml"
+        names = (each["name"] for each in Recipe.load(file).to_dict()["source"] if each["name"] not in chosen)
         return [",".join([*chosen, name]) for name in names if name.startswith(last)]
+    return []
+
+
+def mixes(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    from mixlake import Lake
+
+    with suppress(MixlakeError, OSError):
+        names = (each["name"] or each["snapshot"] for each in Lake(context.params.get("lake")).mixes())
+        return [name for name in names if name.startswith(typed)]
     return []

@@ -1,14 +1,13 @@
 """The commands that explain a lake: one row at a time, or all of it on a page."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from mixlake.cli.command import Outcome, command, lake_option, resource_options
-from mixlake.cli.output import OUT_FILE, redirected
+from mixlake.cli.command import OUT_FILE, Outcome, command, lake_option, open_lake, ref_option, resource_options
+from mixlake.cli.output import redirected
 from mixlake.cli.terminal import Display, say
-from mixlake.errors import UsageError
-from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import show_size
 
 
@@ -18,47 +17,26 @@ from mixlake.runtime.quantities import show_size
 @click.option("--text", metavar="TEXT", help="Find the rows with this whole text, or else with this phrase.")
 @click.option("--at", metavar="SHARD:OFFSET", help="Find the document at this token of a bin shard (number or file).")
 @lake_option
+@ref_option
 @resource_options
-def why(
-    display: Display,
-    identity: str | None,
-    key: str | None,
-    text: str | None,
-    at: str | None,
-    lake: Path,
-    workers: int | None,
-    memory: str | None,
-) -> Outcome:
+def why(display: Display, mix: str | None, **arguments: Any) -> Outcome:
     """Explain a document's fate: its evidence, or its shard and offset."""
     from mixlake.cli.fates import show_answer
-    from mixlake.inspect.why import Inquiry, inquiry
-    from mixlake.runtime.resources import Resources
 
-    ways = [(Inquiry.by_identity, identity), (Inquiry.by_key, key), (Inquiry.by_text, text), (Inquiry.at, at)]
-    asked = [(ask, value) for ask, value in ways if value is not None]
-    if len(asked) != 1:
-        raise UsageError("give exactly one of SOURCE:ORDINAL, --key, --text and --at", "try: mixlake why --at 0:0")
-    [(ask, value)] = asked
-    progress = Progress(display)
-    with inquiry(lake, Resources.resolve(workers, memory), progress) as opened, progress.step("search"):
-        answer = ask(opened, value) | {"stale": opened.stale}
+    answer = open_lake(display, arguments).snapshot(mix).why(**arguments)
     return Outcome(answer, lambda: show_answer(answer))
 
 
 @command()
 @click.option("--out", type=OUT_FILE, default="report.html", metavar="FILE", help="Default: report.html.")
 @lake_option
+@ref_option
 @resource_options
-def report(display: Display, out: Path, lake: Path, workers: int | None, memory: str | None) -> Outcome:
+def report(display: Display, out: Path, mix: str | None, **arguments: Any) -> Outcome:
     """Write the funnel, the mix and sample documents as one HTML page."""
-    from mixlake.inspect.report.figures import gather
-    from mixlake.inspect.report.page import render
-    from mixlake.runtime.resources import Resources
-
-    figures = gather(lake, Resources.resolve(workers, memory), Progress(display))
-    page = render(figures)
+    quiet = open_lake(lambda _: None, dict(arguments))
+    page = open_lake(display, arguments).snapshot(mix).report()
     with redirected(out):
         print(page, end="")
-    for reason in figures.stale[:1]:
-        Progress(display).warn(f"the lake is out of date: {reason}")
-    return Outcome({"out": str(out), "stale": figures.stale}, lambda: say(f"{out}: {show_size(len(page.encode()))}"))
+    stale = quiet.status(mix=mix)["stale"] if click.get_current_context().params["as_json"] else []
+    return Outcome({"out": str(out), "stale": stale}, lambda: say(f"{out}: {show_size(len(page.encode()))}"))

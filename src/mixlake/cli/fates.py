@@ -10,16 +10,18 @@ from rich.cells import cell_len, chop_cells
 
 from mixlake.cli.terminal import say
 from mixlake.inspect.excerpts import Excerpt, stretches
-from mixlake.inspect.fates import MEANINGS, Fate
+from mixlake.inspect.fates import Fate
+from mixlake.inspect.why import Answer
 from mixlake.runtime.quantities import counted
 from mixlake.text.controls import harmless
+from mixlake.verdicts.reasons import reasons
 
 _WIDEST = 120
 _LABEL = 10
 _EPOCHS_SHOWN = 5
 
 
-def show_answer(answer: dict[str, Any]) -> None:
+def show_answer(answer: Answer) -> None:
     fates, at = answer["documents"], answer.get("at")
     if at:
         say(f"{at['file']}:{at['offset']} is token {at['token']:,} (id {at['id']}) of {_name(fates[0])}")
@@ -37,7 +39,7 @@ def show_answer(answer: dict[str, Any]) -> None:
 def _show_fate(fate: Fate, with_text: bool) -> None:
     reason, twin = fate["reason"], fate["duplicate_of"]
     detail = f" ({_one_line(fate['detail'])})" if fate["detail"] else ""
-    say(f"{_name(fate)} is " + (f"dropped as {reason}: {MEANINGS[reason]}{detail}" if reason else "kept"))
+    say(f"{_name(fate)} is " + (f"dropped as {reason}: {reasons()[reason]}{detail}" if reason else "kept"))
     _fact("from", _origin(fate))
     _fact("key", fate["key"])
     _fact("hash", fate["hash"])
@@ -48,7 +50,10 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     _fact("size", ", ".join(sizes) + (", cut by max_chars or max_tokens" if fate["truncated"] else ""))
     if not reason and not fate["plan"]:
         _fact("plan", "in no shard")
-    _show_places("plan", fate["plan"])
+    if fate.get("past_cut") and fate["plan"]:
+        _fact("plan", "the phrase lies past the cut at max_tokens, so it does not train; the document's start does")
+    else:
+        _show_places("plan", fate["plan"])
     if twin:
         _fact("twin", f"{_name(twin)}, from {_origin(twin)}")
         _show_places("twin in", twin["plan"])

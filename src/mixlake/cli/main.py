@@ -13,8 +13,8 @@ import click
 
 from mixlake import __version__
 from mixlake.errors import MixlakeError, UsageError, suggestion
-from mixlake.runtime.files import machine_faults
 from mixlake.runtime.startup import tune_process
+from mixlake.storage.files import machine_faults
 from mixlake.text.controls import harmless
 
 # Each command's module in this package, in the order of `--help`.
@@ -27,6 +27,8 @@ COMMANDS = {
     "export": "building",
     "sql": "querying",
     "status": "querying",
+    "mixes": "comparing",
+    "diff": "comparing",
     "why": "explaining",
     "report": "explaining",
     "verify": "verifying",
@@ -62,20 +64,36 @@ class _Stopped(BaseException):
     """A signal asked the command to stop. Click would swallow a KeyboardInterrupt."""
 
 
+_signals: list[int] = []  # those received
+
+
 def _stop(number: int, _: object) -> NoReturn:
-    raise _Stopped(number)
+    _signals.append(number)
+    raise _Stopped
+
+
+def _run_command(arguments: list[str]) -> Any:
+    """A library that a signal interrupts may raise an error of its own in its place, or none."""
+    try:
+        result = mixlake.main(arguments, "mixlake", standalone_mode=False)
+    except Exception:
+        if not _signals:
+            raise
+    if _signals:
+        raise _Stopped
+    return result
 
 
 def main(arguments: list[str]) -> int:
     wants_json = "--json" in arguments
     try:
         with machine_faults(Path.cwd()):
-            result = mixlake.main(arguments, "mixlake", standalone_mode=False)
+            result = _run_command(arguments)
             if not isinstance(result, tuple):  # --help or --version
                 return 0
             outcome, as_json = result
             if as_json:
-                _print_json({"ok": not outcome.exit_code, "error": None} | outcome.data)
+                _print_json({"ok": not outcome.exit_code, "error": None, **outcome.data})
             else:
                 outcome.show()
             sys.stdout.flush()
@@ -88,8 +106,8 @@ def main(arguments: list[str]) -> int:
         return _fail(2, f"{error.format_message()}\n  {way_out}", wants_json)
     except MixlakeError as error:
         return _fail(error.exit_code, str(error), wants_json)
-    except (_Stopped, KeyboardInterrupt) as stop:
-        code = 128 + (stop.args[0] if stop.args else signal.SIGINT)
+    except (_Stopped, KeyboardInterrupt):
+        code = 128 + (_signals[0] if _signals else signal.SIGINT)
         restarts = arguments[:1] in (["pack"], ["index-tars"])
         again = "run the same command again"
         way_out = again if restarts else f"finished work is kept: {again} to resume"

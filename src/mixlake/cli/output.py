@@ -4,11 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
-import click
-
-from mixlake.runtime.files import atomic
-
-OUT_FILE = click.Path(dir_okay=False, readable=False, path_type=Path)
+from mixlake.storage.files import atomic
 
 
 @contextmanager

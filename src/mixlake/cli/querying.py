@@ -6,9 +6,8 @@ from typing import Any
 
 import click
 
-from mixlake.cli.building import open_lake
-from mixlake.cli.command import PATH, Outcome, command, lake_option, resource_options
-from mixlake.cli.output import OUT_FILE, redirected
+from mixlake.cli.command import OUT_FILE, PATH, Outcome, command, lake_option, open_lake, ref_option, resource_options
+from mixlake.cli.output import redirected
 from mixlake.cli.summary import show_summary
 from mixlake.cli.terminal import Display, say
 from mixlake.errors import UsageError, first_line
@@ -24,7 +23,9 @@ _FORMATS = ("table", "csv", "json", "jsonl", "parquet")
 @click.option("--out", type=OUT_FILE, metavar="FILE", help="Write the result to FILE.")
 @click.option("--raw", is_flag=True, help="In CSV, leave cells that a spreadsheet would run as formulas as they are.")
 @click.option("--views", is_flag=True, help="Print the SQL that makes the views in any DuckDB client.")
+@click.option("--against", metavar="REF", help="Add the view changes: the rows whose fate differs from that in REF.")
 @lake_option
+@ref_option
 @resource_options
 def sql(
     display: Display,
@@ -34,27 +35,23 @@ def sql(
     out: Path | None,
     raw: bool,
     views: bool,
-    lake: Path,
-    workers: int | None,
-    memory: str | None,
+    against: str | None,
+    mix: str | None,
+    **arguments: Any,
 ) -> Outcome:
     """Query the views: documents, kept, dropped, funnel, overlap, contamination, plan, mix."""
-    from mixlake.catalog.query import query_batches
-    from mixlake.catalog.store import reading
-    from mixlake.catalog.views import views_script
     from mixlake.cli import results
-    from mixlake.runtime.resources import Resources
 
+    lake = open_lake(display, arguments)
     if [query is not None, file is not None, views].count(True) != 1:
         raise UsageError("give exactly one of a query, -f FILE and --views", 'try: mixlake sql "FROM funnel"')
     if views:
-        with reading(lake) as catalog:
-            script = views_script(lake, catalog)
+        script = lake.snapshot(mix).views(against=against)
         if not out:
             return Outcome({"sql": script}, lambda: print(script, end=""))
         with redirected(out):
             print(script, end="")
-        return Outcome({"out": str(out)}, lambda: say(f"{out}: the views of {lake}"))
+        return Outcome({"out": str(out)}, lambda: say(f"{out}: the views of {lake.path}"))
     query = _read_query(file) if file else query or ""
     if not query.strip():
         raise UsageError("the query is empty", 'try: mixlake sql "FROM funnel"')
@@ -64,7 +61,7 @@ def sql(
     format = format or (suffix if suffix in _FORMATS else "table")
     if format == "parquet" and not out and sys.stdout.isatty():
         raise UsageError("Parquet is not for a terminal", "name a file with --out")
-    with query_batches(lake, query, Resources.resolve(workers, memory)) as batches:
+    with lake.snapshot(mix).stream(query, against=against) as batches:
         if out:
             count = results.save(batches, format, out, raw)
             return Outcome({"out": str(out), "count": count}, lambda: say(f"{out}: {counted(count, 'row')}"))
@@ -91,8 +88,9 @@ def _read_query(file: Path) -> str:
 
 @command()
 @lake_option
+@ref_option
 @resource_options
 def status(display: Display, **arguments: Any) -> Outcome:
     """Print the funnel, the mix and what is out of date."""
-    result = open_lake(display, arguments).status()
+    result = open_lake(display, arguments).status(**arguments)
     return Outcome(result, lambda: show_summary(result))

@@ -1,58 +1,45 @@
 """The commands that put a lake on the Hub, or fetch it from there."""
 
 import json
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
-from mixlake.cli.command import PATH, Outcome, command, lake_option, resource_options
+from mixlake.cli import completing
+from mixlake.cli.command import OUT_FOLDER, PATH, Outcome, command, lake_option, open_lake, resource_options
 from mixlake.cli.terminal import Display, say
-from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_size
 
 _public_option = click.option("--public", is_flag=True, help="Allow REPO to be public. A new repo is always private.")
 
 
-def _moved(result: dict[str, Any], verb: str) -> str:
+def _moved(result: Mapping[str, Any], verb: str) -> str:
     if not result["files"] and not result.get("removed"):
         return "up to date"
     removed = f", removed {result['removed']:,}" if result.get("removed") else ""
     return f"{verb} {counted(result['files'], 'file')} ({show_size(result['bytes'])}){removed}"
 
 
-def _uploaded(result: dict[str, Any]) -> Outcome:
+def _uploaded(result: Mapping[str, Any]) -> Outcome:
     audience = "private" if result["private"] else "public"
     return Outcome(result, lambda: say(f"{result['repo']} ({audience}): {_moved(result, 'uploaded')}"))
 
 
 @command()
 @click.argument("repo")
-@click.option("--dry-run", type=PATH, metavar="DIR", help="Write the same files to DIR, and upload nothing.")
+@click.option("--dry-run", type=OUT_FOLDER, metavar="DIR", help="Write the same files to DIR, and upload nothing.")
 @click.option("--no-text", is_flag=True, help="Leave the text out. The tokens stay.")
 @click.option("--with-export", type=PATH, metavar="DIR", help="Add the shards in DIR.")
 @_public_option
 @lake_option
+@click.option("--mix", metavar="NAME", shell_complete=completing.mixes, help="Default: the mix last built.")
 @resource_options
-def publish(
-    display: Display,
-    repo: str,
-    dry_run: Path | None,
-    no_text: bool,
-    with_export: Path | None,
-    public: bool,
-    lake: Path,
-    workers: int | None,
-    memory: str | None,
-) -> Outcome:
+def publish(display: Display, **arguments: Any) -> Outcome:
     """Upload the kept and dropped rows as a Hub dataset, with a card."""
-    from mixlake.hub.publish import Publisher
-    from mixlake.runtime.resources import Resources
-
-    publisher = Publisher(lake, repo, not no_text, with_export, Resources.resolve(workers, memory), Progress(display))
+    result, dry_run = open_lake(display, arguments).publish(**arguments), arguments["dry_run"]
     if dry_run is None:
-        return _uploaded(publisher.to_hub(public))
-    result = publisher.to_folder(dry_run)
+        return _uploaded(result)
     check = f'datasets.load_dataset({json.dumps(str(dry_run), ensure_ascii=False)}, split="train")'
     return Outcome(
         result, lambda: say(f"{dry_run}: {_moved(result, 'wrote')}. Nothing was uploaded; {check} reads it.")
@@ -64,20 +51,17 @@ def publish(
 @click.option("--overwrite", is_flag=True, help="Replace a different lake in REPO, or another machine's changes.")
 @_public_option
 @lake_option
-def push(display: Display, repo: str, overwrite: bool, public: bool, lake: Path) -> Outcome:
+def push(display: Display, **arguments: Any) -> Outcome:
     """Copy the lake to a Hub dataset repo."""
-    from mixlake.hub import mirror
-
-    return _uploaded(mirror.push(lake, repo, public, overwrite, Progress(display)))
+    return _uploaded(open_lake(display, arguments).push(**arguments))
 
 
 @command()
 @click.argument("repo")
 @click.option("--overwrite", is_flag=True, help="Replace a different lake in the folder, or changes not yet pushed.")
 @lake_option
-def pull(display: Display, repo: str, overwrite: bool, lake: Path) -> Outcome:
+def pull(display: Display, **arguments: Any) -> Outcome:
     """Fetch a lake that was pushed to a Hub dataset repo."""
-    from mixlake.hub import mirror
-
-    result = mirror.pull(lake, repo, overwrite, Progress(display))
-    return Outcome(result, lambda: say(f"{lake}: {_moved(result, 'downloaded')}"))
+    lake = open_lake(display, arguments)
+    result = lake.pull(**arguments)
+    return Outcome(result, lambda: say(f"{lake.path}: {_moved(result, 'downloaded')}"))

@@ -9,10 +9,12 @@ from typing import Any
 
 import click
 
-from mixlake.cli.building import built, open_lake
-from mixlake.cli.command import PATH, Outcome, command, lake_option, resource_options
+from mixlake.cli.building import built
+from mixlake.cli.command import OUT_FOLDER, PATH, Outcome, command, lake_option, open_lake, resource_options
 from mixlake.cli.terminal import Display, say
-from mixlake.runtime.folders import EXPORT_MARKER, export_folder, lake_folder
+from mixlake.storage.folders import EXPORT_MARKER, export_folder, lake_folder
+
+_DEMO_QUERY = "SELECT reason, count(*) AS n, max(left(text, 50)) AS example FROM dropped GROUP BY reason"
 
 
 def _suggested(words: str, lake: Path) -> str:
@@ -24,27 +26,19 @@ def _suggested(words: str, lake: Path) -> str:
 
 
 @command()
-@click.option("--out", type=PATH, metavar="DIR", help="Default: export/bin.")
+@click.option("--out", type=OUT_FOLDER, metavar="DIR", help="Default: export/bin.")
 @click.option("--overwrite", is_flag=True, help="Replace another export in --out.")
 @lake_option
 @resource_options
 def demo(display: Display, **arguments: Any) -> Outcome:
     """Build a small mix from the text of this Python installation."""
-    from mixlake.starter.demo import QUERY, RECIPE, write_inputs
-    from mixlake.starter.recipe_file import install_recipe, refuse_own_recipe
-
     lake = open_lake(display, arguments)
-    refuse_own_recipe(
-        lake.path, "run `mixlake build` for that recipe, or give the demo a folder of its own with --lake"
-    )
-    recipe = install_recipe(lake.path, RECIPE)
-    write_inputs(lake.path / "demo")
-    outcome = built(lake.build(recipe, **arguments))
+    outcome = built(lake.demo(**arguments))
 
     def show() -> None:
         outcome.show()
-        say(f"\nThe recipe is {recipe}. Now ask what was dropped, and why:")
-        say(_suggested(f'sql "{QUERY}"', lake.path))
+        say(f"\nThe recipe is {lake.path / 'recipe.toml'}. Now ask what was dropped, and why:")
+        say(_suggested(f'sql "{_DEMO_QUERY}"', lake.path))
 
     return Outcome(outcome.data, show)
 
@@ -58,14 +52,7 @@ def init(display: Display, inputs: tuple[str, ...], overwrite: bool, lake: Path)
 
     An input is a file, folder, glob or URL, or a Hub dataset as OWNER/NAME or OWNER/NAME:CONFIG.
     """
-    from mixlake.runtime.progress import Progress
-    from mixlake.starter.draft import draft_recipe
-    from mixlake.starter.recipe_file import install_recipe, refuse_own_recipe
-
-    if not overwrite:
-        refuse_own_recipe(lake, "replace it with --overwrite, or choose another folder with --lake")
-    text = draft_recipe(inputs, lake, Progress(display))
-    path = install_recipe(lake, text)
+    path = open_lake(display, {"lake": lake}).init(inputs, overwrite=overwrite)
     next_step = "Look it over" if inputs else "Set its source's path"
     out = export_folder(None, "bin")
     build = _suggested("build", lake)

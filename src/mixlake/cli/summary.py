@@ -1,12 +1,17 @@
 """Print a lake's funnel and mix, and what an export holds."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from mixlake.cli.terminal import say, show_table
 from mixlake.runtime.quantities import counted, show_count, show_size
+from mixlake.storage.folders import DEFAULT_MIX
 
 
-def show_summary(summary: dict[str, Any]) -> None:
+def show_summary(summary: Mapping[str, Any]) -> None:
+    if summary["name"] != DEFAULT_MIX:
+        name = f'The mix "{summary["name"]}"' if summary["name"] else "An earlier state"
+        say(f"{name}, snapshot {summary['snapshot']}\n")
     if summary["funnel"]:
         _show_funnel(summary)
     else:
@@ -22,7 +27,7 @@ def show_summary(summary: dict[str, Any]) -> None:
         say("`mixlake build` brings the lake up to date.")
 
 
-def _show_funnel(summary: dict[str, Any]) -> None:
+def _show_funnel(summary: Mapping[str, Any]) -> None:
     facts = {source["source"]: source for source in summary["sources"]}
     by_source: dict[str, dict[str, dict[str, Any]]] = {}
     for row in summary["funnel"]:

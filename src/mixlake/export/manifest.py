@@ -1,23 +1,20 @@
 """The manifest. It holds no time and no absolute path, so the same plan always gives the same bytes."""
 
 import json
-from pathlib import Path
 from typing import Any
 
-from mixlake.catalog.model import Catalog
+from mixlake.catalog.snapshots import Tables
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.layout import Shard
-from mixlake.export.manifest_file import FORMAT_VERSION
-from mixlake.export.marker import Marker
-from mixlake.recipe.model import Recipe
+from mixlake.recipe.portable import shown_settings
+from mixlake.storage.manifests import FORMAT_VERSION
+from mixlake.storage.output import Marker
 
 Funnel = dict[str, dict[str, tuple[int, int]]]  # by source and reason: documents and tokens
 
 
 def manifest_of(
-    lake: Path,
-    catalog: Catalog,
-    recipe: Recipe,
+    tables: Tables,
     funnel: Funnel,
     format: Format,
     encoding: Encoding,
@@ -25,9 +22,9 @@ def manifest_of(
     shards: list[Shard],
     marker: Marker,
 ) -> dict[str, Any]:
-    assert catalog.plan and catalog.tokenizer
+    snapshot, recipe, tokenizer = tables.snapshot, tables.recipe, tables.tokenizer
     train, val = ([_entry(shard, marker) for shard in shards if shard.split == split] for split in ("train", "val"))
-    caps = [source.clean.max_tokens for source in recipe.sources[: len(catalog.verdicts)]]
+    caps = [source.clean.max_tokens for source in recipe.sources]
     stage = {
         each.source: {
             "tokens": each.kept_tokens,
@@ -36,19 +33,19 @@ def manifest_of(
                 reason: counts[0] for reason, counts in sorted(funnel[each.source].items()) if reason != "kept"
             },
             "target": each.budget,
-            "complete": not catalog.stage[each.source].cut_by_time
-            or bool(each.budget and each.kept_tokens >= each.budget),
+            "complete": not snapshot.stages[each.source].cut_by_time or each.meets_budget,
         }
-        for each in catalog.verdicts
+        for each in snapshot.verdicts
     }
     manifest = {
         "format": format.name,
         "format_version": FORMAT_VERSION,
-        "plan": catalog.plan.digest,
+        "plan": tables.plan.digest,
+        "snapshot": snapshot.id,
         "tokenizer": {
-            "id": catalog.tokenizer.id,
-            "vocab_size": catalog.tokenizer.vocab_size,
-            "sha256": catalog.tokenizer.sha256,
+            "id": tokenizer.id,
+            "vocab_size": tokenizer.vocab_size,
+            "sha256": tokenizer.sha256,
             "eos_id": eos_id,
         },
         "layout": {
@@ -67,16 +64,17 @@ def manifest_of(
             "note": "a kept document is held out, and never trains, when its split_hash is a multiple of the stride",
         },
         "stage": stage,
-        "staged_tokens": sum(each.kept_tokens for each in catalog.verdicts),
+        "staged_tokens": sum(each.kept_tokens for each in snapshot.verdicts),
         "shards": train,
         "val_shards": val,
         "n_shards": len(train),
         "total_tokens": sum(entry["tokens"] for entry in train),
         "val_tokens": sum(entry["tokens"] for entry in val),
         "distinct_sources_per_shard_min": min(len(entry["sources"]) for entry in train),
+        "recipe": shown_settings(recipe),
     }
-    if recipe.benchmarks or catalog.masks:
-        manifest["contamination_filter"] = _filter(lake, catalog, recipe, funnel)
+    if recipe.benchmarks or snapshot.masks:
+        manifest["contamination_filter"] = _filter(tables, funnel)
     return manifest
 
 
@@ -96,19 +94,20 @@ def _entry(shard: Shard, marker: Marker) -> dict[str, Any]:
     return entry | ({"companions": companions} if companions else {})
 
 
-def _filter(lake: Path, catalog: Catalog, recipe: Recipe, funnel: Funnel) -> dict[str, Any]:
+def _filter(tables: Tables, funnel: Funnel) -> dict[str, Any]:
+    snapshot, recipe = tables.snapshot, tables.recipe
     criteria, k = [], None
     if recipe.benchmarks:
         k = recipe.contamination.ngram
         criteria.append(
             f"shares a word {k}-gram, or a whole short item, with: {', '.join(each.name for each in recipe.benchmarks)}"
         )
-    if catalog.masks:
-        audit = json.loads((lake / catalog.masks.summary.path).read_bytes())
+    if snapshot.masks:
+        audit = json.loads(tables.lake.read(snapshot.masks.summary))
         criteria.append(audit.get("criterion"))
         k = k or audit.get("k")
     per_source = {}
-    for each in catalog.verdicts:
+    for each in snapshot.verdicts:
         counts = [funnel[each.source].get(reason, (0, 0)) for reason in ("contaminated", "masked")]
         per_source[each.source] = {"docs": sum(pair[0] for pair in counts), "tokens": sum(pair[1] for pair in counts)}
     return {

@@ -1,6 +1,5 @@
 """The formats, and the checks that an export can be made, which come before any work."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +8,7 @@ from mixlake.catalog.model import TokenizerPin
 from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats import bin, ds, flat, jsonl, llmc, megatron, parquet
 from mixlake.export.formats.base import Encoding, Format
+from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer
 
 FORMATS = {
@@ -38,7 +38,7 @@ class ExportOptions:
     def format(self) -> Format:
         return FORMATS[self.format_name]
 
-    def resolve(self, pin: TokenizerPin, definition: Callable[[], bytes]) -> tuple[Encoding, int | None]:
+    def resolve(self, pin: TokenizerPin, lake: LakeFiles) -> tuple[Encoding, int | None]:
         """How the ids are stored, and the EOS id for the manifest."""
         dtype = self.format.dtype(pin.vocab_size)
         if pin.vocab_size - 1 > np.iinfo(dtype).max:
@@ -48,7 +48,7 @@ class ExportOptions:
                 "use --format bin32, which is the same layout with uint32 ids",
             )
         named = {flag: token for flag, token in (("--eos", self.eos), ("--bos", self.bos)) if token is not None}
-        tokenizer = Tokenizer(definition()) if named else None
+        tokenizer = Tokenizer(lake.read(pin.file)) if named else None
         ids = {flag: _token_id(tokenizer, flag, token) for flag, token in named.items() if tokenizer}
         eos_id = ids.get("--eos", pin.eos_id)
         separators: dict[str | None, list[int]] = {"before": [], "after": [], None: []}

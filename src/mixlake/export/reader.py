@@ -13,8 +13,8 @@ import numpy as np
 from mixlake.errors import DamageError, UsageError
 from mixlake.export.formats.base import Encoding, Target
 from mixlake.export.formats.bin import HEADER_BYTES, header_problem, ids_start
-from mixlake.export.manifest_file import load_manifest
 from mixlake.runtime.progress import Progress
+from mixlake.storage.manifests import load_manifest
 
 _OPEN_SHARDS = 64  # each map holds a file descriptor
 _AHEAD_TOKENS = 1 << 17  # EOS is inserted in stretches of about this size, which stay in the processor's cache

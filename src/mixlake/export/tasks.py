@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mixlake.catalog.parts import read_part, read_tokens
-from mixlake.catalog.store import damaged
+from mixlake.catalog.parts import read_part
 from mixlake.errors import DamageError
 from mixlake.export.formats.base import Documents, Encoding, Target
 from mixlake.export.layout import Bucket, Shard
-from mixlake.export.marker import Written
 from mixlake.export.options import FORMATS
-from mixlake.runtime.files import atomic, drafting, settle, sha256_of, stamp_of
+from mixlake.storage.files import atomic, drafting
+from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.storage.output import Written
 from mixlake.text.strings import buffers, from_buffers
 
 _SLICE_ROWS = 4096
@@ -32,7 +32,7 @@ Spool = Path | Callable[[int], pa.RecordBatch]  # a record batch for each bucket
 
 @dataclass(frozen=True)
 class Destination:
-    lake: Path
+    lake: LakeFiles
     out: Path
     format_name: str
     encoding: Encoding
@@ -41,7 +41,7 @@ class Destination:
 
 @dataclass(frozen=True)
 class GatherTask:
-    parts: list[str]
+    parts: list[Stored]
     route: Path  # a .npz with each part's planned ordinals, places and lengths
     spool: Path | None  # None keeps it in memory
 
@@ -56,13 +56,13 @@ def gather(destination: Destination, task: GatherTask) -> Spool:
     """Deal the documents into one record batch for each bucket."""
     parts, rows, places, total = [], [], [], 0
     with np.load(task.route) as route:
-        for index, path in enumerate(task.parts):
+        for index, stored in enumerate(task.parts):
             planned, place, lengths = route[str(index)]
-            part = _documents_of(destination, path)
+            part = _documents_of(destination, stored)
             ordinals, sizes = part["ordinal"].to_numpy(), np.diff(buffers(part["tokens"])[1])
             at = np.searchsorted(ordinals, planned).clip(max=len(part) - 1)
             if (ordinals[at] != planned).any() or (sizes[at] != lengths * destination.encoding.stored.itemsize).any():
-                raise damaged(destination.lake, path)
+                raise destination.lake.damaged(stored)
             parts.append(part if "text" in part.schema.names else part.select(["tokens"]))
             rows.append(total + at)
             places.append(place)
@@ -86,18 +86,16 @@ def gather(destination: Destination, task: GatherTask) -> Spool:
     return task.spool
 
 
-def _documents_of(destination: Destination, path: str) -> pa.RecordBatch:
+def _documents_of(destination: Destination, part: Stored) -> pa.RecordBatch:
     """A stage file's rows, with the columns that the format needs."""
     dtype, with_text = destination.encoding.stored, FORMATS[destination.format_name].with_text
-    rows = _joined(
-        [
-            batch.cast(_TEXT) if with_text else batch
-            for batch in read_part(destination.lake, path, _TEXT.names if with_text else ["ordinal"])
-        ]
-    )
-    ids, offsets = read_tokens(destination.lake, path)
-    data = ids.astype(dtype, copy=False).view(np.uint8)
-    return rows.append_column("tokens", from_buffers(data, offsets * dtype.itemsize, pa.large_binary()))
+    names, batches = _TEXT.names if with_text else ["ordinal"], []
+    for rows in read_part(destination.lake, part, [*names, "tokens"]):
+        ids = rows["tokens"].values.to_numpy().astype(dtype, copy=False)
+        offsets = rows["tokens"].offsets.to_numpy().astype(np.int64) * dtype.itemsize
+        others = rows.select(names).cast(_TEXT) if with_text else rows.select(names)
+        batches.append(others.append_column("tokens", from_buffers(ids.view(np.uint8), offsets, pa.large_binary())))
+    return _joined(batches)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
@@ -131,9 +129,7 @@ def write(destination: Destination, spools: Path | list[Spool], task: WriteTask)
             drafts = [stack.enter_context(drafting((destination.out / name).parent)) for name in shard.names]
             format.write(Target(drafts, shard.end - shard.start, shard.tokens, destination.encoding), batches(shard))
             for draft, name in zip(drafts, shard.names, strict=True):
-                sha256, size = sha256_of(draft), draft.stat().st_size
-                settle(draft, destination.out / name)
-                written[name] = Written(sha256, size, stamp_of(destination.out / name))
+                written[name] = Written.of(draft, destination.out / name)
     return written
 
 

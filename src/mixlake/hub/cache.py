@@ -14,15 +14,16 @@ from typing import Any
 from mixlake.errors import SourceError, UsageError
 from mixlake.hub.cache_file import CacheFile, locked, scratch_of
 from mixlake.recipe.model import Source
-from mixlake.runtime.files import digest_of, machine_faults, remove_temporaries
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
-from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.files import FailedChecksum, InputFile, ReadOptions
 from mixlake.sources.locate import address_of, is_hub_id, locate
 from mixlake.sources.reading import find_columns, missing_column
 from mixlake.sources.remote.spans import Cutter
 from mixlake.sources.rows import Rows
 from mixlake.sources.spans import Cutting, Span
+from mixlake.sources.streams import check_members
+from mixlake.storage.files import digest_of, machine_faults, remove_temporaries
 
 _SPAN = 4 << 20
 _SPANS_AHEAD = 12
@@ -66,6 +67,9 @@ def cache_texts(source: Source, wanted: int, out: Path, progress: Progress) -> C
         try:
             remove_temporaries(scratch)
             _fill(cache, source, files, wanted, scratch, progress)
+        except FailedChecksum as error:
+            cache.discard_file([each.location for each in files].index(error.location))
+            raise
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         if cache.unverified:
@@ -93,6 +97,7 @@ def _fill(
         closing(_batches(cache, source, files, wanted, scratch)) as batches,
     ):
         for file, rows in batches:
+            cache.enter_file(file)
             for index, value in enumerate(rows.column(source.text)):
                 row, text = rows.numbers[index], _as_text(value)
                 skipped += index in rows.faults or (text is None and isinstance(value, bytes))
@@ -106,6 +111,8 @@ def _fill(
             if time.monotonic() >= due:
                 cache.bookmark(file, row)
                 due = time.monotonic() + _BOOKMARK_SECONDS
+        if cache.texts == wanted and not files[file].is_remote:
+            check_members(files[file], ReadOptions(), rows.position or files[file].size)
         cache.bookmark(file, row)
     if skipped:
         progress.warn(f"{source.label}: skipped {counted(skipped, 'row')} that could not be read")

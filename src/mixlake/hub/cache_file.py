@@ -16,8 +16,8 @@ import msgspec
 import xxhash
 
 from mixlake.errors import BusyError, StaleError
-from mixlake.runtime.files import digest_of, settle, temporary
 from mixlake.sources.files import InputFile
+from mixlake.storage.files import digest_of, rename_durably, temporary
 
 
 class _Bookmark(msgspec.Struct):
@@ -29,6 +29,7 @@ class _Bookmark(msgspec.Struct):
     texts: int = 0
     size: int = 0
     checksum: str = xxhash.xxh3_64_hexdigest(b"")
+    file_start: int = 0  # the size before the current file's first text
 
 
 @contextmanager
@@ -61,6 +62,7 @@ class CacheFile:
     def __init__(self, file: BinaryIO, out: Path, source: str) -> None:
         self._file, self._out = file, out
         self._files: Sequence[InputFile] = ()
+        self._current = 0, 0  # the source's file that is being read, and the size before its first text
         self._torn = b""  # a last line without its end
         try:
             self.mark = msgspec.json.decode(_bookmark_of(out).read_bytes(), type=_Bookmark)
@@ -83,6 +85,18 @@ class CacheFile:
         if self.texts and self.mark.files != self._digest(self.mark.file):
             self.mark = _Bookmark(self.mark.source, commit)
             self._rewind()
+        self._current = self.mark.file, self.mark.file_start
+
+    def enter_file(self, index: int) -> None:
+        """Note that the next texts come from this file of the source."""
+        if index != self._current[0]:
+            self._current = index, self._file.tell()
+
+    def discard_file(self, index: int) -> None:
+        """Cut off the texts of a file that has turned out to be damaged. The next run compares the rest again."""
+        if index == self._current[0] and not self.unverified:
+            self._file.truncate(self._file.seek(self._current[1]))
+            _bookmark_of(self._out).unlink(missing_ok=True)
 
     def add(self, text: str) -> None:
         line = json.dumps({"text": text}).encode() + b"\n"
@@ -107,10 +121,10 @@ class CacheFile:
         self._file.flush()
         os.fsync(self._file.fileno())
         place = (self._digest(file), file, row, self.texts, self._file.tell(), self._hasher.hexdigest())
-        self.mark = _Bookmark(self.mark.source, self.mark.commit, *place)
+        self.mark = _Bookmark(self.mark.source, self.mark.commit, *place, self._current[1])
         draft = temporary(scratch_of(self._out))
         draft.write_bytes(msgspec.json.encode(self.mark))
-        settle(draft, _bookmark_of(self._out))
+        rename_durably(draft, _bookmark_of(self._out))
 
     def drop_broken_end(self) -> None:
         """Half a line would stop whatever reads the file."""

@@ -29,7 +29,7 @@ class Caller:
         self._progress, self._heard = progress, False
         self._abandoned = threading.Event()
 
-    def insist(self, doing: str, attempt: Callable[[], T]) -> T:
+    def retry(self, doing: str, attempt: Callable[[], T]) -> T:
         """The result of `attempt`, which may raise a Setback of its own. `doing` completes "cannot …"."""
         backoff = Backoff(
             doing, lambda text: self._progress.note(f"cannot {doing} yet: {text}"), self.check_wanted, _LONGEST_WAIT
@@ -63,7 +63,7 @@ class Caller:
 
     def _meaning(self, doing: str, error: BaseException) -> Exception:
         if (response := getattr(error, "response", None)) is None:
-            return Setback(first_line(error), stranger=not self._heard)
+            return Setback(first_line(error), never_answered=not self._heard)
         self._heard = True
         status, said = response.status_code, " ".join((getattr(error, "server_message", None) or "").split())
         why = f"the Hub answered {status}" + (f" ({said:.200})" if said else "")

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mixlake.catalog.model import Catalog
-from mixlake.hub.portable import ELSEWHERE, portable_path, portable_recipe
+from mixlake.catalog.snapshots import Tables
 from mixlake.hub.publication import SPLITS
-from mixlake.recipe.fields import table_of
-from mixlake.recipe.model import Clean, Recipe, Source
+from mixlake.recipe.model import Recipe, Source
+from mixlake.recipe.portable import ELSEWHERE, NOT_SHOWN, portable_path, shown_settings
 from mixlake.runtime.quantities import counted, show_count
 from mixlake.text.controls import harmless
 
@@ -37,11 +36,11 @@ class Contents:
     export_format: str | None
 
 
-def card(name: str, catalog: Catalog, recipe: Recipe, contents: Contents) -> str:
-    assert catalog.tokenizer
+def card(name: str, tables: Tables, contents: Contents) -> str:
+    recipe = tables.recipe
     kept = [row for row in contents.funnel if row["reason"] == "kept"]
     documents, tokens = (sum(row[column] for row in kept) for column in ("documents", "tokens"))
-    stride, pin = recipe.mix.val_stride, catalog.tokenizer
+    stride, pin = recipe.mix.val_stride, tables.tokenizer
     sections = [
         "\n".join(_metadata(contents.rows)),
         f"# {name.partition('/')[2]}",
@@ -58,7 +57,7 @@ def card(name: str, catalog: Catalog, recipe: Recipe, contents: Contents) -> str
         _table(
             ["source", "origin", *SPLITS],
             (
-                [source.name, _origin(source, catalog), *(contents.rows[source.name].get(each, 0) for each in SPLITS)]
+                [source.name, _origin(source, tables), *(contents.rows[source.name].get(each, 0) for each in SPLITS)]
                 for source in recipe.sources
             ),
         ),
@@ -95,11 +94,11 @@ def _metadata(rows: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
     yield "---"
 
 
-def _origin(source: Source, catalog: Catalog) -> str:
+def _origin(source: Source, tables: Tables) -> str:
     if not source.hub:
         paths = (portable_path(path).removeprefix(f"{ELSEWHERE}/") for path in source.path or ())
         return ", ".join(_code(path) for path in paths)
-    commit = catalog.stage[source.name].commit
+    commit = tables.snapshot.stages[source.name].commit
     facts = {"config": source.config, "split": source.split[0] if source.split else "train", "commit": commit}
     link = f"[{source.hub}](https://huggingface.co/datasets/{source.hub})"
     return ", ".join([link, *(f"{fact} {_code(value)}" for fact, value in facts.items() if value)])
@@ -124,30 +123,18 @@ def _cell(value: object) -> str:
 
 
 def _recipe_lines(recipe: Recipe) -> Iterator[str]:
-    content = portable_recipe(recipe)
-    # A source shows only what it sets, which keeps a recipe of many sources readable.
-    first, *others = (table_of(source.clean) for source in recipe.sources)
-    clean = {key: value for key, value in first.items() if all(other.get(key) == value for other in others)}
-    shared = json.loads(json.dumps(table_of(Source(name="")) | table_of(Clean()) | clean))
-    yield f"tokenizer = {_toml(content['tokenizer'])}"
-    yield from _settings("[clean]", clean)
-    for name in ("dedup", "contamination", "mix"):
-        yield from _settings(f"[{name}]", content[name])
-    for table in content["source"]:
-        yield from _settings("[[source]]", {key: value for key, value in table.items() if value != shared.get(key)})
-    for name in ("benchmark", "exclude"):
-        for table in content[name]:
-            yield from _settings(f"[[{name}]]", table)
+    """The keys that differ from their defaults."""
+    for key, value in shown_settings(recipe).items():
+        if isinstance(value, dict | list):
+            for table in [value] if isinstance(value, dict) else value:
+                yield from ("", f"[{key}]" if isinstance(value, dict) else f"[[{key}]]", *map(_line, table.items()))
+        else:
+            yield _line((key, value))
 
 
-def _settings(header: str, table: Mapping[str, Any]) -> Iterator[str]:
-    yield from ("", header)
-    for key, value in table.items():
-        # These may quote the very text that they keep out.
-        if value and (key in ("where", "ignore") or (key == "text_sql" and re.search(r"['$]", value))):
-            yield f"# {key} is set, but not shown"
-        elif value is not None:
-            yield f"{key} = {_toml(value)}"
+def _line(setting: tuple[str, Any]) -> str:
+    key, value = setting
+    return f"# {key} is set, but not shown" if value == NOT_SHOWN else f"{key} = {_toml(value)}"
 
 
 def _toml(value: Any) -> str:

@@ -5,16 +5,15 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
-from mixlake.catalog.model import Catalog
-from mixlake.catalog.store import Writer, load_catalog, require_lake, writing
+from mixlake.catalog.transaction import Transaction, transaction
 from mixlake.errors import MixlakeError, StaleError, first_line
 from mixlake.hub.calls import Abandoned
-from mixlake.hub.replica import Replica, Snapshot
+from mixlake.hub.replica import Offer, Replica
 from mixlake.hub.repo import Changes, Repo
 from mixlake.runtime.progress import Event, Progress
+from mixlake.storage.lake_files import LakeFiles
 
 _INTERVAL = 120.0  # seconds of work that a lost machine costs, beside the upload under way
 # The Hub allows about 128 commits an hour, so after the first few, pushes keep their distance.
@@ -22,43 +21,54 @@ _FREE_PUSHES = 32
 _GAP = 60.0
 
 
-def push(lake: Path, name: str, public: bool, overwrite: bool, progress: Progress) -> dict[str, Any]:
-    require_lake(lake)
+class Pulled(TypedDict):
+    repo: str
+    files: int
+    bytes: int
+
+
+class Pushed(Pulled):
+    private: bool
+    removed: int
+
+
+def push(lake: LakeFiles, name: str, public: bool, overwrite: bool, progress: Progress) -> Pushed:
+    lake.require()
     repo = Repo(name, progress, public)
-    with writing(lake) as writer:
+    with transaction(lake) as change:
         state = repo.open_for_writing()
-        changes = _push_now(Replica(writer, repo, state, progress), writer, name, progress, overwrite)
-    return {"repo": name, "private": state.private, **vars(changes)}
+        changes = _push_now(Replica(change, repo, state, progress), change, name, progress, overwrite)
+    return Pushed(repo=name, private=state.private, files=changes.files, bytes=changes.bytes, removed=changes.removed)
 
 
-def pull(lake: Path, name: str, overwrite: bool, progress: Progress) -> dict[str, Any]:
+def pull(lake: LakeFiles, name: str, overwrite: bool, progress: Progress) -> Pulled:
     repo = Repo(name, progress)
     state = repo.look()
-    with writing(lake) as writer:
-        replica = Replica(writer, repo, state, progress)
+    with transaction(lake) as change:
+        replica = Replica(change, repo, state, progress)
         replica.require_catalog()
         changes = replica.restore(overwrite, StaleError)
     return {"repo": name, "files": changes.files, "bytes": changes.bytes}
 
 
 @contextmanager
-def mirroring(writer: Writer, name: str, public: bool, progress: Progress) -> Iterator[None]:
+def mirroring(change: Transaction, name: str, public: bool, progress: Progress) -> Iterator[None]:
     """Restore the lake, push it in the background while the block runs, and push what is left at the end."""
     relay = _Relay(progress)
     repo = Repo(name, Progress(relay.send), public)
     with progress.step(f"check {name}"):
         state = repo.open_for_writing()
-    replica = Replica(writer, repo, state, progress)
+    replica = Replica(change, repo, state, progress)
     replica.restore()
-    pusher = _Pusher(writer, replica, relay)
+    pusher = _Pusher(change, replica, relay)
 
     def finish() -> None:
         with progress.step(f"push {name}"):
             pusher.join()
         # What a failed step changed but did not commit must neither be pushed nor be committed now.
-        writer.catalog = load_catalog(writer.lake) or Catalog()
-        if writer.catalog.recipe:
-            _push_now(replica, writer, name, progress)
+        change.roll_back()
+        if change.catalog.mixes:
+            _push_now(replica, change, name, progress)
 
     try:
         try:
@@ -75,11 +85,11 @@ def mirroring(writer: Writer, name: str, public: bool, progress: Progress) -> It
         pusher.stop()
 
 
-def _push_now(replica: Replica, writer: Writer, name: str, progress: Progress, overwrite: bool = False) -> Changes:
-    snapshot = Snapshot.of(writer)
-    replica.offer(snapshot)
+def _push_now(replica: Replica, change: Transaction, name: str, progress: Progress, overwrite: bool = False) -> Changes:
+    offer = Offer.of(change)
+    replica.offer(offer)
     with progress.step(f"push {name}", unit="B") as meter:
-        changes = replica.push(snapshot, meter, overwrite)
+        changes = replica.push(offer, meter, overwrite)
     replica.record()
     return changes
 
@@ -103,22 +113,23 @@ class _Relay:
 
 
 class _Pusher:
-    """Takes snapshots on the writer's thread, and uploads the newest on a thread of its own."""
+    """Takes offers on the writer's thread, and uploads the newest on a thread of its own."""
 
-    def __init__(self, writer: Writer, replica: Replica, relay: _Relay) -> None:
-        self._writer, self._replica, self._relay = writer, replica, relay
+    def __init__(self, change: Transaction, replica: Replica, relay: _Relay) -> None:
+        self._change, self._replica, self._relay = change, replica, relay
         self._changed, self._stopped = threading.Condition(), False
-        self._waiting: Snapshot | None = None
+        self._waiting: Offer | None = None
         self._offered_at, self._offered_parts, self._ended = time.monotonic(), self._parts(), self._ended_sources()
         self._thread = threading.Thread(target=self._upload, name="mixlake-push", daemon=True)
         self._thread.start()
-        writer.on_commit = self._on_commit
+        change.on_commit = self._on_commit
 
     def _parts(self) -> set[str]:
-        return {part.path for stage in self._writer.catalog.stage.values() for part in stage.parts}
+        """The newest file of each stage."""
+        return {stage.parts.newest[-1].path for stage in self._change.catalog.all_stages() if stage.parts.count}
 
     def _ended_sources(self) -> set[str]:
-        return {name for name, stage in self._writer.catalog.stage.items() if stage.exhausted}
+        return {stage.key for stage in self._change.catalog.all_stages() if stage.exhausted}
 
     def _on_commit(self, milestone: bool) -> None:
         self._relay.flush()
@@ -128,15 +139,15 @@ class _Pusher:
         self._ended = ended
         if not urgent and time.monotonic() - self._offered_at < _INTERVAL:
             return
-        snapshot = Snapshot.of(self._writer)
-        self._writer.on_commit = lambda milestone: None
+        offer = Offer.of(self._change)
+        self._change.on_commit = lambda milestone: None
         try:
-            self._replica.offer(snapshot)
+            self._replica.offer(offer)
         finally:
-            self._writer.on_commit = self._on_commit
+            self._change.on_commit = self._on_commit
         self._offered_at, self._offered_parts = time.monotonic(), parts
         with self._changed:
-            self._waiting = snapshot
+            self._waiting = offer
             self._changed.notify()
 
     def _upload(self) -> None:
@@ -144,24 +155,24 @@ class _Pusher:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or self._stopped)
-                snapshot, self._waiting = self._waiting, None
-            if snapshot is None or self._stopped:
+                offer, self._waiting = self._waiting, None
+            if offer is None or self._stopped:
                 return
             pushes += 1
             pause = _GAP if pushes >= _FREE_PUSHES else 0
             try:
-                self._replica.push(snapshot)
+                self._replica.push(offer)
             except Abandoned:
                 return
             except Exception as error:  # the build goes on; the last push raises whatever still holds then
                 self._relay.send(Event("warning", f"a push failed, and will be tried again: {first_line(error)}"))
                 with self._changed:
-                    self._waiting, pause = self._waiting or snapshot, _GAP
+                    self._waiting, pause = self._waiting or offer, _GAP
             with self._changed:
                 self._changed.wait_for(lambda: self._stopped, pause)
 
     def stop(self) -> None:
-        self._writer.on_commit = lambda milestone: None
+        self._change.on_commit = lambda milestone: None
         with self._changed:
             self._stopped = True
             self._changed.notify()

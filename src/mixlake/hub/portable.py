@@ -1,90 +1,55 @@
-"""A catalog and a recipe without what belongs to one machine: its paths, its credentials, its files' stamps."""
+"""A catalog as it is pushed: each mix's present snapshot and unfinished tables, with nothing of one machine's."""
 
-import json
-import re
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
-from typing import Any
+from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from mixlake.catalog.model import Catalog
-from mixlake.catalog.recipes import current_recipe
+from mixlake.catalog.model import Address, Catalog, ListCopy, RecipeRecord, SnapshotRecord
+from mixlake.catalog.recipes import content_of, recipe_file, recorded_recipe
+from mixlake.catalog.retention import with_kept_snapshots
+from mixlake.catalog.rewriting import map_snapshots, map_stages
 from mixlake.errors import UsageError
 from mixlake.recipe.model import Recipe
-from mixlake.stage.state import address_digest
-from mixlake.stage.tokenizer import tokenizer_name
-from mixlake.verdicts.lists import list_settings
-
-ELSEWHERE = "(elsewhere)"  # stands for a folder of another machine; the lake's copies then stay in force
-
-
-def portable_path(path: str) -> str:
-    """An absolute path keeps its last step; a URL loses its user, its password and its signature."""
-    if "::" in path and "://" in path:
-        return "::".join(map(portable_path, path.split("::")))
-    scheme, separator, rest = path.partition("://")
-    if separator and scheme.lower() not in ("file", "local"):
-        rest = re.split("[?#]", rest)[0] if scheme.lower() in ("http", "https") else rest
-        # A secret key may hold a slash; an @ with no colon before it, past the host, is part of the path.
-        return f"{scheme}://{re.sub(r'^([^/]*|[^/:]*:(?![0-9]+/)[^@]*)@', '', rest)}"
-    if separator or path.startswith(("/", "~")):
-        return f"{ELSEWHERE}/{PurePosixPath(path).name}"
-    return path
-
-
-def portable_recipe(recipe: Recipe) -> dict[str, Any]:
-    content = _content(recipe) | {"tokenizer": tokenizer_name(recipe)}
-    for table in (*content["source"], *content["benchmark"], *content["exclude"]):
-        if table.get("path"):
-            table["path"] = [portable_path(path) for path in table["path"]]
-    return content
+from mixlake.recipe.portable import ELSEWHERE, portable_recipe
 
 
 def portable(catalog: Catalog) -> Catalog:
     """The copy that is uploaded. It is the same for every copy of the lake in the same state."""
-    copy = msgspec.json.decode(msgspec.json.encode(catalog), type=Catalog)
-    copy.mirrors = {}
-    copy.exclude_dir = copy.exclude_dir and ELSEWHERE
-    for stored in copy.stored():
-        stored.stamp = ""
-    for holder in (*copy.stage.values(), *copy.benchmarks.values(), *copy.exclusions.values()):
-        for file in holder.files:  # type: ignore[attr-defined]
-            file.stamp = ""
-    if copy.recipe:
-        copy.recipe.folders = []
-        _readdress(copy, portable_recipe(Recipe.from_dict(copy.recipe.content)))
-    return copy
+    mixes = {name: replace(mix, previous=None, recipe=_record(mix.recipe)) for name, mix in catalog.mixes.items()}
+    catalog = with_kept_snapshots(replace(catalog, checksum="", mirrors={}, mixes=mixes), ())
+    catalog = map_stages(catalog, lambda stage: replace(stage, address=Address(portable=stage.address.portable)))
+    return map_snapshots(catalog, _snapshot)
 
 
-def settle_in(catalog: Catalog, lake: Path, before: Catalog) -> None:
-    """Join a downloaded catalog to this machine's file of the same recipe, if there is one."""
-    if not catalog.recipe:
-        return
-    if before.recipe and before.recipe.file_name == catalog.recipe.file_name:
-        catalog.recipe.folders = before.recipe.folders
-    with suppress(UsageError):  # a broken file is reported by the command that needs it
-        here = current_recipe(lake, catalog)
-        if portable_recipe(here) == catalog.recipe.content:
-            _readdress(catalog, _content(here))
+def _record(record: RecipeRecord) -> RecipeRecord:
+    content = content_of(portable_recipe(recorded_recipe(record)))
+    return replace(record, content=content, folders=(), exclude_dir=record.exclude_dir and ELSEWHERE)
 
 
-def _content(recipe: Recipe) -> dict[str, Any]:
-    return json.loads(json.dumps(recipe.to_dict()))
+def _snapshot(snapshot: SnapshotRecord) -> SnapshotRecord:
+    def lists(copies: dict[str, ListCopy]) -> dict[str, ListCopy]:
+        return {name: replace(copy, address=Address(portable=copy.address.portable)) for name, copy in copies.items()}
+
+    return replace(
+        snapshot,
+        recipe=_record(snapshot.recipe),
+        benchmarks=lists(snapshot.benchmarks),
+        exclusions=lists(snapshot.exclusions),
+    )
 
 
-def _readdress(catalog: Catalog, content: dict[str, Any]) -> None:
-    """Record the same recipe with other paths, moving the digests of its paths along so that nothing turns stale."""
-    assert catalog.recipe
-    old, new = Recipe.from_dict(catalog.recipe.content), Recipe.from_dict(content)
-    for then, now in zip(old.sources, new.sources, strict=True):
-        if (stage := catalog.stage.get(then.name)) and stage.address == address_digest(then):
-            stage.address = address_digest(now)
-    for copies, pairs in (
-        (catalog.benchmarks, zip(old.benchmarks, new.benchmarks, strict=True)),
-        (catalog.exclusions, zip(old.excludes, new.excludes, strict=True)),
-    ):
-        for listed, relisted in pairs:
-            if (copy := copies.get(listed.name)) and copy.settings == list_settings(listed):
-                copy.settings = list_settings(relisted)
-    catalog.recipe.content = content
+def with_local_recipes(catalog: Catalog, lake: Path, before: Catalog) -> Catalog:
+    """Join each mix of a downloaded catalog to this machine's file of the same recipe, if there is one."""
+    mixes = {}
+    for name, mix in catalog.mixes.items():
+        record, old = mix.recipe, before.mixes.get(name)
+        if old and old.recipe.file_name == record.file_name:
+            record = replace(record, folders=old.recipe.folders)
+        with suppress(UsageError):  # a broken file is reported by the command that needs it
+            if (file := recipe_file(record, lake)) is None:
+                record = mix.recipe  # with no folder, it is known to have come from elsewhere
+            elif content_of(portable_recipe(here := Recipe.load(file))) == record.content:
+                record = replace(record, content=content_of(here))
+        mixes[name] = replace(mix, recipe=record)
+    return replace(catalog, mixes=mixes)

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mixlake.catalog.model import SourceVerdicts
 from mixlake.catalog.parts import read_part
+from mixlake.catalog.snapshots import Tables
 from mixlake.runtime.database import Connection, script
 from mixlake.runtime.progress import Meter
 from mixlake.sources.rows import PREVIEW_CHARS
@@ -29,12 +29,10 @@ _ALWAYS_SHOWN = ("source", "ordinal", "reason", "detail")
 _KEPT_ONLY = ("tokens", "meta")
 
 
-def write_source(
-    db: Connection, lake: Path, verdicts: SourceVerdicts, val_stride: int, text: bool, folder: Path, meter: Meter
-) -> dict[str, int]:
+def write_source(db: Connection, tables: Tables, source: str, text: bool, folder: Path, meter: Meter) -> dict[str, int]:
     """Write `data/<source>/<split>-<number>.parquet` below `folder`. Gives the rows of each split that has any."""
     counts: dict[str, int] = {}
-    groups = _row_groups(db, lake, verdicts, val_stride, [name for name in _STAGED if text or name != "text"])
+    groups = _row_groups(db, tables, source, [name for name in _STAGED if text or name != "text"])
     for number, members in groupby(groups, lambda group: group["row_group"][0].as_py() // _FILE_GROUPS):
         with ExitStack() as stack:
             writers: dict[str, pq.ParquetWriter] = {}
@@ -42,7 +40,7 @@ def write_source(
                 for split in SPLITS:
                     rows = _shown(group.filter(pc.equal(group["split"], split)), split)
                     if len(rows) and split not in writers:
-                        path = folder / "data" / verdicts.source / f"{split}-{number:05}.parquet"
+                        path = folder / "data" / source / f"{split}-{number:05}.parquet"
                         writers[split] = stack.enter_context(_writer(path, rows.schema))
                     if len(rows):
                         writers[split].write_table(rows)
@@ -64,21 +62,17 @@ def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
     )
 
 
-def _row_groups(
-    db: Connection, lake: Path, verdicts: SourceVerdicts, val_stride: int, columns: list[str]
-) -> Iterator[pa.Table]:
-    pieces = _judged_rows(db, lake, verdicts, val_stride, columns)
+def _row_groups(db: Connection, tables: Tables, source: str, columns: list[str]) -> Iterator[pa.Table]:
+    pieces = _judged_rows(db, tables, source, columns)
     for _, members in groupby(pieces, lambda piece: piece["row_group"][0].as_py()):
         yield pa.Table.from_batches(list(members))
 
 
-def _judged_rows(
-    db: Connection, lake: Path, verdicts: SourceVerdicts, val_stride: int, columns: list[str]
-) -> Iterator[pa.RecordBatch]:
+def _judged_rows(db: Connection, tables: Tables, source: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
     """Stage rows beside their verdicts, in pieces of one row group each. Both come in reading order, so they are
     laid side by side, and the text passes through no join."""
-    values = {"source": verdicts.source, "val_stride": val_stride, "group_chars": _GROUP_CHARS}
-    staged = (rows for part in verdicts.parts for rows in read_part(lake, part.path, columns))
+    values = {"source": source, "val_stride": tables.recipe.mix.val_stride, "group_chars": _GROUP_CHARS}
+    staged = (rows for part in tables.parts[source] for rows in read_part(tables.lake, part, columns))
     rows: pa.RecordBatch = pa.record_batch({})
     for judged in db.sql(script("publish/rows"), params=values).to_arrow_reader(65_536):
         while len(judged):

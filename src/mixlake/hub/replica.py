@@ -9,25 +9,20 @@ import hashlib
 import io
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
-from pathlib import Path
 
-from mixlake.catalog.model import Catalog, Stored
-from mixlake.catalog.store import (
-    CATALOG,
-    OWN_PATH,
-    TOKENIZER,
-    Writer,
-    decode_catalog,
-    encode_catalog,
-    holds_tokenizer,
-    is_intact,
-)
+from msgspec.structs import replace
+
+from mixlake.catalog.codec import decode_catalog, encode_catalog
+from mixlake.catalog.model import FORMAT_VERSION, Catalog, Part
+from mixlake.catalog.retention import files_of, holds, with_kept_snapshots
+from mixlake.catalog.transaction import Transaction
 from mixlake.errors import SourceError
-from mixlake.hub.portable import portable, settle_in
+from mixlake.hub.portable import portable, with_local_recipes
 from mixlake.hub.repo import BLANK, CARD, Changes, Entry, Repo, State, Upload
-from mixlake.runtime.files import drafting, settle, sha256_of, stamp_of
-from mixlake.runtime.folders import PUBLICATION_MARKER
 from mixlake.runtime.progress import Meter, Progress
+from mixlake.storage.files import drafting, rename_durably, sha256_of
+from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
+from mixlake.storage.lake_files import OWN_PATH, TOKENIZER, Stored
 
 _DOWNLOADS = 8
 _NOTHING = "none"  # the state of a repo without a catalog
@@ -41,29 +36,28 @@ This is a working copy of a mixlake lake. `mixlake pull` fetches it, and `mixlak
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Offer:
     """A committed state of the lake. Its files are immutable, so it can be uploaded while the lake moves on."""
 
     name: str
     files: dict[str, Upload]
 
     @classmethod
-    def of(cls, writer: Writer) -> "Snapshot":
-        catalog, lake = writer.catalog, writer.lake
-        files = {each.path: Upload(lake / each.path, each.size, each.sha256) for each in catalog.stored()}
-        if catalog.tokenizer:
-            size = (lake / TOKENIZER).stat().st_size if (lake / TOKENIZER).exists() else 0
-            files[TOKENIZER] = Upload(lake / TOKENIZER, size, catalog.tokenizer.sha256)
-        files[CATALOG] = Upload.of(encode_catalog(portable(catalog)))
+    def of(cls, change: Transaction) -> "Offer":
+        catalog, lake = portable(change.catalog), change.lake
+        files = {
+            path: Upload(lake.local(each), each.size, each.sha256) for path, each in files_of(lake, catalog).items()
+        }
+        files[CATALOG] = Upload.of(encode_catalog(catalog))
         return cls(files[CATALOG].sha256, files)
 
 
 class Replica:
-    def __init__(self, writer: Writer, repo: Repo, state: State, progress: Progress) -> None:
-        self._writer, self._repo, self._progress = writer, repo, progress
+    def __init__(self, change: Transaction, repo: Repo, state: State, progress: Progress) -> None:
+        self._change, self._repo, self._progress = change, repo, progress
         self._found = state
         self._key = repo.name.lower()
-        self._known = writer.catalog.mirrors.get(self._key, _NOTHING).split()
+        self._known = change.catalog.mirrors.get(self._key, _NOTHING).split()
         self._read: dict[Entry, tuple[str, Catalog | None]] = {}
         self.pushed: str | None = None  # the state that this run has seen whole in the repo
 
@@ -91,15 +85,19 @@ class Replica:
 
     def _is_behind(self, theirs: Catalog, our_name: str) -> bool:
         """Whether the repo has moved on from the very state that this lake is in."""
-        return theirs.lake_id == self._writer.catalog.lake_id and our_name == self._known[0]
+        if theirs.lake_id != self._change.catalog.lake_id:
+            return False
+        if self._change.was_upgraded:  # which has renamed the state; all that can be seen is that no rows would be lost
+            return _part_ids(self._change.catalog, self._change) <= _part_ids(theirs, self._change)
+        return our_name == self._known[0]
 
     def _conflict(self, theirs: Catalog, our_name: str) -> tuple[str, ...]:
-        name, lake = self._repo.name, self._writer.lake
+        name, lake = self._repo.name, self._change.lake
         if self._is_behind(theirs, our_name):
             return f"the Hub repo {name} is ahead of {lake}", f"fetch its changes: mixlake pull {name}"
         return (
             f"the Hub repo {name} holds a different lake from {lake}"
-            if theirs.lake_id != self._writer.catalog.lake_id
+            if theirs.lake_id != self._change.catalog.lake_id
             else f"the Hub repo {name} has changes from another machine that {lake} lacks",
             f"to replace this lake with the repo's: mixlake pull {name} --overwrite",
             f"to replace the repo's with this one: mixlake push {name} --overwrite",
@@ -107,62 +105,75 @@ class Replica:
 
     def restore(self, overwrite: bool = False, refusal: type[Exception] = SourceError) -> Changes:
         """Take the repo's lake if it is ahead. If this one is, fetch only its files that are damaged or missing."""
-        writer, state = self._writer, self._found
+        change, state = self._change, self._found
         name, theirs = self._held(state)
         if theirs is None:
             return Changes()
-        ours = writer.catalog
-        our_name = Snapshot.of(writer).name
+        ours = change.catalog
+        our_name = Offer.of(change).name
         if name == our_name or (name in self._known and not overwrite):
-            changes = self._fetch(state, ours, only_held=name != our_name)
-        elif overwrite or self._is_behind(theirs, our_name) or not any(each.parts for each in ours.stage.values()):
+            changes, self._known = self._fetch(state, portable(ours), only_held=name != our_name), [name]
+        elif overwrite or self._is_behind(theirs, our_name) or not any(each.parts.count for each in ours.all_stages()):
             changes = self._fetch(state, theirs, only_held=False)
-            theirs.mirrors = ours.mirrors if theirs.lake_id == ours.lake_id else {}
-            settle_in(theirs, writer.lake, ours)
-            writer.catalog = theirs
-            self._progress.note(f"restored {writer.lake} from the Hub repo {self._repo.name}")
+            self._adopt(theirs)
+            # A lake of format 1 has been upgraded, so it has another name here than in the repo.
+            self._known = list(dict.fromkeys([Offer.of(change).name, name]))
+            self._progress.note(f"restored {change.lake} from the Hub repo {self._repo.name}")
         else:
             raise refusal(*self._conflict(theirs, our_name))
-        self._known = [name]
         self.record()
         return changes
+
+    def _adopt(self, theirs: Catalog) -> None:
+        """Make the repo's catalog this lake's. The snapshots that this machine's exports hold stay."""
+        change, ours = self._change, self._change.catalog
+        mirrors = ours.mirrors if theirs.lake_id == ours.lake_id else {}
+        change.catalog = replace(with_local_recipes(theirs, change.lake.folder, ours), mirrors=mirrors)
+        if theirs.format_version < FORMAT_VERSION:
+            change.commit()
+        elif theirs.lake_id == ours.lake_id:
+            merged = replace(
+                change.catalog,
+                snapshots=ours.snapshots | theirs.snapshots,
+                attributes=ours.attributes | theirs.attributes,
+            )
+            change.catalog = with_kept_snapshots(
+                merged, [*theirs.snapshots, *(each.snapshot for each in holds(change.lake, ours))]
+            )
 
     def require_catalog(self) -> None:
         if self._held(self._found)[1] is None:
             raise SourceError(f"the Hub repo {self._repo.name} holds no lake", "put one there with `mixlake push`")
 
     def _fetch(self, state: State, catalog: Catalog, only_held: bool) -> Changes:
-        lake, pin = self._writer.lake, catalog.tokenizer
-        wanted = {each.path: each for each in catalog.stored() if not is_intact(lake, each)}
-        if pin and not holds_tokenizer(lake, pin):
-            wanted[TOKENIZER] = Stored(path=TOKENIZER, size=0, sha256=pin.sha256, stamp="")
-        if only_held:  # the build makes the others again
-            wanted = {path: each for path, each in wanted.items() if path in state.files and path != TOKENIZER}
-        if lacking := [path for path in wanted if path not in state.files]:
-            raise SourceError(
-                f"the Hub repo {self._repo.name} lacks {lacking[0]}, which its catalog lists",
-                "push again from a machine that has the lake, or name another repo",
-            )
-        size = sum(state.files[path].size for path in wanted)
-        if not wanted:
-            return Changes()
-        definition = wanted.pop(TOKENIZER, None)
-        with self._progress.step(f"pull {self._repo.name}", size, "B") as meter, ThreadPoolExecutor(_DOWNLOADS) as pool:
-            try:
-                for done in as_completed([pool.submit(self._fetch_file, state, each) for each in wanted.values()]):
-                    meter.advance(done.result())
-            except BaseException:
-                self._repo.caller.abandon()
-                raise
-            if definition:  # last, since it alone replaces a file that the present catalog may need
-                meter.advance(self._fetch_file(state, definition))
-        for each in catalog.stored():
-            if each.path in wanted:
-                each.stamp = stamp_of(lake / each.path)
-        return Changes(len(wanted) + bool(definition), size)
+        lake, fetched = self._change.lake, Changes()
+        # The catalog's pages list further files, so this goes on until nothing new is listed.
+        while wanted := {
+            path: each
+            for path, each in files_of(lake, catalog).items()
+            if not lake.is_intact(each) and (path in state.files or not only_held)
+        }:
+            if lacking := [path for path in wanted if path not in state.files]:
+                raise SourceError(
+                    f"the Hub repo {self._repo.name} lacks {lacking[0]}, which its catalog lists",
+                    "push again from a machine that has the lake, or name another repo",
+                )
+            size = sum(state.files[path].size for path in wanted)
+            with (
+                self._progress.step(f"pull {self._repo.name}", size, "B") as meter,
+                ThreadPoolExecutor(_DOWNLOADS) as pool,
+            ):
+                try:
+                    for done in as_completed([pool.submit(self._fetch_file, state, each) for each in wanted.values()]):
+                        meter.advance(state.files[lake.trust(done.result()).path].size)
+                except BaseException:
+                    self._repo.caller.abandon()
+                    raise
+            fetched = Changes(fetched.files + len(wanted), fetched.bytes + size)
+        return fetched
 
-    def _fetch_file(self, state: State, stored: Stored) -> int:
-        path: Path = self._writer.lake / stored.path
+    def _fetch_file(self, state: State, stored: Stored) -> Stored:
+        path = self._change.lake.local(stored)
         with drafting(path.parent) as draft:
 
             def check() -> None:
@@ -171,34 +182,42 @@ class Replica:
 
             with draft.open("wb") as file:
                 self._repo.download(state, stored.path, file, check)
-            settle(draft, path)
-        return state.files[stored.path].size
+            rename_durably(draft, path)
+        return stored
 
-    def offer(self, snapshot: Snapshot) -> None:
-        """Record that the repo may come to hold `snapshot`. Call it on the writer's thread, before `push`."""
-        if snapshot.name != self._known[-1]:
-            self._known = [*self._known, snapshot.name]
+    def offer(self, offer: Offer) -> None:
+        """Record that the repo may come to hold `offer`. Call it on the writer's thread, before `push`."""
+        if offer.name != self._known[-1]:
+            self._known = [*self._known, offer.name]
         self.record()
 
     def record(self) -> None:
         """Commit what is known of the repo, forgetting the states that it has left behind."""
         if (pushed := self.pushed) in self._known:
             self._known = self._known[self._known.index(pushed) :]
-        self._writer.catalog.mirrors[self._key] = " ".join(self._known)
-        self._writer.commit()
+        self._change.change(mirrors=self._change.catalog.mirrors | {self._key: " ".join(self._known)})
+        self._change.commit()
 
-    def push(self, snapshot: Snapshot, meter: Meter | None = None, overwrite: bool = False) -> Changes:
-        """Upload `snapshot`, its catalog last. Any thread may call it."""
+    def push(self, offer: Offer, meter: Meter | None = None, overwrite: bool = False) -> Changes:
+        """Upload `offer`, its catalog last. Any thread may call it."""
 
         def check(state: State) -> None:
             replacing = overwrite and PUBLICATION_MARKER not in state.files and CATALOG in state.files
-            if replacing or state.holds(CATALOG, snapshot.files[CATALOG]):
+            if replacing or state.holds(CATALOG, offer.files[CATALOG]):
                 return
             name, theirs = self._held(state)
             if theirs and name not in self._known:
-                raise SourceError(*self._conflict(theirs, snapshot.name))
+                raise SourceError(*self._conflict(theirs, offer.name))
 
-        files = snapshot.files if CARD in self._found.files else {CARD: Upload.of(_CARD)} | snapshot.files
-        changes = self._repo.sync(files, OWN_PATH.fullmatch, check, "Push the lake", meter)
-        self.pushed = snapshot.name
+        files = offer.files if CARD in self._found.files else {CARD: Upload.of(_CARD)} | offer.files
+        changes = self._repo.sync(files, _is_own, check, "Push the lake", meter)
+        self.pushed = offer.name
         return changes
+
+
+def _is_own(path: str) -> bool:
+    return path == TOKENIZER or bool(OWN_PATH.fullmatch(path))
+
+
+def _part_ids(catalog: Catalog, change: Transaction) -> set[str]:
+    return {each.id for each in files_of(change.lake, catalog).values() if isinstance(each, Part)}

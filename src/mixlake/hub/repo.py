@@ -14,9 +14,9 @@ from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_ra
 
 from mixlake.errors import DamageError, SourceError, UsageError
 from mixlake.hub.calls import Caller
-from mixlake.runtime.files import sha256_of
 from mixlake.runtime.progress import Meter, Progress
 from mixlake.runtime.retries import Setback
+from mixlake.storage.files import sha256_of
 
 CARD = "README.md"
 BLANK = {".gitattributes", CARD}  # what a repo made on the Hub's site starts with
@@ -88,7 +88,7 @@ class Repo:
         self.caller = Caller(progress)
 
     def look(self) -> State:
-        return self.caller.insist(f"read the Hub repo {self.name}", self._look)
+        return self.caller.retry(f"read the Hub repo {self.name}", self._look)
 
     def _look(self) -> State:
         info = self._api.dataset_info(self.name)
@@ -114,7 +114,7 @@ class Repo:
             self._preupload([CommitOperationAdd(CARD, b"")])
             return state
 
-        return self.caller.insist(f"write to the Hub repo {self.name}", attempt)
+        return self.caller.retry(f"write to the Hub repo {self.name}", attempt)
 
     def _check_audience(self, state: State) -> None:
         if not state.private and not self._public:
@@ -171,7 +171,7 @@ class Repo:
             return False
 
         # The last step commits nothing: it confirms that the Hub's checksums are those of the files.
-        while not self.caller.insist(f"write to the Hub repo {self.name}", step):
+        while not self.caller.retry(f"write to the Hub repo {self.name}", step):
             pass
         return changes or Changes()
 
@@ -214,4 +214,4 @@ class Repo:
                 file.truncate(file.seek(0))
                 raise Setback(f"it is damaged: {error}") from None
 
-        self.caller.insist(f"download {path} from the Hub repo {self.name}", attempt)
+        self.caller.retry(f"download {path} from the Hub repo {self.name}", attempt)

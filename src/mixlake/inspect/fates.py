@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
-from mixlake.catalog.model import Catalog
+from mixlake.catalog.snapshots import Tables
 from mixlake.export.formats.bin import BIN
 from mixlake.inspect.excerpts import differences, excerpt, find_words, shared_words
 from mixlake.inspect.staged_rows import StagedRows
@@ -15,31 +14,12 @@ from mixlake.sources.rows import PREVIEW_CHARS
 Identity = tuple[str, int]
 Fate = dict[str, Any]
 
-MEANINGS = {
-    "unreadable": "cannot be parsed or decoded",
-    "too_large": "over 64 MiB",
-    "no_text": "the text is missing, null or no string",
-    "filtered": "the source's where is not true",
-    "not_sampled": "outside the source's sample",
-    "too_short": "too few characters",
-    "low_score": "too low a score",
-    "non_english": "does not read as English",
-    "low_quality": "fails a quality rule",
-    "too_few_tokens": "too few tokens",
-    "excluded": "covered by an [[exclude]]",
-    "contaminated": "shares words with a benchmark",
-    "exact_dup": "a kept document has the same text",
-    "key_dup": "a kept document has the same key",
-    "near_dup": "a kept document is nearly the same",
-    "masked": "marked in an outside audit's mask",
-}
 _COLUMNS = ("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score", "text", "gate")
 _MATCHES_SHOWN = 3
 
 
 def fates_of(
-    lake: Path,
-    catalog: Catalog,
+    tables: Tables,
     db: Connection,
     identities: Sequence[Identity],
     sought: Callable[[str], list[tuple[int, int]]] = lambda text: [],
@@ -50,7 +30,7 @@ def fates_of(
     placements = _by_identity(run(db, "why/placements"))
     matches = _by_identity(run(db, "why/matches", most=_MATCHES_SHOWN))
     shards = {split: count for split, count, _ in run(db, "why/shards", split=None, shard=None).fetchall()}
-    stage = StagedRows(lake, catalog)
+    stage = StagedRows(tables)
 
     def described(identity: Identity) -> tuple[Fate, str]:
         row = stage.get(*identity, _COLUMNS)
@@ -73,7 +53,7 @@ def fates_of(
             "detail": verdict["detail"],
             "excerpt": excerpt(text, sought(text)),
             "matched_items": matches[identity][0]["items"] if matches[identity] else 0,
-            "contamination": [_match(lake, catalog, db, match, text) for match in matches[identity]],
+            "contamination": [_match(tables, db, match, text) for match in matches[identity]],
             "duplicate_of": None,
         }
         if verdict["duplicate_of_source"] is not None:
@@ -91,12 +71,12 @@ def _by_identity(result: Connection) -> dict[Identity, list[dict[str, Any]]]:
     return grouped
 
 
-def _match(lake: Path, catalog: Catalog, db: Connection, match: dict[str, Any], text: str) -> dict[str, Any]:
+def _match(tables: Tables, db: Connection, match: dict[str, Any], text: str) -> dict[str, Any]:
     shown = {name: match[name] for name in ("benchmark", "item", "matches", "evidence")}
-    if copy := catalog.benchmarks.get(match["benchmark"]):
-        strings = run(db, "why/item", path=literal_path(lake / copy.table.path), item=match["item"]).fetchall()
+    if copy := tables.snapshot.benchmarks.get(match["benchmark"]):
+        strings = run(db, "why/item", path=literal_path(tables.lake.local(copy.table)), item=match["item"]).fetchall()
         for column, string in strings:
             if find_words(string, match["evidence"]) and (pair := shared_words(text, string, match["evidence"])):
                 return shown | {"column": column, "in_document": pair[0], "in_item": pair[1]}
-    # The benchmark has changed since the verdicts were made.
+    # The evidence comes from an earlier release, which made words in another way.
     return shown | {"column": None, "in_document": excerpt(text, find_words(text, match["evidence"])), "in_item": None}

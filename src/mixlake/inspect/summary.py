@@ -1,85 +1,112 @@
 """A lake's funnel and mix, and the losses in them that deserve a warning."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from mixlake.catalog import tables
-from mixlake.catalog.model import FILE_STRIDE, Catalog
+from mixlake.attributes.caught import Caught
+from mixlake.catalog import schemas
+from mixlake.catalog.model import FILE_STRIDE
+from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
 from mixlake.recipe.model import Recipe
 from mixlake.runtime.database import records, run
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_count
 from mixlake.runtime.resources import Resources
-from mixlake.verdicts.scans import WhereScan
 
 _CUT_WORTH_WARNING = 0.02
 _UNUSED_WORTH_WARNING = 0.1
 
 
-def summarise(
-    lake: Path, catalog: Catalog, recipe: Recipe, stale: list[str], resources: Resources, progress: Progress
-) -> dict[str, Any]:
+class SourceFacts(TypedDict):
+    source: str
+    staged_rows: int
+    staged_bytes: int
+    key_columns: list[str]
+    cut_documents: int
+    cut_share: float
+
+
+class Summary(TypedDict):
     """What `--json` prints for `build`, `stage`, `plan` and `status`."""
-    with open_views(lake, catalog, resources) as db:
+
+    name: str | None  # of the mix, unless the snapshot was referred to in another way
+    snapshot: str
+    funnel: list[dict[str, Any]]  # the rows of that view
+    mix: list[dict[str, Any]]
+    stale: list[str]
+    sources: list[SourceFacts]
+
+
+def summarise(tables: Tables, stale: list[str], resources: Resources, progress: Progress) -> Summary:
+    snapshot, lake = tables.snapshot, tables.lake
+    with open_views(tables, resources) as db:
         funnel, mix = records(db.execute("FROM funnel")), records(db.execute("FROM mix"))
-        losses = {row.pop("source"): row for row in records(run(db, "losses"))}
-        lists = [
-            catalog.exclusions[each.name]
-            for each in recipe.excludes
-            if each.name in catalog.exclusions and not each.where
-        ]
-        if lists and catalog.verdicts:
-            db.execute(view_over("entries", lake, [each.table for each in lists], tables.ENTRIES))
+        losses = {row["source"]: row for row in records(run(db, "losses"))}
+        if (lists := snapshot.exclusions) and snapshot.verdicts:
+            db.execute(view_over("entries", lake, [each.table for each in lists.values()], schemas.ENTRIES))
             for name, count in run(db, "verdicts/unmatched").fetchall():
-                progress.warn(
-                    f'exclude "{name}": {count:,} of its {catalog.exclusions[name].entries:,} entries match nothing'
-                )
-        last_files = {name: row.pop("last_ordinal") // FILE_STRIDE for name, row in losses.items()}
-    sources = [
-        {
-            "source": name,
-            "staged_rows": sum(part.rows for part in stage.parts),
-            "staged_bytes": sum(part.size for part in stage.parts),
-            "key_columns": sorted({column for part in stage.parts for column in part.key_columns}),
-            **losses.get(name, {"cut_documents": 0, "cut_share": 0.0}),
-        }
-        for name, stage in catalog.stage.items()
-    ]
-    for text in _warnings(catalog, recipe, funnel, {each["source"]: each for each in sources}, last_files):
+                progress.warn(f'exclude "{name}": {count:,} of its {lists[name].entries:,} entries match nothing')
+    loose = tables.catalog.mixes[tables.mix].stages if tables.mix in tables.catalog.mixes else ()
+    stages = snapshot.stages | {stage.source: stage for stage in reversed(loose) if stage.source not in snapshot.stages}
+    sources = {}
+    for name, stage in stages.items():
+        parts, loss = stage.parts.read(lake), losses.get(name, {})
+        sources[name] = SourceFacts(
+            source=name,
+            staged_rows=sum(part.rows for part in parts),
+            staged_bytes=sum(part.size for part in parts),
+            key_columns=sorted({column for part in parts for column in part.key_columns}),
+            cut_documents=loss.get("cut_documents", 0),
+            cut_share=loss.get("cut_share", 0.0),
+        )
+    last_files = {name: row["last_ordinal"] // FILE_STRIDE for name, row in losses.items()}
+    for text in (*_warnings(tables, funnel, sources, last_files), *_mix_warnings(tables.recipe, mix)):
         progress.warn(text)
-    if not stale and (unused := _left_by_weights(recipe, mix)):
-        progress.warn(unused)
-    return {"funnel": funnel, "mix": mix, "stale": stale, "sources": sources}
-
-
-def _left_by_weights(recipe: Recipe, mix: list[dict[str, Any]]) -> str | None:
-    """Without `mix.tokens`, the first source to run out sets the size of the mix, which may be far below the hoped."""
-    used = [(source, row) for source, row in zip(recipe.sources, mix, strict=False) if source.weight]
-    unused, kept = (sum(row[column] for _, row in used) for column in ("unused_tokens", "kept_tokens"))
-    if recipe.mix.tokens or unused <= _UNUSED_WORTH_WARNING * kept:
-        return None
-    source, _ = max(used, key=lambda pair: pair[1]["epochs"] / pair[0].max_epochs)
-    return (
-        f"the mix ends where {source.label} runs out, which leaves {unused / kept:.0%} of the kept tokens unused; "
-        f"raise its max_epochs (now {source.max_epochs:g}), lower its weight, or set mix.tokens if this size is meant"
+    return Summary(
+        name=tables.mix, snapshot=snapshot.id, funnel=funnel, mix=mix, stale=stale, sources=list(sources.values())
     )
 
 
+def _mix_warnings(recipe: Recipe, mix: list[dict[str, Any]]) -> Iterator[str]:
+    used = [(source, row) for source, row in zip(recipe.sources, mix, strict=False) if source.weight]
+    starved = [source for source, row in used if not row["train_tokens"]]
+    for source in starved:
+        yield (
+            f"{source.label} has a weight, but gets no tokens: its share is under half of one of its documents; "
+            f"raise its max_epochs (now {source.max_epochs:g}), its weight or mix.tokens"
+        )
+    # Without `mix.tokens`, the first source to run out sets the size of the mix, which may be far below the hoped.
+    unused, kept = (sum(row[column] for _, row in used) for column in ("unused_tokens", "kept_tokens"))
+    if not recipe.mix.tokens and unused > _UNUSED_WORTH_WARNING * kept:
+        source, _ = min(used, key=lambda pair: pair[0].max_epochs * _trainable(pair[1]) / pair[1]["wanted_share"])
+        yield (
+            f"the mix ends where {source.label} runs out, which leaves {unused / kept:.0%} of the kept tokens unused; "
+            f"raise its max_epochs (now {source.max_epochs:g}), lower its weight, "
+            "or set mix.tokens if this size is meant"
+        )
+
+
+def _trainable(row: dict[str, Any]) -> float:
+    return row["train_tokens"] / row["epochs"] if row["epochs"] else row["kept_tokens"] - row["val_tokens"]
+
+
 def _warnings(
-    catalog: Catalog, recipe: Recipe, funnel: list[dict[str, Any]], sources: dict[Any, Any], last_files: dict[str, int]
+    tables: Tables, funnel: list[dict[str, Any]], sources: dict[str, SourceFacts], last_files: dict[str, int]
 ) -> Iterator[str]:
-    parts = [
-        part for each in catalog.verdicts if each.source in catalog.stage for part in catalog.stage[each.source].parts
-    ]
-    for scan in (WhereScan(each.name, each.where) for each in recipe.excludes if each.where):
-        if parts and all(scan.key in part.scans and not part.scans[scan.key] for part in parts):
-            yield f'exclude "{scan.name}": its where matches nothing'
-    by_name = {source.name: source for source in recipe.sources}
-    for verdicts in (each for each in catalog.verdicts if each.source in by_name and each.source in sources):
+    snapshot = tables.snapshot
+    for caught in (Caught(each.name, each.where) for each in tables.recipe.excludes if each.where):
+        if (
+            caught.key in snapshot.attributes
+            and caught.key in tables.catalog.attributes
+            and not any(tables.attribute_files(caught.key, tables.all_parts))
+        ):
+            yield f'exclude "{caught.exclude}": its where matches nothing'
+    by_name = {source.name: source for source in tables.recipe.sources}
+    for verdicts in (each for each in snapshot.verdicts if each.source in by_name):
         name, label = verdicts.source, by_name[verdicts.source].label
-        stage, facts = catalog.stage[name], sources[name]
+        stage, facts = snapshot.stages[name], sources[name]
+        yield from verdicts.warnings
         counts = {row["reason"]: row["documents"] for row in funnel if row["source"] == name}
         read = sum(counts.values())
         if not counts.get("kept"):
@@ -96,7 +123,7 @@ def _warnings(
                 f"{label}: max_chars and max_tokens cut {counted(facts['cut_documents'], 'document')}, "
                 f"and {facts['cut_share']:.1%} of its text with them; raise them to keep more"
             )
-        met = verdicts.budget is not None and verdicts.kept_tokens >= verdicts.budget
+        met = verdicts.meets_budget
         if stage.cut_by_time and not met:
             yield f"{label} was cut short by --sec-per-source"
         elif verdicts.budget and not met and stage.exhausted:

@@ -1,30 +1,25 @@
 """Find rows by identity, key, text or place in a shard, and say what became of them."""
 
-import json
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-from mixlake.catalog.model import FILE_STRIDE, Catalog
-from mixlake.catalog.recipes import recipe_in_force
-from mixlake.catalog.store import TOKENIZER, reading
-from mixlake.catalog.views import open_views
-from mixlake.errors import StaleError, UsageError, suggestion
-from mixlake.export.formats.bin import BIN, BIN32
+import numpy as np
+
+from mixlake.catalog.model import FILE_STRIDE
+from mixlake.catalog.snapshots import Tables
+from mixlake.errors import UsageError, suggestion
+from mixlake.export.formats.bin import BIN
 from mixlake.inspect.excerpts import Excerpt
-from mixlake.inspect.fates import fates_of
+from mixlake.inspect.fates import Fate, fates_of
 from mixlake.inspect.staged_rows import StagedRows
-from mixlake.plan.staleness import staleness
 from mixlake.runtime.database import Connection, run
-from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, parse_count
-from mixlake.runtime.resources import Resources
-from mixlake.text.tokenizer import load_tokenizer
+from mixlake.storage.manifests import manifest_path
+from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 
 _MOST = 10  # rows explained, of those that match
 _CONTEXT_TOKENS = 40
@@ -33,25 +28,30 @@ _SPACES = r"[\s\pZ\x0b\x1c-\x1f\x85]+"  # what `str.split` splits on, for RE2
 _SHARD = re.compile(r"(?:(?:.*/)?(?P<folder>[^/]+)/)?(?:shard-)?(?P<number>\d{1,18})(?:\.bin(?:32)?)?", re.ASCII)
 
 
+class Answer(TypedDict):
+    count: int  # of the rows that match
+    documents: list[Fate]  # the first few
+    at: NotRequired[dict[str, Any]]
+    stale: NotRequired[list[str]]
+
+
 @dataclass(frozen=True)
 class Inquiry:
-    """An open lake. Each method returns `count`, the rows that match, and `documents`, the fates of the first few."""
+    """A snapshot, and a connection with its views."""
 
-    lake: Path
-    catalog: Catalog
+    tables: Tables
     db: Connection
-    stale: list[str]
 
-    def by_identity(self, identity: str) -> dict[str, Any]:
+    def by_identity(self, identity: str) -> Answer:
         source, _, digits = identity.rpartition(":")
         if not source or not re.fullmatch("[0-9]{1,18}", digits):
             raise UsageError(f'"{identity}" is not SOURCE:ORDINAL', "write it as in web:1207, or use --key or --text")
-        names, ordinal = [verdicts.source for verdicts in self.catalog.verdicts], int(digits)
+        names, ordinal = list(self.tables.parts), int(digits)
         if source not in names:
             raise UsageError(f'the lake has no verdicts for a source "{source}"', suggestion(source, names))
-        if fates := fates_of(self.lake, self.catalog, self.db, [(source, ordinal)]):
+        if fates := fates_of(self.tables, self.db, [(source, ordinal)]):
             return {"count": 1, "documents": fates}
-        if StagedRows(self.lake, self.catalog).get(source, ordinal, ["row"]):
+        if StagedRows(self.tables).get(source, ordinal, ["row"]):
             raise UsageError(
                 f"{identity} has no verdict: its source's budget was met before it",
                 "it waits in the stage; raise the source's tokens to use it",
@@ -61,7 +61,7 @@ class Inquiry:
             f"an ordinal is the file's index (from 0) × {FILE_STRIDE:,} + the row (from 1)",
         )
 
-    def by_key(self, key: str) -> dict[str, Any]:
+    def by_key(self, key: str) -> Answer:
         found = run(self.db, "why/by_identity", hash=None, key=_checked(key, "--key"), most=_MOST).fetchall()
         if not found:
             similar = [f'"{each}"' for (each,) in run(self.db, "why/similar_keys", key=key).fetchall()]
@@ -72,7 +72,7 @@ class Inquiry:
             )
         return self._explained(found)
 
-    def by_text(self, text: str) -> dict[str, Any]:
+    def by_text(self, text: str) -> Answer:
         """The rows with this whole text, or else those that hold it, in any case and spacing."""
         collapsed = " ".join(_checked(text, "--text").split())
         digest = int.from_bytes(sha256(collapsed.encode()).digest()[:8], "little")
@@ -88,15 +88,33 @@ class Inquiry:
                 "try a shorter phrase; of a row dropped while staging, only the first 200 characters are stored",
             )
         phrase = re.compile(r"\s+".join(words), re.IGNORECASE)
-        return self._explained(found, sought=lambda text: [match.span()] if (match := phrase.search(text)) else [])
+        answer = self._explained(found, lambda text: [match.span()] if (match := phrase.search(text)) else [])
+        for fate in answer["documents"]:
+            fate["past_cut"] = self._is_past_cut(fate, phrase)
+        return answer
 
-    def at(self, place: str) -> dict[str, Any]:
+    def _is_past_cut(self, fate: Fate, phrase: re.Pattern[str]) -> bool:
+        """Whether some of the phrase lies in text that `max_tokens` cut off, so that no shard has it."""
+        row = (
+            StagedRows(self.tables).get(fate["source"], fate["ordinal"], ["text", "tokens"])
+            if fate["truncated"]
+            else None
+        )
+        if not (row and row["tokens"] and (match := phrase.search(row["text"]))):
+            return False
+        # Tokens are counted, since not every tokenizer decodes to the text that it was given.
+        needed = self._tokenizer().encode([row["text"][: match.end()]], np.uint32)[1][0]
+        return bool(needed > len(row["tokens"]))
+
+    def _tokenizer(self) -> Tokenizer:
+        pin = self.tables.tokenizer
+        self.tables.lake.require_intact(pin.file)
+        return load_tokenizer(self.tables.lake.local(pin.file), pin.sha256)
+
+    def at(self, place: str) -> Answer:
         """The document at SHARD:OFFSET of a `bin` export. The result also has `at`, with the tokens around it."""
-        name, split, shard, offset = _parse_place(place)
-        plan, pin = self.catalog.plan, self.catalog.tokenizer
-        if plan is None or pin is None:
-            raise StaleError(f"the lake {self.lake} has no plan yet", "run `mixlake plan`, or `mixlake build`")
-        _require_plan(Path(name), plan.digest)
+        _, split, shard, offset = _parse_place(place)
+        self.tables.lake.require_intact(self.tables.plan.table)
         sizes = {row[0]: row[1:] for row in run(self.db, "why/shards", split=split, shard=shard).fetchall()}
         shards, tokens = sizes.get(split, (0, None))
         if tokens is None:
@@ -109,20 +127,21 @@ class Inquiry:
                 "an offset counts the shard's ids from 0, without separators",
             )
         source, ordinal, epoch, token = found
-        fates = fates_of(self.lake, self.catalog, self.db, [(source, ordinal)])
-        row = StagedRows(self.lake, self.catalog).get(source, ordinal, ["tokens"])
-        if not fates or not row or token >= len(row["tokens"] or ()):
-            raise StaleError(f"the plan has {source}:{ordinal} there, which has since changed", "run `mixlake build`")
+        fates = fates_of(self.tables, self.db, [(source, ordinal)])
+        row = StagedRows(self.tables).get(source, ordinal, ["tokens"])
+        assert row  # the plan is made from this very stage
         at = {"split": split, "shard": shard, "file": file, "offset": offset, "epoch": epoch, "token": token}
-        at |= {"id": row["tokens"][token], "excerpt": self._decoded(row["tokens"], token, pin.sha256)}
+        at |= {"id": row["tokens"][token], "excerpt": self._decoded(row["tokens"], token)}
         return {"count": 1, "documents": fates, "at": at}
 
-    def _explained(self, found: list[tuple[Any, ...]], **marking: Any) -> dict[str, Any]:
+    def _explained(
+        self, found: list[tuple[Any, ...]], sought: Callable[[str], list[tuple[int, int]]] = lambda text: []
+    ) -> Answer:
         identities = [(source, ordinal) for source, ordinal, _ in found]
-        return {"count": found[0][2], "documents": fates_of(self.lake, self.catalog, self.db, identities, **marking)}
+        return {"count": found[0][2], "documents": fates_of(self.tables, self.db, identities, sought)}
 
-    def _decoded(self, ids: list[int], token: int, digest: str) -> Excerpt:
-        decode = load_tokenizer(self.lake / TOKENIZER, digest).decode
+    def _decoded(self, ids: list[int], token: int) -> Excerpt:
+        decode = self._tokenizer().decode
         first, last = max(token - _CONTEXT_TOKENS, 0), token + 1 + _CONTEXT_TOKENS
         text = decode(ids[first:last])
         # A token decoded alone may lose its space or be part of a character, so it is found by what precedes it.
@@ -137,20 +156,6 @@ def _shared_length(text: str, other: str) -> int:
     """How many characters the two start with in common."""
     shorter = min(len(text), len(other))
     return next((at for at in range(shorter) if text[at] != other[at]), shorter)
-
-
-@contextmanager
-def inquiry(lake: Path, resources: Resources, progress: Progress) -> Iterator[Inquiry]:
-    with reading(lake) as catalog, open_views(lake, catalog, resources) as db:
-        if not catalog.verdicts:
-            raise StaleError(f"the lake {lake} has no verdicts yet", "run `mixlake build`")
-        try:
-            stale = staleness(recipe_in_force(lake, catalog), catalog)
-        except UsageError as error:  # a recipe in mid-edit should not stop a question about the last build
-            stale = [error.args[0]]
-        if stale:
-            progress.warn(f"the lake is out of date: {stale[0]}")
-        yield Inquiry(lake, catalog, db, stale)
 
 
 def _checked(value: str, flag: str) -> str:
@@ -176,18 +181,8 @@ def _parse_place(place: str) -> tuple[str, str, int, int]:
     return name, "val" if match["folder"] in ("val", "val32") else "train", int(match["number"]), offset
 
 
-def _require_plan(shard: Path, digest: str) -> None:
-    """Refuse a shard file that was exported from another plan, since its offsets mean other documents."""
-    if not os.path.isfile(shard):
-        return
-    manifest = shard.resolve().parent.parent / (BIN32 if shard.suffix == ".bin32" else BIN).manifest
-    try:
-        recorded = json.loads(manifest.read_bytes())
-        plan, format = recorded["plan"], recorded["format"]
-    except (OSError, ValueError, KeyError, TypeError):
-        return  # a shard copied away from its manifest
-    if plan != digest:
-        raise StaleError(
-            f"{shard} was exported from another plan than this lake has now ({format}, plan {str(plan)[:12]})",
-            "plan again with the recipe that made it, or name its lake with --lake",
-        )
+def export_of(place: str) -> Path | None:
+    """The export that SHARD:OFFSET lies in, if SHARD is a file that has not been copied away from its manifest."""
+    shard = Path(_parse_place(place)[0])
+    folder = shard.parent.parent if shard.parent.name else shard.resolve().parent.parent
+    return folder if shard.is_file() and manifest_path(folder) else None

@@ -1,1 +1,1 @@
-"""The steps in order, and the loop that reads on until every budget is met after all drops."""
+"""The steps in order. A step takes tables and gives a table; only the code here records them and commits."""

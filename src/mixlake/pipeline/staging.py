@@ -1,100 +1,81 @@
 """`stage`: check everything, then stage and judge by turns until each budget is met."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import partial
+from contextlib import ExitStack, closing, contextmanager
 
-from mixlake.catalog.model import Catalog, SourceStage, SourceVerdicts, TokenizerPin
-from mixlake.catalog.recipes import record_of
-from mixlake.catalog.store import TOKENIZER, Writer
+from msgspec.structs import replace
+
+from mixlake.catalog import format1
+from mixlake.catalog.keys import address
+from mixlake.catalog.model import Stage, TokenizerPin
+from mixlake.catalog.rewriting import stage_with_parts, with_parts_replaced
 from mixlake.errors import MixlakeError, SourceError, UsageError
-from mixlake.recipe.edits import Edits
-from mixlake.recipe.model import Recipe, Source, with_sources
-from mixlake.runtime.files import write_bytes
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.workers import Workers
+from mixlake.pipeline.run import Run
+from mixlake.recipe.model import Source
 from mixlake.sources.locate import Listing, read_options
 from mixlake.stage.columns import check_columns
-from mixlake.stage.coordinator import stage_until_fed, warm_up
-from mixlake.stage.feed import Feed
-from mixlake.stage.state import address_digest, has_settings, list_source, reconcile, restage_part, settings_digest
-from mixlake.stage.tokenizer import resolve_tokenizer
+from mixlake.stage.feed import Feed, Input
+from mixlake.stage.repair import remake_damaged
+from mixlake.stage.reuse import Reusable, correction_to, list_source, longest_reusable, rolled_back
+from mixlake.stage.scheduler import stage_until_fed, warm_up
+from mixlake.stage.tokenizer import pinned_tokenizer, resolve_tokenizer
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
-from mixlake.verdicts.judge import adopt, judge
-from mixlake.verdicts.lists import copy_lists, lists_among
+from mixlake.verdicts.lists import lists_among
 
 _MARGIN = 1.05  # reading a little too far is cheaper than another round of verdicts
 _MOST_GROWTH = 8
 
+Faults = dict[str, MixlakeError]  # by source
 
-def stage_recipe(
-    writer: Writer,
-    written: Recipe,
-    edits: Edits,
-    refresh: bool,
-    workers: Workers,
-    progress: Progress,
-    check_tokenizer: Callable[[TokenizerPin, bytes], object] | None = None,
-) -> None:
-    catalog, recipe, memory = writer.catalog, edits.applied_to(written), workers.resources.memory
-    faults: dict[str, MixlakeError] = {}
-    listings: dict[str, Listing] = {}
+
+def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPin], object] | None = None) -> None:
+    """Give the run's draft its tokenizer, lists, stages and verdicts. Raises if a source that it needs has failed."""
+    recipe, progress = run.recipe, run.progress
+    faults: Faults = {}
     with progress.step("check the recipe's inputs"):
-        for source in recipe.sources:
-            with _collecting(source, faults):
-                stage = _pinned_stage(source, catalog, refresh)
-                listings[source.name] = list_source(source, recipe, stage.commit if stage else None, progress)
-        for source, file, entry in lists_among({name: each.files for name, each in listings.items()}, recipe):
-            progress.warn(
-                f"{source.label} reads {file.name} as text, though it is a file of {entry.label}; "
-                "narrow the source's path, or move the file"
-            )
-        unread = [source for source in recipe.sources if source.name in listings and source.name not in catalog.stage]
-        warm_up(workers, [(source, listings[source.name].files) for source in unread])
-        pin, definition = resolve_tokenizer(recipe, writer, refresh, workers)
+        listings = _list_sources(run, refresh, faults)
+        old = None if refresh else pinned_tokenizer(recipe, run.own, run.others)
+        pin = resolve_tokenizer(run.lake, recipe, old, run.workers, progress)
+        run.draft = replace(run.draft, tokenizer=pin)
         if check_tokenizer:
-            check_tokenizer(pin, definition)
+            check_tokenizer(pin)
+        opened: list[tuple[Input, Reusable]] = []
         for source in (source for source in recipe.sources if source.name in listings):
-            stage = _pinned_stage(source, catalog, refresh)
-            if not (stage and stage.parts and has_settings(stage, source, pin)):
-                with _collecting(source, faults):
-                    check_columns(source, listings[source.name].files, read_options(source, memory))
-        copy_lists(writer, recipe, memory, refresh, progress)
+            files, options = listings[source.name].files, read_options(source, run.workers.resources.memory)
+            with _collecting(source, faults):
+                found = longest_reusable(run.lake, source, pin, files, (stage for stage, _ in run.known_stages(source)))
+                if found.changed_file or not found.stage.cursor:
+                    check_columns(source, files, options)
+                opened.append((Input(run.lake, run.change.scratch, source, files, options, pin), found))
+        run.copy_lists(refresh)
 
-    # Up to here a mistake has cost nothing: the catalog on disk is as it was.
-    catalog.recipe, catalog.tokenizer = record_of(written, edits, writer.lake), pin
-    write_bytes(writer.lake / TOKENIZER, definition)
+    is_restaging = [_note_restaging(run, input, found) for input, found in opened]
+    run.begin()
+    stages = [_open_stage(run, input, found.stage, listings[input.source.name]) for input, found in opened]
+    run.record_stages(stages)
+    run.give_up_older_snapshots() if any(is_restaging) else run.change.commit()
     with ExitStack() as stack:
-        feeds = []
-        for source in (source for source in recipe.sources if source.name not in faults):
-            listing = listings[source.name]
-            _open_stage(writer, source, listing, pin, memory, progress)
-            feeds.append(
-                Feed(writer, source, listing.files, read_options(source, memory), edits.sec_per_source, progress)
-            )
-            stack.callback(feeds[-1].close)
-        writer.commit()
+        feeds = [
+            stack.enter_context(closing(Feed(input, stage, run.edits.sec_per_source, progress)))
+            for (input, _), stage in zip(opened, stages, strict=True)
+        ]
         if not IS_FAST and any(feed.wanted_bytes() for feed in feeds):
             progress.warn(SLOW_WARNING)
-        judged: list[SourceVerdicts] = []
-        for count in edits.source_counts(len(feeds)):
-            judged = _fill(feeds[:count], writer, recipe, workers, progress)
-            if edits.has_enough(each.kept_tokens for each in judged):
+        for count in run.edits.source_counts(len(feeds)):
+            _fill(run, feeds[:count])
+            if run.edits.has_enough(each.kept_tokens for each in run.draft.verdicts):
                 later = recipe.sources[recipe.sources.index(feeds[count - 1].source) :]
                 faults = {name: fault for name, fault in faults.items() if all(name != each.name for each in later)}
                 break
-    for feed, verdicts in zip(feeds, judged, strict=False):
-        if feed.fault and not (verdicts.budget and verdicts.kept_tokens >= verdicts.budget):
+    for feed, verdicts in zip(feeds, run.draft.verdicts, strict=False):
+        if feed.fault and not (verdicts.meets_budget and feed.stage.checked == feed.stage.cursor):
             faults[feed.source.name] = feed.fault
-    if not faults or catalog.plan is None:  # a finished plan outlives a run that failed
-        adopt(catalog, judged)
-    writer.commit(milestone=True)
     if faults:
         raise _combined(recipe.sources, faults)
 
 
 @contextmanager
-def _collecting(source: Source, faults: dict[str, MixlakeError]) -> Iterator[None]:
+def _collecting(source: Source, faults: Faults) -> Iterator[None]:
     """A source that cannot be read holds no other up. A mistake in the recipe stops everything."""
     try:
         yield
@@ -104,53 +85,81 @@ def _collecting(source: Source, faults: dict[str, MixlakeError]) -> Iterator[Non
         raise UsageError(*source.labelled(error.args)) from None
 
 
-def _pinned_stage(source: Source, catalog: Catalog, refresh: bool) -> SourceStage | None:
-    """The source's stage, if the recipe still points where that was read from."""
-    stage = catalog.stage.get(source.name)
-    return stage if stage and stage.address == address_digest(source) and not refresh else None
+def _list_sources(run: Run, refresh: bool, faults: Faults) -> dict[str, Listing]:
+    """Each source's files; those of a Hub dataset at the commit that the lake has read, unless `refresh`."""
+    listings, unread = {}, []
+    for source in run.recipe.sources:
+        wanted, known = address(source, run.recipe.folder), run.known_stages(source)
+        pinned = next((stage.commit for stage, is_own in known if stage.address.matches(wanted, is_own)), None)
+        with _collecting(source, faults):
+            listings[source.name] = list_source(source, run.recipe, None if refresh else pinned, run.progress)
+            unread += [] if known else [(source, listings[source.name].files)]
+    for source, file, entry in lists_among({name: each.files for name, each in listings.items()}, run.recipe):
+        run.progress.warn(
+            f"{source.label} reads {file.name} as text, though it is a file of {entry.label}; "
+            "narrow the source's path, or move the file"
+        )
+    warm_up(run.workers, unread)
+    return listings
 
 
-def _open_stage(
-    writer: Writer, source: Source, listing: Listing, pin: TokenizerPin, memory: int, progress: Progress
-) -> None:
-    stage = writer.catalog.stage.get(source.name)
-    if stage is None or not has_settings(stage, source, pin):
-        if stage and stage.parts:
-            progress.note(f"{source.label}: its settings or the tokenizer have changed, so it is staged again")
-        stage = writer.catalog.stage[source.name] = SourceStage(settings=settings_digest(source, pin))
-    with progress.step(f"check the stage of {source.name}"):
-        restage = partial(restage_part, writer, source, listing.files, read_options(source, memory))
-        reconcile(writer.lake, stage, listing.files, source.label, progress, restage)
-    stage.address, stage.commit, stage.cut_by_time = address_digest(source), listing.commit, False
-    stage.salvaging |= source.damaged_files == "salvage" and not stage.exhausted
+def _note_restaging(run: Run, input: Input, found: Reusable) -> bool:
+    """Whether rows that this mix has staged must be staged again. A note says why."""
+    source, pin = input.source, input.tokenizer
+    old = next((stage for stage, is_own in run.known_stages(source) if is_own), None)
+    if found.changed_file:
+        run.progress.note(f"{source.label}: its files have changed, from {found.changed_file} on")
+    elif not (old and old.cursor and not found.stage.cursor):
+        return False
+    elif old.key == format1.stage_digest(source, pin.sha256) and (correction := correction_to(old, source, pin)):
+        run.progress.note(f"{source.label} is staged again, because this release corrects the handling of {correction}")
+    else:
+        run.progress.note(f"{source.label}: its settings or the tokenizer have changed, so it is staged again")
+    return True
 
 
-def _fill(
-    feeds: Sequence[Feed],
-    writer: Writer,
-    recipe: Recipe,
-    workers: Workers,
-    progress: Progress,
-) -> list[SourceVerdicts]:
+def _open_stage(run: Run, input: Input, stage: Stage, listing: Listing) -> Stage:
+    """The stage with its damaged files made again, for every snapshot that has them, or else cut off."""
+    lake, source = run.lake, input.source
+    with run.progress.step(f"check the stage of {source.name}"):
+        remade, whole_up_to = remake_damaged(input, stage, run.progress)
+    if remade:
+        run.change.catalog = with_parts_replaced(lake, run.change.catalog, remade)
+    stage = replace(
+        rolled_back(lake, stage_with_parts(lake, stage, remade), whole_up_to),
+        address=address(source, run.recipe.folder),
+        commit=listing.commit,
+        file_count=len(listing.files),
+        cut_by_time=False,
+    )
+    return replace(stage, salvaging=stage.salvaging or (source.damaged_files == "salvage" and not stage.exhausted))
+
+
+def _fill(run: Run, feeds: Sequence[Feed]) -> None:
     """Stage and judge until no source that could be read further is short of its budget."""
-    recipe = with_sources(recipe, [feed.source for feed in feeds])
     while True:
-        stage_until_fed(feeds, writer, workers)
-        writer.commit(milestone=True)
-        judged = judge(writer, recipe, workers, progress)
-        for feed, verdicts in zip(feeds, judged, strict=True):
-            if verdicts.budget and verdicts.kept_tokens < verdicts.budget:
-                growth = min(_MOST_GROWTH, _MARGIN * verdicts.budget / max(verdicts.kept_tokens, 1))
-                feed.target = feed.stage.tokens * growth + 1
-            elif verdicts.budget:
+        with closing(stage_until_fed(feeds, run.workers)) as steps:
+            for has_ended in steps:
+                run.record_stages([feed.stage for feed in feeds])
+                run.change.commit(milestone=True) if has_ended else run.change.checkpoint()
+        run.record_stages([feed.stage for feed in feeds])
+        run.change.commit(milestone=True)
+        run.judge([feed.stage for feed in feeds])
+        for feed, verdicts in zip(feeds, run.draft.verdicts, strict=True):
+            if verdicts.meets_budget:
                 feed.target = 0
-        if not any(feed.wanted_bytes() for feed in feeds):
-            for feed in feeds:
-                feed.stage.cut_by_time = feed.is_out_of_time()
-            return judged
+            elif verdicts.budget:
+                feed.target = (
+                    feed.tokens * min(_MOST_GROWTH, _MARGIN * verdicts.budget / max(verdicts.kept_tokens, 1)) + 1
+                )
+        if not any(feed.wanted_bytes() for feed in feeds) and all([feed.check_last_member() for feed in feeds]):  # noqa: C419
+            break
+    stages = {feed.source.name: replace(feed.stage, cut_by_time=feed.is_out_of_time()) for feed in feeds}
+    run.record_stages(list(stages.values()))
+    run.draft = replace(run.draft, stages=stages)
 
 
-def _combined(sources: Sequence[Source], faults: dict[str, MixlakeError]) -> MixlakeError:
+def _combined(sources: Sequence[Source], faults: Faults) -> MixlakeError:
     """One error for every source that failed. The others were still staged."""
     lines = [line for source in sources if source.name in faults for line in source.labelled(faults[source.name].args)]
     return (UsageError if any(isinstance(fault, UsageError) for fault in faults.values()) else SourceError)(*lines)

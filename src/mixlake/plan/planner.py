@@ -1,23 +1,28 @@
-"""Make the plan from the verdicts, unless the lake already has this one."""
+"""Make the plan from a snapshot's verdicts."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from mixlake.catalog import tables
-from mixlake.catalog.model import Catalog, Plan
-from mixlake.catalog.store import Writer, add_file, is_intact
+from mixlake.attributes.token_hash import TokenHash
+from mixlake.catalog import schemas
+from mixlake.catalog.keys import masks_digest, table_key
+from mixlake.catalog.model import Plan
+from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
 from mixlake.errors import EmptyMixError
 from mixlake.plan.quotas import Supply, quotas
-from mixlake.recipe.fields import table_of
-from mixlake.recipe.model import Recipe
+from mixlake.recipe.fields import non_default, table_of
 from mixlake.runtime.database import run
-from mixlake.runtime.files import digest_of
 from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted
 from mixlake.runtime.resources import Resources
-from mixlake.verdicts.masks import apply_masks, copy_masks, masks_digest
+from mixlake.storage.files import digest_of
+from mixlake.storage.lake_files import Stored
+from mixlake.verdicts.masks import apply_masks
 
 _QUOTA = pa.schema(
     [
@@ -29,32 +34,31 @@ _QUOTA = pa.schema(
 )
 
 
-def plan_identity(recipe: Recipe, catalog: Catalog) -> str:
-    weights = [(source.weight, source.max_epochs) for source in recipe.sources[: len(catalog.verdicts)]]
-    masks = masks_digest(catalog.masks) if catalog.exclude_dir else None
-    return digest_of([each.identity for each in catalog.verdicts], table_of(recipe.mix), weights, masks)
+def plan_key(tables: Tables) -> str:
+    recipe, snapshot = tables.recipe, tables.snapshot
+    weights = [(source.weight, source.max_epochs) for source in recipe.sources]
+    verdicts = [(each.key, each.rows) for each in snapshot.verdicts]
+    return table_key("plan", 1, non_default(recipe.mix), weights, verdicts, masks_digest(snapshot.masks))
 
 
-def make_plan(writer: Writer, recipe: Recipe, resources: Resources, progress: Progress) -> None:
-    catalog, lake, mix = writer.catalog, writer.lake, recipe.mix
-    sources = recipe.sources[: len(catalog.verdicts)]
-    copy_masks(writer, [source.name for source in sources], progress)
-    identity, old = plan_identity(recipe, catalog), catalog.plan
-    if (
-        old
-        and old.identity == identity
-        and all(is_intact(lake, each) for each in (old.table, old.mix, old.masked) if each)
-    ):
-        writer.commit(milestone=True)
-        return
-    assert catalog.tokenizer
-    catalog.plan = None
-    with progress.step("plan"), open_views(lake, catalog, resources, writer.scratch) as db:
-        masked = apply_masks(writer, db, progress)
-        if masked:
-            db.execute(view_over("internal.masked_files", lake, [masked], tables.MASKED))
-        supplies = {rank: Supply(*rest) for rank, *rest in run(db, "plan/supply", val_stride=mix.val_stride).fetchall()}
-        rows, tokens = quotas(sources, supplies, mix, progress)
+def make_plan(
+    tables: Tables, resources: Resources, scratch: Path, progress: Progress
+) -> tuple[Plan, Mapping[str, str]]:
+    """The plan, and the catalog's `mask_subjects` with those of this snapshot's masks."""
+    lake, recipe, masks = tables.lake, tables.recipe, tables.snapshot.masks
+    mix, masked, subjects = recipe.mix, None, tables.catalog.mask_subjects
+    with progress.step("plan"), open_views(tables, resources, scratch) as db:
+        if masks:
+            masked, subjects = apply_masks(lake, masks, subjects, db, progress)
+            db.execute(view_over("internal.masked_files", lake, [masked], schemas.IDENTITIES))
+        older = tables.attribute_files(TokenHash.key, tables.all_parts) if mix.val_stride else []
+        db.execute(view_over("older_token_hashes", lake, older, schemas.TOKEN_HASHES))
+        run(db, "macros")
+        leaked = run(db, "plan/validation", val_stride=mix.val_stride).sql("FROM leaked ORDER BY ALL").to_arrow_table()
+        if len(leaked):
+            progress.note(f"{counted(len(leaked), 'document')} left out of validation, since a twin trains")
+        supplies = {rank: Supply(*rest) for rank, *rest in run(db, "plan/supply", exact=recipe.dedup.exact).fetchall()}
+        rows, tokens = quotas(recipe.sources, supplies, mix, progress)
         db.from_arrow(pa.Table.from_pylist(rows, _QUOTA)).create("quota")
         content = run(db, "plan/streams", **table_of(mix) | {"tokens": tokens}).fetchall()[0][0]
         train_tokens, val_documents = run(db, "plan/sizes").fetchall()[0]
@@ -63,14 +67,15 @@ def make_plan(writer: Writer, recipe: Recipe, resources: Resources, progress: Pr
         if not train_tokens:
             raise EmptyMixError("the mix would be empty: max_epochs admits no whole document", "raise max_epochs")
 
-        def copy(name: str) -> Callable[[Path], object]:
-            return lambda path: run(db, name, path=str(path))
+        def write(name: str) -> Stored:
+            return lake.trust(lake.add(name, lambda path: run(db, name, path=str(path))))
 
-        catalog.plan = Plan(
-            identity=identity,
-            digest=digest_of(catalog.tokenizer.sha256, content, masks_digest(catalog.masks)),
-            table=add_file(lake, "plan/shards", copy("plan/shards")),
-            mix=add_file(lake, "plan/mix", copy("plan/mix")),
+        plan = Plan(
+            key=plan_key(tables),
+            digest=digest_of(tables.tokenizer.sha256, content, masks_digest(masks)),
+            table=write("plan/shards"),
+            mix=write("plan/mix"),
             masked=masked,
+            leaked=lake.trust(lake.add("plan/leaked", partial(pq.write_table, leaked))) if len(leaked) else None,
         )
-    writer.commit(milestone=True)
+    return plan, subjects

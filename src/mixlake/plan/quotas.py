@@ -16,6 +16,7 @@ class Supply:
     trainable: int = 0
     held_out: int = 0
     longest: int = 0
+    leaked: int = 0  # held out, but left out of validation
 
 
 def quotas(
@@ -61,7 +62,7 @@ def quotas(
                 "rank": rank,
                 "source": source.name,
                 "budget": source.tokens,
-                "kept_tokens": each.trainable + each.held_out,
+                "kept_tokens": each.trainable + each.held_out + each.leaked,
                 "trainable": each.trainable,
                 "share": float(share),
                 "epochs": math.ceil(min(limit, needed)),

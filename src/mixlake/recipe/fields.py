@@ -6,7 +6,7 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -52,6 +52,14 @@ def parse(kind: type[T], table: Any, where: str, **given: Any) -> T:
 def table_of(settings: Any) -> dict[str, Any]:
     """The inverse of `parse`."""
     return {key: value for key in keys_of(settings) if (value := getattr(settings, key)) is not None}
+
+
+def non_default(settings: Any, leaving_out: Container[str] = ()) -> dict[str, Any]:
+    """The keys whose values differ from their defaults. Digests cover only these, so a new key changes none."""
+    defaults = {field.name: field.default for field in dataclasses.fields(settings)}
+    return {
+        key: value for key, value in table_of(settings).items() if value != defaults[key] and key not in leaving_out
+    }
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:

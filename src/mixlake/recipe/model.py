@@ -1,5 +1,6 @@
 """The recipe's tables and keys."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -9,16 +10,34 @@ from typing import Any, Literal
 
 from mixlake.errors import UsageError
 from mixlake.recipe import fields
-from mixlake.recipe.fields import choice, count, flag, number, or_false, parse, setting, table_of, text, texts
+from mixlake.recipe.extending import MERGED_BY_NAME, resolved
+from mixlake.recipe.fields import (
+    choice,
+    count,
+    flag,
+    non_default,
+    number,
+    or_false,
+    parse,
+    setting,
+    table_of,
+    text,
+    texts,
+)
 from mixlake.recipe.quality_rules import RULE_SETS
+from mixlake.storage.folders import DEFAULT_MIX, local_path
 
 DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
 
 
-def _name(value: Any) -> str:
+def mix_name(value: Any) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,119}", value):
         raise ValueError("a letter or digit and then up to 119 letters, digits, _ . or -")
-    if value.lower() == "default":
+    return value
+
+
+def _name(value: Any) -> str:
+    if mix_name(value).lower() == "default":
         raise ValueError("another word (the Hub reserves this one)")
     return value
 
@@ -146,6 +165,7 @@ class Benchmark(Location):
 @dataclass(frozen=True, kw_only=True)
 class Exclude(Location):
     where: str | None = setting(text, None)
+    key: str | None = setting(text, None)
 
 
 _TABLES = {"clean": Clean, "dedup": Dedup, "contamination": Contamination, "mix": Mix}
@@ -155,6 +175,7 @@ _TABLES = {"clean": Clean, "dedup": Dedup, "contamination": Contamination, "mix"
 class Recipe:
     """A validated recipe. Make one with `Recipe.load` or `Recipe.from_dict`; its attributes are not public."""
 
+    name: str
     tokenizer: str
     dedup: Dedup
     contamination: Contamination
@@ -179,6 +200,7 @@ class Recipe:
     def to_dict(self) -> dict[str, Any]:
         """The recipe with every default filled in, as `from_dict` takes it."""
         return {
+            **({} if self.name == DEFAULT_MIX else {"name": self.name}),
             "tokenizer": self.tokenizer,
             "dedup": table_of(self.dedup),
             "contamination": table_of(self.contamination),
@@ -191,13 +213,20 @@ class Recipe:
 
 def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
     origin = file.name if file else "the recipe"
-    fields.check_keys(data, ["tokenizer", *_TABLES, "source", "benchmark", "exclude"], origin)
+    fields.check_keys(data, ["name", "extends", "tokenizer", *_TABLES, *MERGED_BY_NAME], origin)
+    name = data.get("name", file.stem if file and "extends" in data else DEFAULT_MIX)
+    try:
+        mix_name(name)
+    except ValueError as error:
+        raise UsageError(f"the mix's name must be {error}, not {name!r}", f"set name at the top of {origin}") from None
+    data = resolved(data, local_path(folder, "the recipe"), file)
     tables: dict[str, Any] = {key: parse(kind, data.get(key, {}), f"[{key}]") for key, kind in _TABLES.items()}
     tokenizer = data.get("tokenizer", DEFAULT_TOKENIZER)
     if not isinstance(tokenizer, str) or not tokenizer:
         raise UsageError(f"tokenizer in {origin} must be a Hub model or the path of a tokenizer.json, in quotes")
     clean = tables.pop("clean")
     recipe = Recipe(
+        name=name,
         tokenizer=tokenizer,
         sources=tuple(_source(table, where, clean) for table, where in _entries(data, "source")),
         benchmarks=tuple(parse(Benchmark, table, where) for table, where in _entries(data, "benchmark")),
@@ -214,6 +243,9 @@ def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
     for benchmark in recipe.benchmarks:
         if not benchmark.columns:
             raise UsageError(f"{benchmark.label} lists no columns", 'name those to protect: columns = ["question"]')
+    for exclude in recipe.excludes:
+        if exclude.key and exclude.where:
+            raise UsageError(f"{exclude.label} sets key, which names a list's column, and where", "remove key")
     return recipe
 
 
@@ -263,3 +295,15 @@ def _check_weights(sources: tuple[Source, ...]) -> None:
 
 def with_sources(recipe: Recipe, sources: Sequence[Source]) -> Recipe:
     return replace(recipe, sources=tuple(sources))
+
+
+def settings_of(recipe: Recipe) -> dict[str, Any]:
+    """What the recipe sets to other than a default, less its name, in the shape that `from_dict` takes."""
+    settings = {
+        "tokenizer": None if recipe.tokenizer == DEFAULT_TOKENIZER else recipe.tokenizer,
+        **{name: non_default(getattr(recipe, name)) for name in _TABLES if name != "clean"},
+        "source": [non_default(source) | non_default(source.clean) for source in recipe.sources],
+        "benchmark": list(map(non_default, recipe.benchmarks)),
+        "exclude": list(map(non_default, recipe.excludes)),
+    }
+    return json.loads(json.dumps({key: value for key, value in settings.items() if value}))

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from mixlake import __version__
 from mixlake.errors import MachineError, UsageError, first_line
-from mixlake.runtime.files import drafting
+from mixlake.storage.files import drafting
 
 T = TypeVar("T")
 

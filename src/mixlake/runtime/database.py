@@ -10,7 +10,7 @@ from typing import Any
 
 import duckdb
 
-from mixlake.errors import MachineError, first_line
+from mixlake.errors import DiskFull, MachineError, first_line
 from mixlake.runtime.resources import Resources
 
 Connection = duckdb.DuckDBPyConnection
@@ -42,19 +42,34 @@ def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Conne
             yield connection
     except duckdb.OutOfMemoryException as error:
         raise MachineError(f"DuckDB needs more room: {first_line(error)}", "raise --memory, or free disk") from None
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
     except duckdb.Error as error:
+        if interrupted(error):  # closing a connection fails when a signal has left a result unread
+            raise KeyboardInterrupt from None
         if any(words in str(error) for words in ("No space left", "File too large", "quota exceeded")):
-            raise MachineError(
+            raise DiskFull(
                 f"the disk is full{f' at {scratch.parent}' if scratch else ''}",
                 "free some space and run the same command again; finished work is kept",
             ) from None
         raise
     except RuntimeError as error:
-        if "interrupted" in str(error).lower():  # DuckDB's word for a signal in mid-query
-            raise (error.__cause__ or KeyboardInterrupt()) from None
+        if interrupted(error):
+            raise KeyboardInterrupt from None
         raise
     finally:
         shutil.rmtree(spill, ignore_errors=True)
+
+
+def interrupted(error: BaseException | None) -> bool:
+    """Whether a signal lies behind an error. DuckDB raises a RuntimeError for one that comes in mid-query."""
+    while error:
+        if not isinstance(error, Exception) or (
+            isinstance(error, RuntimeError) and "interrupted" in str(error).lower()
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def run(connection: Connection, name: str, **values: Any) -> Connection:
@@ -76,4 +91,7 @@ def records(result: Connection) -> list[dict[str, Any]]:
 
 def literal_path(path: Path) -> str:
     """`path` for `read_parquet`, which would take `*`, `?` and `[` in a folder's name for a pattern."""
-    return "".join(f"[{char}]" if char in "*?[" else char for char in str(path.absolute()))
+    text = str(path.absolute())
+    if "\\" in text:  # DuckDB splits a pattern at backslashes too, finds nothing, and then takes the text literally
+        return text
+    return "".join(f"[{char}]" if char in "*?[" else char for char in text)

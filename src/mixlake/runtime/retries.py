@@ -14,15 +14,15 @@ T = TypeVar("T")
 
 ATTEMPTS = 9  # with nothing gained between them; their pauses add up to about a minute
 FIRST_PAUSE = 0.2
-_ATTEMPTS_AT_A_STRANGER = 3  # a host that has never answered is more likely misspelt than busy
+_ATTEMPTS_AT_A_SILENT_HOST = 3  # a host that has never answered is more likely misspelt than busy
 
 
 class Setback(Exception):
     """A failure that may pass. Its argument completes "cannot read X: …"."""
 
-    def __init__(self, cause: str, wait: float = 0, stranger: bool = False) -> None:
+    def __init__(self, cause: str, wait: float = 0, never_answered: bool = False) -> None:
         super().__init__(cause)
-        self.wait, self.stranger = wait, stranger
+        self.wait, self.never_answered = wait, never_answered
 
 
 class Backoff:
@@ -42,7 +42,7 @@ class Backoff:
                 f"cannot {self._doing}: {setback}, and asks for a pause of {setback.wait / 60:.0f} minutes",
                 "run this again after that; finished work is kept",
             )
-        if self.failures >= (_ATTEMPTS_AT_A_STRANGER if setback.stranger else ATTEMPTS):
+        if self.failures >= (_ATTEMPTS_AT_A_SILENT_HOST if setback.never_answered else ATTEMPTS):
             raise SourceError(
                 f"cannot {self._doing}: {setback} ({self.failures} attempts)",
                 "check the address and the network, and run this again; finished work is kept",

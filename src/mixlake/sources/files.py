@@ -1,11 +1,11 @@
 """An input file, and the faults that reading one can meet."""
 
 import os
-from dataclasses import dataclass
-from typing import BinaryIO, ClassVar
+from dataclasses import dataclass, field
+from typing import BinaryIO, ClassVar, NamedTuple
 
 from mixlake.errors import SourceError, first_line
-from mixlake.runtime.files import sha256_of, stamp_of
+from mixlake.storage.files import sha256_of, stamp_of
 
 MAX_ROW_BYTES = 64 * 2**20
 
@@ -14,6 +14,23 @@ class DamagedFile(SourceError):
     """The rest of a file cannot be read. `damaged_files = "salvage"` turns this into one `unreadable` row."""
 
     row: int | None = None  # where reading stopped, if that is not simply the row after the last one read
+
+
+class Damage(NamedTuple):
+    """Where a compressed file stops being trustworthy."""
+
+    sound_bytes: int  # unpacked, in the members before the one that fails
+    cause: str
+
+
+class FailedChecksum(DamagedFile):
+    """A compressed member has turned out to be damaged, after some of its rows were handed out.
+
+    Discard those rows. Reading the file again with `damage` set gives the sound ones, and then a plain `DamagedFile`.
+    """
+
+    location: str
+    damage: Damage
 
 
 class NoInput(SourceError):
@@ -37,6 +54,7 @@ class InputFile:
     format: str
     size: int
     stamp: str
+    damage: Damage | None = field(default=None, kw_only=True)  # as an earlier reading found it
 
     is_remote: ClassVar[bool] = False
 
@@ -70,6 +88,11 @@ class InputFile:
         if not os.path.lexists(self.location):
             return SourceError(f"{self.location} has vanished", "put it back, or run this again to go on without it")
         return SourceError(f"cannot read {self.location}: {first_line(error)}", "mend that and run this again")
+
+    def failed_checksum(self, damage: Damage) -> FailedChecksum:
+        error = FailedChecksum(*self.damaged(damage.cause).args)
+        error.location, error.damage = self.location, damage
+        return error
 
     def damaged(self, cause: str) -> DamagedFile:
         return DamagedFile(

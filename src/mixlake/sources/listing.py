@@ -7,11 +7,11 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 
 from mixlake.errors import SourceError, first_line
-from mixlake.runtime.files import stamp_of
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.sources.files import InputFile, NoInput
 from mixlake.sources.walking import Walker
+from mixlake.storage.files import stamp_of
 
 EXTENSIONS = {
     "parquet": ("parquet", "pq", "parq"),

@@ -1,9 +1,10 @@
 """From a recipe's entry to its files."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mixlake.errors import SourceError
 from mixlake.recipe.model import Benchmark, Location
 from mixlake.runtime.progress import Progress
 from mixlake.sources.files import InputFile, ReadOptions
@@ -50,3 +51,17 @@ def locate(entry: Location, folder: Path, progress: Progress, commit: str | None
         files += list_urls(urls, entry.label, progress, entry.format)
         files.sort(key=lambda file: (file.name, file.location))
     return Listing(files)
+
+
+def local_files(entry: Location, folder: Path) -> list[InputFile] | None:
+    """None if some path of the entry leads to no file."""
+    try:
+        return locate(entry, folder, Progress.silent()).files
+    except SourceError:
+        return None
+
+
+def is_out_of_reach(entry: Location, folder: Path) -> bool:
+    """Whether all its paths are gone, as on another machine. If only some are, files have been removed."""
+    paths = entry.path or ()
+    return is_local(entry) and all(local_files(replace(entry, path=(path,)), folder) is None for path in paths)

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from mixlake.errors import MixlakeError
-from mixlake.runtime.files import temporary
 from mixlake.sources.arrow_files import chunks_of, needed_columns, open_parquet, read_parquet
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.json_files import LineBlock, line_blocks, parse_lines, shape_of
@@ -22,6 +21,7 @@ from mixlake.sources.listing import is_named_compressed
 from mixlake.sources.reading import read_rows, with_partitions
 from mixlake.sources.rows import BATCH_BYTES, Fault, Rows
 from mixlake.sources.streams import TextStream
+from mixlake.storage.files import temporary
 
 T = TypeVar("T")
 

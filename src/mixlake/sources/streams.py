@@ -4,8 +4,10 @@ import bz2
 import codecs
 import io
 import lzma
+import math
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
@@ -15,7 +17,7 @@ from isal import igzip_lib
 
 from mixlake.errors import SourceError, first_line
 from mixlake.runtime.quantities import show_size
-from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.files import Damage, DamagedFile, FailedChecksum, InputFile, ReadOptions
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -25,6 +27,7 @@ else:
 # Reads are the same size on every run, so a damaged file gives up the same rows on every run.
 _CHUNK = 1 << 20
 _HEAD = 1 << 16
+_READ_AHEAD = 3 * _HEAD  # the most that has been read past the end of a member
 _COMPRESSIONS = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
@@ -63,10 +66,8 @@ class TextStream:
         self._file, self._options = file, options
         self._raw = file.open()
         try:
-            magic = self._raw.read(16)
-            self._raw.seek(0)
-            self._compression = next((name for name, mark in _COMPRESSIONS.items() if mark.match(magic)), None)
-            head, rest = _peek(self._decompressed())
+            self._compression = _compression_of(self._raw)
+            head, rest = _peek(_unpacked(file, options, self._raw, self._compression))
             mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
             encoding = codecs.lookup(_MARKS.get(mark) or options.encoding or "utf-8").name
             chunks: Iterator[bytes] = chain([head[len(mark) :]], rest)
@@ -94,49 +95,6 @@ class TextStream:
         """How much of the file, as stored, has been read."""
         return self._raw.tell()
 
-    def _decompressed(self) -> Iterator[bytes]:
-        window_log = min(31, (self._options.memory - 400 * 10**6).bit_length() - 1)
-        pieces: list[bytes] = []
-        size = 0
-        try:
-            for piece in self._pieces(window_log):
-                pieces.append(piece)
-                size += len(piece)
-                if size >= _CHUNK:
-                    yield b"".join(pieces)
-                    pieces, size = [], 0
-            yield b"".join(pieces)
-        except (EOFError, OSError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]
-            yield b"".join(pieces)
-            if "too much memory" in str(error):
-                raise SourceError(
-                    f"{self._file.name} has a zstd window of over {show_size(2**window_log)}, which does not fit in "
-                    f"--memory {show_size(self._options.memory)}",
-                    "raise --memory to 3GB or more, or compress the file again without --long",
-                ) from None
-            if "Memory usage limit" in str(error):
-                raise SourceError(
-                    f"{self._file.name} has an xz dictionary that does not fit in "
-                    f"--memory {show_size(self._options.memory)}",
-                    "raise --memory, or compress the file again with one of xz's own presets",
-                ) from None
-            if getattr(error, "errno", None):
-                raise SourceError(f"cannot read {self._file.location}: {first_line(error)}", "run this again") from None
-            state = "cut short" if isinstance(error, EOFError) else "damaged"
-            raise self._file.damaged(f"is a {self._compression} file that is {state}: {first_line(error)}") from None
-
-    def _pieces(self, window_log: int) -> Iterator[bytes]:
-        if self._compression == "zstd":
-            limit: dict[int, int] = {zstd.DecompressionParameter.window_log_max: window_log}
-            return _members(self._raw, lambda: zstd.ZstdDecompressor(options=limit))
-        if self._compression == "xz":
-            return _members(self._raw, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, 2**window_log + _CHUNK))
-        if self._compression == "bzip2":
-            return _members(self._raw, bz2.BZ2Decompressor)
-        if self._compression == "gzip":  # ISA-L is three times as fast as zlib
-            return _members(self._raw, lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP))
-        return iter(partial(self._raw.read, _CHUNK), b"")
-
     def _transcoded(self, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         # A JSON line that cannot be decoded costs that line alone: the escapes reach its parser as invalid UTF-8.
         by_line = self._file.format in ("json", "jsonl")
@@ -149,8 +107,93 @@ class TextStream:
             raise undecodable(self._file, encoding) from None
 
 
-def _members(raw: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes]:
-    """Every member's bytes. `bz2.open` and `lzma.open` would take a damaged later member for the file's end."""
+def _compression_of(raw: BinaryIO) -> str | None:
+    magic = raw.read(16)
+    raw.seek(0)
+    return next((name for name, mark in _COMPRESSIONS.items() if mark.match(magic)), None)
+
+
+def is_compressed(file: InputFile) -> bool:
+    with file.open() as raw:
+        return _compression_of(raw) is not None
+
+
+def check_members(file: InputFile, options: ReadOptions, position: int) -> None:
+    """Unpack a file to the end of the member at the stored byte `position`. Raises FailedChecksum if one is damaged.
+
+    A file that is cut short has no checksum to fail.
+    """
+    with file.open() as raw:
+        try:
+            deque(_unpacked(file, options, raw, _compression_of(raw), position), maxlen=0)
+        except DamagedFile as error:
+            if isinstance(error, FailedChecksum):
+                raise
+
+
+def _unpacked(
+    file: InputFile, options: ReadOptions, raw: BinaryIO, compression: str | None, until: float = math.inf
+) -> Iterator[bytes]:
+    """The file's bytes in chunks, up to the end of the first member that reaches the stored byte `until`."""
+    window_log = min(31, (options.memory - 400 * 10**6).bit_length() - 1)
+    pieces: list[bytes] = []
+    given = unpacked = sound = 0  # bytes: yielded, unpacked, and in members whose checksum has passed
+    try:
+        for piece in _pieces(raw, compression, window_log):
+            if piece is None:
+                sound = unpacked
+                if raw.tell() - _READ_AHEAD >= until:
+                    break
+                continue
+            pieces.append(piece)
+            unpacked += len(piece)
+            if file.damage and unpacked > file.damage.sound_bytes:
+                yield b"".join(pieces)[: file.damage.sound_bytes - given]
+                raise file.damaged(file.damage.cause)
+            if unpacked - given >= _CHUNK:
+                yield b"".join(pieces)
+                pieces, given = [], unpacked
+        yield b"".join(pieces)
+    except EOFError as error:
+        yield b"".join(pieces)
+        raise file.damaged(f"is a {compression} file that is cut short: {first_line(error)}") from None
+    except (OSError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]
+        yield b"".join(pieces)[: max(0, sound - given)]
+        if "too much memory" in str(error):
+            raise SourceError(
+                f"{file.name} has a zstd window of over {show_size(2**window_log)}, which does not fit in "
+                f"--memory {show_size(options.memory)}",
+                "raise --memory to 3GB or more, or compress the file again without --long",
+            ) from None
+        if "Memory usage limit" in str(error):
+            raise SourceError(
+                f"{file.name} has an xz dictionary that does not fit in --memory {show_size(options.memory)}",
+                "raise --memory, or compress the file again with one of xz's own presets",
+            ) from None
+        if getattr(error, "errno", None):
+            raise SourceError(f"cannot read {file.location}: {first_line(error)}", "run this again") from None
+        damage = Damage(sound, f"is a {compression} file that is damaged: {first_line(error)}")
+        raise (file.failed_checksum(damage) if given > sound else file.damaged(damage.cause)) from None
+
+
+def _pieces(raw: BinaryIO, compression: str | None, window_log: int) -> Iterator[bytes | None]:
+    if compression == "zstd":
+        limit: dict[int, int] = {zstd.DecompressionParameter.window_log_max: window_log}
+        return _members(raw, lambda: zstd.ZstdDecompressor(options=limit))
+    if compression == "xz":
+        return _members(raw, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, 2**window_log + _CHUNK))
+    if compression == "bzip2":
+        return _members(raw, bz2.BZ2Decompressor)
+    if compression == "gzip":  # ISA-L is three times as fast as zlib
+        return _members(raw, lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP))
+    return iter(partial(raw.read, _CHUNK), b"")
+
+
+def _members(raw: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes | None]:
+    """Every member's bytes, and None once its checksum has passed.
+
+    `bz2.open` and `lzma.open` would take a damaged later member for the file's end.
+    """
     data = b""
     while data or (data := raw.read(_HEAD)):
         if not (data := data.lstrip(b"\0")):  # padding between members
@@ -165,6 +208,7 @@ def _members(raw: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[byt
             yield decompressor.decompress(data, _CHUNK // 4)
             data = b""
         data = decompressor.unused_data
+        yield None
 
 
 codecs.register_error("mixlake.invalid", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]

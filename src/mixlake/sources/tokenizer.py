@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import SourceError, first_line
+from mixlake.recipe.extending import local_tokenizer
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,6 @@ class FetchedTokenizer:
         except ValueError:
             return {}
         return settings if isinstance(settings, dict) else {}
-
-
-def local_tokenizer(name: str, folder: Path) -> Path | None:
-    """The file that `name` stands for, or None if it is a Hub model."""
-    path = folder / Path(name).expanduser()
-    if path.is_dir() and (path / "tokenizer.json").exists():
-        return path / "tokenizer.json"
-    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".json")
-    return None if is_hub_id and not path.is_file() else path
 
 
 def fetch_tokenizer(name: str, folder: Path, commit: str | None = None) -> FetchedTokenizer:

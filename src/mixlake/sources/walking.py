@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mixlake.errors import SourceError, UsageError, first_line, nearest
-from mixlake.runtime.folders import CATALOG_BACKUP, EXPORT_MARKER, PUBLICATION_MARKER
 from mixlake.sources.files import NoInput
+from mixlake.storage.folders import CATALOG_BACKUP, EXPORT_MARKER, PUBLICATION_MARKER
 
 _TOOL_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "__pycache__"}
 _MAGIC = re.compile(r"[*?[]|\{.*,.*\}")

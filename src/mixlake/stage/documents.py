@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh3_64_intdigest
 
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.recipe.model import Source
@@ -16,7 +15,7 @@ from mixlake.sources.rows import PREVIEW_CHARS, Fault, too_large
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import row_keys, row_metas, row_scores
 from mixlake.stage.gates import GATES, Subject
-from mixlake.text.strings import buffers, offsets_of
+from mixlake.text.strings import buffers, offsets_of, range_hashes
 from mixlake.text.tokenizer import Tokenizer
 from mixlake.text.whitespace import collapse
 
@@ -46,7 +45,7 @@ def stage_rows(
     subject = Subject(source, batch, texts, collapsed_head, hashes, n_chars, scores)
     standing = ~textless
     for name, gate in GATES.items():
-        for row, detail in gate(subject, np.flatnonzero(standing)):
+        for row, detail in gate.drops(subject, np.flatnonzero(standing)):
             gates[row], details[row], standing[row] = name, detail, False
 
     if clean.whitespace == "collapse":
@@ -100,7 +99,8 @@ def stage_rows(
         "gate": gates,
         "gate_detail": details,
         "cut_chars": np.rint((1 - kept_share) * n_chars).astype(np.int64),
-        "text_hash": np.fromiter(map(xxh3_64_intdigest, _slices(data, bounds[:-1], bounds[1:])), np.uint64, count),
+        "text_hash": range_hashes(data, bounds[:-1], bounds[1:]),
+        "token_hash": range_hashes(ids, offsets[:-1], offsets[1:]),
     }
     return pa.RecordBatch.from_pydict(columns, schema), key_columns
 

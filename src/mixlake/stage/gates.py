@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,10 @@ class Subject:
     scores: list[float | None]
 
 
-# Takes the indices of the rows still standing, and gives those that it drops, each with its evidence.
-Gate = Callable[[Subject, np.ndarray], Iterable[tuple[int, str]]]
+class Gate(NamedTuple):
+    meaning: str  # of its reason, for `why` and the report
+    # Takes the indices of the rows still standing, and gives those that it drops, each with its evidence.
+    drops: Callable[[Subject, np.ndarray], Iterable[tuple[int, str]]]
 
 
 def _filtered(subject: Subject, rows: np.ndarray) -> Iterable[tuple[int, str]]:
@@ -74,11 +77,11 @@ def _low_quality(subject: Subject, rows: np.ndarray) -> Iterable[tuple[int, str]
     return [(row, rule) for row, rule in zip(rows.tolist(), failed, strict=True) if rule]
 
 
-GATES: dict[str, Gate] = {
-    "filtered": _filtered,
-    "not_sampled": _not_sampled,
-    "too_short": _too_short,
-    "low_score": _low_score,
-    "non_english": _non_english,
-    "low_quality": _low_quality,
+GATES = {
+    "filtered": Gate("the source's where is not true", _filtered),
+    "not_sampled": Gate("outside the source's sample", _not_sampled),
+    "too_short": Gate("too few characters", _too_short),
+    "low_score": Gate("too low a score", _low_score),
+    "non_english": Gate("does not read as English", _non_english),
+    "low_quality": Gate("fails a quality rule", _low_quality),
 }

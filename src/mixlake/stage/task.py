@@ -1,11 +1,10 @@
-"""The staging task: a piece of a source in, stage files out."""
+"""The staging task: some spans of a source in, stage files out."""
 
 import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -14,23 +13,23 @@ import pyarrow.compute as pc
 
 from mixlake.catalog.model import FILE_STRIDE, Part, TokenizerPin
 from mixlake.catalog.parts import write_part
-from mixlake.catalog.store import TOKENIZER, add_file
-from mixlake.catalog.tables import stage_schema
+from mixlake.catalog.schemas import stage_schema
 from mixlake.errors import MixlakeError, SourceError, UsageError
 from mixlake.recipe.model import Source
-from mixlake.sources.files import DamagedFile, ReadOptions
+from mixlake.sources.files import DamagedFile, FailedChecksum, ReadOptions
 from mixlake.sources.reading import find_columns, missing_column
 from mixlake.sources.rows import Fault, Rows
 from mixlake.sources.spans import Span
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import needs_of_every_file, wanted_columns
 from mixlake.stage.documents import stage_rows
+from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer, id_type, load_tokenizer
 
 
 @dataclass(frozen=True)
-class Piece:
-    lake: Path
+class Task:
+    lake: LakeFiles
     source: Source
     tokenizer: TokenizerPin
     options: ReadOptions
@@ -47,7 +46,7 @@ class Piece:
 @dataclass(frozen=True)
 class Staged:
     parts: list[Part]
-    end: int  # the cursor after it; short of the piece's end after a fault or when time ran out
+    end: int  # the cursor after it; short of the task's end after a fault or when time ran out
     fault: MixlakeError | None
     seconds: float = 0
 
@@ -56,60 +55,60 @@ def _end_of(index: int, span: Span) -> int:
     return (index + 1) * FILE_STRIDE if span.last is None else index * FILE_STRIDE + span.last
 
 
-def stage_piece(piece: Piece) -> Staged:
-    tokenizer = load_tokenizer(piece.lake / TOKENIZER, piece.tokenizer.sha256)
-    reader, started = _PieceReader(piece), time.monotonic()
+def run_task(task: Task) -> Staged:
+    tokenizer = load_tokenizer(task.lake.local(task.tokenizer.file), task.tokenizer.sha256)
+    reader, started = _TaskReader(task), time.monotonic()
     batches = reader.batches()
     parts: list[Part] = []
     for first in batches:
-        start = parts[-1].end if parts else piece.start
-        parts.append(_stage_part(piece, tokenizer, start, chain([first], batches)))
-        parts[-1].end = reader.cursor
+        start = parts[-1].end if parts else task.start
+        part = _stage_part(task, tokenizer, start, chain([first], batches))
+        parts.append(msgspec.structs.replace(part, end=reader.cursor))
     try:
-        for file in {span.file for index, span in piece.spans if index * FILE_STRIDE <= reader.cursor}:
+        for file in {span.file for index, span in task.spans if index * FILE_STRIDE <= reader.cursor}:
             file.check_unchanged()
     except SourceError as error:
-        return Staged([], piece.start, error)
+        return Staged([], task.start, error)
     return Staged(parts, reader.cursor, reader.fault, time.monotonic() - started)
 
 
-def _stage_part(piece: Piece, tokenizer: Tokenizer, start: int, batches: Iterator[Batch]) -> Part:
+def _stage_part(task: Task, tokenizer: Tokenizer, start: int, batches: Iterator[Batch]) -> Part:
     """Write batches into a stage file until it is full. Its `end` is left to the caller."""
-    schema = stage_schema(id_type(piece.tokenizer.vocab_size))
+    schema = stage_schema(id_type(task.tokenizer.vocab_size), extra_columns := ("token_hash",))
     totals = {"rows": 0, "tokens": 0, "text_bytes": 0}
     key_columns: set[str] = set()
 
     def staged() -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            rows, used = stage_rows(batch, piece.source, tokenizer, schema)
+            rows, used = stage_rows(batch, task.source, tokenizer, schema)
             key_columns.update(used)
             totals["rows"] += len(rows)
             totals["tokens"] += pc.sum(rows["n_tokens"].filter(rows["gate"].is_null())).as_py() or 0
             totals["text_bytes"] += rows["text"].nbytes
             yield rows
-            if totals["text_bytes"] >= piece.part_bytes:
+            if totals["text_bytes"] >= task.part_bytes:
                 return
 
-    stem = f"stage/{piece.source.name}/part-{start:016d}"
-    stored = add_file(piece.lake, stem, lambda path: write_part(path, schema, staged()))
-    fields: dict[str, Any] = {**totals, "end": start, "key_columns": sorted(key_columns)}
-    return Part(**msgspec.structs.asdict(stored) | fields)
+    stem = f"parts/{task.source.name}/part-{start:016d}"
+    stored = task.lake.add(stem, lambda path: write_part(path, schema, staged()))
+    fields: dict[str, Any] = {**totals, "end": start, "key_columns": tuple(sorted(key_columns))}
+    return Part(**msgspec.structs.asdict(stored) | fields, extra_columns=extra_columns)
 
 
-class _PieceReader:
-    """Reads a piece in batches, and keeps the cursor up to which it has handed rows out."""
+class _TaskReader:
+    """Reads a task in batches, and keeps the cursor up to which it has handed rows out."""
 
-    def __init__(self, piece: Piece) -> None:
-        self._piece = piece
-        self._wanted = wanted_columns(piece.source)
-        self.cursor = piece.start
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._wanted = wanted_columns(task.source)
+        self.cursor = task.start
         self.fault: MixlakeError | None = None
 
     def batches(self) -> Iterator[Batch]:
-        deadline = time.monotonic() + self._piece.seconds
+        deadline = time.monotonic() + self._task.seconds
         batch = Batch()
         try:
-            for index, span in self._piece.spans:
+            for index, span in self._task.spans:
                 if self.cursor >= (index + 1) * FILE_STRIDE:  # the rest of a salvaged file
                     continue
                 for rows, cursor in self._rows(index, span):
@@ -127,7 +126,7 @@ class _PieceReader:
             yield batch
 
     def _rows(self, index: int, span: Span) -> Iterator[tuple[Rows, int]]:
-        source, options = self._piece.source, self._piece.options
+        source, options = self._task.source, self._task.options
         needs = needs_of_every_file(source)
         last, checked = span.after, not needs
         try:
@@ -140,16 +139,16 @@ class _PieceReader:
                 last = rows.numbers[-1]
                 yield rows, index * FILE_STRIDE + last
         except DamagedFile as error:
-            if source.damaged_files != "salvage":
+            if source.damaged_files != "salvage" or isinstance(error, FailedChecksum):
                 raise
             fault = Fault("unreadable", f"this row and the rest of the file: {error.args[0]}")
             yield Rows([error.row or last + 1], {}, [], 0, {0: fault}), (index + 1) * FILE_STRIDE
 
     def _require(self, span: Span, needs: dict[tuple[str, ...], str]) -> None:
         try:
-            unmet, names = find_columns(span.file, self._piece.options, list(needs))
+            unmet, names = find_columns(span.file, self._task.options, list(needs))
             if unmet:
                 raise missing_column(span.file, unmet[0], names or [], needs[tuple(unmet[0])])
         except DamagedFile:
-            if self._piece.source.damaged_files != "salvage":
+            if self._task.source.damaged_files != "salvage":
                 raise

@@ -1,75 +1,113 @@
 """Pin the recipe's tokenizer in the lake."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from mixlake.catalog.model import Catalog, TokenizerPin
-from mixlake.catalog.store import CATALOG, TOKENIZER, Writer, holds_tokenizer
-from mixlake.errors import DamageError, UsageError
+from msgspec.structs import replace
+
+from mixlake.catalog.model import SnapshotRecord, TokenizerPin
+from mixlake.catalog.recipes import is_pulled
+from mixlake.errors import SourceError
+from mixlake.recipe.extending import local_tokenizer
 from mixlake.recipe.model import Recipe
-from mixlake.runtime.files import sha256_of
+from mixlake.recipe.portable import tokenizer_name
+from mixlake.runtime.progress import Progress
 from mixlake.runtime.workers import Workers
-from mixlake.sources.tokenizer import fetch_tokenizer, local_tokenizer
+from mixlake.sources.tokenizer import FetchedTokenizer, fetch_tokenizer
+from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import load_tokenizer
 
 
-def pin_holds(recipe: Recipe, catalog: Catalog) -> bool:
-    """Whether the lake's tokenizer is still the recipe's. A local file that is gone is taken to be as it was."""
-    pin, path = catalog.tokenizer, local_tokenizer(recipe.tokenizer, recipe.folder)
-    if pin is None or pin.id != tokenizer_name(recipe):
+def pin_holds(pin: TokenizerPin, recipe: Recipe, recorded_name: str) -> bool:
+    """Whether a pin made for `recorded_name` is the recipe's tokenizer. A file that is gone counts as unchanged."""
+    path = local_tokenizer(recipe.tokenizer, recipe.folder)
+    if pin.id != tokenizer_name(recipe):
         return False
     if path is None or not path.is_file():
-        return bool(catalog.recipe and catalog.recipe.content["tokenizer"] == recipe.tokenizer)
+        return recorded_name == recipe.tokenizer
     fetched = fetch_tokenizer(recipe.tokenizer, recipe.folder)
-    # A pulled recipe points at the lake's own copy, which has no configs beside it to name an EOS.
-    eos_named = fetched.eos_named() or (pin.eos_named if (path.parent / CATALOG).exists() else [])
-    return (pin.sha256, pin.eos_named) == (fetched.sha256, eos_named)
+    return (pin.sha256, pin.eos_named) == (fetched.sha256, tuple(fetched.eos_named()))
 
 
-def resolve_tokenizer(recipe: Recipe, writer: Writer, refresh: bool, workers: Workers) -> tuple[TokenizerPin, bytes]:
-    """The pin for `recipe`, and the tokenizer's bytes."""
-    catalog, lake = writer.catalog, writer.lake
-    old, path = catalog.tokenizer if pin_holds(recipe, catalog) and not refresh else None, lake / TOKENIZER
-    if old and holds_tokenizer(lake, old):
-        return old, path.read_bytes()
-    fetched = fetch_tokenizer(recipe.tokenizer, recipe.folder, old.commit if old else None)
-    if catalog.tokenizer is None and path.exists() and sha256_of(path) != fetched.sha256:
-        raise UsageError(
-            f"{path} is not the recipe's tokenizer, and a lake keeps its own under that name",
-            "move that file, or choose another folder with --lake",
-        )
+def pinned_tokenizer(
+    recipe: Recipe, own: Sequence[SnapshotRecord], others: Sequence[SnapshotRecord]
+) -> TokenizerPin | None:
+    """The pin that the mix's `own` snapshots, or else other mixes', have for the recipe's tokenizer."""
+    path = local_tokenizer(recipe.tokenizer, recipe.folder)
+    # In another mix's recipe, the name of a file that is gone may have meant another file.
+    snapshots = (*own, *others) if path is None or path.is_file() else own
+    pins = dict.fromkeys((each.tokenizer, each.recipe.content["tokenizer"]) for each in snapshots if each.tokenizer)
+    return next((pin for pin, name in pins if pin_holds(pin, recipe, name)), None)
+
+
+def resolve_tokenizer(
+    lake: LakeFiles, recipe: Recipe, old: TokenizerPin | None, workers: Workers, progress: Progress
+) -> TokenizerPin:
+    """The pin for `recipe`, whose file is in the lake. `old` is an earlier pin that still holds."""
+    if old and lake.is_intact(old.file):
+        if old.hides_special_tokens is not None:
+            return old
+        # Format 1 took a failure to fetch the configs for their naming no EOS.
+        if old.eos_id is not None or not old.commit or is_pulled(recipe):
+            return described(lake, old)
+    try:
+        fetched = fetch_tokenizer(recipe.tokenizer, recipe.folder, old.commit if old else None)
+        eos_named = fetched.eos_named()
+    except SourceError:
+        if old and lake.is_intact(old.file):
+            return described(lake, old)
+        raise
+    file = lake.trust(lake.add_bytes("tokenizers/tokenizer", fetched.definition, ".json"))
     # The workers must compile it anyway, so they all start now, and the first to finish describes it.
-    draft = writer.scratch / TOKENIZER
-    draft.write_bytes(fetched.definition)
-    task = partial(_describe, draft, fetched.sha256, recipe.tokenizer)
-    _, (vocab_size, eos_id) = next(workers.each(task, [fetched.eos_named()] * workers.count, python_bytes=1))
-    pin = TokenizerPin(
+    task = partial(_describe, lake.local(file), file.sha256, recipe.tokenizer)
+    tokens = [token for named in fetched.eos_by_config().values() for token in named]
+    _, (vocab_size, hides, ids) = next(workers.each(task, [tokens] * workers.count, python_bytes=1))
+    eos_id = next((ids[each] for each in eos_named if each in ids), None)
+    _warn_of_other_eos(fetched, ids, eos_id, progress)
+    return TokenizerPin(
         id=tokenizer_name(recipe),
-        sha256=fetched.sha256,
+        file=file,
         vocab_size=vocab_size,
         eos_id=eos_id,
-        eos_named=fetched.eos_named(),
+        eos_named=tuple(eos_named),
         commit=fetched.commit,
+        hides_special_tokens=hides,
     )
-    return pin, fetched.definition
 
 
-def _describe(path: Path, sha256: str, name: str, eos_named: list[str | int]) -> tuple[int, int | None]:
-    """The size of the vocabulary, and the EOS id: never a guess, so None if no token of the vocabulary is named."""
+def described(lake: LakeFiles, pin: TokenizerPin) -> TokenizerPin:
+    """A pin from format 1, with what that format did not record."""
+    if pin.hides_special_tokens is not None:
+        return pin
+    lake.require_intact(pin.file)
+    return replace(pin, hides_special_tokens=load_tokenizer(lake.local(pin.file), pin.sha256).hides_special_tokens)
+
+
+def _describe(path: Path, sha256: str, name: str, tokens: list[str | int]) -> tuple[int, bool, dict[str | int, int]]:
+    """The size of the vocabulary, whether special tokens are hidden, and the ids of those `tokens` that it has."""
     tokenizer = load_tokenizer(path, sha256, name)
     size = tokenizer.vocab_size()
-    ids = (tokenizer.token_id(each) if isinstance(each, str) else each for each in eos_named)
-    return size, next((found for found in ids if found is not None and 0 <= found < size), None)
+    ids = {each: tokenizer.token_id(each) if isinstance(each, str) else each for each in tokens}
+    return (
+        size,
+        tokenizer.hides_special_tokens,
+        {each: id for each, id in ids.items() if id is not None and 0 <= id < size},
+    )
 
 
-def stored_tokenizer(lake: Path, pin: TokenizerPin) -> bytes:
-    path = lake / TOKENIZER
-    if not holds_tokenizer(lake, pin):
-        raise DamageError(f"{path} is damaged or missing", "run `mixlake build`, which fetches it again")
-    return path.read_bytes()
-
-
-def tokenizer_name(recipe: Recipe) -> str:
-    """What manifests call it. An absolute path would differ between machines, so only its last step is kept."""
-    path = Path(recipe.tokenizer).expanduser()
-    return path.name if path.is_absolute() else recipe.tokenizer
+def _warn_of_other_eos(
+    fetched: FetchedTokenizer, ids: dict[str | int, int], eos_id: int | None, progress: Progress
+) -> None:
+    """A chat model's configs name the end of a turn in one place, and the end of a text in another."""
+    named = [(config, each) for config, tokens in fetched.eos_by_config().items() for each in tokens if each in ids]
+    if eos_id is None or len({ids[each] for _, each in named}) < 2:
+        return
+    said = [
+        (ids[each], f'"{each}" (id {ids[each]}) in {config}' if isinstance(each, str) else f"id {each} in {config}")
+        for config, each in named
+    ]
+    taken, others = next(text for id, text in said if id == eos_id), [text for id, text in said if id != eos_id]
+    progress.warn(
+        f"the tokenizer's configs disagree on EOS: took {taken}, not {' or '.join(others)}; --eos chooses another"
+    )

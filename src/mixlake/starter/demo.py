@@ -14,7 +14,7 @@ from pydoc_data.topics import topics
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixlake.runtime.files import write_bytes
+from mixlake.storage.files import write_bytes
 
 RECIPE = """\
 # Written by `mixlake demo`, from the text of this Python installation. Edit it and run `mixlake build`.
@@ -52,7 +52,6 @@ name = "quiz"
 path = "demo/quiz.jsonl"
 columns = ["question"]
 """
-QUERY = "SELECT reason, count(*) AS n, max(left(text, 50)) AS example FROM dropped GROUP BY reason"
 
 
 def write_inputs(folder: Path) -> None:

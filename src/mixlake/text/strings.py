@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 
 def buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -50,3 +51,9 @@ def count_between(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 def owners(offsets: np.ndarray) -> np.ndarray:
     """For each element, the index of the range that it lies in."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def range_hashes(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The XXH3 of each range of `values`."""
+    view, ranges = np.ascontiguousarray(values).data, zip(starts.tolist(), ends.tolist(), strict=True)
+    return np.array([xxh3_64_intdigest(view[start:end]) for start, end in ranges], np.uint64)

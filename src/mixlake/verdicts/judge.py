@@ -1,81 +1,118 @@
-"""Run the verdict SQL for each source in turn, reusing the verdicts whose inputs have not changed."""
+"""Run the verdict SQL for each source in turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import takewhile
+from pathlib import Path
 
 import pyarrow as pa
 
-from mixlake.catalog import tables
-from mixlake.catalog.model import Catalog, Part, SourceVerdicts, Stored
-from mixlake.catalog.store import Writer, add_file, is_intact
-from mixlake.catalog.views import blaming_damage, view_over
+from mixlake.attributes.caught import Caught
+from mixlake.attributes.matches import Matches
+from mixlake.attributes.protocol import Attribute
+from mixlake.attributes.sketch import Sketch
+from mixlake.catalog import schemas
+from mixlake.catalog.keys import parts_digest, table_key
+from mixlake.catalog.model import AttributeFiles, Part, SnapshotRecord, Verdicts
+from mixlake.catalog.views import blaming_damage, rows_digest, stage_view, view_over
 from mixlake.errors import UsageError
-from mixlake.recipe.fields import table_of
+from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe, Source
 from mixlake.runtime.database import Connection, connect, run, script
-from mixlake.runtime.files import digest_of
 from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted
 from mixlake.runtime.workers import Workers
+from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.text.minhash import band_width
 from mixlake.verdicts.near import NearIndex
-from mixlake.verdicts.scans import BenchmarkScan, WhereScan, scan_parts, scans_for
 
 _ROUNDS = 3  # each settles one more link of every chain; what is left after these goes through one ordered pass
 _SETTLED = pa.schema([("ordinal", pa.int64()), ("twin", pa.int64()), ("similarity", pa.float64())])
 
 
-def _entry_lists(recipe: Recipe, catalog: Catalog) -> list[Stored]:
-    return [catalog.exclusions[exclude.name].table for exclude in recipe.excludes if not exclude.where]
+@dataclass(frozen=True)
+class Evidence:
+    """What verdicts are made from: the recipe, and a snapshot that has its tokenizer, stages and lists."""
+
+    lake: LakeFiles
+    recipe: Recipe
+    snapshot: SnapshotRecord
+
+    @cached_property
+    def parts(self) -> dict[str, list[Part]]:
+        return {each.name: self.snapshot.stages[each.name].parts.read(self.lake) for each in self.recipe.sources}
+
+    @cached_property
+    def attributes(self) -> list[Attribute]:
+        recipe, items = self.recipe, self.snapshot.benchmarks
+        return [
+            *(Matches(each.name, items[each.name].table, recipe.contamination) for each in recipe.benchmarks),
+            *(Caught(each.name, each.where) for each in recipe.excludes if each.where),
+            *([Sketch(band_width(recipe.dedup.near))] if recipe.dedup.near else []),
+        ]
+
+    @cached_property
+    def entry_lists(self) -> list[Stored]:
+        return [self.snapshot.exclusions[each.name].table for each in self.recipe.excludes if not each.where]
+
+    def key(self, source: Source, before: Verdicts | None) -> str:
+        """The key of the verdicts on `source`, after the verdicts on the source `before` it."""
+        return table_key(
+            "verdicts",
+            1,
+            non_default(self.recipe.dedup) | ({"budget": source.tokens} if source.tokens else {}),
+            [each.key for each in self.attributes],
+            [each.sha256 for each in self.entry_lists],
+            [each.name for each in self.recipe.excludes],
+            self.snapshot.stages[source.name].key,
+            before and (before.key, before.rows),
+        )
 
 
-def identities(recipe: Recipe, catalog: Catalog) -> Iterator[str]:
-    """For each source, a digest of everything that decides its verdicts."""
-    identity = digest_of(
-        table_of(recipe.dedup),
-        [scan.key for scan in scans_for(recipe, catalog)],
-        [each.sha256 for each in _entry_lists(recipe, catalog)],
-        [exclude.name for exclude in recipe.excludes],
-    )
-    for source in recipe.sources:
-        parts = [part.sha256 for part in catalog.stage[source.name].parts]
-        identity = digest_of(identity, source.name, source.tokens, parts)
-        yield identity
+def reusable_verdicts(evidence: Evidence, known: Iterable[Verdicts]) -> list[Verdicts]:
+    """The verdicts on the leading sources that the lake already has."""
+    by_key: dict[str, list[Verdicts]] = {}
+    for each in known:
+        by_key.setdefault(each.key, []).append(each)
 
+    def holds(verdicts: Verdicts) -> bool:
+        parts = evidence.parts[verdicts.source]
+        read = parts[: verdicts.part_count] if verdicts.meets_budget else parts  # later rows do not matter to it
+        files = filter(None, (verdicts.table, verdicts.contamination))
+        return verdicts.parts == parts_digest(read) and all(map(evidence.lake.is_intact, files))
 
-def judge(writer: Writer, recipe: Recipe, workers: Workers, progress: Progress) -> list[SourceVerdicts]:
-    """The verdicts on what is staged of the recipe's sources. Earlier ones that still hold are reused."""
-    catalog = writer.catalog
-    reusable = {
-        each.identity: each
-        for each in (*catalog.verdicts, *catalog.pending)
-        if all(is_intact(writer.lake, stored) for stored in (each.table, each.contamination) if stored)
-    }
-    wanted = list(identities(recipe, catalog))
-    # An identity covers the earlier sources too, so the verdicts that still hold are the leading ones.
-    judged = [reusable[identity] for identity in takewhile(reusable.__contains__, wanted)]
-    for verdicts in judged:
-        verdicts.parts = _plain(catalog.stage[verdicts.source].parts)
-    if len(judged) == len(wanted):
-        return judged
-    parts = [part for source in recipe.sources for part in catalog.stage[source.name].parts]
-    scan_parts(writer, parts, scans_for(recipe, catalog), workers, progress)
-    workers.rest()
-    with (
-        progress.step("verdicts", len(wanted), "sources", len(judged)) as meter,
-        blaming_damage(writer.lake, catalog),
-        connect(workers.resources, writer.scratch) as connection,
-    ):
-        judging = _Judge(connection, writer, recipe, parts, workers, progress)
-        for source, identity in list(zip(recipe.sources, wanted, strict=True))[len(judged) :]:
-            judged.append(judging.decide(source, identity, judged))
-            catalog.pending = [each for each in catalog.pending if each.source != source.name] + judged[-1:]
-            writer.checkpoint()
-            meter.update(len(judged))
+    judged: list[Verdicts] = []
+    for source in evidence.recipe.sources:
+        candidates = by_key.get(evidence.key(source, judged[-1] if judged else None), ())
+        if (found := next(filter(holds, candidates), None)) is None:
+            break
+        judged.append(found)
     return judged
 
 
-def _plain(parts: Sequence[Part]) -> list[Stored]:
-    return [Stored(path=part.path, size=part.size, sha256=part.sha256, stamp=part.stamp) for part in parts]
+def judge(
+    evidence: Evidence,
+    values: Mapping[str, AttributeFiles],
+    reused: Sequence[Verdicts],
+    scratch: Path,
+    workers: Workers,
+    progress: Progress,
+) -> Iterator[Verdicts]:
+    """The verdicts on each source after those of `reused`. `values` must have the evidence's attributes."""
+    judged, sources = list(reused), evidence.recipe.sources
+    parts = [part for own in evidence.parts.values() for part in own]
+    workers.rest()
+    with (
+        progress.step("verdicts", len(sources), "sources", len(judged)) as meter,
+        blaming_damage(evidence.lake, parts),
+        connect(workers.resources, scratch) as connection,
+    ):
+        connection.execute(stage_view("whole_stage", evidence.lake, parts))
+        judging = _Judge(connection, evidence, values, scratch, workers, progress)
+        for source in sources[len(judged) :]:
+            judged.append(judging.decide(source, judged))
+            meter.update(len(judged))
+            yield judged[-1]
 
 
 class _Judge:
@@ -84,42 +121,54 @@ class _Judge:
     def __init__(
         self,
         connection: Connection,
-        writer: Writer,
-        recipe: Recipe,
-        parts: Sequence[Part],
+        evidence: Evidence,
+        values: Mapping[str, AttributeFiles],
+        scratch: Path,
         workers: Workers,
         progress: Progress,
     ) -> None:
-        self._db, self._writer, self._recipe = connection, writer, recipe
-        self._workers, self._progress = workers, progress
+        self._db, self._evidence, self._lake, self._recipe = connection, evidence, evidence.lake, evidence.recipe
+        self._scratch, self._workers, self._progress = scratch, workers, progress
+        self._values = [
+            (each, values.get(each.key, AttributeFiles()).by_part(self._lake)) for each in evidence.attributes
+        ]
         self._admitted = 0  # the sources whose kept documents the near index knows
-        self._attach("whole_stage", parts, tables.stage_schema())
-        run(connection, "verdicts/setup", exact=recipe.dedup.exact, keys=recipe.dedup.keys)
-        self._attach("entries", _entry_lists(recipe, writer.catalog), tables.ENTRIES)
+        dedup, keyed = self._recipe.dedup, [source.name for source in self._recipe.sources if source.key]
+        run(connection, "verdicts/setup", exact=dedup.exact, keys=dedup.keys, keyed=keyed)
+        self._attach("entries", evidence.entry_lists, schemas.ENTRIES)
 
     def _attach(self, name: str, files: Sequence[Stored | None], schema: pa.Schema) -> None:
-        self._db.execute(view_over(name, self._writer.lake, files, schema))
+        self._db.execute(view_over(name, self._lake, files, schema))
+
+    def _files_of(self, kind: type, parts: Sequence[Part]) -> list[Stored | None]:
+        return [files[part.id] for each, files in self._values if isinstance(each, kind) for part in parts]
 
     @cached_property
     def _near(self) -> NearIndex | None:
-        writer, recipe = self._writer, self._recipe
-        if not recipe.dedup.near:
+        threshold, stage, tokenizer = self._recipe.dedup.near, self._evidence.parts, self._evidence.snapshot.tokenizer
+        if not (threshold and tokenizer):
             return None
-        stage = [(source.name, writer.catalog.stage[source.name].parts) for source in recipe.sources]
-        return NearIndex(self._db, writer.lake, writer.scratch, stage, recipe.dedup.near, self._workers, self._progress)
+        self._attach(
+            "sketches", self._files_of(Sketch, [part for own in stage.values() for part in own]), schemas.SKETCHES
+        )
+        return NearIndex(
+            self._db,
+            self._lake,
+            tokenizer,
+            self._scratch,
+            list(stage.items()),
+            threshold,
+            self._workers,
+            self._progress,
+        )
 
-    def decide(self, source: Source, identity: str, earlier: Sequence[SourceVerdicts]) -> SourceVerdicts:
-        db, lake, rank, near = self._db, self._writer.lake, len(earlier), self._near
-        parts = self._writer.catalog.stage[source.name].parts
-        scans = scans_for(self._recipe, self._writer.catalog)
-        found = {
-            kind: [part.scans[scan.key] for scan in scans if isinstance(scan, kind) for part in parts]
-            for kind in (BenchmarkScan, WhereScan)
-        }
-        self._attach("staged", parts, tables.stage_schema())
-        self._attach("earlier_verdicts", [each.table for each in earlier], tables.VERDICTS)
-        self._attach("matches", found[BenchmarkScan], tables.CONTAMINATION)
-        self._attach("caught", found[WhereScan], tables.CAUGHT)
+    def decide(self, source: Source, earlier: Sequence[Verdicts]) -> Verdicts:
+        db, lake, rank, near = self._db, self._lake, len(earlier), self._near
+        parts = self._evidence.parts[source.name]
+        db.execute(stage_view("staged", lake, parts))
+        self._attach("earlier_verdicts", [each.table for each in earlier], schemas.VERDICTS)
+        self._attach("matches", matches := self._files_of(Matches, parts), schemas.CONTAMINATION)
+        self._attach("caught", self._files_of(Caught, parts), schemas.CAUGHT)
         contested = run(
             db,
             "verdicts/candidates",
@@ -130,7 +179,7 @@ class _Judge:
         ).fetchall()[0][0]
         if contested:
             self._settle_duplicates(rank)
-        kept_tokens = run(db, "verdicts/budget", budget=source.tokens).fetchall()[0][0]
+        kept_tokens, last_ordinal = run(db, "verdicts/budget", budget=source.tokens).fetchall()[0]
         for name, ordinal in run(db, "verdicts/unevaluated").fetchall():
             raise UsageError(
                 f'exclude "{name}": its where fails on the row {source.name}:{ordinal}',
@@ -141,17 +190,47 @@ class _Judge:
                 near.withdraw(document)
 
         def write(name: str, stem: str) -> Stored:
-            return add_file(lake, stem, lambda path: run(db, name, path=str(path)))
+            return lake.trust(lake.add(stem, lambda path: run(db, name, path=str(path))))
 
-        return SourceVerdicts(
+        read = parts[: 1 + sum(part.end < last_ordinal for part in parts)]
+        table = write("verdicts/reasons", "verdicts/source")
+        contamination = write("verdicts/matches", "contamination/source") if any(matches) else None
+        return Verdicts(
             source=source.name,
-            identity=identity,
+            key=self._evidence.key(source, earlier[-1] if earlier else None),
+            part_count=len(read),
+            parts=parts_digest(read),
+            rows=rows_digest(db, lake, read, table, contamination),
             budget=source.tokens,
             kept_tokens=kept_tokens,
-            parts=_plain(parts),
-            table=write("verdicts/reasons", "verdicts/source"),
-            contamination=write("verdicts/matches", "contamination/source") if any(found[BenchmarkScan]) else None,
+            table=table,
+            contamination=contamination,
+            warnings=tuple(self._warnings(source, read)),
         )
+
+    def _warnings(self, source: Source, parts: Sequence[Part]) -> Iterator[str]:
+        """What a rule of the recipe has let through that its author may not expect."""
+        columns = sorted({column for part in parts for column in part.key_columns})
+        is_automatic = columns and not source.key and self._recipe.dedup.keys == "auto"
+        if is_automatic and (count := run(self._db, "verdicts/repeated_keys").fetchall()[0][0]):
+            named = next((column for column in columns if column != "url"), columns[0])
+            yield (
+                f"{source.label}: the automatic key ({', '.join(columns)}) "
+                f"repeats in {counted(count, 'kept document')}; "
+                f'it drops nothing unless it is a URL, so to drop the repeats, set key = "{named}"'
+            )
+        if source.min_score is not None and (count := run(self._db, "verdicts/unscored").fetchall()[0][0]):
+            yield (
+                f"{source.label}: {counted(count, 'row')} passed min_score with a score that is null or no number; "
+                "to drop them, ask for the score in where"
+            )
+        for name, count, examples in (
+            run(self._db, "verdicts/earlier_copies").fetchall() if self._evidence.entry_lists else ()
+        ):
+            yield (
+                f'exclude "{name}": the text of a row that it lists by key is also that of '
+                f"{counted(count, 'earlier kept document')} ({', '.join(examples)}); to drop every copy, list its hash"
+            )
 
     def _settle_duplicates(self, rank: int) -> None:
         db, near = self._db, self._near
@@ -190,10 +269,3 @@ class _Judge:
                     settled.append(dict(zip(_SETTLED.names, (ordinal, *(twin or (None, None))), strict=True)))
                 inserter.from_arrow(pa.Table.from_pylist(settled, _SETTLED)).insert_into("settled")
         run(self._db, "verdicts/settled")
-
-
-def adopt(catalog: Catalog, judged: list[SourceVerdicts]) -> None:
-    """Make these the verdicts that the views show. A plan made from other verdicts goes."""
-    if [each.identity for each in judged] != [each.identity for each in catalog.verdicts]:
-        catalog.plan = None
-    catalog.verdicts, catalog.pending = judged, []

@@ -1,99 +1,129 @@
 """Copy benchmarks and exclusion tables into the lake, so that verdicts need nothing outside it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import structs
 
-from mixlake.catalog import tables
-from mixlake.catalog.model import FileRead, ListCopy
-from mixlake.catalog.store import Writer, add_file, is_intact
+from mixlake.attributes.caught import Caught
+from mixlake.attributes.matches import load_patterns
+from mixlake.attributes.patterns import Patterns
+from mixlake.attributes.protocol import Chunk
+from mixlake.catalog import schemas
+from mixlake.catalog.keys import address, list_key
+from mixlake.catalog.model import ListCopy, SnapshotRecord
 from mixlake.errors import ContaminationError, SourceError, UsageError
-from mixlake.recipe.fields import table_of
 from mixlake.recipe.model import Benchmark, Exclude, Location, Recipe, Source
-from mixlake.runtime.files import digest_of
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.locate import is_local, locate, read_options
+from mixlake.sources.listing import format_of
+from mixlake.sources.locate import is_local, is_out_of_reach, local_files, locate, read_options
 from mixlake.sources.reading import read_rows, require_columns
 from mixlake.sources.rows import Rows
 from mixlake.stage.columns import key_text
-from mixlake.stage.state import unchanged_count
-from mixlake.verdicts.patterns import Patterns
-from mixlake.verdicts.scans import caught_by, load_patterns
+from mixlake.stage.reuse import file_read, unchanged_count
+from mixlake.storage.lake_files import LakeFiles
 
 
-def copy_lists(
-    writer: Writer, recipe: Recipe, memory: int, refresh: bool, progress: Progress, offline: bool = False
-) -> None:
-    """Bring the lake's copies up to date, and refuse any list that would protect nothing.
+@dataclass(frozen=True)
+class ListCopier:
+    """Makes the lake's copies of a recipe's lists, reusing those of the mix's `own` snapshots and of `others`.
 
     With `offline`, a copy stands in for files that are out of reach, as in a lake pulled onto another machine.
     """
-    catalog = writer.catalog
 
-    def copied(entry: Location, old: ListCopy | None, stem: str, read: Callable[..., pa.Table]) -> ListCopy:
-        settings = list_settings(entry)
-        old = old if old and old.settings == settings and not refresh else None
-        intact = old and is_intact(writer.lake, old.table)
-        if old and intact and entry.hub:
-            return old
-        if old and intact and offline and _is_out_of_reach(entry, recipe):
-            progress.warn(f"{entry.label}: its files are out of reach, so the lake's copy of them is used")
-            return old
-        listing = locate(entry, recipe.folder, progress, old.commit if old else None)
-        if old and intact and is_copy_of(old, listing.files):
-            return old
-        files = [FileRead(file.name, file.digest(), file.stamp) for file in listing.files]
-        table = read(entry, listing.files, read_options(entry, memory))
-        stored = add_file(writer.lake, stem, lambda path: pq.write_table(table, path, compression="zstd"))
-        return ListCopy(settings=settings, commit=listing.commit, files=files, table=stored, entries=len(table))
+    lake: LakeFiles
+    recipe: Recipe
+    own: Sequence[SnapshotRecord]
+    others: Sequence[SnapshotRecord]
+    memory: int
+    progress: Progress
+    refresh: bool = False
+    offline: bool = False
 
-    for benchmark in recipe.benchmarks:
+    def benchmarks(self) -> dict[str, ListCopy]:
+        """Refuses any that would protect nothing."""
+        copies = {}
+        for benchmark in self.recipe.benchmarks:
+            try:
+                copy = copies[benchmark.name] = self._copy(benchmark, "contamination/items", _items)
+            except SourceError as error:
+                raise ContaminationError(*benchmark.labelled(error.args)) from None
+            except UsageError as error:
+                raise UsageError(*benchmark.labelled(error.args)) from None
+            if not copy.entries:
+                raise ContaminationError(f"{benchmark.label} is empty", "check its files and its columns, or remove it")
+            _check_protection(
+                benchmark, copy, load_patterns(self.lake, copy.table, self.recipe.contamination), self.progress
+            )
+        return copies
+
+    def exclusions(self) -> dict[str, ListCopy]:
+        """Refuses a `where` that cannot be run."""
+        copies = {}
+        for exclude in self.recipe.excludes:
+            try:
+                if exclude.where:
+                    no_rows = Chunk(pa.RecordBatch.from_pylist([], schemas.stage_schema()))
+                    Caught(exclude.name, exclude.where).compute(self.lake, no_rows)
+                    continue
+                copy = copies[exclude.name] = self._copy(exclude, "verdicts/entries", _entries)
+            except (SourceError, UsageError) as error:
+                raise (SourceError if isinstance(error, SourceError) else UsageError)(
+                    *exclude.labelled(error.args)
+                ) from None
+            if not copy.entries:
+                self.progress.warn(f"{exclude.label} has no entries")
+        return copies
+
+    def _copy(self, entry: Location, stem: str, read: Callable[..., pa.Table]) -> ListCopy:
+        lake, folder = self.lake, self.recipe.folder
+        wanted = address(entry, folder)
+        known = [
+            (copy, copy.address.matches(wanted, is_same_mix))
+            for snapshots, is_same_mix in ((self.own, True), (self.others, False))
+            for snapshot in snapshots
+            if (copy := (snapshot.benchmarks if isinstance(entry, Benchmark) else snapshot.exclusions).get(entry.name))
+            and copy.key in (list_key(entry, 1), list_key(entry, 2))
+        ]
+        last = next((copy for copy, is_here in known if is_here and not self.refresh), None)
+        usable = last if last and lake.is_intact(last.table) else None
+        # A benchmark stays at its commit. An exclusion list follows its repo, since a new entry is a takedown.
+        commit = last.commit if last and isinstance(entry, Benchmark) else None
+        if usable and commit and usable.key == _key(entry, usable.files):
+            return usable
         try:
-            copy = copied(benchmark, catalog.benchmarks.get(benchmark.name), "contamination/items", _items)
+            listing = locate(entry, folder, self.progress, commit)
         except SourceError as error:
-            raise ContaminationError(*benchmark.labelled(error.args)) from None
-        except UsageError as error:
-            raise UsageError(*benchmark.labelled(error.args)) from None
-        if not copy.entries:
-            raise ContaminationError(f"{benchmark.label} is empty", "check its files and its columns, or remove it")
-        _check_protection(benchmark, copy, load_patterns(writer.lake, copy.table, recipe.contamination), progress)
-        catalog.benchmarks[benchmark.name] = copy
-    for exclude in recipe.excludes:
-        try:
-            if exclude.where:
-                caught_by(exclude.where, pa.RecordBatch.from_pylist([], tables.stage_schema()))
-                continue
-            copy = copied(exclude, catalog.exclusions.get(exclude.name), "verdicts/entries", _entries)
-        except (SourceError, UsageError) as error:
-            raise (SourceError if isinstance(error, SourceError) else UsageError)(
-                *exclude.labelled(error.args)
-            ) from None
-        if not copy.entries:
-            progress.warn(f"{exclude.label} has no entries")
-        catalog.exclusions[exclude.name] = copy
+            if not (
+                usable and (entry.hub or (self.offline and (not is_local(entry) or is_out_of_reach(entry, folder))))
+            ):
+                raise
+            cause = "" if is_local(entry) else f" ({error.args[0]})"
+            self.progress.warn(f"{entry.label}: its files are out of reach{cause}, so the lake's copy of them is used")
+            return usable
+        key = _key(entry, listing.files)
+        for copy, _ in () if self.refresh else known:
+            if copy.key == key and is_copy_of(lake, copy, listing.files) and lake.is_intact(copy.table):
+                return structs.replace(copy, address=wanted, commit=listing.commit)
+        files = tuple(file_read(lake, file) for file in listing.files)
+        table = read(entry, listing.files, read_options(entry, self.memory))
+        stored = lake.trust(lake.add(stem, lambda path: pq.write_table(table, path, compression="zstd")))
+        return ListCopy(key=key, address=wanted, commit=listing.commit, files=files, table=stored, entries=len(table))
 
 
-def list_settings(entry: Location) -> str:
-    return digest_of(table_of(entry))
+def _key(entry: Location, files: Sequence[Any]) -> str:
+    """Version 1 took a benchmark's text file for one item; version 2 has an item for each line."""
+    has_lines = isinstance(entry, Benchmark) and any((entry.format or format_of(each.name)) == "text" for each in files)
+    return list_key(entry, 2 if has_lines else 1)
 
 
-def is_copy_of(copy: ListCopy, files: list[InputFile]) -> bool:
-    return len(copy.files) == len(files) == unchanged_count(copy.files, files)
-
-
-def has_changed(entry: Location, copy: ListCopy | None, recipe: Recipe) -> bool:
-    """Whether the lake's copy is behind. Files that are out of reach are taken to be as they were."""
-    if copy is None or copy.settings != list_settings(entry):
-        return True
-    if not is_local(entry) or _is_out_of_reach(entry, recipe):
-        return False
-    files = _local_files(entry, recipe)
-    return files is None or not is_copy_of(copy, files)
+def is_copy_of(lake: LakeFiles, copy: ListCopy, files: list[InputFile]) -> bool:
+    return len(copy.files) == len(files) == unchanged_count(lake, copy.files, files)
 
 
 def lists_among(
@@ -101,24 +131,10 @@ def lists_among(
 ) -> Iterator[tuple[Source, InputFile, Location]]:
     """The first file that a source shares with a benchmark or an exclusion list. `files` are by source name."""
     for entry in filter(is_local, (*recipe.benchmarks, *recipe.excludes)):
-        own = {file.location for file in _local_files(entry, recipe) or ()}
+        own = {file.location for file in local_files(entry, recipe.folder) or ()}
         for source in recipe.sources:
             if shared := next((file for file in files.get(source.name, ()) if file.location in own), None):
                 yield source, shared, entry
-
-
-def _local_files(entry: Location, recipe: Recipe) -> list[InputFile] | None:
-    try:
-        return locate(entry, recipe.folder, Progress.silent()).files
-    except SourceError:
-        return None
-
-
-def _is_out_of_reach(entry: Location, recipe: Recipe) -> bool:
-    """Whether all its paths are gone. If only some are, the others may hold entries that the copy lacks."""
-    return is_local(entry) and all(
-        _local_files(replace(entry, path=(path,)), recipe) is None for path in entry.path or ()
-    )
 
 
 def _check_protection(benchmark: Benchmark, copy: ListCopy, patterns: Patterns, progress: Progress) -> None:
@@ -159,7 +175,7 @@ def _items(benchmark: Benchmark, files: list[InputFile], options: ReadOptions) -
         for number, value in zip(rows.numbers, rows.column(name), strict=True)
         for text in _strings(value)
     ]
-    return pa.Table.from_pylist(sorted(items, key=lambda item: item["item"]), tables.ITEMS)  # type: ignore[arg-type,return-value]
+    return pa.Table.from_pylist(sorted(items, key=lambda item: item["item"]), schemas.ITEMS)  # type: ignore[arg-type,return-value]
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -172,19 +188,20 @@ def _strings(value: Any) -> Iterator[str]:
 
 
 def _entries(exclude: Exclude, files: list[InputFile], options: ReadOptions) -> pa.Table:
+    key = exclude.key or "key"
     for file in files:
-        require_columns(file, options, [("hash", "key")], "table")
+        require_columns(file, options, [(key,) if exclude.key else ("hash", "key")], "key")
     batches = []
-    for before, file, rows in _whole_rows(files, options, ["hash", "key"]):
+    for before, file, rows in _whole_rows(files, options, [key, "hash"] if exclude.key else ["hash", key]):
         hashes = [_hash(value, file, number) for number, value in zip(rows.numbers, rows.column("hash"), strict=True)]
         columns = [
             [exclude.name] * len(rows),
             [before + n for n in rows.numbers],
             hashes,
-            map(key_text, rows.column("key")),
+            map(key_text, rows.column(key)),
         ]
-        batches.append(pa.RecordBatch.from_arrays([list(column) for column in columns], schema=tables.ENTRIES))  # type: ignore[call-overload]
-    return pa.Table.from_batches(batches, tables.ENTRIES)
+        batches.append(pa.RecordBatch.from_arrays([list(column) for column in columns], schema=schemas.ENTRIES))  # type: ignore[call-overload]
+    return pa.Table.from_batches(batches, schemas.ENTRIES)
 
 
 def _hash(value: Any, file: InputFile, row: int) -> int | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,61 +11,43 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixlake.catalog import tables
-from mixlake.catalog.model import Catalog, Masks, Stored
-from mixlake.catalog.store import Writer, add_file, is_intact
+from mixlake.catalog import schemas
+from mixlake.catalog.model import Masks
 from mixlake.errors import ContaminationError, first_line
 from mixlake.runtime.database import Connection, run
-from mixlake.runtime.files import digest_of, sha256_of
 from mixlake.runtime.progress import Progress
+from mixlake.storage.files import digest_of, sha256_of
+from mixlake.storage.lake_files import LakeFiles, Stored
 
 SUMMARY = "filter.json"
 _WAY_OUT = 'audit the `kept` view again, writing a new filter.json, or drop the masks with --exclude-dir ""'
 
 
-def masks_digest(masks: Masks | None) -> dict[str, str] | None:
-    if masks is None:
-        return None
-    return {SUMMARY: masks.summary.sha256} | {f"{name}.u8": each.sha256 for name, each in masks.by_source.items()}
-
-
-def masks_changed(catalog: Catalog) -> bool:
+def masks_changed(folder: Path, masks: Masks) -> bool:
     """Whether the folder holds other bytes than the lake's copy. A folder that is gone leaves the copy in force."""
-    if not catalog.exclude_dir:
-        return False
-    folder, copied = Path(catalog.exclude_dir), masks_digest(catalog.masks)
-    if copied is None or not folder.is_dir():
-        return copied is None
-    return any(not (folder / name).is_file() or sha256_of(folder / name) != sha256 for name, sha256 in copied.items())
+    copies = masks.by_name.items() if folder.is_dir() else ()
+    return any(not (folder / name).is_file() or sha256_of(folder / name) != copy.sha256 for name, copy in copies)
 
 
-def copy_masks(writer: Writer, sources: Sequence[str], progress: Progress) -> None:
-    """Bring the lake's copy of the masks in force up to date, refusing any that cannot vouch for every source."""
-    catalog, old = writer.catalog, writer.catalog.masks
-    if not catalog.exclude_dir:
-        catalog.masks = None
-        return
-    folder = Path(catalog.exclude_dir)
-    copies = {SUMMARY: old.summary, **{f"{name}.u8": each for name, each in old.by_source.items()}} if old else {}
-    copies = {name: each for name, each in copies.items() if is_intact(writer.lake, each)}
+def copy_masks(lake: LakeFiles, folder: Path, old: Masks | None, sources: Sequence[str], progress: Progress) -> Masks:
+    """The lake's copy of the masks in `folder`. Refuses any that cannot vouch for every source."""
+    copies = {name: each for name, each in old.by_name.items() if lake.is_intact(each)} if old else {}
 
     def read(name: str, what: str) -> bytes:
         try:
-            return (
-                writer.lake / copies[name].path if name in copies and not folder.is_dir() else folder / name
-            ).read_bytes()
+            return lake.read(copies[name]) if name in copies and not folder.is_dir() else (folder / name).read_bytes()
         except OSError as error:
             raise ContaminationError(f"cannot read {what}, {folder / name}: {first_line(error)}", _WAY_OUT) from None
 
     def store(name: str, data: bytes) -> Stored:
         if name in copies and copies[name].sha256 == hashlib.sha256(data).hexdigest():
             return copies[name]
-        return add_file(writer.lake, "masks/mask", lambda path: path.write_bytes(data), Path(name).suffix)
+        return lake.trust(lake.add_bytes("masks/mask", data, Path(name).suffix))
 
     summary = read(SUMMARY, "the audit's summary")
     _check_summary(summary, folder / SUMMARY, sources, progress)
     by_source = {name: store(f"{name}.u8", read(f"{name}.u8", f'the mask of source "{name}"')) for name in sources}
-    catalog.masks = Masks(summary=store(SUMMARY, summary), by_source=by_source)
+    return Masks(summary=store(SUMMARY, summary), by_source=by_source)
 
 
 def _check_summary(data: bytes, path: Path, sources: Sequence[str], progress: Progress) -> None:
@@ -83,33 +65,27 @@ def _check_summary(data: bytes, path: Path, sources: Sequence[str], progress: Pr
         raise ContaminationError(f"scanned_sources in {path} lacks: {', '.join(missed)}", _WAY_OUT)
 
 
-def apply_masks(writer: Writer, connection: Connection, progress: Progress) -> Stored | None:
-    """The table of masked documents. `connection` must have the views."""
-    catalog = writer.catalog
-    if not catalog.masks:
-        return None
-    found = []
-    stated = json.loads((writer.lake / catalog.masks.summary.path).read_bytes())["sources"]
-    for source, mask in catalog.masks.by_source.items():
+def apply_masks(
+    lake: LakeFiles, masks: Masks, subjects: Mapping[str, str], connection: Connection, progress: Progress
+) -> tuple[Stored, dict[str, str]]:
+    """The table of masked documents, and the catalog's `mask_subjects` with these added. `connection` has the views."""
+    found, subjects = [], dict(subjects)
+    stated = json.loads(lake.read(masks.summary))["sources"]
+    for source, mask in masks.by_source.items():
         count, documents = run(connection, "verdicts/mask_subject", source=source).fetchall()[0]
         if count != mask.size:
             raise ContaminationError(
                 f'the mask {source}.u8 has {mask.size:,} bytes, but source "{source}" has {count:,} kept documents',
                 _WAY_OUT,
             )
-        if (
-            catalog.mask_subjects.setdefault(digest_of(source, mask.sha256, catalog.masks.summary.sha256), documents)
-            != documents
-        ):
+        if subjects.setdefault(digest_of(source, mask.sha256, masks.summary.sha256), documents) != documents:
             raise ContaminationError(
                 f'the kept documents of source "{source}" have changed since {source}.u8 was first applied', _WAY_OUT
             )
-        connection.register(
-            "marked", pa.table({"place": np.flatnonzero(np.fromfile(writer.lake / mask.path, np.uint8))})
-        )
+        connection.register("marked", pa.table({"place": np.flatnonzero(np.fromfile(lake.local(mask), np.uint8))}))
         ordinals = run(connection, "verdicts/mask_ordinals", source=source).fetchnumpy()["ordinal"]
         claimed = stated[source].get("dropped_docs") if isinstance(stated.get(source), dict) else None
         if claimed not in (None, len(ordinals)):
             progress.warn(f"{SUMMARY} gives dropped_docs {claimed} for {source}, but its mask drops {len(ordinals):,}")
-        found.append(pa.table([pa.repeat(source, len(ordinals)), ordinals], tables.MASKED))
-    return add_file(writer.lake, "verdicts/masked", partial(pq.write_table, pa.concat_tables(found)))
+        found.append(pa.table([pa.repeat(source, len(ordinals)), ordinals], schemas.IDENTITIES))
+    return lake.trust(lake.add("verdicts/masked", partial(pq.write_table, pa.concat_tables(found)))), subjects

@@ -8,18 +8,17 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mixlake.catalog import tables
-from mixlake.catalog.model import Part
-from mixlake.catalog.parts import read_part
-from mixlake.catalog.views import view_over
+from mixlake.attributes.protocol import chunks, passed_rows
+from mixlake.attributes.sketch import Sketch
+from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.runtime.database import Connection, run, script
-from mixlake.runtime.files import temporary
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.workers import Workers
+from mixlake.storage.files import temporary
+from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.minhash import band_count, band_width, jaccard
 from mixlake.text.strings import offsets_of
 from mixlake.text.words import shingles_of
-from mixlake.verdicts.scans import SketchScan, slices
 
 # These two bound the work for each document, so that a crowd of look-alikes costs linear time.
 _BUCKET_SIZE = 32  # a bucket remembers this many of its earliest kept documents
@@ -29,13 +28,14 @@ _MEASURED = 8  # and this many candidates are measured, those that share the mos
 class NearIndex:
     """The documents that share a bucket with another, numbered in reading order: the `linked` table.
 
-    Its arrays are mapped files, so that it stays within memory however many there are.
+    It reads the view `sketches`. Its arrays are mapped files, so that it stays within memory however many there are.
     """
 
     def __init__(
         self,
         connection: Connection,
-        lake: Path,
+        lake: LakeFiles,
+        tokenizer: TokenizerPin,
         scratch: Path,
         stage: Sequence[tuple[str, Sequence[Part]]],
         threshold: float,
@@ -45,9 +45,6 @@ class NearIndex:
         self._threshold = threshold
         self.folder = temporary(scratch)
         self.folder.mkdir()
-        key = SketchScan(band_width(threshold)).key
-        sketches = [part.scans[key] for _, parts in stage for part in parts]
-        connection.execute(view_over("sketches", lake, sketches, tables.SKETCHES))
         documents, buckets = run(connection, "near/buckets", sources=[name for name, _ in stage]).fetchall()[0]
         # Documents and buckets count from 1 here, so that the zeros of a new file mean "none".
         self._buckets = self._mapped("buckets", documents, band_count(band_width(threshold)))
@@ -56,7 +53,7 @@ class NearIndex:
         for batch in connection.sql(script("near/memberships")).to_arrow_reader():
             self._buckets[batch["document"].to_numpy(), batch["band"].to_numpy()] = batch["bucket"].to_numpy()
 
-        tasks: list[tuple[int, str]] = []
+        tasks: list[tuple[int, Part]] = []
         self._firsts = [1]
         for rank, (_, parts) in enumerate(stage):
             for start, part in zip([0, *(part.end for part in parts)], parts, strict=False):
@@ -65,10 +62,10 @@ class NearIndex:
                 ]
                 if len(ordinals):
                     np.save(self.folder / f"{len(tasks)}-ordinals.npy", ordinals)
-                    tasks.append((len(tasks), part.path))
+                    tasks.append((len(tasks), part))
                     self._firsts.append(self._firsts[-1] + len(ordinals))
         with progress.step("read near-duplicate candidates", len(tasks), "files") as meter:
-            for _ in workers.each(partial(_write_shingles, lake, self.folder), tasks):
+            for _ in workers.each(partial(_write_shingles, lake, tokenizer, self.folder), tasks):
                 meter.advance()
         self._first_documents = np.array(self._firsts)
         self._shingle_file = lru_cache(64)(self._open_shingles)
@@ -121,15 +118,15 @@ class NearIndex:
         return None
 
 
-def _write_shingles(lake: Path, folder: Path, task: tuple[int, str]) -> None:
+def _write_shingles(lake: LakeFiles, tokenizer: TokenizerPin, folder: Path, task: tuple[int, Part]) -> None:
     """Store the sorted set of shingles of each chosen document of a stage file."""
-    index, path = task
+    index, part = task
     ordinals = np.load(folder / f"{index}-ordinals.npy")
     sizes = []
     with open(folder / f"{index}-shingles", "wb") as file:
-        for rows in read_part(lake, path, ["ordinal", "text"]):
-            for chunk in slices(rows.filter(pa.array(np.isin(rows["ordinal"].to_numpy(), ordinals)))):
-                shingles, offsets = shingles_of(chunk.words)
+        for rows in passed_rows(lake, part, Sketch.columns, tokenizer):
+            for chunk in chunks(rows.filter(pa.array(np.isin(rows["ordinal"].to_numpy(), ordinals)))):
+                shingles, offsets = shingles_of(chunk.trained_words)
                 for start, end in pairwise(offsets.tolist()):
                     shingles[start:end].sort()
                 distinct = np.append(True, shingles[1:] != shingles[:-1])

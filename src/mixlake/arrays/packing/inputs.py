@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -101,29 +100,25 @@ def _read_parquet(file: InputFile) -> Iterator[tuple[pa.RecordBatch, int]]:
                 yield batch, file.size * done // max(metadata.num_rows, 1)
 
 
-@contextmanager
-def from_query(lake: Path, query: str, resources: Resources, progress: Progress) -> Iterator[Records]:
-    from mixlake.catalog.query import query_batches
+def from_query(reader: pa.RecordBatchReader, query: str, progress: Progress) -> Records:
+    """`reader` streams the result of `query`."""
+    if not _is_ordered(query):
+        progress.warn(
+            "the query has no ORDER BY, so the samples' order may change with --memory or a rebuilt lake; "
+            "ORDER BY source, ordinal fixes it, if the result fits in --memory"
+        )
+    try:
+        kind = plain(pa.struct(reader.schema))
+    except Clash as clash:
+        raise UsageError(f"{clash} in the query", "rename one with AS") from None
 
-    # Threads would deliver the rows of a join, and rows that tie in a sort, in the order that they finish.
-    with query_batches(lake, query, replace(resources, workers=1)) as reader:
-        if not _is_ordered(query):
-            progress.warn(
-                "the query has no ORDER BY, so the samples' order may change with --memory or a rebuilt lake; "
-                "ORDER BY source, ordinal fixes it, if the result fits in --memory"
-            )
-        try:
-            kind = plain(pa.struct(reader.schema))
-        except Clash as clash:
-            raise UsageError(f"{clash} in the query", "rename one with AS") from None
+    def batches() -> Iterator[InputBatch]:
+        with progress.step("packing", unit="rows") as meter:
+            for records in reader:
+                yield InputBatch(records, "the query", int(meter.done) + 1)
+                meter.advance(len(records))
 
-        def batches() -> Iterator[InputBatch]:
-            with progress.step("packing", unit="rows") as meter:
-                for records in reader:
-                    yield InputBatch(records, "the query", int(meter.done) + 1)
-                    meter.advance(len(records))
-
-        yield Records(kind, batches())
+    return Records(kind, batches())
 
 
 def _is_ordered(query: str) -> bool:

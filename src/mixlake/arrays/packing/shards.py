@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from mixlake.arrays.npz import FORMAT_VERSION
 from mixlake.arrays.npz_writer import Member, write_npz
-from mixlake.arrays.output import Output, writing
 from mixlake.arrays.packing.flatten import Flattening, Vocabulary
 from mixlake.arrays.packing.inputs import InputBatch, Records
 from mixlake.arrays.packing.layout import fitted_type
@@ -21,6 +20,7 @@ from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_size
 from mixlake.runtime.resources import Resources
 from mixlake.sources.tokenizer import fetch_tokenizer
+from mixlake.storage.output import WholeOutput, arrays_folder
 from mixlake.text.strings import offsets_of
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING, Tokenizer
 
@@ -38,7 +38,7 @@ def pack_records(
     arrays = {name: pieces[name].description for name in sorted(pieces)}
     truncated: Counter[str] = Counter()
     null_lists: Counter[str] = Counter()
-    with writing(out, "dataset.json", overwrite) as output:
+    with arrays_folder(out, "dataset.json", overwrite) as output:
         shards = _Shards(arrays, output, resources)
         for batch in _cut_at(records.batches, spec.shard_samples):
             flat = Flattening(batch, kind, spec, vocabulary)
@@ -100,7 +100,7 @@ def _cut_at(batches: Iterator[InputBatch], shard_samples: int) -> Iterator[Input
 class _Shards:
     """Holds the pieces of one shard, and nothing of the shards before it."""
 
-    def __init__(self, arrays: dict[str, dict[str, Any]], output: Output, resources: Resources) -> None:
+    def __init__(self, arrays: dict[str, dict[str, Any]], output: WholeOutput, resources: Resources) -> None:
         self._arrays, self._output, self._resources = arrays, output, resources
         self.written: list[dict[str, Any]] = []
         self._start()

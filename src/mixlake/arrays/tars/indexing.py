@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixlake.arrays.npz import FORMAT_VERSION
-from mixlake.arrays.output import writing
 from mixlake.arrays.tars.sidecars import Sidecar, carried_schema, find_sidecars, locate, read_rows
 from mixlake.arrays.tars.spec import TarSpec
 from mixlake.arrays.tars.statistics import Moments, draw_validation
@@ -23,6 +22,7 @@ from mixlake.runtime.database import connect, literal_path, run
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.runtime.resources import Resources
+from mixlake.storage.output import arrays_folder
 
 INDEX = "index.parquet"
 
@@ -48,7 +48,7 @@ def index_tars(
         columns |= {"path": pa.repeat(sidecar.tar, len(rows)), "offset": places[:, 0], "size": places[:, 1]}
         return pa.table(columns | {name: rows[name] for name in rows.column_names})
 
-    with writing(out, "manifest.json", overwrite) as output:
+    with arrays_folder(out, "manifest.json", overwrite) as output:
         draft = output.draft()
         with progress.step("reading headers", len(sidecars), "TARs") as meter:
             index = _write_index(draft, _in_order(scan, sidecars, resources.workers), meter.advance)

@@ -14,9 +14,9 @@ from mixlake.arrays.schemas import Clash, described, merged, plain
 from mixlake.arrays.tars.headers import DECOMPRESS, entries
 from mixlake.arrays.tars.spec import TarSpec
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
-from mixlake.runtime.files import stamp_of
 from mixlake.sources.arrow_files import open_parquet
 from mixlake.sources.files import InputFile
+from mixlake.storage.files import stamp_of
 
 _COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.zst", ".tar.bz2", ".tar.xz", ".tar.lz4")
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
-from mixlake.runtime.files import start_syncing
+from mixlake.storage.files import start_syncing
 
 READ_TOKENS = 1 << 22
 _READ_NUMBERS = 1 << 18

@@ -4,32 +4,42 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from mixlake.catalog.tables import REASONS
 from mixlake.inspect.report.figures import BINS_PER_DECADE, Figures, Rows
 from mixlake.inspect.report.markup import Content, Markup, table, tag
 from mixlake.runtime.quantities import counted, show_count
+from mixlake.verdicts.reasons import reasons
 
-# Faults are dark, the gates warm or grey, removals red, and duplicates blue.
-REASON_COLOURS = {
-    "kept": "#3f9b6d",
-    "unreadable": "#4a4038",
-    "too_large": "#7a5c45",
-    "no_text": "#6b7280",
-    "filtered": "#a3abb8",
-    "not_sampled": "#cdd2da",
-    "too_short": "#ecc25a",
-    "low_score": "#b5a23a",
-    "non_english": "#c98f6b",
-    "low_quality": "#ec8a36",
-    "too_few_tokens": "#f2dc9e",
-    "excluded": "#8f2d56",
-    "contaminated": "#d93a3a",
-    "exact_dup": "#3268c4",
-    "key_dup": "#8464c9",
-    "near_dup": "#6db9e6",
-    "masked": "#e58fb8",
-}
+_KEPT_COLOUR = "#3f9b6d"
+# Counted back from the last reason: masks, then duplicates in blue and removals in red. The gates before those are
+# warm, grey or dark, and take their colours in turn.
+_LAST_COLOURS = ("#e58fb8", "#6db9e6", "#8464c9", "#3268c4", "#d93a3a", "#8f2d56")
+_GATE_COLOURS = (
+    "#4a4038",
+    "#7a5c45",
+    "#6b7280",
+    "#a3abb8",
+    "#cdd2da",
+    "#ecc25a",
+    "#b5a23a",
+    "#c98f6b",
+    "#ec8a36",
+    "#f2dc9e",
+    "#9c6b1f",
+    "#8f9a7a",
+)
 _SOURCE_COLOURS = ("#3268c4", "#ec8a36", "#3f9b6d", "#c9486b", "#8464c9", "#ecc25a", "#49b3c2", "#8c6a4f", "#9aa3b2")
+
+
+def colour_of(reason: str) -> str:
+    if reason == "kept":
+        return _KEPT_COLOUR
+    names = list(reasons())
+    from_end = names[::-1].index(reason)
+    return (
+        _LAST_COLOURS[from_end]
+        if from_end < len(_LAST_COLOURS)
+        else _GATE_COLOURS[names.index(reason) % len(_GATE_COLOURS)]
+    )
 
 
 def grouped(rows: Rows, column: str) -> dict[str, Rows]:
@@ -76,16 +86,16 @@ def funnel(figures: Figures) -> Content:
         read, kept = sum(counts.values()), counts.get("kept", 0)
         tokens = sum(row["tokens"] for row in rows if row["reason"] == "kept")
         parts = (
-            (count / read, REASON_COLOURS[reason], f"{reason}: {counted(count, 'row')}, {percent(count / read)}")
-            for reason in ("kept", *REASONS)
+            (count / read, colour_of(reason), f"{reason}: {counted(count, 'row')}, {percent(count / read)}")
+            for reason in ("kept", *reasons())
             if (count := counts.get(reason))
         )
         drops = [
-            key(tag("a", f"{reason} {counts[reason]:,}", href=f"#{reason}"), REASON_COLOURS[reason])
-            for reason in REASONS
+            key(tag("a", f"{reason} {counts[reason]:,}", href=f"#{reason}"), colour_of(reason))
+            for reason in reasons()
             if reason in counts
         ]
-        cut = facts.get(source, {}).get("cut_documents")
+        cut = facts[source]["cut_documents"]
         lines.append(
             [
                 source,
@@ -196,7 +206,7 @@ def contamination(figures: Figures) -> Content:
     lines = [
         [
             row["benchmark"],
-            tag("div.gauge", _bar(row["documents"] / most, REASON_COLOURS["contaminated"])),
+            tag("div.gauge", _bar(row["documents"] / most, colour_of("contaminated"))),
             *(f"{row[name]:,}" for name in ("documents", "items", "entries", "unprotected")),
         ]
         for row in figures.benchmarks

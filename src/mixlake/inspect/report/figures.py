@@ -1,21 +1,17 @@
 """Gather what the report shows. Only the samples' text is read, so its size hardly depends on the lake's."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from mixlake.catalog.model import Catalog
-from mixlake.catalog.recipes import recipe_in_force
-from mixlake.catalog.store import reading
+from mixlake.attributes.matches import load_patterns
+from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
 from mixlake.inspect.fates import Fate, fates_of
-from mixlake.inspect.summary import summarise
-from mixlake.plan.staleness import changed_sources, staleness
-from mixlake.recipe.model import Recipe
+from mixlake.inspect.summary import SourceFacts, summarise
 from mixlake.runtime.database import Connection, records, run
 from mixlake.runtime.progress import Event, Progress
 from mixlake.runtime.resources import Resources
-from mixlake.verdicts.scans import load_patterns
+from mixlake.storage.folders import DEFAULT_MIX
 
 Rows = list[dict[str, Any]]
 
@@ -28,11 +24,12 @@ _SAMPLES = 3
 @dataclass(frozen=True)
 class Figures:
     name: str
+    snapshot: str
     tokenizer: str | None
     plan: str | None
     stale: list[str]
     warnings: list[str]
-    sources: Rows
+    sources: list[SourceFacts]
     funnel: Rows
     mix: Rows
     shards: Rows
@@ -43,17 +40,17 @@ class Figures:
     samples: list[Fate]
 
 
-def gather(lake: Path, resources: Resources, progress: Progress) -> Figures:
+def gather(tables: Tables, stale: list[str], resources: Resources, progress: Progress) -> Figures:
     events: list[Event] = []
-    with reading(lake) as catalog, progress.step("report"):
-        recipe = recipe_in_force(lake, catalog)
-        stale = staleness(recipe, catalog) + changed_sources(recipe, catalog)
-        summary = summarise(lake, catalog, recipe, stale, resources, Progress(events.append))
-        with open_views(lake, catalog, resources) as db:
+    snapshot, lake_name = tables.snapshot, tables.lake.folder.resolve().name
+    with progress.step("report"):
+        summary = summarise(tables, stale, resources, Progress(events.append))
+        with open_views(tables, resources) as db:
             return Figures(
-                name=lake.resolve().name,
-                tokenizer=catalog.tokenizer.id if catalog.tokenizer else None,
-                plan=catalog.plan.digest if catalog.plan else None,
+                name=lake_name if tables.mix == DEFAULT_MIX else f"{tables.mix or tables.label} in {lake_name}",
+                snapshot=snapshot.id,
+                tokenizer=snapshot.tokenizer.id if snapshot.tokenizer else None,
+                plan=snapshot.plan.digest if snapshot.plan else None,
                 stale=stale,
                 warnings=[event.text for event in events if event.kind == "warning"],
                 sources=summary["sources"],
@@ -62,17 +59,19 @@ def gather(lake: Path, resources: Resources, progress: Progress) -> Figures:
                 shards=records(run(db, "report/shards", most=_STRETCHES)),
                 lengths=records(run(db, "report/lengths", bins=BINS_PER_DECADE)),
                 overlap=records(db.execute("FROM overlap")),
-                benchmarks=_benchmarks(lake, catalog, recipe, db),
+                benchmarks=_benchmarks(tables, db),
                 ngrams=records(run(db, "report/ngrams", most=_NGRAMS)),
-                samples=fates_of(lake, catalog, db, run(db, "report/samples", most=_SAMPLES).fetchall()),
+                samples=fates_of(tables, db, run(db, "report/samples", most=_SAMPLES).fetchall()),
             )
 
 
-def _benchmarks(lake: Path, catalog: Catalog, recipe: Recipe, db: Connection) -> Rows:
+def _benchmarks(tables: Tables, db: Connection) -> Rows:
     found = {row["benchmark"]: row for row in records(run(db, "report/benchmarks"))}
     return [
         found.get(name, {"benchmark": name, "documents": 0, "items": 0})
-        | {"entries": copy.entries, "unprotected": load_patterns(lake, copy.table, recipe.contamination).unprotected}
-        for name, copy in catalog.benchmarks.items()
-        if name in found or any(benchmark.name == name for benchmark in recipe.benchmarks)
+        | {
+            "entries": copy.entries,
+            "unprotected": load_patterns(tables.lake, copy.table, tables.recipe.contamination).unprotected,
+        }
+        for name, copy in tables.snapshot.benchmarks.items()
     ]

@@ -41,7 +41,12 @@ _SECTIONS: list[tuple[str, Callable[[Figures], Content], str, str]] = [
 
 def render(figures: Figures) -> str:
     style = Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
-    about = [figures.tokenizer, figures.plan and f"plan {figures.plan[:12]}", f"mixlake {__version__}"]
+    about = [
+        figures.tokenizer,
+        f"snapshot {figures.snapshot}",
+        figures.plan and f"plan {figures.plan[:12]}",
+        f"mixlake {__version__}",
+    ]
     body = tag(
         "main",
         tag("h1", "Report on ", figures.name),

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from mixlake.catalog.tables import REASONS
 from mixlake.inspect.excerpts import Excerpt, stretches
-from mixlake.inspect.fates import MEANINGS, Fate
-from mixlake.inspect.report.charts import REASON_COLOURS, key
+from mixlake.inspect.fates import Fate
+from mixlake.inspect.report.charts import colour_of, key
 from mixlake.inspect.report.figures import Figures
 from mixlake.inspect.report.markup import Content, Markup, tag
 from mixlake.runtime.quantities import counted
+from mixlake.verdicts.reasons import reasons
 
 _KEY_CHARS = 200
 
@@ -22,16 +22,16 @@ def samples(figures: Figures) -> Content:
             "details",
             tag(
                 "summary",
-                key(tag("b", reason), REASON_COLOURS[reason]),
+                key(tag("b", reason), colour_of(reason)),
                 tag(
-                    "span.quiet", counted(totals[reason], "row"), f": {MEANINGS[reason]}" if reason != "kept" else None
+                    "span.quiet", counted(totals[reason], "row"), f": {reasons()[reason]}" if reason != "kept" else None
                 ),
             ),
             (_sample(fate) for fate in figures.samples if (fate["reason"] or "kept") == reason),
             id=reason,
             open="",
         )
-        for reason in (*REASONS, "kept")
+        for reason in (*reasons(), "kept")
         if totals[reason]
     ]
 

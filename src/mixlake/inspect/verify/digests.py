@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from xxhash import xxh3_64_intdigest
 
-from mixlake.catalog.model import Catalog
 from mixlake.catalog.parts import read_part
+from mixlake.catalog.snapshots import Tables
 from mixlake.export.formats.base import Documents, Encoding
 from mixlake.runtime.progress import Progress
-from mixlake.text.strings import buffers, offsets_of
+from mixlake.text.strings import buffers, offsets_of, range_hashes
 
 _SCHEMA = pa.schema(
     [
@@ -47,15 +46,13 @@ def digests_of(documents: Documents, encoding: Encoding, split: str, shard: int,
     return _batch(columns | {"split": pa.repeat(split, count), "shard": np.full(count, shard), "position": places})
 
 
-def digest_stage(
-    lake: Path, catalog: Catalog, encoding: Encoding, with_text: bool, path: Path, progress: Progress
-) -> None:
+def digest_stage(tables: Tables, encoding: Encoding, with_text: bool, path: Path, progress: Progress) -> None:
     """Write the rows for every staged document, with its ids as the export stores them."""
-    parts = [part for verdicts in catalog.verdicts for part in verdicts.parts]
+    parts = tables.all_parts
     names = ["source", "ordinal", "tokens", *["text"] * with_text]
     with digest_file(path) as writer, progress.step("reading the lake", len(parts), "stage files") as meter:
         for part in parts:
-            for batch in read_part(lake, part.path, names):
+            for batch in read_part(tables.lake, part, names):
                 ids = batch["tokens"].values.to_numpy().astype(encoding.stored, copy=False)
                 offsets = batch["tokens"].offsets.to_numpy().astype(np.int64)
                 columns = _of_text(batch) if with_text else {name: batch[name] for name in ("source", "ordinal")}
@@ -64,17 +61,12 @@ def digest_stage(
 
 
 def _of_tokens(ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> dict[str, Any]:
-    return {"n_tokens": ends - starts, "tokens": _digests(ids, starts, ends)}
+    return {"n_tokens": ends - starts, "tokens": range_hashes(ids, starts, ends)}
 
 
 def _of_text(rows: pa.RecordBatch) -> dict[str, Any]:
     data, offsets = buffers(rows["text"])
-    return {"text": _digests(data, offsets[:-1], offsets[1:]), "source": rows["source"], "ordinal": rows["ordinal"]}
-
-
-def _digests(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    view, ranges = np.ascontiguousarray(values).data, zip(starts.tolist(), ends.tolist(), strict=True)
-    return np.array([xxh3_64_intdigest(view[start:end]) for start, end in ranges], np.uint64)
+    return {"text": range_hashes(data, offsets[:-1], offsets[1:]), "source": rows["source"], "ordinal": rows["ordinal"]}
 
 
 def _batch(columns: dict[str, Any]) -> pa.RecordBatch:

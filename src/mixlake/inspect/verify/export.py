@@ -8,37 +8,51 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 
-from mixlake.catalog.model import Catalog
-from mixlake.catalog.store import is_intact, reading
-from mixlake.catalog.tables import PLAN
+from mixlake.audit import Audit, Checksums
+from mixlake.catalog.reading import reading
+from mixlake.catalog.schemas import PLAN
+from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import view_over
-from mixlake.errors import DamageError
+from mixlake.errors import StaleError
 from mixlake.export.formats.base import Target
 from mixlake.inspect.verify.digests import digest_file, digest_stage, digests_of
 from mixlake.inspect.verify.inventory import Inventory, read_inventory
 from mixlake.inspect.verify.shard import Findings, read_shard
-from mixlake.runtime.audit import Audit, Checksums
 from mixlake.runtime.database import Connection, connect, literal_path, run, script
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.runtime.resources import Resources
+from mixlake.storage.lake_files import DamagedTable, LakeFiles
 
 Place = tuple[str, int]  # a shard's split and number
 
 
-def verify_export(folder: Path, lake: Path | None, resources: Resources, progress: Progress) -> Audit:
-    """The audit's samples are documents, and its figures count both splits."""
-    audit = Audit(folder.resolve().name)
+def verify_export(
+    folder: Path, lake: LakeFiles | None, ref: str | None, resources: Resources, progress: Progress
+) -> Audit:
+    """The audit's samples are documents, and its figures count both splits.
+
+    In `lake`, the documents are compared with the snapshot `ref`, or else with the one that the manifest names.
+    """
+    audit = Audit(folder.resolve().name, nouns=("shard", "document"))
     with ExitStack() as stack:
-        catalog = stack.enter_context(reading(lake)) if lake else None
+        if lake:
+            lake.require()
         inventory = read_inventory(folder, audit)
         if inventory is None:
             return audit
         audit.vocab_size = inventory.encoding.vocab_size
+        tables = None
+        try:
+            [tables] = stack.enter_context(reading(lake, ref or folder)) if lake else [None]
+        except StaleError:
+            audit.fault(
+                inventory.manifest, f"was not made from the plan of any snapshot in {lake}, so no document was compared"
+            )
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mixlake-")))
         db = stack.enter_context(connect(resources, scratch))
         exported, staged = scratch / "exported.parquet", scratch / "staged.parquet"
-        compared = bool(lake and catalog and _open_plan(db, lake, catalog, inventory, staged, audit, progress))
+        compared = bool(tables and _open_plan(db, tables, inventory, staged, audit, progress))
         total = sum(each.bytes or 0 for entry in inventory.shards.values() for each in (entry, *entry.companions))
         with digest_file(exported) as digests, progress.step("verifying", total, "B") as meter:
             checksums = Checksums(folder, inventory.manifest, audit, meter)
@@ -48,9 +62,8 @@ def verify_export(folder: Path, lake: Path | None, resources: Resources, progres
                 for place in inventory.shards
                 if _check_shard(folder, inventory, place, plan, checksums, digests, audit, progress)
             }
-            if compared and catalog and catalog.masks:
-                masks = {f"{name}.u8": mask for name, mask in catalog.masks.by_source.items()}
-                for name, stored in ({"filter.json": catalog.masks.summary} | masks).items():
+            if compared and tables and tables.snapshot.masks:
+                for name, stored in tables.snapshot.masks.by_name.items():
                     Checksums(folder, "the lake", audit, meter).check(f"filter/{name}", stored.size, stored.sha256)
         audit.shards_sha256 = checksums.shards_sha256
         with progress.step("comparing documents"):
@@ -61,23 +74,24 @@ def verify_export(folder: Path, lake: Path | None, resources: Resources, progres
 
 
 def _open_plan(
-    db: Connection, lake: Path, catalog: Catalog, inventory: Inventory, staged: Path, audit: Audit, progress: Progress
+    db: Connection, tables: Tables, inventory: Inventory, staged: Path, audit: Audit, progress: Progress
 ) -> bool:
     """Make the view `planned` and digest the stage, if the lake can vouch for this export."""
-    if not catalog.plan or catalog.plan.digest != inventory.plan:
-        audit.fault(inventory.manifest, f"was not made from the plan that {lake} has now, so no document was compared")
+    lake, plan = tables.lake, tables.snapshot.plan
+    if not plan or plan.digest != inventory.plan:
+        audit.fault(inventory.manifest, f"was not made from the plan of {tables.label}, so no document was compared")
         return False
-    needed = (catalog.plan.table, *(part for verdicts in catalog.verdicts for part in verdicts.parts))
-    if lost := [stored.path for stored in needed if not is_intact(lake, stored)]:
+    if lost := [stored.path for stored in (plan.table, *tables.all_parts) if not lake.is_intact(stored)]:
         for path in lost:
-            audit.fault(str(lake / path), "is damaged or missing, so no document was compared")
+            audit.fault(f"{lake}/{path}", "is damaged or missing, so no document was compared")
         return False
     try:
-        digest_stage(lake, catalog, inventory.encoding, inventory.format.with_text, staged, progress)
-    except DamageError as error:
+        digest_stage(tables, inventory.encoding, inventory.format.with_text, staged, progress)
+    except DamagedTable as error:
+        lake.digests.forget(error.path)
         audit.fault(str(lake), f"cannot be compared with: {error.args[0]}")
         return False
-    db.execute(view_over("plan_file", lake, [catalog.plan.table], PLAN))
+    db.execute(view_over("plan_file", lake, [plan.table], PLAN))
     run(db, "verify/planned", sharded=inventory.format.sharded)
     return True
 

@@ -9,13 +9,13 @@ from typing import Annotated
 import msgspec
 from msgspec import Struct, field
 
+from mixlake.audit import Audit
 from mixlake.errors import UsageError, first_line
 from mixlake.export.formats.base import Encoding, Format
-from mixlake.export.manifest_file import MANIFESTS, exports_inside, manifest_path, refuse_newer_export
-from mixlake.export.marker import stays_inside
 from mixlake.export.options import FORMATS
-from mixlake.runtime.audit import Audit
-from mixlake.runtime.folders import EXPORT_MARKER
+from mixlake.storage.folders import EXPORT_MARKER
+from mixlake.storage.manifests import MANIFESTS, exports_inside, manifest_path, refuse_newer_export
+from mixlake.storage.output import stays_inside
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 

@@ -1,33 +1,31 @@
 """Audit a lake: its catalog against its files."""
 
-import re
-from pathlib import Path
-
-from mixlake.catalog.model import Catalog
-from mixlake.catalog.store import CATALOG, TOKENIZER, damaged, decode_catalog, reading
+from mixlake.audit import Audit, Checksums
+from mixlake.catalog.codec import decode_catalog
+from mixlake.catalog.model import FORMAT_VERSION, Catalog, Part
+from mixlake.catalog.retention import files_of
 from mixlake.errors import first_line
-from mixlake.runtime.audit import Audit, Checksums
-from mixlake.runtime.folders import CATALOG_BACKUP
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
+from mixlake.storage.folders import CATALOG, CATALOG_BACKUP
+from mixlake.storage.lake_files import OWN_PATH, LakeFiles
 
-_NAMED_BY_CONTENT = re.compile(r"part-\d+-[0-9a-f]{16}\.parquet")
 
-
-def verify_lake(lake: Path, progress: Progress) -> Audit:
+def verify_lake(lake: LakeFiles, progress: Progress) -> Audit:
     """The audit's shards are the stage files, and its samples their rows."""
-    audit = Audit(lake.resolve().name)
-    if _decoded(lake, CATALOG, audit):
-        with reading(lake) as catalog:
+    audit = Audit(lake.folder.resolve().name, nouns=("stage file", "row"))
+    with lake.as_reader(create=False):
+        catalog = _decoded(lake, CATALOG, audit)
+        if catalog is None and (lake.folder / CATALOG_BACKUP).exists():
+            catalog = _decoded(lake, CATALOG_BACKUP, audit)
+        if catalog:
             _check_files(lake, catalog, audit, progress)
-    elif (lake / CATALOG_BACKUP).exists() and (spare := _decoded(lake, CATALOG_BACKUP, audit)):
-        _check_files(lake, spare, audit, progress)
     return audit
 
 
-def _decoded(lake: Path, name: str, audit: Audit) -> Catalog | None:
+def _decoded(lake: LakeFiles, name: str, audit: Audit) -> Catalog | None:
     try:
-        return decode_catalog((lake / name).read_bytes(), f"the lake {lake}")
+        return decode_catalog((lake.folder / name).read_bytes(), f"the lake {lake}", lake)
     except FileNotFoundError:
         audit.fault(name, "is missing")
     except (OSError, ValueError, RecursionError) as error:
@@ -35,28 +33,24 @@ def _decoded(lake: Path, name: str, audit: Audit) -> Catalog | None:
     return None
 
 
-def _check_files(lake: Path, catalog: Catalog, audit: Audit, progress: Progress) -> None:
-    parts = {part.path: part for stage in catalog.stage.values() for part in stage.parts}
-    listed = {stored.path: stored for stored in catalog.stored()}
+def _check_files(lake: LakeFiles, catalog: Catalog, audit: Audit, progress: Progress) -> None:
+    listed = files_of(lake, catalog)
+    parts = [each for each in listed.values() if isinstance(each, Part)]
     with progress.step("verifying", sum(stored.size for stored in listed.values()), "B") as meter:
-        checksums = Checksums(lake, CATALOG, audit, meter)
+        checksums = Checksums(lake.folder, CATALOG, audit, meter)
         for path, stored in listed.items():
-            if checksums.check(path, stored.size, stored.sha256, path in parts) is False:
-                damaged(lake, path)  # rot leaves a file's stamp as it was, and `build` would go on trusting it
-        if catalog.tokenizer:
-            audit.vocab_size = catalog.tokenizer.vocab_size
-            checksums.check(TOKENIZER, None, catalog.tokenizer.sha256)
+            if checksums.check(path, stored.size, stored.sha256, isinstance(stored, Part)) is False:
+                lake.digests.forget(path)  # rot leaves a file's stamp as it was, and `build` would go on trusting it
+    if catalog.format_version == FORMAT_VERSION:
+        lake.digests.save()
+    pins = [each.tokenizer for each in catalog.snapshots_of(catalog.last_mix or "") if each.tokenizer]
+    audit.vocab_size = pins[0].vocab_size if pins else None
     audit.shards, audit.shards_sha256 = len(parts), checksums.shards_sha256
-    audit.samples, audit.tokens = sum(part.rows for part in parts.values()), sum(part.tokens for part in parts.values())
-    leftovers = 0
-    for file in sorted(lake.glob("stage/*/*.parquet")):
-        if (name := file.relative_to(lake).as_posix()) in listed:
-            continue
-        if _NAMED_BY_CONTENT.fullmatch(file.name):
-            leftovers += 1
-        else:
+    audit.samples, audit.tokens = sum(part.rows for part in parts), sum(part.tokens for part in parts)
+    for name in sorted(file.relative_to(lake.folder).as_posix() for file in lake.folder.glob("stage/*/*.parquet")):
+        if not OWN_PATH.fullmatch(name):
             audit.fault(name, f"is a stray: {CATALOG} does not list it, and a glob over the stage would read it")
-    if leftovers:
+    if leftovers := sum(path.startswith("parts/") and path not in listed for path in lake.tables_on_disk()):
         progress.warn(
             f"{CATALOG} does not list {counted(leftovers, 'stage file')} of a running or interrupted build;"
             " the next build sweeps what it does not need"

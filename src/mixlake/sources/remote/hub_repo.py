@@ -129,6 +129,6 @@ class HubRepo:
                 try:
                     return parse(body), following and urljoin(url, following)
                 except (ValueError, KeyError, TypeError):
-                    raise Setback(f"{constants.ENDPOINT} did not answer as the Hub does", stranger=True) from None
+                    raise Setback(f"{constants.ENDPOINT} did not answer as the Hub does", never_answered=True) from None
 
         return retrying(f'the dataset "{self.name}"', self._warn).run(attempt)

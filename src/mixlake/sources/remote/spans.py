@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from mixlake.runtime.files import temporary
 from mixlake.sources.arrow_files import chunks_of, needed_columns, open_parquet, read_parquet
 from mixlake.sources.files import InputFile
 from mixlake.sources.remote.downloads import CONNECTIONS, Downloads
@@ -25,6 +24,7 @@ from mixlake.sources.spans import (
     text_size,
     to_the_end,
 )
+from mixlake.storage.files import temporary
 
 # A file or a row group up to this much text goes to one worker whole. A larger one is read here, as a stream.
 _LARGEST_WHOLE = 48 << 20

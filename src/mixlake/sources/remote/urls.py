@@ -87,7 +87,7 @@ def _reaching(url: str, first_contact: bool = False) -> Iterator[tuple[Any, str]
             keys = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or FSSPEC_S3_ANON=true for a public bucket"
             way_out = keys if _EXTRAS.get(protocol) == "s3" else "check your credentials"
             raise SourceError(f"cannot read {_shown(url)}: {first_line(error)}", way_out) from None
-        raise Setback(first_line(error), stranger=first_contact) from None
+        raise Setback(first_line(error), never_answered=first_contact) from None
 
 
 def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str | None) -> list[InputFile]:

@@ -39,10 +39,12 @@ def answer(client: httpx2.Client, url: str, headers: Mapping[str, str], timeout:
         # The text of a protocol error may quote a header, and so a token.
         raise SourceError(f"cannot ask for {without_secrets(url)}: {type(error).__name__}", "correct it") from None
     except httpx2.TimeoutException as error:
-        stranger = isinstance(error, httpx2.ConnectTimeout) and host not in _hosts_heard_from
-        raise Setback(f"{host} sent nothing for {timeout:g} s", stranger=stranger) from None
+        never_answered = isinstance(error, httpx2.ConnectTimeout) and host not in _hosts_heard_from
+        raise Setback(f"{host} sent nothing for {timeout:g} s", never_answered=never_answered) from None
     except httpx2.ConnectError as error:
-        raise Setback(f"no connection to {host}: {first_line(error)}", stranger=host not in _hosts_heard_from) from None
+        raise Setback(
+            f"no connection to {host}: {first_line(error)}", never_answered=host not in _hosts_heard_from
+        ) from None
     except (httpx2.TransportError, httpx2.DecodingError):
         raise Setback(f"the connection to {host} broke") from None
     except RuntimeError:

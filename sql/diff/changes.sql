@@ -1,0 +1,25 @@
+-- The rows of this snapshot beside those of the database `before`.
+CREATE OR REPLACE VIEW internal.pairs AS
+SELECT
+    source, file, row,
+    coalesce(new.key, old.key) AS key,
+    coalesce(old.reason, 'unread') AS reason_before,
+    coalesce(new.reason, 'unread') AS reason_after,
+    CASE WHEN old.reason IS NULL THEN 0 ELSE old.times END AS times_before,
+    CASE WHEN new.reason IS NULL THEN 0 ELSE new.times END AS times_after,
+    old.shard AS shard_before,
+    old.first_offset AS offset_before,
+    old.ordinal AS ordinal_before,
+    new.ordinal AS ordinal_after,
+    old.n_tokens AS tokens_before,
+    new.n_tokens AS tokens_after,
+    new.detail AS detail_after,
+    reason_before <> reason_after OR coalesce(times_before <> times_after, false) AS fate_differs,
+    old.reason = 'kept' AND new.reason = 'kept' AND old.text_hash <> new.text_hash AS text_differs
+FROM before.internal.fates AS old
+FULL JOIN internal.fates AS new USING (source, file, row);
+
+CREATE OR REPLACE VIEW changes AS
+SELECT source, file, row, key, reason_before, reason_after, times_before, times_after, shard_before, offset_before
+FROM internal.pairs
+WHERE fate_differs;

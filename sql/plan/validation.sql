@@ -1,0 +1,35 @@
+-- Whether a document is held out depends on its content alone, so mixes that differ in weights, size or
+-- seed share one validation split.
+SET VARIABLE stride = $val_stride::UBIGINT;
+
+CREATE MACRO is_held_out(split_hash) AS coalesce(split_hash % nullif(getvariable('stride'), 0) = 0, false);
+
+CREATE VIEW kept_row AS
+SELECT *, is_held_out(split_hash) AS held_out FROM internal.verdicts WHERE reason IS NULL;
+
+-- Two documents can differ in `split_hash` and still train alike: a limit cut one of them, or the
+-- tokenizer loses what sets them apart. The held-out one is then left out of validation.
+CREATE VIEW token_print AS
+SELECT source, ordinal, split_hash, token_hash FROM internal.stage_files WHERE gate IS NULL AND token_hash IS NOT NULL
+UNION ALL
+SELECT source, ordinal, split_hash, token_hash FROM older_token_hashes;
+
+CREATE TABLE held_print AS FROM token_print WHERE is_held_out(split_hash);
+CREATE TABLE rival AS FROM token_print SEMI JOIN held_print USING (token_hash) WHERE NOT is_held_out(split_hash);
+CREATE TABLE held_row AS SELECT source, ordinal, hash, text_hash FROM kept_row WHERE held_out;
+
+CREATE TABLE leaked AS
+WITH training AS NOT MATERIALIZED (
+    FROM kept_row WHERE NOT held_out
+),
+trained_tokens AS (
+    SELECT token_hash FROM training JOIN rival USING (source, ordinal)
+)
+SELECT source, ordinal FROM held_row SEMI JOIN (FROM held_print SEMI JOIN trained_tokens USING (token_hash)) USING (source, ordinal)
+UNION
+SELECT source, ordinal FROM held_row SEMI JOIN (FROM training SEMI JOIN held_row USING (hash)) USING (hash)
+UNION
+SELECT source, ordinal FROM held_row SEMI JOIN (FROM training SEMI JOIN held_row USING (text_hash)) USING (text_hash);
+
+DROP TABLE held_print;
+DROP TABLE held_row;

@@ -1,0 +1,79 @@
+"""What `verify` finds, and the check of sizes and checksums that it makes on every kind of folder."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mixlake.errors import first_line
+from mixlake.runtime.progress import Meter
+
+_PIECE_BYTES = 1 << 20
+
+
+@dataclass
+class Audit:
+    """What `verify` found. Each fault has a `file` and a `problem`."""
+
+    dataset: str  # the folder's name, or the name that it gives itself
+    faults: list[dict[str, str]] = field(default_factory=list)
+    samples: int = 0
+    shards: int = 0
+    tokens: int | None = None
+    vocab_size: int | None = None
+    bytes: int = 0
+    shards_sha256: str | None = None  # upper-case hex, over the shards' bytes in listed order
+    extras: dict[str, Any] = field(default_factory=dict)  # figures that only some kinds have
+
+    nouns: tuple[str, str] = ("shard", "sample")  # what its shards and samples are called
+
+    @property
+    def ok(self) -> bool:
+        return not self.faults
+
+    def fault(self, file: str, problem: str) -> None:
+        entry = {"file": file, "problem": problem}
+        if entry not in self.faults[-20:]:
+            self.faults.append(entry)
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = {key: value for key, value in vars(self).items() if key not in ("extras", "nouns")}
+        return {"ok": self.ok} | figures | self.extras
+
+
+class Checksums:
+    """Checks the files of one folder against its `record`, such as the manifest."""
+
+    def __init__(self, folder: Path, record: str, audit: Audit, meter: Meter) -> None:
+        self._folder, self._record, self._audit, self._meter = folder, record, audit, meter
+        self._shards = hashlib.sha256()
+
+    @property
+    def shards_sha256(self) -> str:
+        return self._shards.hexdigest().upper()
+
+    def check(self, name: str, size: int | None, sha256: str | None, is_shard: bool = False) -> bool | None:
+        """Whether the file is as recorded; None if it cannot be read."""
+        if not os.path.isfile(self._folder / name):
+            self._audit.fault(name, "is missing")
+            return None
+        own, found = hashlib.sha256(), 0
+        try:
+            with open(self._folder / name, "rb") as file:
+                while piece := file.read(_PIECE_BYTES):
+                    own.update(piece)
+                    if is_shard:
+                        self._shards.update(piece)
+                    found += len(piece)
+                    self._meter.advance(len(piece))
+        except OSError as error:
+            self._audit.fault(name, f"cannot be read: {first_line(error)}")
+            return None
+        self._audit.bytes += found
+        if size is not None and found != size:
+            self._audit.fault(name, f"has {found:,} bytes, and {self._record} gives {size:,}")
+        if sha256 is not None and own.hexdigest() != sha256.lower():
+            self._audit.fault(name, f"does not have the sha256 that {self._record} gives")
+            return False
+        return True

@@ -1,0 +1,54 @@
+"""How tables and snapshots are named. A table is wanted under a key, and is made only if no snapshot has that key."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mixlake.catalog.model import Address, Masks, Part, SnapshotRecord
+from mixlake.catalog.recipes import recorded_edits, recorded_recipe
+from mixlake.recipe.fields import non_default
+from mixlake.recipe.model import Location, settings_of
+from mixlake.recipe.portable import portable_entry, portable_recipe
+from mixlake.sources.locate import address_of
+from mixlake.storage.files import digest_of
+
+LOCATION_KEYS = ("path", "hub", "config", "split", "revision")
+
+
+def table_key(kind: str, version: int, settings: Mapping[str, Any], *inputs: Any) -> str:
+    """Raise `version` whenever the code would give other rows. `settings` are those that differ from their defaults."""
+    return digest_of(kind, version, settings, inputs)[:32]
+
+
+def list_key(entry: Location, version: int) -> str:
+    """The key of the copy of a benchmark or an exclusion list. The copy itself says which files it was made from."""
+    return table_key(type(entry).__name__.lower(), version, non_default(entry, LOCATION_KEYS))
+
+
+def parts_digest(parts: Sequence[Part]) -> str:
+    return digest_of([part.sha256 for part in parts])[:32]
+
+
+def masks_digest(masks: Masks | None) -> dict[str, str] | None:
+    return {name: stored.sha256 for name, stored in masks.by_name.items()} if masks else None
+
+
+def address(entry: Location, folder: Path) -> Address:
+    paths = (path if "://" in path else os.path.abspath(folder / os.path.expanduser(path)) for path in entry.path or ())
+    portable, written, absolute = (
+        digest_of(address_of(each), getattr(entry, "file_order", "path"))[:16]
+        for each in (portable_entry(entry), entry, replace(entry, path=tuple(paths)))
+    )
+    return Address(portable=portable, written=written, absolute=absolute)
+
+
+def snapshot_id(snapshot: SnapshotRecord) -> str:
+    """The same in any lake that has the same rows under the same recipe."""
+    recipe = settings_of(portable_recipe(recorded_recipe(snapshot.recipe)))
+    tokenizer = snapshot.tokenizer.sha256 if snapshot.tokenizer else None
+    rows = [each.key if snapshot.superseded else each.rows for each in snapshot.verdicts]
+    return digest_of(
+        recipe, non_default(recorded_edits(snapshot.recipe)), tokenizer, masks_digest(snapshot.masks), rows
+    )[:12]

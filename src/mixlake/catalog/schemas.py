@@ -1,0 +1,81 @@
+"""The columns of the lake's Parquet tables."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+_IDENTITY = [("source", pa.string()), ("ordinal", pa.int64())]
+
+
+# The stage columns that only some files have. They are null for the rest.
+EXTRA_COLUMNS = {"token_hash": pa.uint64()}  # of `tokens`, to find documents that train alike
+
+
+def stage_schema(id_type: type[np.integer] = np.uint16, extra_columns: Iterable[str] = ()) -> pa.Schema:
+    return pa.schema(
+        [
+            *_IDENTITY,
+            ("hash", pa.uint64()),
+            ("key", pa.string()),
+            ("split_hash", pa.uint64()),
+            ("tokens", pa.list_(pa.from_numpy_dtype(id_type))),
+            ("n_tokens", pa.int32()),
+            ("text", pa.string()),
+            ("n_chars", pa.int64()),
+            ("truncated", pa.bool_()),
+            ("file", pa.string()),
+            ("row", pa.int64()),
+            ("score", pa.float64()),
+            ("meta", pa.string()),
+            ("gate", pa.string()),
+            ("gate_detail", pa.string()),
+            ("cut_chars", pa.int64()),  # the share of `n_chars` that the limits cut off
+            ("text_hash", pa.uint64()),  # of `text` as stored, so that a plan's digest covers its content
+            *((name, EXTRA_COLUMNS[name]) for name in extra_columns),
+        ]
+    )
+
+
+VERDICTS = pa.schema(
+    [
+        *_IDENTITY,
+        ("rank", pa.int32()),  # the source's place in the recipe
+        *(
+            stage_schema().field(name)
+            for name in ("hash", "key", "split_hash", "text_hash", "n_tokens", "n_chars", "truncated", "cut_chars")
+        ),
+        ("reason", pa.string()),
+        ("detail", pa.string()),
+        ("duplicate_of_source", pa.string()),
+        ("duplicate_of_ordinal", pa.int64()),
+    ]
+)
+CONTAMINATION = pa.schema(
+    [*_IDENTITY, ("benchmark", pa.string()), ("item", pa.int64()), ("matches", pa.int64()), ("evidence", pa.string())]
+)
+ITEMS = pa.schema([("item", pa.int64()), ("column", pa.string()), ("text", pa.string())])
+ENTRIES = pa.schema([("list", pa.string()), ("row", pa.int64()), ("hash", pa.uint64()), ("key", pa.string())])
+CAUGHT = pa.schema([*_IDENTITY, ("failed", pa.bool_()), ("list", pa.string())])  # by an exclusion's `where`
+SKETCHES = pa.schema([*_IDENTITY, ("bands", pa.list_(pa.uint64()))])
+TOKEN_HASHES = pa.schema([*_IDENTITY, ("split_hash", pa.uint64()), ("token_hash", pa.uint64())])
+IDENTITIES = pa.schema(_IDENTITY)
+PLAN = pa.schema(
+    [
+        ("split", pa.string()),
+        ("shard", pa.int64()),
+        ("position", pa.int64()),
+        ("token_offset", pa.int64()),
+        *_IDENTITY,
+        ("epoch", pa.int32()),
+        ("n_tokens", pa.int32()),
+        ("place", pa.int64()),  # in the whole stream, from 0: train, then val
+    ]
+)
+MIX = pa.schema(
+    [
+        ("source", pa.string()),
+        *((name, pa.int64()) for name in ("budget", "kept_tokens", "train_tokens", "val_tokens", "unused_tokens")),
+        *((name, pa.float64()) for name in ("wanted_share", "share", "epochs")),
+    ]
+)

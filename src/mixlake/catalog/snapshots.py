@@ -1,0 +1,118 @@
+"""A snapshot's tables, and the references that lead to one."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mixlake.catalog.model import Catalog, Part, Plan, SnapshotRecord, TokenizerPin
+from mixlake.catalog.recipes import recorded_edits, recorded_recipe
+from mixlake.catalog.retention import exported_snapshot
+from mixlake.errors import StaleError, UsageError, suggestion
+from mixlake.recipe.model import Recipe, with_sources
+from mixlake.runtime.progress import Progress
+from mixlake.storage.folders import PathLike
+from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.storage.manifests import load_manifest
+
+
+@dataclass(frozen=True)
+class Tables:
+    """A snapshot in its lake. Its files stay in place while `reading` or a transaction holds it."""
+
+    lake: LakeFiles
+    catalog: Catalog
+    snapshot: SnapshotRecord
+    label: str  # how the user referred to it
+    mix: str | None = None  # the name that points at it, if it was reached by that name
+    export: Path | None = None  # the export that it was reached by
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The recipe with its flags applied, and only the sources that were judged."""
+        record = self.snapshot.recipe
+        recipe = recorded_edits(record).applied_to(recorded_recipe(record, self.lake.folder))
+        return with_sources(recipe, [source for source in recipe.sources if source.name in self.parts])
+
+    @cached_property
+    def parts(self) -> dict[str, list[Part]]:
+        """For each judged source, in order, the stage files that hold its judged rows."""
+        stages = self.snapshot.stages
+        return {
+            each.source: stages[each.source].parts.read(self.lake)[: each.part_count] for each in self.snapshot.verdicts
+        }
+
+    @property
+    def all_parts(self) -> list[Part]:
+        return [part for parts in self.parts.values() for part in parts]
+
+    @property
+    def tokenizer(self) -> TokenizerPin:
+        if self.snapshot.tokenizer is None or not self.snapshot.verdicts:
+            raise StaleError(f"{self.label} has no verdicts yet", "run `mixlake build`")
+        return self.snapshot.tokenizer
+
+    @property
+    def plan(self) -> Plan:
+        if self.snapshot.plan is None:
+            raise StaleError(f"{self.label} has no plan yet", "run `mixlake plan`, or `mixlake build`")
+        return self.snapshot.plan
+
+    @property
+    def default_name(self) -> str:
+        """What an export's folder is named after."""
+        return self.mix or self.snapshot.id
+
+    def note_choice(self, progress: Progress) -> None:
+        """Say which mix was taken for a user who named none, if there was a choice."""
+        if len(self.catalog.mixes) > 1:
+            progress.note(f"using {self.label}, which was built last; --mix chooses another")
+
+    def attribute_files(self, key: str, parts: list[Part]) -> list[Stored | None]:
+        files = self.catalog.attributes[key].by_part(self.lake) if key in self.catalog.attributes else {}
+        return [files.get(part.id) for part in parts]
+
+
+def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
+    """REF is a mix's name, NAME~1, NAME~failed, a snapshot's id or an export's folder. None is the mix last built."""
+    if ref is None:
+        if catalog.last_mix is None:
+            raise UsageError(f"the lake {lake} has no mix yet", "run `mixlake build`")
+        ref = catalog.last_mix
+    text = os.fspath(ref)
+    name, tilde, which = text.partition("~")
+    if isinstance(ref, str) and (mix := catalog.mixes.get(name)):
+        if not tilde:
+            snapshot = mix.failed if mix.present is None else catalog.snapshots[mix.present]
+            return Tables(lake, catalog, snapshot or SnapshotRecord(recipe=mix.recipe), f'the mix "{name}"', mix=name)
+        if which == "1" and mix.previous is not None:
+            return Tables(lake, catalog, catalog.snapshots[mix.previous], text)
+        if which == "failed" and mix.failed:
+            return Tables(lake, catalog, mix.failed, text)
+        if not os.path.isdir(text):
+            lacking = {"1": "no previous snapshot", "failed": "no failed run"}.get(
+                which, f"no ~{which}, only ~1 and ~failed"
+            )
+            raise UsageError(f'the mix "{name}" has {lacking}', "`mixlake mixes` lists what the lake keeps")
+    if isinstance(ref, str) and (
+        found := next((each for each in catalog.all_snapshots() if each.id == text != ""), None)
+    ):
+        return Tables(lake, catalog, found, f"the snapshot {text}")
+    if os.path.isdir(text):
+        return resolve_export(lake, catalog, Path(text))
+    raise UsageError(
+        f'the lake {lake} has no mix or snapshot "{text}", and no export is in such a folder',
+        suggestion(text, catalog.mixes) if catalog.mixes else "",
+        "`mixlake mixes` lists what the lake keeps",
+    )
+
+
+def resolve_export(lake: LakeFiles, catalog: Catalog, folder: Path) -> Tables:
+    manifest = load_manifest(folder)
+    found = exported_snapshot(catalog, manifest.get("snapshot"), manifest.get("plan"))
+    if found is None:
+        raise StaleError(
+            f"{folder} was exported from a plan that the lake {lake} does not have ({str(manifest.get('plan'))[:12]})",
+            "name its lake with --lake, or build its recipe again under a new name with --mix",
+        )
+    return Tables(lake, catalog, catalog.snapshots[found], str(folder), export=folder)

@@ -1,0 +1,108 @@
+"""The right to change a lake. This is the only module that commits the catalog."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from mixlake.catalog.codec import decode_catalog, encode_catalog, load_catalog
+from mixlake.catalog.links import Links
+from mixlake.catalog.model import FORMAT_VERSION, Catalog, MixRecord
+from mixlake.catalog.reading import remembering_digests
+from mixlake.catalog.retention import files_of, paged_lists
+from mixlake.catalog.upgrade import upgraded
+from mixlake.storage.files import temporary
+from mixlake.storage.lake_files import DamagedTable, LakeFiles, Stored
+from mixlake.storage.output import holding
+
+
+class Transaction:
+    """Give `catalog` a new value, then `commit`. What is not committed is forgotten, and its files are swept."""
+
+    def __init__(self, lake: LakeFiles) -> None:
+        self.lake = lake
+        self.committed = load_catalog(lake)
+        self.catalog = self.committed or Catalog.new()
+        self.scratch = temporary(lake.folder)
+        self.on_commit: Callable[[bool], None] = lambda milestone: None
+        self.was_upgraded = False
+        self._links = Links(lake)
+        self._next_checkpoint = 0.0
+
+    def change(self, **fields: Any) -> None:
+        self.catalog = replace(self.catalog, **fields)
+
+    def put_mix(self, name: str, mix: MixRecord) -> None:
+        self.change(mixes=self.catalog.mixes | {name: mix})
+
+    def change_mix(self, name: str, **fields: Any) -> None:
+        self.put_mix(name, replace(self.catalog.mixes[name], **fields))
+
+    def roll_back(self) -> None:
+        self.catalog = self.committed or Catalog.new()
+
+    def commit(self, milestone: bool = False) -> None:
+        """Replace the catalog. A milestone, such as a source's end, is worth copying elsewhere at once."""
+        started = time.monotonic()
+        moved: list[Stored] = []
+        if self.catalog.format_version < FORMAT_VERSION:
+            self.catalog, moved = upgraded(self.lake, self.catalog)
+            self.was_upgraded = True
+        self.lake.write_catalog(encode_catalog(self.catalog))
+        self.committed = self.catalog
+        # A reader that met format 1 reads the stage where the links are, so they wait for the next writer.
+        if not (self.was_upgraded and self.lake.has_readers_of_everything()):
+            self._links.update(self.catalog)
+        for stored in moved:  # giving a file another name moves its stamp
+            self.lake.trust(stored)
+        self.lake.digests.save()
+        self._next_checkpoint = time.monotonic() + max(0.5, min(30, 20 * (time.monotonic() - started)))
+        self.on_commit(milestone)
+
+    def checkpoint(self) -> None:
+        """Commit, unless that was done so lately that commits would take a noticeable share of the time."""
+        if time.monotonic() >= self._next_checkpoint:
+            self.commit()
+
+    def sweep(self) -> list[str]:
+        """Delete the files of mixlake's own naming that neither the committed catalog nor a reader needs.
+
+        No task may be running. Gives the files that only a reader still holds.
+        """
+        lake = self.lake
+        lake.remove_drafts()
+        if self.committed is None or self.committed.format_version < FORMAT_VERSION:
+            return []
+        needed = files_of(lake, self.committed)
+        leased: dict[str, Stored] = {}
+        unneeded = [path for path in lake.tables_on_disk() if path not in needed]
+        if unneeded and lake.has_readers_of_everything():
+            return unneeded
+        for lease in lake.leases():
+            leased |= files_of(lake, decode_catalog(lease, "a reader's lease"))
+        lake.remove([path for path in unneeded if path not in leased])
+        lake.digests.compact(lambda name: name in needed or name.startswith("/"))
+        return [path for path in unneeded if path in leased]
+
+
+@contextmanager
+def transaction(lake: LakeFiles) -> Iterator[Transaction]:
+    """Hold the lake against other writers. A lake of format 1 is upgraded first."""
+    with holding(lake.folder, "--lake"):
+        change = Transaction(lake)
+        with remembering_digests(lake):
+            with lake.as_reader(create=True):
+                change.scratch.mkdir()
+            if change.catalog.format_version < FORMAT_VERSION:
+                change.commit()
+            for paged in set(paged_lists(change.catalog)):
+                with suppress(DamagedTable):
+                    paged.repair(lake)
+            change.sweep()
+            try:
+                yield change
+            finally:
+                with suppress(OSError):
+                    change.sweep()

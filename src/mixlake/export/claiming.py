@@ -1,0 +1,67 @@
+"""Take a folder for an export: resume what is there, or start where no other export would be lost unasked."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from mixlake.errors import DamageError, StaleError
+from mixlake.export.formats.base import Format
+from mixlake.export.options import FORMATS
+from mixlake.runtime.quantities import counted
+from mixlake.storage.manifests import MANIFESTS, load_manifest, manifest_path
+from mixlake.storage.output import OutputFolder
+
+
+def claim(output: OutputFolder, identity: dict[str, object], names: list[str], overwrite: bool) -> None:
+    """`identity` says what the files `names` are made from."""
+    out, marker = output.folder, output.marker
+    # A copy of an export often lacks the hidden marker. Its manifest then tells which shards are its own.
+    marker.files = marker.files or dict.fromkeys(_shards_in_manifest(out))
+    if strays := sorted(set(_shards_in(out, FORMATS[str(identity["format"])])) - {*marker.files, *names}):
+        raise StaleError(
+            f"{out} holds {counted(len(strays), 'shard')} that no export lists, and a trainer would read with the"
+            f" new ones: {', '.join(strays[:3])}",
+            "mixlake deletes only files that it listed: remove them, or choose another folder with --out",
+        )
+    new = [name for name in names if name not in marker.files]
+    if (
+        marker.identity == identity
+        and set(marker.files) <= set(names)
+        and not any(os.path.lexists(out / name) for name in new)
+    ):
+        marker.files |= dict.fromkeys(new)
+        output.save()
+        return
+    in_the_way = [name for name in (*MANIFESTS, *names, *marker.files) if os.path.lexists(out / name)]
+    if in_the_way and not overwrite:
+        raise StaleError(
+            f"{out} holds another export"
+            + (f": {_difference(marker.identity, identity)}" if marker.identity else f" ({in_the_way[0]})"),
+            "replace it with --overwrite, or choose another folder with --out",
+        )
+    output.take(names, identity)
+
+
+def _shards_in(out: Path, format: Format) -> Iterator[str]:
+    """The files in `out` that are named like this format's shards."""
+    for pattern in (name for split in ("train", "val") for name in format.names(split, "*")):
+        exact = re.escape(pattern).replace(r"\*", r"\d+")
+        found = (path.relative_to(out).as_posix() for path in out.glob(pattern))
+        yield from (name for name in found if re.fullmatch(exact, name))
+
+
+def _shards_in_manifest(out: Path) -> list[str]:
+    try:
+        manifest = load_manifest(out) if manifest_path(out) else {}
+        entries = [*manifest.get("shards", ()), *manifest.get("val_shards", ())]
+        listed = {each["file"] for entry in entries for each in (entry, *entry.get("companions", ()))}
+    except (DamageError, AttributeError, KeyError, TypeError):
+        return []
+    return sorted(listed & {name for format in FORMATS.values() for name in _shards_in(out, format)})
+
+
+def _difference(old: dict[str, object], new: dict[str, object]) -> str:
+    if old.get("format") != new["format"]:
+        return f"it is in the format {old.get('format')}"
+    return "it was made from another plan" if old.get("plan") != new["plan"] else "it has other separators"

@@ -1,0 +1,146 @@
+"""What differs between two snapshots: the recipe's keys, the rows' fates, and the shares."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict, cast
+
+from mixlake.catalog import schemas
+from mixlake.catalog.snapshots import Tables
+from mixlake.catalog.views import open_views, view_over
+from mixlake.inspect.query import connected
+from mixlake.inspect.staged_rows import StagedRows
+from mixlake.recipe.changes import KeyChange, changed_keys
+from mixlake.runtime.database import records, run
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted
+from mixlake.runtime.resources import Resources
+from mixlake.sources.rows import PREVIEW_CHARS
+
+_SAMPLES = 2
+_MOST_PLACES = 1000
+
+
+class Side(TypedDict):
+    label: str
+    snapshot: str
+
+
+class Move(TypedDict):
+    source: str
+    reason_before: str
+    reason_after: str
+    change: str  # gained, lost, other reason, other text, trains more or trains less
+    documents: int
+    tokens: int
+
+
+class Share(TypedDict):
+    source: str
+    share_before: float | None  # None without a plan
+    share_after: float | None
+    train_tokens_before: int | None
+    train_tokens_after: int | None
+
+
+class Sample(TypedDict):
+    source: str
+    file: str
+    row: int
+    key: str | None
+    reason_before: str
+    reason_after: str
+    detail: str | None
+    text: str
+
+
+class Trained(TypedDict):
+    """A place where a document trained that is now excluded or contaminated."""
+
+    source: str
+    file: str
+    row: int
+    key: str | None
+    reason: str
+    detail: str
+    items: list[int]
+    shard: int
+    offset: int
+
+
+class Diff(TypedDict):
+    before: Side
+    after: Side
+    recipe: list[KeyChange]
+    changes: list[Move]
+    shares: list[Share]
+    samples: list[Sample]
+    trained: list[Trained]  # the first thousand
+    trained_count: int
+
+
+def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progress) -> Diff:
+    with progress.step("compare"), connected(after, before, resources) as db:
+        moves, samples = records(run(db, "diff/moves")), records(run(db, "diff/samples", most=_SAMPLES))
+        trained = records(run(db, "diff/trained", most=_MOST_PLACES))
+        old, new = (
+            {row["source"]: row for row in records(db.execute(f"FROM {view}"))} for view in ("before.mix", "mix")
+        )
+    order = {name: at for at, name in enumerate(after.parts | before.parts)}
+    counts = [place.pop("places") for place in trained]
+    return Diff(
+        before=Side(label=before.label, snapshot=before.snapshot.id),
+        after=Side(label=after.label, snapshot=after.snapshot.id),
+        recipe=changed_keys(before.recipe, after.recipe) + _changed_inputs(before, after),
+        changes=cast(list[Move], sorted(moves, key=lambda move: order[move["source"]])),
+        shares=[_share(name, old, new) for name in order if old or new],
+        samples=[_with_text(sample, StagedRows(before), StagedRows(after)) for sample in samples],
+        trained=cast(list[Trained], trained),
+        trained_count=max(counts, default=0),
+    )
+
+
+def _changed_inputs(before: Tables, after: Tables) -> list[KeyChange]:
+    """The lists and masks that have the same names and other content."""
+
+    def contents(tables: Tables) -> dict[str, str | None]:
+        snapshot, masks = tables.snapshot, tables.snapshot.masks
+        lists = (("benchmark", snapshot.benchmarks), ("exclude", snapshot.exclusions))
+        return {
+            f"the entries of {kind}.{name}": f"{copy.entries:,} ({copy.table.sha256[:8]})"
+            for kind, copies in lists
+            for name, copy in copies.items()
+        } | {"the masks": masks.summary.sha256[:8] if masks else None}
+
+    old, new = contents(before), contents(after)
+    return [KeyChange(key=key, before=old[key], after=new[key]) for key in old if key in new and old[key] != new[key]]
+
+
+def _share(source: str, old: dict[str, Any], new: dict[str, Any]) -> Share:
+    def figure(mix: dict[str, Any], column: str) -> Any:
+        return mix.get(source, {}).get(column, 0) if mix else None
+
+    return Share(
+        source=source,
+        share_before=figure(old, "share"),
+        share_after=figure(new, "share"),
+        train_tokens_before=figure(old, "train_tokens"),
+        train_tokens_after=figure(new, "train_tokens"),
+    )
+
+
+def _with_text(sample: dict[str, Any], before: StagedRows, after: StagedRows) -> Sample:
+    old, new = sample.pop("ordinal_before"), sample.pop("ordinal_after")
+    row = after.get(sample["source"], new, ["text"]) if new is not None else before.get(sample["source"], old, ["text"])
+    return cast(Sample, sample | {"text": ((row or {}).get("text") or "")[:PREVIEW_CHARS]})
+
+
+def warn_of_later_exclusions(
+    tables: Tables, present: Sequence[Tables], resources: Resources, progress: Progress
+) -> None:
+    """An older snapshot may train on rows that the lists of the lake's `present` mixes exclude."""
+    own = {copy.table for copy in tables.snapshot.exclusions.values()}
+    lists = {copy.table for each in present for copy in each.snapshot.exclusions.values()} - own
+    if lists:
+        with open_views(tables, resources) as db:
+            db.execute(view_over("entries", tables.lake, lists, schemas.ENTRIES))
+            for name, count in run(db, "diff/now_excluded").fetchall():
+                progress.warn(f'{tables.label} holds {counted(count, "document")} that the list "{name}" now excludes')

@@ -1,0 +1,75 @@
+"""Run a user's query on a snapshot's views."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from mixlake.catalog.snapshots import Tables
+from mixlake.catalog.views import VIEWS, blaming_damage, views_script
+from mixlake.errors import UsageError
+from mixlake.runtime.database import Connection, connect, script
+from mixlake.runtime.resources import Resources
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+_BATCH_ROWS = 2048
+
+
+def script_for(tables: Tables, before: Tables | None = None) -> str:
+    """SQL that makes the views. With `before`, it adds `changes`, and that snapshot's views as in `before.kept`."""
+    if before is None:
+        return views_script(tables)
+    theirs = ["ATTACH ':memory:' AS before;", "USE before;", views_script(before), script("diff/fates"), "USE memory;"]
+    return "\n".join([*theirs, views_script(tables), script("diff/fates"), script("diff/changes")])
+
+
+@contextmanager
+def connected(
+    tables: Tables, before: Tables | None, resources: Resources, scratch: Path | None = None
+) -> Iterator[Connection]:
+    files = [
+        file for each in filter(None, (tables, before)) for file in (*each.all_parts, *each.snapshot.small_files())
+    ]
+    with blaming_damage(tables.lake, files), connect(resources, scratch) as connection:
+        connection.execute(script_for(tables, before))
+        yield connection
+
+
+@contextmanager
+def query_batches(
+    tables: Tables,
+    before: Tables | None,
+    query: str,
+    parameters: Parameters | None,
+    named: Mapping[str, Any],
+    resources: Resources,
+) -> Iterator[pa.RecordBatchReader]:
+    """The result as a stream. Of several statements, the last one's. `named` are the user's own tables."""
+    views = (*VIEWS, "changes") if before else VIEWS
+    try:
+        with connected(tables, before, resources) as connection:
+            connection.execute("SET python_enable_replacements = false")
+            for name, table in named.items():
+                if name.lower() in views:
+                    raise UsageError(f'"{name}" is the name of a view', "give the table another")
+                connection.register(name, table)
+            result = connection.sql(query, params=parameters)
+            if result is None:
+                yield pa.RecordBatchReader.from_batches(pa.schema([]), [])
+            else:
+                reader = result.to_arrow_reader(_BATCH_ROWS)
+                yield pa.RecordBatchReader.from_batches(reader.schema, _batches(reader))
+    except duckdb.Error as error:
+        hint = f"the views are: {', '.join(views)}" + ("" if before else "; --against adds changes")
+        raise UsageError(*str(error).splitlines(), hint if isinstance(error, duckdb.CatalogException) else "") from None
+
+
+def _batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from reader
+    except (OSError, pa.ArrowException) as error:  # how an error in mid-stream arrives
+        raise duckdb.Error(str(error)) from None

@@ -1,0 +1,149 @@
+"""What `Lake.build`, `stage`, `plan`, `export` and `status` do: the pipeline's steps, and the account of them."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mixlake.catalog.model import Catalog, SnapshotRecord
+from mixlake.catalog.reading import reading_chosen
+from mixlake.catalog.snapshots import Tables, resolve
+from mixlake.catalog.upgrade import with_ids
+from mixlake.errors import StaleError
+from mixlake.export.exporter import check_folder, export_plan
+from mixlake.export.options import ExportOptions
+from mixlake.inspect.diff import Diff, diff_of, warn_of_later_exclusions
+from mixlake.inspect.summary import Summary, summarise
+from mixlake.pipeline.freshness import freshness
+from mixlake.pipeline.judging import judge_staged
+from mixlake.pipeline.run import Run
+from mixlake.pipeline.staging import stage_recipe
+from mixlake.runtime.progress import Event, Progress
+from mixlake.runtime.resources import Resources
+from mixlake.runtime.workers import Workers
+from mixlake.storage.folders import PathLike, export_folder
+from mixlake.storage.lake_files import LakeFiles
+
+
+class Built(Summary):
+    out: str
+    manifest: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ExportTarget:
+    options: ExportOptions
+    out: PathLike | None
+    overwrite: bool
+
+    @classmethod
+    def of(
+        cls,
+        format: str,
+        eos: str | None,
+        bos: str | None,
+        no_eos: bool,
+        out: PathLike | None,
+        overwrite: bool,
+        lake: Path,
+    ) -> "ExportTarget":
+        """Refuses what it can before any work."""
+        options = ExportOptions(format, eos, bos, no_eos)
+        check_folder(export_folder(out, format), lake)
+        return cls(options, out, overwrite)
+
+    def folder(self, tables: Tables) -> Path:
+        return export_folder(self.out, self.options.format_name, tables.default_name)
+
+
+def build(run: Run, refresh: bool, target: ExportTarget) -> Built:
+    stage_recipe(run, refresh, lambda pin: target.options.resolve(pin, run.lake))
+    run.plan()
+    run.store_snapshot()
+    run.change.commit(milestone=True)
+    tables = run.tables
+    held: list[Event] = []  # the callback is only ever called on this thread
+    with ThreadPoolExecutor(1) as aside:  # on a core that the export's first queries leave idle
+        summary = aside.submit(summarise, tables, [], run.workers.resources, Progress(held.append))
+        manifest = export_plan(
+            tables, target.options, target.folder(tables), target.overwrite, run.workers, run.progress
+        )
+    built = Built(**summary.result(), out=str(target.folder(tables)), manifest=manifest)
+    run.finish()
+    for warning in held:
+        run.progress.warn(warning.text)
+    return built
+
+
+def stage(run: Run, refresh: bool) -> Summary:
+    stage_recipe(run, refresh)
+    run.copy_masks(required=False)
+    run.finish()
+    return summarise(
+        run.tables, [] if run.draft.plan else ["there is no plan yet"], run.workers.resources, run.progress
+    )
+
+
+def plan(run: Run) -> Summary:
+    judge_staged(run)
+    run.plan()
+    run.finish()
+    return summarise(run.tables, [], run.workers.resources, run.progress)
+
+
+def try_plan(run: Run) -> Diff:
+    """A mix that is new is compared with the one last built."""
+    catalog = run.change.catalog
+    judge_staged(run)
+    run.plan()
+    before = resolve(run.lake, catalog, run.name if run.name in catalog.mixes else None)
+    return diff_of(before, replace(run.tables, label="the dry run"), run.workers.resources, run.progress)
+
+
+def export(
+    lake: LakeFiles,
+    ref: PathLike | None,
+    target: ExportTarget,
+    resources: Resources,
+    scheduler: str | None,
+    progress: Progress,
+) -> dict[str, Any]:
+    def choose(catalog: Catalog) -> list[Tables]:
+        """The snapshot, and for one that has no name, the present ones."""
+        catalog = with_ids(lake, catalog)
+        tables = resolve(lake, catalog, ref)
+        return [tables, *(resolve(lake, catalog, name) for name in (() if tables.mix else catalog.mixes))]
+
+    with reading_chosen(lake, choose) as [tables, *present]:
+        if ref is None:
+            tables.note_choice(progress)
+        found = freshness(tables, sources=True, network=True)
+        if found.stale:
+            as_it_is = (
+                f", or export it as it was built with --mix {tables.snapshot.id}"
+                if _is_exportable(tables.snapshot)
+                else ""
+            )
+            raise StaleError(
+                f"the plan is out of date: {found.stale[0]}",
+                *found.stale[1:],
+                f"run `mixlake plan` or `mixlake build`{as_it_is}",
+            )
+        for sentence in (*found.failed, *found.unchecked):
+            progress.warn(sentence)
+        for change in (*found.changed_sources, *found.grown_sources):
+            progress.warn(f"{change}; this exports what was staged, and `mixlake build` would read them again")
+        warn_of_later_exclusions(tables, present, resources, progress)
+        with Workers(resources, scheduler) as workers:
+            return export_plan(tables, target.options, target.folder(tables), target.overwrite, workers, progress)
+
+
+def _is_exportable(snapshot: SnapshotRecord) -> bool:
+    return snapshot.plan is not None and not snapshot.superseded
+
+
+def status(tables: Tables, resources: Resources, progress: Progress) -> Summary:
+    found = freshness(tables, sources=True, network=True)
+    for sentence in (*found.failed, *found.unchecked):
+        progress.warn(sentence)
+    return summarise(tables, found.stale + found.changed_sources + found.grown_sources, resources, progress)

@@ -1,0 +1,132 @@
+"""Whether a mix's snapshot is still what its recipe and its inputs would give. Nothing here writes.
+
+Only what the user has changed counts. A newer release never makes a finished snapshot out of date.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mixlake.catalog.model import FILE_STRIDE, ListCopy
+from mixlake.catalog.recipes import current_recipe, recorded_edits, recorded_recipe
+from mixlake.catalog.snapshots import Tables
+from mixlake.errors import SourceError, UsageError
+from mixlake.recipe.changes import changed_keys, describe
+from mixlake.recipe.model import Exclude, Location, Recipe, with_sources
+from mixlake.runtime.progress import Progress
+from mixlake.sources.locate import is_local, is_out_of_reach, locate
+from mixlake.stage.reuse import list_source, unchanged_count
+from mixlake.stage.tokenizer import pin_holds
+from mixlake.verdicts.lists import is_copy_of
+from mixlake.verdicts.masks import masks_changed
+
+_KEYS_SHOWN = 5
+
+
+@dataclass
+class Freshness:
+    """Each list holds sentences."""
+
+    stale: list[str] = field(default_factory=list)  # why the plan is out of date
+    failed: list[str] = field(default_factory=list)  # that a later run has not succeeded
+    unchecked: list[str] = field(default_factory=list)  # the remote exclusion lists that could not be reached
+    changed_sources: list[str] = field(default_factory=list)  # a file that was read has changed or is gone
+    grown_sources: list[str] = field(default_factory=list)  # there are only more files
+    absent_sources: list[str] = field(default_factory=list)
+
+
+def freshness(tables: Tables, sources: bool = False, network: bool = False, remote_sources: bool = False) -> Freshness:
+    """A snapshot that was not reached by a mix's name has no recipe to be behind.
+
+    With `sources`, the sources' files are looked at too. With `network`, so are the remote exclusion lists, and
+    with `remote_sources` the sources that are URLs. A Hub dataset stays at its commit.
+    """
+    found, snapshot, lake = Freshness(), tables.snapshot, tables.lake
+    if snapshot.superseded:
+        found.stale.append("a run with another recipe has begun since the verdicts, and has not finished")
+    if tables.mix is not None:
+        mix = tables.catalog.mixes[tables.mix]
+        record = mix.recipe
+        if mix.present and mix.failed:
+            found.failed.append(
+                f"the last run of {tables.label} did not succeed, so this is the snapshot from before it"
+            )
+        try:
+            recipe = recorded_edits(record).applied_to(current_recipe(record, lake.folder))
+        except UsageError as error:  # a recipe in mid-edit should not stop a question about the last build
+            found.stale.append(f"its recipe cannot be used as it is: {error.args[0]}")
+        else:
+            built = recorded_edits(record).applied_to(recorded_recipe(record, lake.folder))
+            found.stale += _changed_recipe(tables, built, recipe) or _changed_inputs(tables, recipe, network, found)
+            if sources:
+                _look_at_sources(tables, recipe, found, remote_sources)
+    if not found.stale and snapshot.plan is None:
+        found.stale += _unjudged(tables) or ["there is no plan yet"]
+    return found
+
+
+def _unjudged(tables: Tables) -> list[str]:
+    record, verdicts = tables.snapshot.recipe, tables.snapshot.verdicts
+    if recorded_edits(record).has_enough(each.kept_tokens for each in verdicts):
+        return []
+    sources = recorded_edits(record).applied_to(recorded_recipe(record)).sources
+    return [f"{source.label} is not staged" for source in sources if source.name not in tables.parts]
+
+
+def _changed_recipe(tables: Tables, built: Recipe, recipe: Recipe) -> list[str]:
+    verdicts = tables.snapshot.verdicts
+    if recorded_edits(tables.snapshot.recipe).has_enough(each.kept_tokens for each in verdicts):
+        built, recipe = (with_sources(each, each.sources[: len(verdicts)]) for each in (built, recipe))
+    return [f"the recipe has changed: {describe(each)}" for each in changed_keys(built, recipe)[:_KEYS_SHOWN]]
+
+
+def _changed_inputs(tables: Tables, recipe: Recipe, network: bool, found: Freshness) -> Iterator[str]:
+    snapshot = tables.snapshot
+    if snapshot.tokenizer and not pin_holds(snapshot.tokenizer, recipe, recipe.tokenizer):
+        yield "the tokenizer has changed"
+    lists = [(each, snapshot.benchmarks) for each in recipe.benchmarks] + [
+        (each, snapshot.exclusions) for each in recipe.excludes
+    ]
+    for entry, copy in ((entry, copies[entry.name]) for entry, copies in lists if entry.name in copies):
+        if is_local(entry) or (network and isinstance(entry, Exclude)):
+            try:
+                if _has_changed(tables, entry, copy, recipe.folder):
+                    yield f"{entry.label} is new or has changed"
+            except (SourceError, UsageError) as error:
+                found.unchecked.append(f"could not check {entry.label} for new entries: {error.args[0]}")
+    folder = tables.catalog.mixes[tables.mix or ""].recipe.exclude_dir
+    if folder and (not snapshot.masks or masks_changed(Path(folder), snapshot.masks)):
+        yield f"the masks in {folder} are new or have changed"
+
+
+def _has_changed(tables: Tables, entry: Location, copy: ListCopy, folder: Path) -> bool:
+    """Local files that are all out of reach are taken to be as they were."""
+    try:
+        return not is_copy_of(tables.lake, copy, locate(entry, folder, Progress.silent()).files)
+    except SourceError:
+        if not is_local(entry):
+            raise
+        return not is_out_of_reach(entry, folder)
+
+
+def _look_at_sources(tables: Tables, recipe: Recipe, found: Freshness, remote: bool) -> None:
+    for source in recipe.sources:
+        stage = tables.snapshot.stages.get(source.name)
+        if stage is None or not (is_local(source) or (remote and source.path)):
+            continue
+        sentence = f"the files of {source.label} have changed"
+        try:
+            files = list_source(source, recipe, None, Progress.silent()).files
+            judged = tables.parts[source.name]
+            read = stage.files.read(tables.lake)[: -(-judged[-1].end // FILE_STRIDE) if judged else 0]
+            if unchanged_count(tables.lake, read, files) < len(read):
+                found.changed_sources.append(sentence)
+            elif stage.exhausted and len(files) > stage.file_count:
+                found.grown_sources.append(sentence)
+        except (SourceError, UsageError):
+            if is_local(source) and not is_out_of_reach(source, recipe.folder):
+                found.changed_sources.append(sentence)
+            else:  # the lake stands without its sources
+                found.absent_sources.append(
+                    f"could not check {source.label} for files that were removed: it is out of reach"
+                )

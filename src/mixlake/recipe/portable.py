@@ -1,0 +1,62 @@
+"""A recipe without what belongs to one machine or must stay private: absolute folders, credentials, quoted text."""
+
+import re
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+from mixlake.recipe.model import Location, Recipe, settings_of
+
+ELSEWHERE = "(elsewhere)"  # stands for a folder of another machine; the lake's copies then stay in force
+NOT_SHOWN = "(not shown)"
+_ALWAYS_HIDDEN = ("where", "ignore")
+_EXPRESSIONS = ("text_sql",)
+
+L = TypeVar("L", bound=Location)
+
+
+def portable_path(path: str) -> str:
+    """An absolute path keeps its last step; a URL loses its user, its password and its signature."""
+    if "::" in path and "://" in path:
+        return "::".join(map(portable_path, path.split("::")))
+    scheme, separator, rest = path.partition("://")
+    if separator and scheme.lower() not in ("file", "local"):
+        rest = re.split("[?#]", rest)[0] if scheme.lower() in ("http", "https") else rest
+        # A secret key may hold a slash; an @ with no colon before it, past the host, is part of the path.
+        return f"{scheme}://{re.sub(r'^([^/]*|[^/:]*:(?![0-9]+/)[^@]*)@', '', rest)}"
+    if separator or path.startswith(("/", "~")):
+        return f"{ELSEWHERE}/{PurePosixPath(path).name}"
+    return path
+
+
+def tokenizer_name(recipe: Recipe) -> str:
+    """What manifests call it. An absolute path would differ between machines, so only its last step is kept."""
+    return Path(recipe.tokenizer).name if recipe.tokenizer.startswith(("/", "~")) else recipe.tokenizer
+
+
+def portable_entry(entry: L) -> L:
+    return replace(entry, path=tuple(map(portable_path, entry.path))) if entry.path else entry
+
+
+def portable_recipe(recipe: Recipe) -> Recipe:
+    return replace(
+        recipe,
+        tokenizer=tokenizer_name(recipe),
+        sources=tuple(map(portable_entry, recipe.sources)),
+        benchmarks=tuple(map(portable_entry, recipe.benchmarks)),
+        excludes=tuple(map(portable_entry, recipe.excludes)),
+    )
+
+
+def shown_settings(recipe: Recipe) -> dict[str, Any]:
+    """The settings as a dataset card and a manifest give them."""
+    return _without_quotes({"tokenizer": tokenizer_name(recipe)} | settings_of(portable_recipe(recipe)))
+
+
+def _without_quotes(value: Any, key: str = "") -> Any:
+    """An expression may quote the very text that it keeps out."""
+    if key in _ALWAYS_HIDDEN or (key in _EXPRESSIONS and re.search(r"['$]", value)):
+        return NOT_SHOWN
+    if isinstance(value, dict):
+        return {name: _without_quotes(item, name) for name, item in value.items()}
+    return list(map(_without_quotes, value)) if isinstance(value, list) else value

@@ -1,0 +1,68 @@
+"""A cache of files' sha256, so that a file is hashed again only when its size or times have moved.
+
+It is a side file of the lake, with a JSON line for each entry. Readers append to it too, and losing it costs only time.
+"""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from mixlake.storage.files import write_bytes
+
+Entry = tuple[str, str, str]  # a file's name, its stamp, and its digest
+
+
+class Digests:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._unsaved: list[Entry] = []
+        self._lines = 0
+        self.hints: dict[tuple[str, str], str] = {}  # by short name and stamp: the digests in a format 1 catalog
+
+    @cached_property
+    def _known(self) -> dict[str, Entry]:
+        known = {}
+        with suppress(OSError), open(self._path, "rb") as file:
+            for line in file:
+                self._lines += 1
+                with suppress(ValueError, TypeError):  # a line that a kill cut short
+                    name, stamp, digest = json.loads(line)
+                    known[name] = name, stamp, digest
+        return known
+
+    def of(self, name: str, stamp: str, compute: Callable[[], str], short_name: str | None = None) -> str:
+        """The digest of the file `name`, which now has `stamp`."""
+        entry = self._known.get(name)
+        if entry is None or entry[1] != stamp:
+            hint = None if entry else self.hints.get((short_name or name, stamp))
+            self.remember(name, stamp, hint or compute())
+        return self._known[name][2]
+
+    def remember(self, name: str, stamp: str, digest: str) -> None:
+        self._known[name] = name, stamp, digest
+        self._unsaved.append(self._known[name])
+
+    def forget(self, name: str) -> None:
+        """Have the file hashed on its next use: rot changes a file without moving its stamp."""
+        self.remember(name, "", "")
+
+    def save(self) -> None:
+        entries, self._unsaved = self._unsaved, []
+        if entries:
+            with suppress(OSError), open(self._path, "ab", buffering=0) as file:
+                file.write(b"\n" + _encoded(entries))
+
+    def compact(self, is_wanted: Callable[[str], bool]) -> None:
+        """Write the file again if most of it is obsolete. Only the lake's writer may."""
+        self.save()
+        vars(self).pop("_known", None)
+        self._lines = 0
+        entries = [entry for name, entry in self._known.items() if is_wanted(name)]
+        if self._lines > 2 * len(entries) + 1000:
+            write_bytes(self._path, _encoded(entries))
+
+
+def _encoded(entries: list[Entry]) -> bytes:
+    return "\n".join(map(json.dumps, entries)).encode()

@@ -1,0 +1,47 @@
+"""The folders that mixlake writes: where they go by default, and the hidden file that each is known by."""
+
+import os
+import re
+from pathlib import Path
+
+from mixlake.errors import UsageError
+
+PathLike = str | os.PathLike[str]
+
+DEFAULT_MIX = "default"
+CATALOG = "lake.json"
+CATALOG_BACKUP = ".lake-backup.json"
+EXPORT_MARKER = ".mixlake-export"
+PUBLICATION_MARKER = ".mixlake-publication"
+ARRAYS_MARKER = ".mixlake-arrays"
+
+
+def local_path(path: PathLike, what: str) -> Path:
+    """`path`, if mixlake can keep files there. `what` names it in the error, as in "--out"."""
+    if re.match(r"[A-Za-z][A-Za-z0-9+.:-]+:/", os.fspath(path)):  # `Path` has made one slash of a URL's two
+        raise UsageError(
+            f"{what} is the URL {os.fspath(path)}, but mixlake writes only to a file system",
+            "name a local or mounted path, and copy it to the store afterwards",
+        )
+    try:
+        os.path.abspath(path).encode()
+    except UnicodeEncodeError:
+        shown = os.fsencode(os.path.abspath(path)).decode(errors="backslashreplace")
+        raise UsageError(
+            f"{what} is at {shown}, which is not UTF-8, and DuckDB and Arrow open no such path",
+            "rename that folder, or give the full path of a link to it (`ln -s`)",
+        ) from None
+    return Path(path)
+
+
+def lake_folder(path: PathLike | None = None) -> Path:
+    return local_path(path or os.environ.get("MIXLAKE_LAKE") or "lake", "the lake")
+
+
+def export_folder(out: PathLike | None, format: str, mix: str = DEFAULT_MIX) -> Path:
+    default = Path("export", format if mix == DEFAULT_MIX else f"{mix}-{format}")
+    return local_path(default if out is None else out, "--out")
+
+
+def is_lake(folder: Path) -> bool:
+    return (folder / CATALOG).exists() or (folder / CATALOG_BACKUP).exists()

@@ -1,0 +1,238 @@
+"""All access to a lake's files. The catalog says which of them matter; this module knows where they lie."""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from mixlake.errors import DamageError, UsageError
+from mixlake.storage import locks
+from mixlake.storage.digests import Digests
+from mixlake.storage.files import (
+    drafting,
+    remove_temporaries,
+    rename_durably,
+    sha256_of,
+    stamp_of,
+    temporary,
+    write_bytes,
+)
+from mixlake.storage.folders import CATALOG, CATALOG_BACKUP, is_lake
+
+TOKENIZER = "tokenizer.json"
+_FLAT_FOLDERS = ("catalog", "tokenizers", "attributes", "verdicts", "contamination", "plan", "masks")
+_SOURCE_FOLDERS = ("parts", "stage")  # stage files lie in the first; the second has links, or a format 1 lake's files
+OWN_PATH = re.compile(
+    rf"(({'|'.join(_SOURCE_FOLDERS)})/[A-Za-z0-9][\w.-]*/part-\d+|({'|'.join(_FLAT_FOLDERS)})/[a-z]+)"
+    r"-[0-9a-f]{16}\.(parquet|u8|json)"
+)
+_READERS = ".readers"
+_LEASES = ".leases"
+_EXPORTS = ".exports"
+_GATE_SECONDS = 0.5  # a reader holds `.readers` for as long as it takes to load the catalog and write its lease
+
+
+class Stored(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    """An immutable file of the lake."""
+
+    path: str  # relative to the lake
+    size: int
+    sha256: str
+
+
+S = TypeVar("S", bound=Stored)
+
+
+class DamagedTable(DamageError):
+    """A file of the lake is not what was written."""
+
+    path: str
+
+
+class LakeFiles:
+    """A lake's folder. It can be sent to a worker."""
+
+    def __init__(self, folder: Path) -> None:
+        self.name = str(folder)  # as the user gave it, for messages
+        self.folder = folder.absolute()
+        self.pages: dict[str, Any] = {}  # the catalog's pages that have been read, by sha256
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return LakeFiles, (self.folder,)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @cached_property
+    def digests(self) -> Digests:
+        return Digests(self.folder / ".digests")
+
+    def require(self) -> None:
+        if not is_lake(self.folder):
+            raise UsageError(
+                f"there is no lake at {self}",
+                "name one with --lake, or make one: `mixlake build RECIPE` or `mixlake demo`",
+            )
+
+    # Tables
+
+    def local(self, stored: Stored) -> Path:
+        """Where a library can open the file."""
+        return self.folder / stored.path
+
+    def add(self, stem: str, write: Callable[[Path], object], suffix: str = ".parquet") -> Stored:
+        """Write a file and name it by its content, so that no name ever stands for two things."""
+        with drafting((self.folder / stem).parent) as draft:
+            write(draft)
+            sha256 = sha256_of(draft)
+            stored = Stored(path=f"{stem}-{sha256[:16]}{suffix}", size=draft.stat().st_size, sha256=sha256)
+            rename_durably(draft, self.local(stored))
+        return stored
+
+    def add_bytes(self, stem: str, data: bytes, suffix: str) -> Stored:
+        return self.add(stem, lambda path: path.write_bytes(data), suffix)
+
+    def add_alias(self, stored: Stored, path: str) -> None:
+        """Give a file a second name that outlives the first. A file that is missing stays missing."""
+        with suppress(FileNotFoundError), drafting((self.folder / path).parent) as draft:
+            try:
+                os.link(self.local(stored).resolve(), draft)
+            except OSError:  # the file system has no hard links
+                shutil.copyfile(self.local(stored), draft)
+            rename_durably(draft, self.folder / path)
+
+    def trust(self, stored: S) -> S:
+        """Note that the file was written or checked just now, which spares hashing it on its next use."""
+        self.digests.remember(stored.path, stamp_of(self.local(stored)), stored.sha256)
+        return stored
+
+    def is_intact(self, stored: Stored) -> bool:
+        path = self.local(stored)
+        try:
+            return self.digests.of(stored.path, stamp_of(path), partial(sha256_of, path)) == stored.sha256
+        except FileNotFoundError:
+            return False
+
+    def require_intact(self, *files: Stored | None) -> None:
+        for stored in files:
+            if stored and not self.is_intact(stored):
+                raise self.damaged(stored)
+
+    def read(self, stored: Stored) -> bytes:
+        self.require_intact(stored)
+        return self.local(stored).read_bytes()
+
+    def damaged(self, stored: Stored) -> DamagedTable:
+        error = DamagedTable(f"{self.local(stored)} is damaged or missing", "run `mixlake build`, which makes it again")
+        error.path = stored.path
+        return error
+
+    # The catalog
+
+    def read_catalog(self) -> tuple[Path, bytes] | None:
+        """The catalog's file, or else its copy, and its bytes."""
+        for name in (CATALOG, CATALOG_BACKUP):
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return Path(self.name, name), (self.folder / name).read_bytes()
+        return None
+
+    def write_catalog(self, data: bytes) -> None:
+        for name in (CATALOG, CATALOG_BACKUP):
+            write_bytes(self.folder / name, data)
+
+    # Sweeping and linking, which only the writer does
+
+    def _folders(self, source_folder: str) -> list[Path]:
+        return [path for path in (self.folder / source_folder).glob("*") if path.is_dir()]
+
+    def _own_files(self, folders: list[Path]) -> Iterator[str]:
+        for folder in filter(Path.is_dir, folders):
+            prefix = folder.relative_to(self.folder).as_posix()
+            yield from filter(OWN_PATH.fullmatch, (f"{prefix}/{name}" for name in os.listdir(folder)))
+
+    def tables_on_disk(self) -> list[str]:
+        """The files of mixlake's own naming, whether the catalog lists them or not."""
+        return list(self._own_files([*self._folders("parts"), *(self.folder / name for name in _FLAT_FOLDERS)]))
+
+    def links_on_disk(self) -> list[str]:
+        return list(self._own_files(self._folders("stage")))
+
+    def remove(self, paths: list[str]) -> None:
+        for path in paths:
+            (self.folder / path).unlink(missing_ok=True)
+        for folder in {(self.folder / path).parent for path in paths if path.startswith(_SOURCE_FOLDERS)}:
+            with suppress(OSError):  # it still holds something
+                folder.rmdir()
+
+    def remove_drafts(self) -> None:
+        """Delete what killed tasks left half written. No task may be running."""
+        flat = (self.folder / name for name in _FLAT_FOLDERS)
+        for folder in (*self._folders("parts"), *self._folders("stage"), *flat):
+            remove_temporaries(folder)
+
+    def link(self, links: Mapping[str, Stored]) -> None:
+        """Make each of these paths a symbolic link to its file."""
+        for name, stored in links.items():
+            path, target = self.folder / name, "../" * name.count("/") + stored.path
+            if not (path.is_symlink() and os.readlink(path) == target):
+                with drafting(path.parent) as draft:
+                    draft.symlink_to(target)
+                    draft.rename(path)
+
+    # Readers
+
+    def as_reader(self, create: bool) -> AbstractContextManager[None]:
+        """A block during which no file is swept."""
+        return locks.shared(self.folder / _READERS, create)
+
+    def has_readers_of_everything(self) -> bool:
+        """Whether a reader without a lease is at work: one that cannot write here, or that met format 1."""
+        deadline = time.monotonic() + _GATE_SECONDS
+        while locks.is_shared(self.folder / _READERS):
+            if time.monotonic() > deadline:
+                return True
+            time.sleep(0.02)
+        return False
+
+    @contextmanager
+    def leasing(self, content: bytes) -> Iterator[None]:
+        """A block during which `leases` gives `content`. Enter it within `as_reader`."""
+        (self.folder / _LEASES).mkdir(exist_ok=True)
+        path = temporary(self.folder / _LEASES)
+        try:
+            with locks.shared(path):
+                path.write_bytes(content)
+                yield
+        finally:
+            path.unlink(missing_ok=True)
+
+    def leases(self) -> Iterator[bytes]:
+        """What each reader at work has leased."""
+        for path in (self.folder / _LEASES).glob(".*"):
+            with suppress(FileNotFoundError):
+                if locks.is_shared(path):
+                    yield path.read_bytes()
+                elif time.time() - path.stat().st_mtime > 60:  # a killed reader's, not one that is being made
+                    path.unlink()
+
+    # The side files in which exports are recorded
+
+    def export_records(self) -> dict[str, bytes]:
+        records = {}
+        for path in sorted((self.folder / _EXPORTS).glob("*.json")):
+            with suppress(FileNotFoundError):
+                records[path.stem] = path.read_bytes()
+        return records
+
+    def write_export_record(self, name: str, data: bytes) -> None:
+        write_bytes(self.folder / _EXPORTS / f"{name}.json", data)
+
+    def remove_export_record(self, name: str) -> None:
+        (self.folder / _EXPORTS / f"{name}.json").unlink(missing_ok=True)

@@ -1,0 +1,44 @@
+"""Find and open an export's manifest. It needs nothing but the standard library, for the reader's sake."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from mixlake.errors import DamageError, UsageError, first_line
+from mixlake.storage.folders import EXPORT_MARKER
+from mixlake.storage.versions import refuse_newer
+
+FORMAT_VERSION = 1
+MANIFESTS = ("manifest.json", "manifest32.json")
+
+
+def manifest_path(folder: Path) -> Path | None:
+    return next((folder / name for name in MANIFESTS if (folder / name).is_file()), None)
+
+
+def exports_inside(folder: Path) -> str:
+    """A line for an error about a folder that is not an export, though some of its own folders are."""
+    inner = [str(each) for each in sorted(folder.glob("*/")) if (each / EXPORT_MARKER).exists()]
+    return f"did you mean {' or '.join(inner)}?" if inner else ""
+
+
+def refuse_newer_export(document: dict[str, Any], folder: Path) -> None:
+    refuse_newer(f"the export in {folder}", document.get("format_version"), FORMAT_VERSION)
+
+
+def load_manifest(folder: Path) -> dict[str, Any]:
+    path = manifest_path(folder)
+    if path is None:
+        raise UsageError(
+            f"{folder} holds no finished export: it has no manifest.json",
+            exports_inside(folder),
+            "check the path, or run `mixlake export`",
+        )
+    try:
+        manifest = json.loads(path.read_bytes())
+        if not isinstance(manifest, dict):
+            raise ValueError("it is not an object")
+    except (ValueError, RecursionError) as error:
+        raise DamageError(f"{path} is damaged: {first_line(error)}", "run `mixlake export` again") from None
+    refuse_newer_export(manifest, folder)
+    return manifest

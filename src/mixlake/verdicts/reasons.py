@@ -1,0 +1,20 @@
+"""The reasons for which a row is dropped."""
+
+from mixlake.stage.gates import GATES
+
+
+def reasons() -> dict[str, str]:
+    """Each reason with its meaning, in the order in which they are tried."""
+    return {
+        "unreadable": "cannot be parsed or decoded",
+        "too_large": "over 64 MiB",
+        "no_text": "the text is missing, null or no string",
+        **{name: gate.meaning for name, gate in GATES.items()},
+        "too_few_tokens": "too few tokens",
+        "excluded": "covered by an [[exclude]]",
+        "contaminated": "shares words with a benchmark",
+        "exact_dup": "a kept document has the same text",
+        "key_dup": "a kept document has the same key",
+        "near_dup": "a kept document is nearly the same",
+        "masked": "marked in an outside audit's mask",
+    }
