@@ -20,7 +20,8 @@ import psutil
 import tokenizers
 
 import mixlake
-from mixlake.recipe.model import DEFAULT_TOKENIZER, Clean
+from mixlake.recipe.clean import Clean
+from mixlake.recipe.model import DEFAULT_TOKENIZER
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.resources import usable_cores
 from mixlake.sources.files import ReadOptions

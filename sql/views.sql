@@ -11,7 +11,7 @@ LEFT JOIN internal.masked_files AS masked USING (source, ordinal);
 
 CREATE OR REPLACE VIEW documents AS
 SELECT
-    stage.* EXCLUDE (cut_chars, text_hash, token_hash),
+    stage.* EXCLUDE (cut_chars, text_hash, token_hash, edits, edited_chars, unedited_hash, piece_tokens, piece_chars),
     verdict.reason,
     verdict.detail,
     verdict.duplicate_of_source,

@@ -18,6 +18,7 @@ from mixlake.cli.main import COMMANDS
 from mixlake.cli.main import mixlake as group
 from mixlake.export.options import FORMATS
 from mixlake.recipe import model
+from mixlake.recipe.clean import Clean
 from mixlake.recipe.fields import keys_of
 from mixlake.recipe.quality_rules import RULE_SETS
 from mixlake.verdicts.reasons import reasons
@@ -25,6 +26,7 @@ from mixlake.verdicts.reasons import reasons
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 OWN_INPUTS = {"pack.md", "index-tars.md", "npz.md"}  # tests/arrays runs these
+KEY_PAGES = ("recipe.md", "inputs.md", "cleaning.md")
 BLOCK = re.compile(r"^```(sh|python|sql|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -76,14 +78,14 @@ def missing(names, *pages):
 
 def test_nothing_is_undocumented(demo):
     lake = Lake(demo[0] / "lake")
-    tables = (model.Clean, model.Dedup, model.Contamination, model.Mix, model.Source, model.Benchmark, model.Exclude)
+    tables = (Clean, model.Dedup, model.Contamination, model.Mix, model.Source, model.Benchmark, model.Exclude)
     parameters = [each for name in COMMANDS for each in group.get_command(click.Context(group), name).params]
     columns = [column for view in VIEWS for column in lake.sql(f"FROM {view} LIMIT 0").column_names]
     rules = [rule for rules in RULE_SETS.values() for rule in rules]
     assert missing(COMMANDS, "commands.md") == []
     assert missing([each.opts[0] for each in parameters if isinstance(each, click.Option)], *PAGES) == []
-    assert missing([key for table in tables for key in keys_of(table)], "recipe.md") == []
-    assert missing([*VIEWS, *reasons(), *columns, *rules], "reasons.md") == []
+    assert missing([key for table in tables for key in keys_of(table)], *KEY_PAGES) == []
+    assert missing([*VIEWS, *reasons(), *columns, *rules], "reasons.md", "cleaning.md") == []
     assert missing(FORMATS, "formats.md") == []
 
 

@@ -14,7 +14,8 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.errors import ContaminationError, UsageError
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import check_keys, keys_of, parse, table_of
-from mixlake.recipe.model import Recipe, mix_name
+from mixlake.recipe.model import Recipe
+from mixlake.recipe.names import mix_name
 from mixlake.runtime.progress import Event, Progress
 from mixlake.runtime.resources import Resources
 from mixlake.snapshot import Snapshot

@@ -192,7 +192,7 @@ def test_epochs_unused_rows_and_an_export_of_another_plan(tmp_path):
     assert run_json(lake, "why", "small:1")["stale"] == ["the recipe has changed: mix.seed: 20260919 → 1"]
     lake.plan()
     at_old_place = f"{tmp_path}/out/mix/shard-0000.bin:{places[1]['token_offset']}"
-    assert run_json(lake, "why", "--at", at_old_place)["plan"] == places
+    assert run_json(lake, "why", "--at", at_old_place)["documents"][0]["plan"] == places
 
 
 def test_a_lake_that_is_only_staged_has_no_shards(tmp_path):

@@ -3,6 +3,7 @@
 import random
 
 import plain
+import plain_gates
 import pytest
 from making import WORDS, build, prose, rows, write_jsonl
 
@@ -112,7 +113,7 @@ def test_random_recipes(tmp_path, encode, tokenizer_path, first_seed):
         rng, folder = random.Random(seed), tmp_path / str(seed)
         sources, dedup, items, texts, keys = random_case(rng)
         write_jsonl(folder / "items.jsonl", [{"q": item} for item in items])
-        write_jsonl(folder / "gone.jsonl", [{"hash": plain.hash_of(texts[0])}, {"key": keys[0]}])
+        write_jsonl(folder / "gone.jsonl", [{"hash": plain_gates.hash_of(texts[0])}, {"key": keys[0]}])
         tables = {
             "dedup": dedup,
             "mix": {"val_stride": 7, "shard_tokens": 900, "val_shard_tokens": 300},
@@ -123,7 +124,7 @@ def test_random_recipes(tmp_path, encode, tokenizer_path, first_seed):
             ],
         }
 
-        def excluded(source, digest, key, tokens, listed=plain.hash_of(texts[0])):  # noqa: B008
+        def excluded(source, digest, key, tokens, listed=plain_gates.hash_of(texts[0])):  # noqa: B008
             return digest == listed or (source == "a" and len(tokens) % 9 == 0)
 
         # The second round changes one budget on the built lake, so it meets rows read ahead and reused verdicts.

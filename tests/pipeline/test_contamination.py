@@ -6,6 +6,7 @@ import random
 import textwrap
 
 import plain
+import plain_gates
 import pytest
 from making import build, documents, prose, rows, write_jsonl, write_recipe
 from running import SHARED
@@ -133,7 +134,7 @@ def test_a_benchmark_that_protects_nothing_stops_the_build(tmp_path, content):
 def test_exclusions_by_table(tmp_path):
     found = [row | {"id": f"{n:03}x"} for n, row in enumerate(documents(9))]
     table = tmp_path / "gone.csv"
-    table.write_text(f"hash,key\n{plain.hash_of(found[0]['text'])},\n,001x\n,1x\n12345,\n")
+    table.write_text(f"hash,key\n{plain_gates.hash_of(found[0]['text'])},\n,001x\n,1x\n12345,\n")
     tables = {"exclude": [{"name": "gone", "path": "gone.csv"}], "mix": {"val_stride": 0}}
     lake = build(tmp_path, {"s": {"rows": found}}, **tables)
     assert rows(lake, "SELECT row, reason, detail FROM dropped ORDER BY 1") == [

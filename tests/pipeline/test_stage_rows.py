@@ -6,6 +6,7 @@ import struct
 
 import duckdb
 import plain
+import plain_gates
 import pytest
 from making import build, documents, rows, write_jsonl
 from running import hub_tokenizer
@@ -23,7 +24,13 @@ def test_the_columns_of_a_cut_document(tmp_path, tokenizer_path):
     assert lake.sql("FROM documents").to_pylist() == [
         {
             **{"source": "s", "ordinal": 1, "file": "s.jsonl", "row": 1, "key": "u", "score": 4.0},
-            **{"hash": plain.hash_of(text), "text": text[:100], "tokens": tokens, "n_tokens": 9, "truncated": True},
+            **{
+                "hash": plain_gates.hash_of(text),
+                "text": text[:100],
+                "tokens": tokens,
+                "n_tokens": 9,
+                "truncated": True,
+            },
             "split_hash": int.from_bytes(hashlib.sha256(struct.pack("<9I", *tokens)).digest()[:8], "little"),
             "n_chars": len(" ".join(text.split())),
             "meta": '{"m.a": [1], "url": "u"}',

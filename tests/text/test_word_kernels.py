@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import plain
+import plain_gates
 import pyarrow as pa
 import pytest
 from making import WORDS
@@ -90,12 +91,12 @@ def test_bands_propose_the_similar_pairs_and_no_strangers(threshold, size):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_quality_measure(seed):
     texts = random_texts(seed)
-    measured = [plain.measures(text) for text in texts]
+    measured = [plain_gates.measures(text) for text in texts]
     for rule in (rule for rules in RULE_SETS.values() for rule in rules):
         values = sorted({each[rule] for each in measured})
         assert len(values) > 1, rule
         for limit in values[:: max(1, len(values) // 4)]:
-            expected = [rule if plain.fails(rule, each[rule], limit) else None for each in measured]
+            expected = [rule if plain_gates.fails(rule, each[rule], limit) else None for each in measured]
             assert failed_rules(texts, {rule: limit}) == expected, (rule, limit)
 
 
@@ -119,7 +120,7 @@ def test_the_search_for_benchmark_items(ngram, min_words):
         expected = {
             at
             for at, text in enumerate(batch)
-            if any(banned.intersection(plain.grams(plain.words(text), size)) for size in set(map(len, banned)))
+            if any(banned.intersection(plain_gates.grams(plain.words(text), size)) for size in set(map(len, banned)))
         }
         assert set(patterns.find(words_of(pa.array(batch)))[0].tolist()) == expected
         assert expected or batch is not texts

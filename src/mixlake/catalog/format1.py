@@ -13,7 +13,8 @@ from mixlake.catalog import model
 from mixlake.catalog.keys import LOCATION_KEYS, address, list_key, masks_digest
 from mixlake.catalog.recipes import recorded_edits, recorded_recipe
 from mixlake.recipe.fields import non_default
-from mixlake.recipe.model import Location, Source
+from mixlake.recipe.location import Location
+from mixlake.recipe.model import Source
 from mixlake.storage.files import digest_of
 from mixlake.storage.folders import DEFAULT_MIX
 from mixlake.storage.lake_files import TOKENIZER, LakeFiles, Stored

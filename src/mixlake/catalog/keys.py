@@ -9,7 +9,8 @@ from typing import Any
 from mixlake.catalog.model import Address, Masks, Part, SnapshotRecord
 from mixlake.catalog.recipes import recorded_edits, recorded_recipe
 from mixlake.recipe.fields import non_default
-from mixlake.recipe.model import Location, settings_of
+from mixlake.recipe.location import Location
+from mixlake.recipe.model import settings_of
 from mixlake.recipe.portable import portable_entry, portable_recipe
 from mixlake.sources.locate import address_of
 from mixlake.storage.files import digest_of

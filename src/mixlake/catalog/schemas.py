@@ -9,7 +9,14 @@ _IDENTITY = [("source", pa.string()), ("ordinal", pa.int64())]
 
 
 # The stage columns that only some files have. They are null for the rest.
-EXTRA_COLUMNS = {"token_hash": pa.uint64()}  # of `tokens`, to find documents that train alike
+EXTRA_COLUMNS = {
+    "token_hash": pa.uint64(),  # of `tokens`, to find documents that train alike
+    "edits": pa.string(),  # JSON: for each edit that changed the row, the lines or matches that it changed
+    "edited_chars": pa.string(),  # JSON: for each such edit, the characters that it took out or replaced
+    "unedited_hash": pa.uint64(),  # `hash` of the text before the edits, where they changed it
+    "piece_tokens": pa.list_(pa.int32()),  # of a document in several pieces: each one's share of `tokens`
+    "piece_chars": pa.list_(pa.int32()),  # and of `text`
+}
 
 
 def stage_schema(id_type: type[np.integer] = np.uint16, extra_columns: Iterable[str] = ()) -> pa.Schema:

@@ -17,7 +17,8 @@ from mixlake.cli.command import (
     resource_options,
 )
 from mixlake.cli.comparing import show_diff
-from mixlake.cli.summary import show_export, show_summary
+from mixlake.cli.exporting import show_export
+from mixlake.cli.summary import show_summary
 from mixlake.cli.terminal import Display, say
 from mixlake.runtime.quantities import counted, show_size
 from mixlake.storage.folders import export_folder

@@ -1,10 +1,10 @@
-"""Print a lake's funnel and mix, and what an export holds."""
+"""Print a lake's funnel and mix."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from mixlake.cli.terminal import say, show_table
-from mixlake.runtime.quantities import counted, show_count, show_size
+from mixlake.runtime.quantities import counted, show_count
 from mixlake.storage.folders import DEFAULT_MIX
 
 
@@ -67,11 +67,3 @@ def _show_mix(mix: list[dict[str, Any]]) -> None:
     total = ["total", "", "", *(show_count(sum(row[name] for row in mix)) for name in counts)]
     headers = ["source", "wanted", "achieved", "train", "val", "unused", "epochs"]
     show_table(headers, rows, right=range(1, 7), total=total if len(rows) > 1 else None)
-
-
-def show_export(manifest: dict[str, Any], out: str) -> None:
-    size = sum(shard["bytes"] for shard in manifest["shards"] + manifest["val_shards"])
-    say(
-        f"{out}: {manifest['total_tokens']:,} train tokens in {counted(manifest['n_shards'], 'shard')}, "
-        f"{manifest['val_tokens']:,} for validation ({manifest['format']}, {show_size(size)})"
-    )

@@ -12,7 +12,8 @@ from mixlake.catalog.recipes import current_recipe, recorded_edits, recorded_rec
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import SourceError, UsageError
 from mixlake.recipe.changes import changed_keys, describe
-from mixlake.recipe.model import Exclude, Location, Recipe, with_sources
+from mixlake.recipe.location import Location
+from mixlake.recipe.model import Exclude, Recipe, with_sources
 from mixlake.runtime.progress import Progress
 from mixlake.sources.locate import is_local, is_out_of_reach, locate
 from mixlake.stage.reuse import list_source, unchanged_count

@@ -2,14 +2,14 @@
 
 import json
 import os
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from mixlake.errors import UsageError
 from mixlake.recipe import fields
+from mixlake.recipe.clean import Clean
 from mixlake.recipe.extending import MERGED_BY_NAME, resolved
 from mixlake.recipe.fields import (
     choice,
@@ -24,70 +24,12 @@ from mixlake.recipe.fields import (
     text,
     texts,
 )
-from mixlake.recipe.quality_rules import RULE_SETS
+from mixlake.recipe.location import Location
+from mixlake.recipe.names import mix_name
+from mixlake.recipe.origin import Origin
 from mixlake.storage.folders import DEFAULT_MIX, local_path
 
 DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
-
-
-def mix_name(value: Any) -> str:
-    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,119}", value):
-        raise ValueError("a letter or digit and then up to 119 letters, digits, _ . or -")
-    return value
-
-
-def _name(value: Any) -> str:
-    if mix_name(value).lower() == "default":
-        raise ValueError("another word (the Hub reserves this one)")
-    return value
-
-
-def _rule_sets(value: Any) -> tuple[str, ...]:
-    wanted = {choice(*RULE_SETS)(name) for name in texts(value)}
-    return tuple(name for name in RULE_SETS if name in wanted)
-
-
-def _rule_limits(value: Any) -> dict[str, float | bool]:
-    fields.check_keys(value, [rule for rules in RULE_SETS.values() for rule in rules], "quality_limits")
-    return {rule: or_false(number(0))(limit) for rule, limit in sorted(value.items())}
-
-
-def _encoding(value: Any) -> str:
-    try:
-        "".encode(text(value))
-    except LookupError:
-        raise ValueError('an encoding such as "cp1252" or "utf-16"') from None
-    return value
-
-
-def _delimiter(value: Any) -> str:
-    character = "\t" if value in ("\\t", "tab") else text(value)
-    if len(character) != 1 or character in '"\r\n':
-        raise ValueError('one character, such as ";" or "\\t"')
-    return character
-
-
-def _format(value: Any) -> str:
-    return choice("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text")("text" if value == "txt" else value)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Clean:
-    whitespace: str = setting(choice("keep", "collapse"), "keep")
-    min_chars: int = setting(count(), 300)
-    max_chars: int = setting(count(), 100_000)
-    min_tokens: int = setting(count(), 16)
-    max_tokens: int = setting(count(), 16_384)
-    english: bool = setting(flag, False)
-    quality: tuple[str, ...] = setting(_rule_sets, ())
-    quality_limits: Mapping[str, float | bool] | None = setting(_rule_limits, None)
-
-    @property
-    def rules(self) -> dict[str, float]:
-        """The quality rules in force with their thresholds, in the order in which they are tried."""
-        limits = self.quality_limits or {}
-        rules = {rule: limits.get(rule, limit) for name in self.quality for rule, limit in RULE_SETS[name].items()}
-        return {rule: limit for rule, limit in rules.items() if limit is not False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,32 +58,9 @@ class Mix:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Location:
-    """Where a table's files are and how they are read."""
-
-    name: str = setting(_name)
-    path: tuple[str, ...] | None = setting(texts, None)
-    hub: str | None = setting(text, None)
-    config: str | None = setting(text, None)
-    split: tuple[str, ...] | None = setting(texts, None)
-    revision: str | None = setting(text, None)
-    format: str | None = setting(_format, None)
-    encoding: str | None = setting(_encoding, None)
-    delimiter: str | None = setting(_delimiter, None)
-
-    @property
-    def label(self) -> str:
-        """For messages: `source "web"`."""
-        return f'{type(self).__name__.lower()} "{self.name}"'
-
-    def labelled(self, lines: tuple[str, ...]) -> tuple[str, ...]:
-        """An error's lines, saying whose fault it is."""
-        return lines if lines[0].startswith(self.label) else (f"{self.label}: {lines[0]}", *lines[1:])
-
-
-@dataclass(frozen=True, kw_only=True)
 class Source(Location):
-    clean: Clean = Clean()
+    clean: Clean = field(default_factory=Clean)
+    origin: Origin = field(default_factory=Origin, compare=False)
     text_sql: str | None = setting(text, None)
     sample: float | None = setting(number(0, 1), None)
     tokens: int | None = setting(count(1), None)
@@ -228,7 +147,7 @@ def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
     recipe = Recipe(
         name=name,
         tokenizer=tokenizer,
-        sources=tuple(_source(table, where, clean) for table, where in _entries(data, "source")),
+        sources=tuple(_source(table, where, clean, Origin(folder)) for table, where in _entries(data, "source")),
         benchmarks=tuple(parse(Benchmark, table, where) for table, where in _entries(data, "benchmark")),
         excludes=tuple(parse(Exclude, table, where) for table, where in _entries(data, "exclude")),
         folder=folder,
@@ -259,11 +178,13 @@ def _entries(data: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
     ]
 
 
-def _source(table: Mapping[str, Any], where: str, shared: Clean) -> Source:
+def _source(table: Mapping[str, Any], where: str, shared: Clean, origin: Origin) -> Source:
     clean_keys = fields.keys_of(Clean)
     fields.check_keys(table, fields.keys_of(Source) + clean_keys, where)
     clean = parse(Clean, {key: table[key] for key in clean_keys if key in table}, where, **table_of(shared))
-    source = parse(Source, {key: value for key, value in table.items() if key not in clean_keys}, where, clean=clean)
+    source = parse(
+        Source, {key: value for key, value in table.items() if key not in clean_keys}, where, clean=clean, origin=origin
+    )
     if source.text_sql and source.text != "text":
         raise UsageError(f"{where} sets both text and text_sql", "remove one of them")
     if source.split and len(source.split) > 1:

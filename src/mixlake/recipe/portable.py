@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from mixlake.recipe.model import Location, Recipe, settings_of
+from mixlake.recipe.location import Location
+from mixlake.recipe.model import Recipe, settings_of
 
 ELSEWHERE = "(elsewhere)"  # stands for a folder of another machine; the lake's copies then stay in force
 NOT_SHOWN = "(not shown)"

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mixlake.errors import SourceError
-from mixlake.recipe.model import Benchmark, Location
+from mixlake.recipe.location import Location
+from mixlake.recipe.model import Benchmark
 from mixlake.runtime.progress import Progress
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import format_of, list_files

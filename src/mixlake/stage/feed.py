@@ -22,7 +22,7 @@ from mixlake.sources.spans import Cutting, Failure, Span, text_size
 from mixlake.sources.streams import check_members, is_compressed
 from mixlake.stage.columns import wanted_columns
 from mixlake.stage.reuse import file_read, rolled_back
-from mixlake.stage.task import Staged, Task
+from mixlake.stage.task import Redact, Staged, Task
 from mixlake.storage.lake_files import LakeFiles
 
 _TASK_SECONDS = 20.0
@@ -41,6 +41,7 @@ class Input:
     files: list[InputFile]
     options: ReadOptions
     tokenizer: TokenizerPin
+    redact: Redact | None = None
 
 
 class Feed:
@@ -95,7 +96,15 @@ class Feed:
                 break
         seconds, input = min(_TASK_SECONDS, self._seconds or math.inf), self._input
         task = Task(
-            self._lake, self.source, input.tokenizer, input.options, self._cut_up_to, tuple(spans), seconds, part_bytes
+            self._lake,
+            self.source,
+            input.tokenizer,
+            input.options,
+            self._cut_up_to,
+            tuple(spans),
+            seconds,
+            part_bytes,
+            input.redact,
         )
         self._cut_up_to, self._position = task.end, 0 if span.last is None else span.position
         return task

@@ -47,7 +47,9 @@ def restage_part(input: Input, start: int, part: Part) -> Part | None:
                     whole = spans[-1][1]
                     spans[-1] = index, _Head(file=span.file, after=span.after, last=last, spool=whole.spool, of=whole)
                     break
-        staged = run_task(Task(input.lake, input.source, input.tokenizer, input.options, start, tuple(spans), inf))
+        staged = run_task(
+            Task(input.lake, input.source, input.tokenizer, input.options, start, tuple(spans), inf, inf, input.redact)
+        )
     except SourceError:
         return None  # staging meets the fault again, and reports it in its turn
     finally:

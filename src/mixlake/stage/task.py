@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -26,6 +26,8 @@ from mixlake.stage.documents import stage_rows
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer, id_type, load_tokenizer
 
+Redact = Callable[[pa.RecordBatch], pa.RecordBatch]  # takes out of stage rows what must never be stored
+
 
 @dataclass(frozen=True)
 class Task:
@@ -37,6 +39,7 @@ class Task:
     spans: tuple[tuple[int, Span], ...]  # each with its file's index
     seconds: float  # it stops after this long, which bounds what a kill can cost
     part_bytes: float = math.inf  # a stage file ends once it has this much text
+    redact: Redact | None = None
 
     @property
     def end(self) -> int:
@@ -81,6 +84,7 @@ def _stage_part(task: Task, tokenizer: Tokenizer, start: int, batches: Iterator[
     def staged() -> Iterator[pa.RecordBatch]:
         for batch in batches:
             rows, used = stage_rows(batch, task.source, tokenizer, schema)
+            rows = task.redact(rows) if task.redact else rows
             key_columns.update(used)
             totals["rows"] += len(rows)
             totals["tokens"] += pc.sum(rows["n_tokens"].filter(rows["gate"].is_null())).as_py() or 0

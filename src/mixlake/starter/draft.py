@@ -11,7 +11,8 @@ from pathlib import Path
 from statistics import median
 
 from mixlake.errors import SourceError, UsageError
-from mixlake.recipe.model import DEFAULT_TOKENIZER, Clean, Source
+from mixlake.recipe.clean import Clean
+from mixlake.recipe.model import DEFAULT_TOKENIZER, Source
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_size
 from mixlake.sources.files import InputFile, NoInput, ReadOptions

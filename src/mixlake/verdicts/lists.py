@@ -16,17 +16,18 @@ from mixlake.catalog import schemas
 from mixlake.catalog.keys import address, list_key
 from mixlake.catalog.model import ListCopy, SnapshotRecord
 from mixlake.errors import ContaminationError, SourceError, UsageError
-from mixlake.recipe.model import Benchmark, Exclude, Location, Recipe, Source
+from mixlake.recipe.location import Location
+from mixlake.recipe.model import Benchmark, Exclude, Recipe, Source
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import format_of
 from mixlake.sources.locate import is_local, is_out_of_reach, local_files, locate, read_options
-from mixlake.sources.reading import read_rows, require_columns
-from mixlake.sources.rows import Rows
+from mixlake.sources.reading import require_columns
 from mixlake.stage.columns import key_text
 from mixlake.stage.reuse import file_read, unchanged_count
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.verdicts.items import read_items, whole_rows
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class ListCopier:
         copies = {}
         for benchmark in self.recipe.benchmarks:
             try:
-                copy = copies[benchmark.name] = self._copy(benchmark, "contamination/items", _items)
+                copy = copies[benchmark.name] = self._copy(benchmark, "contamination/items", read_items)
             except SourceError as error:
                 raise ContaminationError(*benchmark.labelled(error.args)) from None
             except UsageError as error:
@@ -147,52 +148,12 @@ def _check_protection(benchmark: Benchmark, copy: ListCopy, patterns: Patterns, 
         progress.warn(f"{benchmark.label}: {share} unprotected: {why}; to protect more, {way_out}")
 
 
-def _whole_rows(
-    files: list[InputFile], options: ReadOptions, wanted: list[str]
-) -> Iterator[tuple[int, InputFile, Rows]]:
-    """Every row, with the count of those in earlier files. A list with a hole in it cannot be trusted."""
-    before = 0
-    for file in files:
-        last = 0
-        for rows in read_rows(file, options, wanted):
-            for index, fault in rows.faults.items():
-                raise SourceError(
-                    f"row {rows.numbers[index]} of {file.name} is {fault.gate}: {fault.detail}", "mend it"
-                )
-            last = rows.numbers[-1]
-            yield before, file, rows
-        file.check_unchanged()
-        before += last
-
-
-def _items(benchmark: Benchmark, files: list[InputFile], options: ReadOptions) -> pa.Table:
-    for file in files:
-        require_columns(file, options, [(name,) for name in benchmark.columns], "columns")
-    items = [
-        {"item": before + number, "column": name, "text": text}
-        for before, _, rows in _whole_rows(files, options, list(benchmark.columns))
-        for name in benchmark.columns
-        for number, value in zip(rows.numbers, rows.column(name), strict=True)
-        for text in _strings(value)
-    ]
-    return pa.Table.from_pylist(sorted(items, key=lambda item: item["item"]), schemas.ITEMS)  # type: ignore[arg-type,return-value]
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    if isinstance(value, str) and value.strip():
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _strings(item)
-
-
 def _entries(exclude: Exclude, files: list[InputFile], options: ReadOptions) -> pa.Table:
     key = exclude.key or "key"
     for file in files:
         require_columns(file, options, [(key,) if exclude.key else ("hash", "key")], "key")
     batches = []
-    for before, file, rows in _whole_rows(files, options, [key, "hash"] if exclude.key else ["hash", key]):
+    for before, file, rows in whole_rows(files, options, [key, "hash"] if exclude.key else ["hash", key]):
         hashes = [_hash(value, file, number) for number, value in zip(rows.numbers, rows.column("hash"), strict=True)]
         columns = [
             [exclude.name] * len(rows),

@@ -11,7 +11,8 @@ import yaml
 from fsspec import AbstractFileSystem, register_implementation
 
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
-from mixlake.recipe.model import Benchmark, Location
+from mixlake.recipe.location import Location
+from mixlake.recipe.model import Benchmark
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.sources.files import InputFile

@@ -1,0 +1,38 @@
+"""The keys of `[clean]`, which a source may also set for itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mixlake.recipe import fields
+from mixlake.recipe.fields import choice, count, flag, number, or_false, setting, texts
+from mixlake.recipe.quality_rules import RULE_SETS
+
+
+def _rule_sets(value: Any) -> tuple[str, ...]:
+    wanted = {choice(*RULE_SETS)(name) for name in texts(value)}
+    return tuple(name for name in RULE_SETS if name in wanted)
+
+
+def _rule_limits(value: Any) -> dict[str, float | bool]:
+    fields.check_keys(value, [rule for rules in RULE_SETS.values() for rule in rules], "quality_limits")
+    return {rule: or_false(number(0))(limit) for rule, limit in sorted(value.items())}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clean:
+    whitespace: str = setting(choice("keep", "collapse"), "keep")
+    min_chars: int = setting(count(), 300)
+    max_chars: int = setting(count(), 100_000)
+    min_tokens: int = setting(count(), 16)
+    max_tokens: int = setting(count(), 16_384)
+    english: bool = setting(flag, False)
+    quality: tuple[str, ...] = setting(_rule_sets, ())
+    quality_limits: Mapping[str, float | bool] | None = setting(_rule_limits, None)
+
+    @property
+    def rules(self) -> dict[str, float]:
+        """The quality rules in force with their thresholds, in the order in which they are tried."""
+        limits = self.quality_limits or {}
+        rules = {rule: limits.get(rule, limit) for name in self.quality for rule, limit in RULE_SETS[name].items()}
+        return {rule: limit for rule, limit in rules.items() if limit is not False}
