@@ -23,7 +23,9 @@ def _delimiter(value: Any) -> str:
 
 
 def _format(value: Any) -> str:
-    return choice("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text")("text" if value == "txt" else value)
+    return choice("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text", "warc", "html")(
+        "text" if value == "txt" else value
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,11 @@ EXTENSIONS = {
     "csv": ("csv",),
     "tsv": ("tsv", "tab"),
     "text": ("txt", "text", "md", "markdown", "rst"),
+    "warc": ("warc", "wet"),
+    "html": ("html", "htm", "xhtml"),
 }
+# Beside files of the other formats these are passed over, unless `format` or a glob names them.
+_ONLY_ON_THEIR_OWN = ("warc", "html")
 _FORMAT_OF = {extension: name for name, extensions in EXTENSIONS.items() for extension in extensions}
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$")
 _MARKER = re.compile(r"(\.|~\$).*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*\.crc|Thumbs\.db|desktop\.ini")
@@ -111,6 +115,9 @@ def choose_data(
     visible = [path for path in paths if not _MARKER.fullmatch(os.path.basename(path))]
     readable = [path for path in visible if format or format_of(path)]
     data = [path for path in readable if path in by_extension or not _describes_data(path)]
+    secondary = {path for path in readable if not format and format_of(path) in _ONLY_ON_THEIR_OWN}
+    if {*data, *(path for path in named if format_of(path) not in (None, *_ONLY_ON_THEIR_OWN))} - secondary:
+        data, readable = ([p for p in each if p in by_extension or p not in secondary] for each in (data, readable))
     # Among text files a README is one more document; only its plainest names are still passed over.
     if all((format or format_of(path)) == "text" for path in data):
         data = [

@@ -12,6 +12,8 @@ from mixlake.sources.files import DamagedFile, InputFile, ReadOptions
 from mixlake.sources.json_files import read_json
 from mixlake.sources.rows import Fault, Rows, spellings
 from mixlake.sources.text_files import read_text
+from mixlake.sources.warc_files import read_warc
+from mixlake.sources.web_pages import read_html
 
 READERS: dict[str, Callable[[InputFile, ReadOptions, Sequence[str]], Iterator[Rows]]] = {
     "parquet": read_parquet,
@@ -21,6 +23,8 @@ READERS: dict[str, Callable[[InputFile, ReadOptions, Sequence[str]], Iterator[Ro
     "csv": read_csv,
     "tsv": read_csv,
     "text": read_text,
+    "warc": read_warc,
+    "html": read_html,
 }
 
 
@@ -68,9 +72,8 @@ def find_columns(
     with closing(batches):
         for rows in batches:
             fault = fault or next((each for each in rows.faults.values() if each.gate == "unreadable"), None)
-            oversized = any(each.gate == "too_large" for each in rows.faults.values())
             if len(rows.faults) == len(rows):
-                readable = readable or oversized
+                readable = readable or any(each.gate != "unreadable" for each in rows.faults.values())
                 continue
             readable = True
             names = (names or {}) | dict.fromkeys(rows.names[:100])

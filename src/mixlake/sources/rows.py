@@ -33,7 +33,7 @@ def number_in(text: str) -> int | float | None:
 class Fault(NamedTuple):
     """Why a row has no values."""
 
-    gate: str  # "unreadable" or "too_large"
+    gate: str  # "unreadable", "too_large" or "no_text"
     detail: str
     preview: str | None = None
 
@@ -53,6 +53,7 @@ class Rows:
     faults: dict[int, Fault] = field(default_factory=dict)  # by index in this batch
     untyped: bool = False  # every value is text, as in a CSV file
     position: int = 0  # how far into the stored file these rows reach, in bytes
+    markup: set[int] = field(default_factory=set)  # the indexes of the web pages, whose text is still HTML
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -72,6 +73,7 @@ class Rows:
             {index - start: fault for index, fault in self.faults.items() if start <= index < stop},
             self.untyped,
             self.position,
+            {index - start for index in self.markup if start <= index < stop},
         )
 
 

@@ -128,7 +128,7 @@ def text_size(file: InputFile) -> int:
 def cut(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
     """Spans for the rows of `file` after row `after`. The last one reaches the end of the file."""
     most = cutting.size() if file.format == "parquet" else max(cutting.size(), cutting.whole())
-    if file.format == "text" or (not after and text_size(file) <= most):
+    if file.format in ("text", "html") or (not after and text_size(file) <= most):
         yield WholeFile(file=file, after=after, size=text_size(file), position=file.size)
         return
     cutter = _cut_parquet if file.format == "parquet" else cut_stream

@@ -1,4 +1,4 @@
-"""A text file's bytes as UTF-8 chunks: decompressed, decoded, and with the byte-order mark removed."""
+"""A file as a stream of chunks: decompressed (`ByteStream`), and for text also turned into UTF-8 (`TextStream`)."""
 
 import bz2
 import codecs
@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 from isal import igzip_lib
 
@@ -54,12 +54,17 @@ _IMPOSTORS = {
 def refuse_impostor(file: InputFile, head: bytes) -> None:
     """Name what a file really is, when that is a well-known mistake."""
     for what, pattern in _IMPOSTORS.items():
-        expected = f'format = "{file.format}"' in what or (file.format == "text" and "web page" in what)
+        expected = f'format = "{file.format}"' in what or (file.format in ("text", "html") and "web page" in what)
         if not expected and re.match(pattern, head):
             raise file.damaged(f"is {what}")
 
 
-class TextStream:
+def marked_encoding(head: bytes) -> tuple[bytes, str | None]:
+    """The byte-order mark that `head` starts with, if any, and the encoding that it stands for."""
+    return next(((mark, name) for mark, name in _MARKS.items() if head.startswith(mark)), (b"", None))
+
+
+class ByteStream:
     """Iterate over it for the chunks. `head` holds the first 64 KiB or more, for telling the file's shape."""
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
@@ -67,17 +72,8 @@ class TextStream:
         self._raw = file.open()
         try:
             self._compression = _compression_of(self._raw)
-            head, rest = _peek(_unpacked(file, options, self._raw, self._compression))
-            mark = next((mark for mark in _MARKS if head.startswith(mark)), b"")
-            encoding = codecs.lookup(_MARKS.get(mark) or options.encoding or "utf-8").name
-            chunks: Iterator[bytes] = chain([head[len(mark) :]], rest)
-            is_utf8 = encoding in ("utf-8", "utf-8-sig")
-            self.head, self._rest = _peek(chunks if is_utf8 else self._transcoded(chunks, encoding))
-            # Where the text starts in the file, if its bytes can be read there as they are.
-            self.plain_offset = len(mark) if is_utf8 and not self._compression else None
-            refuse_impostor(file, self.head)
-            if b"\0" in self.head[:2] and self.head.strip(b"\0"):
-                raise undecodable(file, "UTF-8: it looks like UTF-16 without a byte-order mark")
+            self.head, self._rest = _peek(self._prepared(_unpacked(file, options, self._raw, self._compression)))
+            self._check_head()
         except BaseException:
             self._raw.close()
             raise
@@ -85,15 +81,50 @@ class TextStream:
     def __iter__(self) -> Iterator[bytes]:
         return chain([self.head], self._rest)
 
-    def __enter__(self) -> "TextStream":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._raw.close()
 
+    def read(self, limit: int) -> bytes:
+        """All the bytes, or else enough of them to show that they are over `limit`."""
+        data = bytearray()
+        for chunk in self:
+            data += chunk
+            if len(data) > limit:
+                break
+        return bytes(data)
+
     def position(self) -> int:
         """How much of the file, as stored, has been read."""
         return self._raw.tell()
+
+    def _prepared(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        return chunks
+
+    def _check_head(self) -> None:
+        refuse_impostor(self._file, self.head)
+
+
+class TextStream(ByteStream):
+    """Its chunks are UTF-8, without the byte-order mark."""
+
+    plain_offset: int | None  # where the text starts in the file, if its bytes can be read there as they are
+
+    def _prepared(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        head, rest = _peek(chunks)
+        mark, marked = marked_encoding(head)
+        encoding = codecs.lookup(marked or self._options.encoding or "utf-8").name
+        is_utf8 = encoding in ("utf-8", "utf-8-sig")
+        self.plain_offset = len(mark) if is_utf8 and not self._compression else None
+        chunks = chain([head[len(mark) :]], rest)
+        return chunks if is_utf8 else self._transcoded(chunks, encoding)
+
+    def _check_head(self) -> None:
+        super()._check_head()
+        if b"\0" in self.head[:2] and self.head.strip(b"\0"):
+            raise undecodable(self._file, "UTF-8: it looks like UTF-16 without a byte-order mark")
 
     def _transcoded(self, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         # A JSON line that cannot be decoded costs that line alone: the escapes reach its parser as invalid UTF-8.
@@ -249,6 +280,11 @@ class ChunkReader(io.RawIOBase):
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
         self._left = memoryview(b"")
+        self._given = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        """Only tells the position, which is what `tell` asks of it."""
+        return self._given if (offset, whence) == (0, io.SEEK_CUR) else super().seek(offset, whence)
 
     def readable(self) -> bool:
         return True
@@ -262,4 +298,5 @@ class ChunkReader(io.RawIOBase):
         size = min(len(buffer), len(self._left))
         buffer[:size] = self._left[:size]
         self._left = self._left[size:]
+        self._given += size
         return size

@@ -11,12 +11,8 @@ from mixlake.sources.streams import TextStream, undecodable
 
 
 def read_text(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
-    data = bytearray()
     with TextStream(file, options) as stream:
-        for chunk in stream:
-            data += chunk
-            if len(data) > MAX_ROW_BYTES:
-                break
+        data = stream.read(MAX_ROW_BYTES)
         faults = {0: too_large(preview(stream.head))} if len(data) > MAX_ROW_BYTES else {}
     try:
         texts = {1: None if faults else data.decode()}

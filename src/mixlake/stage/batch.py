@@ -7,7 +7,7 @@ from mixlake.catalog.model import FILE_STRIDE
 from mixlake.sources.rows import BATCH_ROWS, Fault, Rows
 
 # Each step pushes the others' code and tables out of the cache, so they take long turns: a tenth faster than at 1 MB.
-_FULL = 7 << 19
+_FULL_BATCH_BYTES = 7 << 19
 
 
 @dataclass
@@ -16,6 +16,7 @@ class Batch:
     files: list[str] = field(default_factory=list)
     columns: dict[str, list[Any]] = field(default_factory=dict)
     faults: dict[int, Fault] = field(default_factory=dict)
+    markup: set[int] = field(default_factory=set)  # the indexes of the web pages, whose text is still HTML
     untyped: bool = False
     size: int = 0
 
@@ -23,12 +24,13 @@ class Batch:
         return len(self.ordinals)
 
     def has_room_for(self, rows: Rows) -> bool:
-        return self.untyped == rows.untyped and self.size < _FULL and len(self) < BATCH_ROWS
+        return self.untyped == rows.untyped and self.size < _FULL_BATCH_BYTES and len(self) < BATCH_ROWS
 
     def add(self, rows: Rows, file_name: str, file_index: int) -> None:
         for name in self.columns.keys() | rows.columns.keys():
             self.columns.setdefault(name, [None] * len(self)).extend(rows.column(name))
         self.faults |= {len(self) + index: fault for index, fault in rows.faults.items()}
+        self.markup |= {len(self) + index for index in rows.markup}
         base = file_index * FILE_STRIDE
         self.ordinals += [base + number for number in rows.numbers]
         self.files += [file_name] * len(rows)

@@ -59,7 +59,9 @@ class Cutter:
             yield from cut(file, after, self._cutting)
             return
         try:
-            if file.format == "text" or (file.has_ranges and file.format != "parquet" and self._fits(text_size(file))):
+            if file.format in ("text", "html") or (
+                file.has_ranges and file.format != "parquet" and self._fits(text_size(file))
+            ):
                 whole = WholeFile(file=file, after=after, size=text_size(file), position=file.size)
                 yield self._arriving(whole, file, [range(file.size)]) if file.has_ranges else whole
             elif file.format == "parquet" and file.has_ranges:

@@ -1,0 +1,67 @@
+"""Web pages as rows, and the `html` format. A page is decoded here; its main text is extracted while staging."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.rows import Fault, Rows, select
+from mixlake.sources.streams import ByteStream, marked_encoding
+
+MAX_PAGE_BYTES = 8 * 2**20  # Common Crawl truncates pages at 5 MiB
+PAGE_TOO_LARGE = Fault("too_large", "the page is over 8 MiB")
+HTML_TYPES = ("text/html", "application/xhtml+xml")
+_COLUMNS = ("text", "url", "date", "content_type", "status")
+# On the web these names stand for the larger character sets that Windows made of them.
+_SUPERSETS = {"shift_jis": "cp932", "euc_kr": "cp949", "gbk": "gb18030"}
+
+
+@dataclass
+class Page:
+    text: str | Fault
+    url: str | None = None
+    date: str | None = None
+    content_type: str | None = None
+    status: int | None = None
+
+
+def decoded(body: bytes, charset: str | None) -> str | Fault:
+    """A page's text, by its byte-order mark, else `charset`, else UTF-8, else its `<meta>` or the look of its bytes."""
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
+
+    if len(body) > MAX_PAGE_BYTES:
+        return PAGE_TOO_LARGE
+    declared = marked_encoding(body)[1] or (charset and map_encoding_to_html5(charset, fallback_utf8=False))
+    encoding = declared or ("utf-8" if _is_utf8(body) else detect_encoding(body, from_html_meta=True) or "utf-8")
+    text = bytes_to_str(body, _SUPERSETS.get(encoding, encoding), errors="replace", fallback_encodings=())
+    return Fault("no_text", "binary data") if "\0" in text[:512] else text
+
+
+def _is_utf8(body: bytes) -> bool:
+    """The detector takes UTF-8 with few accents for another charset, as it did one real page in a hundred."""
+    try:
+        return not body.decode().isascii()
+    except UnicodeDecodeError:
+        return False
+
+
+def page_rows(first: int, pages: Sequence[Page], wanted: Sequence[str], **more_columns: list[str]) -> Rows:
+    """Rows numbered from `first`. A page that has no text keeps its other columns."""
+    faults = {index: page.text for index, page in enumerate(pages) if isinstance(page.text, Fault)}
+    values = {name: [getattr(page, name) for page in pages] for name in _COLUMNS} | more_columns
+    values["text"] = [None if index in faults else text for index, text in enumerate(values["text"])]
+    return Rows(
+        list(range(first, first + len(pages))),
+        select(wanted, list(values), lambda name, _: values[name]),
+        list(values),
+        sum(len(text or "") for text in values["text"]),
+        faults,
+        markup={index for index, page in enumerate(pages) if index not in faults and page.content_type in HTML_TYPES},
+    )
+
+
+def read_html(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    with ByteStream(file, options) as stream:
+        page = Page(decoded(stream.read(MAX_PAGE_BYTES), options.encoding), content_type="text/html")
+    rows = page_rows(1, [page], wanted, file_path=[file.name])
+    rows.position = file.size
+    yield rows
