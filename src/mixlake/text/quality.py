@@ -1,6 +1,6 @@
 """The Gopher quality and repetition measures, for a whole batch. docs/reasons.md defines each one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import pairwise
 
@@ -23,16 +23,30 @@ _BLOCK = 1 << 20  # characters measured at once; the arrays of words take many t
 def failed_rules(texts: list[str], rules: Mapping[str, float]) -> list[str | None]:
     """For each text, the first of `rules` that it fails."""
     failed: list[str | None] = [None] * len(texts)
-    blocks = np.cumsum([len(text) for text in texts], dtype=np.int64) // _BLOCK
-    for start, end in pairwise([*np.flatnonzero(np.diff(blocks, prepend=-1)).tolist(), len(texts)]):
-        batch, passing = _Batch(texts[start:end]), np.ones(end - start, bool)
+    for start, batch in _blocks(texts):
+        passing = np.ones(batch.count, bool)
         for rule, limit in rules.items():
-            values = _MEASURES[rule](batch)
+            values = _MEASURES[rule.removeprefix("min_").removeprefix("max_")](batch)
             for row in np.flatnonzero(passing & (values < limit if rule.startswith("min_") else values > limit)):
                 failed[start + row], passing[row] = rule, False
             if not passing.any():
                 break
     return failed
+
+
+def measures(texts: list[str]) -> dict[str, np.ndarray]:
+    """What each rule measures, as doubles, under the names of `MEASURES`."""
+    values = {name: np.zeros(len(texts)) for name in MEASURES}
+    for start, batch in _blocks(texts):
+        for name, measure in _MEASURES.items():
+            values[name][start : start + batch.count] = measure(batch)
+    return values
+
+
+def _blocks(texts: list[str]) -> Iterator[tuple[int, "_Batch"]]:
+    blocks = np.cumsum([len(text) for text in texts], dtype=np.int64) // _BLOCK
+    for start, end in pairwise([*np.flatnonzero(np.diff(blocks, prepend=-1)).tolist(), len(texts)]):
+        yield start, _Batch(texts[start:end])
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
@@ -188,16 +202,14 @@ def _ends_with_ellipsis(lines: pa.Array) -> pa.Array:
 
 
 _MEASURES: dict[str, Callable[[_Batch], np.ndarray]] = {
-    "min_words": lambda batch: batch.word_count,
-    "max_words": lambda batch: batch.word_count,
-    "min_mean_word_length": lambda batch: _ratio(batch.word_chars, batch.word_count),
-    "max_mean_word_length": lambda batch: _ratio(batch.word_chars, batch.word_count),
+    "words": lambda batch: batch.word_count,
+    "mean_word_length": lambda batch: _ratio(batch.word_chars, batch.word_count),
     "hashes_per_word": lambda batch: _ratio(count_between(batch.data == 35, batch.text_offsets), batch.word_count),
     "ellipses_per_word": lambda batch: _ratio(batch.ellipses(), batch.word_count),
     "bullet_lines": lambda batch: batch.share_of_lines(_starts_with_bullet),
     "ellipsis_lines": lambda batch: batch.share_of_lines(_ends_with_ellipsis),
-    "min_words_with_letter": lambda batch: _ratio(batch.words_with_letter(), batch.word_count),
-    "min_stop_words": _Batch.stop_words,
+    "words_with_letter": lambda batch: _ratio(batch.words_with_letter(), batch.word_count),
+    "stop_words": _Batch.stop_words,
     "repeated_lines": lambda batch: batch.repeated_lines[0],
     "repeated_paragraphs": lambda batch: batch.repeated_paragraphs[0],
     "repeated_line_chars": lambda batch: batch.repeated_lines[1],
@@ -205,3 +217,4 @@ _MEASURES: dict[str, Callable[[_Batch], np.ndarray]] = {
     **{f"top_{size}gram": partial(_Batch.top_gram, size=size) for size in range(2, 5)},
     **{f"repeated_{size}gram": partial(_Batch.repeated_grams, size=size) for size in range(5, 11)},
 }
+MEASURES = tuple(_MEASURES)  # each rule's name without its `min_` or `max_`

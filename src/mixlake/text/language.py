@@ -1,0 +1,142 @@
+"""Tell which language each text is in, with py3langid's model or with a fastText model."""
+
+import unicodedata
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from mixlake.text import fasttext
+from mixlake.text.language_codes import short_code
+from mixlake.text.strings import count_between, offsets_of, owners
+
+_VERSION = 1  # of the sampling and scoring below
+_WINDOWS, _WINDOW_BYTES = 6, 128  # what is read of a long text: stretches spread evenly over it
+_FASTTEXT_CHARS = 2000
+_BLOCK = 1024  # texts walked through the automaton at once
+_STEPS_PER_NAT = 12  # the model's log-probabilities are rounded to this, and then fit a byte
+_STEPS_PER_WEIGHT = 16
+_NO_LANGUAGE = "zxx"
+
+
+def detector_version(model: Path | None) -> str:
+    """What a result depends on, apart from the text and the bytes of `model`."""
+    from importlib.metadata import version
+
+    return f"{_VERSION} fasttext" if model else f"{_VERSION} py3langid {version('py3langid')}"
+
+
+def identify(texts: list[str], model: Path | None) -> tuple[list[str | None], np.ndarray]:
+    """Each text's language, as an ISO 639-1 code where there is one, and a score from 0 to 1.
+
+    The score is the detector's probability, lowered for a text that is very short or mostly symbols.
+    A text with no sign of any language gets None and 0.
+    """
+    codes: list[str | None] = []
+    scores = np.zeros(len(texts))
+    for start in range(0, len(texts), _BLOCK):
+        block = texts[start : start + _BLOCK]
+        samples = [_sample(text) for text in block]
+        found = _by_fasttext(block, model) if model else _built_in().classify(samples)
+        for row, ((label, probability), prose) in enumerate(zip(found, _prose(samples), strict=True), start):
+            known = label != _NO_LANGUAGE and prose > 0
+            codes.append(short_code(label) if known else None)
+            scores[row] = probability * prose if known else 0
+    return codes, scores.round(4)
+
+
+def _windows(text: str, size: int) -> list[str]:
+    if len(text) <= _WINDOWS * size:
+        return [text]
+    middles = (len(text) * (2 * number + 1) // (2 * _WINDOWS) for number in range(_WINDOWS))
+    return [text[middle - size // 2 : middle + size // 2] for middle in middles]
+
+
+def _sample(text: str) -> bytes:
+    """A bounded part of the text, in the form that the model was trained on."""
+    windows = [" ".join(window.split()) for window in _windows(text, _WINDOW_BYTES)]
+    plain = [unicodedata.normalize("NFC", each.lower() if each.isupper() else each) for each in windows]
+    return b" ".join(each.encode(errors="replace")[: _WINDOWS * _WINDOW_BYTES // len(plain)] for each in plain)
+
+
+_IS_LETTER = np.array([byte > 127 or chr(byte).isalpha() for byte in range(256)])
+_IS_DIGIT = np.array([chr(byte) in "0123456789" for byte in range(256)])
+_IS_SYMBOL = np.array([chr(byte) in "#$%&()*+/;<=>@[\\]^_`{|}~" for byte in range(256)])
+
+
+def _prose(samples: list[bytes]) -> list[float]:
+    """From 0 to 1, how far each sample is running text. The detectors are sure of themselves even about code."""
+    data = np.frombuffer(b"".join(samples), np.uint8)
+    offsets = offsets_of(np.array([len(sample) for sample in samples]))
+    is_letter, is_symbol = _IS_LETTER.take(data), _IS_SYMBOL.take(data)
+    is_symbol[1:] |= (data[:-1] == ord(".")) & is_letter[1:] & (data[1:] < 128)  # as in `self.name`
+    is_symbol[offsets[:-1][np.diff(offsets) > 0]] = False  # a sample's first byte follows another sample's last
+    letters, digits, symbols = (count_between(kind, offsets) for kind in (is_letter, _IS_DIGIT.take(data), is_symbol))
+    # News has under 2 symbols to 100 letters, prose about software about 4, and code over 10. A digit is a third.
+    clutter = (symbols + digits / 3) / np.maximum(letters, 1)
+    return (np.interp(clutter, [0.05, 0.12], [1, 0.1]) * np.minimum(letters / 40, 1)).tolist()
+
+
+def _by_fasttext(texts: list[str], model: Path) -> list[tuple[str, float]]:
+    samples = [" ".join(_windows(text, _FASTTEXT_CHARS // _WINDOWS)) for text in texts]
+    return [next(iter(found.items()), (_NO_LANGUAGE, 0)) for found in fasttext.predictions(samples, model, 1)]
+
+
+class _NaiveBayes:
+    """py3langid's model, applied to many texts at once: an automaton finds byte n-grams, and a table scores them.
+
+    The table and the weights are rounded to small whole numbers. Their sums are then exact in any order, so
+    a result is the same on every machine.
+    """
+
+    def __init__(self) -> None:
+        from py3langid.langid import MODEL_DIR, MODEL_FILE
+        from py3langid.modelio import load_model
+
+        table, self._priors, classes, moves, rows, features = load_model(MODEL_DIR / MODEL_FILE)
+        self._moves = np.asarray(moves)
+        self._first_move = np.asarray(rows).astype(np.int64) << 8  # of each state
+        self._feature = np.array(features, np.int32)  # that each state has just found, or -1
+        self._costs = np.empty(table.shape, np.uint8)
+        for start in range(0, len(table), 4096):
+            part = table[start : start + 4096].astype(np.float32)
+            costs = np.rint((part.max(axis=1, keepdims=True) - part) * _STEPS_PER_NAT)
+            self._costs[start : start + 4096] = np.minimum(costs, 255)
+        # Serbian and Uzbek have a column for each of their two scripts.
+        self._labels, self._label_of = np.unique(classes, return_inverse=True)
+
+    def classify(self, samples: list[bytes]) -> list[tuple[str, float]]:
+        sizes = np.array([len(sample) for sample in samples])
+        found, counts = np.unique(self._found(samples, sizes), return_counts=True)
+        bounds = np.searchsorted(found, np.arange(len(samples) + 1) << 32)
+        features, weights = found & 0xFFFFFFFF, np.rint(np.log1p(counts) * _STEPS_PER_WEIGHT).astype(np.float32)
+        costs = np.array(
+            [
+                weights[start:end] @ self._costs.take(features[start:end], axis=0).astype(np.float32)
+                for start, end in pairwise(bounds.tolist())
+            ],
+            np.float64,
+        )
+        # py3langid's own calibration: the longer the text, the higher the temperature.
+        logits = (self._priors - costs / (_STEPS_PER_NAT * _STEPS_PER_WEIGHT)) / np.sqrt(np.maximum(sizes, 1))[:, None]
+        odds = np.zeros((len(self._labels), len(samples)))
+        np.add.at(odds, self._label_of, np.exp(logits - logits.max(axis=1, keepdims=True)).T)
+        labels = np.where(np.diff(bounds) > 0, self._labels[odds.argmax(axis=0)], _NO_LANGUAGE)
+        return list(zip(labels.tolist(), (odds.max(axis=0) / odds.sum(axis=0)).tolist(), strict=True))
+
+    def _found(self, samples: list[bytes], sizes: np.ndarray) -> np.ndarray:
+        """Each n-gram found, as its sample's number in the high half and its own in the low."""
+        width = sizes.max()
+        padded = np.frombuffer(b"".join(sample.ljust(width) for sample in samples), np.uint8)
+        columns = padded.reshape(len(samples), width).T.copy()
+        states = np.zeros((width + 1, len(samples)), self._moves.dtype)
+        for place, column in enumerate(columns):  # all the samples take one step together
+            states[place + 1] = self._moves.take(self._first_move.take(states[place]) + column)
+        features = self._feature.take(states[1:].T[np.arange(width) < sizes[:, None]])
+        return (owners(offsets_of(sizes)) << 32 | features)[features >= 0]
+
+
+@cache
+def _built_in() -> _NaiveBayes:
+    return _NaiveBayes()
