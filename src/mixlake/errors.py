@@ -20,6 +20,13 @@ class DiskFull(MachineError):
     """There is no room to write."""
 
 
+class WorkerDied(MachineError):
+    """A worker process ended in mid-task."""
+
+    cause = ""
+    was_killed = True  # from outside, as by the kernel for lack of memory
+
+
 class DamageError(MixlakeError):
     """A file that mixlake wrote is no longer what it wrote."""
 

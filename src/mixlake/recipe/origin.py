@@ -1,12 +1,44 @@
 """Where a recipe came from, which decides what its functions and models are."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Origin:
     folder: Path = Path()
-    # For a recipe that the lake recorded and no file here gives: the digest that each function and model had.
-    recorded: Mapping[str, str] | None = None
+    # Only for a recipe that came by `pull`: the digest that each of its functions, models and tables had.
+    pins: Mapping[str, str] | None = None
+
+
+class GivenFunction(str):
+    """A function that a program put into a recipe. As text, which is all that a lake records, it is its name."""
+
+    function: Callable[..., Any]
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)  # the function itself travels as a `UserFunction`
+
+
+def function_spec(value: Any) -> str:
+    if callable(value):
+        given = GivenFunction(f"<{getattr(value, '__qualname__', type(value).__qualname__)}>")
+        given.function = value
+        return given
+    if not (isinstance(value, str) and re.fullmatch(r"<.+>|([^\0]+\.py|\w+(\.\w+)*):\w+(\.\w+)*", value)):
+        raise ValueError('"file.py:function" or "package.module:function"')
+    return value
+
+
+def function_file(spec: str) -> str | None:
+    """The path in "file.py:function"."""
+    place = spec.rpartition(":")[0]
+    return place if place.endswith(".py") else None
+
+
+def is_hub_file(spec: str, folder: Path) -> bool:
+    """Whether a model is "OWNER/NAME/FILE". A path that exists comes first."""
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+/.+", spec)) and not (folder / spec).exists()

@@ -20,7 +20,7 @@ from importlib import import_module
 from subprocess import PIPE
 from typing import Any, TypeVar
 
-from mixlake.errors import MachineError
+from mixlake.errors import WorkerDied
 from mixlake.runtime.startup import import_arrow_alone, tune_process
 
 T = TypeVar("T")
@@ -42,6 +42,16 @@ def _end(children: list[subprocess.Popen[bytes]]) -> None:
     for child in children:
         with suppress(BrokenPipeError), child:
             child.kill()
+
+
+def _death(code: int) -> WorkerDied:
+    cause = str(signal.strsignal(-code)) if code < 0 else f"exit code {code}"
+    error = WorkerDied(
+        f"a worker process died ({cause}), perhaps for lack of memory",
+        "run the same command again, if need be with fewer --workers; finished work is kept",
+    )
+    error.cause, error.was_killed = cause, -code in (signal.SIGKILL, signal.SIGTERM)
+    return error
 
 
 @contextmanager
@@ -80,11 +90,7 @@ class ProcessPool(ThreadPoolExecutor):
                 child.wait(5)
             child.kill()  # one that garbled its answer is still alive, and could not be understood again
             code = child.wait()
-            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-            raise MachineError(
-                f"a worker process died ({cause}), perhaps for lack of memory",
-                "run the same command again, if need be with fewer --workers; finished work is kept",
-            ) from None
+            raise _death(code) from None
         finally:
             self._idle.put(child)
         if not succeeded:
@@ -111,6 +117,8 @@ def serve(parent: str, preload: str) -> None:
     threading.Thread(target=watch, daemon=True).start()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not land among the answers
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # nor may a user's function wait for input there
     tune_process()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the pool already fills the cores
     import_arrow_alone()
@@ -118,7 +126,7 @@ def serve(parent: str, preload: str) -> None:
         import_module(preload)
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            function, args, kwargs = pickle.load(sys.stdin.buffer)
+            function, args, kwargs = pickle.load(requests)
             try:
                 answer = pickle.dumps((True, function(*args, **kwargs)))
             except Exception as error:

@@ -15,7 +15,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 # Below this much input, starting processes takes longer than the interpreter's lock costs.
-_WORTH_PROCESSES = 8 * 10**6
+WORTH_PROCESSES = 8 * 10**6
 
 
 class Workers:
@@ -46,7 +46,7 @@ class Workers:
         """
         if self._cluster:
             return self._cluster
-        if python_bytes >= _WORTH_PROCESSES or (python_bytes and self._processes):
+        if python_bytes >= WORTH_PROCESSES or (python_bytes and self._processes):
             self._processes = self._processes or ProcessPool(self.count)
             return self._processes
         count = self.count * (1 + on_disk)

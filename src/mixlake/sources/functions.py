@@ -1,0 +1,178 @@
+"""A recipe's Python functions. Finding one runs nothing: only `load` and `call` import it."""
+
+import hashlib
+import importlib
+import os
+import pickle
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mixlake.errors import UsageError, WorkerDied, first_line
+from mixlake.recipe.origin import GivenFunction, Origin, function_file
+from mixlake.recipe.portable import portable_path
+from mixlake.storage.files import digest_of
+
+_loaded: dict[tuple[Path | None, str | bytes], Any] = {}  # modules and unpickled functions, once in each process
+_lock = threading.Lock()
+
+
+class FunctionFailed(UsageError):
+    """A user's function raised, exited or returned what it must not."""
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    """It can be sent to a worker."""
+
+    spec: str
+    digest: str  # of its name and its file's bytes
+    file: Path | None = None
+    file_digest: str = ""
+    folder: Path | None = None  # where its imports are also looked for
+    pickled: bytes | None = None
+    obstacle: tuple[str, ...] = ()  # why it cannot be run here
+
+    def load(self) -> Callable[..., Any]:
+        if self.obstacle:
+            raise UsageError(*self.obstacle)
+        with _lock:
+            try:
+                function = self._imported()
+            except (Exception, SystemExit) as error:
+                raise UsageError(f"{self.spec} cannot be imported: {_summary(error)}", *_traceback(error)) from None
+        if not callable(function):
+            raise UsageError(f"{self.spec} is a {type(function).__name__}, not a function")
+        return function
+
+    def _imported(self) -> Any:
+        if (key := (self.file, self.pickled or self.file_digest or self.spec)) not in _loaded:
+            _loaded[key] = pickle.loads(self.pickled) if self.pickled else self._module()
+        return _loaded[key] if self.pickled else reduce(getattr, self.spec.rpartition(":")[2].split("."), _loaded[key])
+
+    def _module(self) -> ModuleType:
+        if str(self.folder) not in sys.path:
+            sys.path.append(str(self.folder))
+        if not (self.file and function_file(self.spec)):
+            return importlib.import_module(self.spec.rpartition(":")[0])
+        # Compiled from the very bytes that the digest covers: Python's cache misses an edit within a second.
+        if hashlib.sha256(source := self.file.read_bytes()).hexdigest() != self.file_digest:
+            raise ImportError(f"{self.file.name} changed during this run")
+        name = f"{self.file.stem}_{self.file_digest[:8]}"
+        module = sys.modules[name] = module_from_spec(ModuleSpec(name, None))
+        module.__file__ = str(self.file)
+        exec(compile(source, self.file, "exec"), module.__dict__)
+        return module
+
+    def call(self, columns: Sequence[list[Any]], rows: str) -> list[Any]:
+        """One value for each row. `rows` says which these are, for a message."""
+        function, count = self.load(), len(columns[0])
+        try:
+            result = function(*columns)
+            for convert in ("to_pylist", "tolist"):  # Arrow; numpy, pandas and torch
+                result = getattr(result, convert)() if hasattr(result, convert) else result
+            values = list(result) if isinstance(result, list | tuple | Iterator) else None
+        except (Exception, SystemExit) as error:
+            what = f"exited with the status {error.code!r}" if isinstance(error, SystemExit) else None
+            raise FunctionFailed(
+                f"{self.spec} {what or f'raised {_summary(error)}'}, on {rows}", *_traceback(error)
+            ) from None
+        if values is None or len(values) != count:
+            found = f"a {type(result).__name__}" if values is None else f"{len(values):,} values"
+            raise FunctionFailed(
+                f"{self.spec} was given {count:,} and returned {found}, on {rows}",
+                "it must return a list with one value for each row",
+            )
+        return values
+
+
+def _summary(error: BaseException) -> str:
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
+def _traceback(error: BaseException) -> list[str]:
+    """The user's part of it."""
+    shown = traceback.TracebackException.from_exception(error)
+    shown.stack[:] = [
+        frame for frame in shown.stack if frame.filename != __file__ and "importlib" not in frame.filename
+    ]
+    return "".join(shown.format()).splitlines() if shown.stack or isinstance(error, SyntaxError) else []
+
+
+def user_function(spec: str, origin: Origin) -> UserFunction:
+    if isinstance(spec, GivenFunction):
+        return UserFunction(str(spec), digest_of(str(spec)), pickled=_pickled(spec))
+    if spec.startswith("<"):
+        obstacle = (f"the function {spec} was given from Python, so only that program can run it", "build from there")
+        return UserFunction(spec, digest_of(spec), obstacle=obstacle)
+    if origin.pins is not None:
+        obstacle = (
+            f"{spec} would have to run, and mixlake runs no code from a recipe that came by pull",
+            "read the code, put it and the recipe on this machine, and name that recipe",
+        )
+        return UserFunction(spec, origin.pins.get(portable_path(spec), ""), obstacle=obstacle)
+    path = function_file(spec)
+    file = origin.folder / os.path.expanduser(path) if path else _module_file(spec, origin.folder)
+    try:
+        content = hashlib.sha256(file.read_bytes()).hexdigest() if file else ""
+    except OSError as error:
+        raise UsageError(
+            f"{spec} cannot be imported: cannot read {file}: {first_line(error)}", "its path is relative to the recipe"
+        ) from None
+    folder = file.parent if file and path else origin.folder
+    return UserFunction(spec, digest_of(spec.rpartition(":")[2], content), file, content, folder)
+
+
+def _pickled(given: GivenFunction) -> bytes:
+    import cloudpickle
+
+    try:
+        return cloudpickle.dumps(given.function)
+    except Exception as error:
+        raise UsageError(
+            f"the function {given} cannot be sent to the workers: {_summary(error)}",
+            "open its files and connections inside it, or put it in a file and name it as file.py:function",
+        ) from None
+
+
+def _module_file(spec: str, folder: Path) -> Path | None:
+    """Found without importing its packages. None for one that is built into Python."""
+    top, *below = spec.rpartition(":")[0].split(".")
+    found = find_spec(top) if top != "__main__" else None
+    found = found or PathFinder.find_spec(top, [str(folder)])
+    for step in below:
+        found = found and PathFinder.find_spec(step, list(found.submodule_search_locations or ()))
+    if found is None:
+        raise UsageError(
+            f"{spec} cannot be imported: there is no such module", 'install it, or name its file as "file.py:function"'
+        )
+    return Path(found.origin) if found.has_location and found.origin else None
+
+
+@contextmanager
+def blaming_functions(specs: Mapping[str, str]) -> Iterator[None]:
+    """A block in which the workers run these functions, given by whose they are. One may end its process."""
+    try:
+        yield
+    except WorkerDied as error:
+        if not specs:
+            raise
+        named = " or ".join(f"{spec} ({owner})" for owner, spec in specs.items())
+        if error.was_killed:
+            raise WorkerDied(
+                f"a worker process was killed while it ran {named}",
+                "if each copy of that code needs much memory, lower --workers; finished work is kept",
+            ) from None
+        raise FunctionFailed(
+            f"{named} exited or crashed its worker process ({error.cause})",
+            "make it return or raise instead; finished work is kept",
+        ) from None
