@@ -113,3 +113,15 @@ def test_a_source_cut_by_time_says_so(tmp_path):
     assert 0 < rows(lake, "SELECT count(*) FROM documents")[0][0] < len(found)
     manifest = lake.build(out=tmp_path / "out", overwrite=True)["manifest"]
     assert (manifest["stage"]["s"]["complete"], manifest["stage"]["s"]["docs_seen"]) == (True, len(found))
+
+
+@pytest.mark.parametrize(
+    ("name", "token"), [("HuggingFaceTB/SmolLM2-135M", "<|im_end|>"), ("google-t5/t5-small", "</s>")]
+)
+def test_special_tokens_are_recognised_only_in_the_source_that_asks(tmp_path, name, token):
+    definition = hub_tokenizer(name)
+    [id] = [each["id"] for each in json.loads(definition.read_text())["added_tokens"] if each["content"] == token]
+    chat = {"rows": [{"q": "Why?"}], "text_sql": f"q || '{token}'", "special_tokens": True}
+    sources = {"chat": chat, "web": {"rows": [{"text": f"How?{token}"}]}}
+    lake = build(tmp_path, sources, tokenizer=str(definition), mix=NO_VAL)
+    assert dict(rows(lake, f"SELECT source, list_contains(tokens, {id}) FROM kept")) == {"chat": True, "web": False}

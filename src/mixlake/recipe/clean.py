@@ -26,6 +26,8 @@ class Clean:
     max_chars: int = setting(count(), 100_000)
     min_tokens: int = setting(count(), 16)
     max_tokens: int = setting(count(), 16_384)
+    long: str = setting(choice("cut", "split"), "cut")
+    special_tokens: bool = setting(flag, False)
     english: bool = setting(flag, False)
     quality: tuple[str, ...] = setting(_rule_sets, ())
     quality_limits: Mapping[str, float | bool] | None = setting(_rule_limits, None)

@@ -1,113 +1,74 @@
-"""Turn a batch of rows into stage rows: hash, gate, cut and tokenise."""
+"""A batch of rows on its way through the steps of staging, and the first step: reading each row's text."""
 
+from collections.abc import Iterable
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from mixlake.catalog.model import FILE_STRIDE
 from mixlake.recipe.model import Source
 from mixlake.sources.expressions import evaluate
 from mixlake.sources.files import MAX_ROW_BYTES
 from mixlake.sources.rows import PREVIEW_CHARS, Fault, too_large
 from mixlake.stage.batch import Batch
-from mixlake.stage.columns import row_keys, row_metas, row_scores
-from mixlake.stage.gates import GATES, Subject
-from mixlake.text.strings import buffers, offsets_of, range_hashes
-from mixlake.text.tokenizer import Tokenizer
-from mixlake.text.whitespace import collapse
+from mixlake.stage.columns import row_metas, row_scores
+from mixlake.text.whitespace import Collapsed, collapse
 
 
-def stage_rows(
-    batch: Batch, source: Source, tokenizer: Tokenizer, schema: pa.Schema
-) -> tuple[pa.RecordBatch, set[str]]:
-    """The stage rows, and the columns that gave their keys."""
-    count, clean = len(batch), source.clean
-    texts, faults = _texts(batch, source)
-    textless = np.zeros(count, bool)
-    textless[list(faults)] = True
-    gates: list[str | None] = [None] * count
-    details: list[str | None] = [None] * count
-    for row, fault in faults.items():
-        gates[row], details[row] = fault.gate, fault.detail
+class Documents:
+    """The rows' texts and fates so far. Each step changes these, or adds to `columns`."""
 
-    stored = pa.array(texts, pa.string())
-    collapsed = collapse(stored)
-    digests = [sha256(text).digest() for text in _slices(collapsed.data, collapsed.starts[:-1], collapsed.ends)]
-    hashes, n_chars = np.frombuffer(b"".join(digests), "<u8")[::4].copy(), collapsed.lengths()
-    scores = row_scores(source, batch.columns, count)
+    def __init__(self, batch: Batch, source: Source) -> None:
+        self.batch, self.source, self.count = batch, source, len(batch)
+        self.columns: dict[str, Any] = {"meta": row_metas(source, batch.columns, self.count)}
+        self.scores = row_scores(source, batch.columns, self.count)
+        self.standing = np.ones(self.count, bool)  # not yet dropped
+        self.gates: list[str | None] = [None] * self.count
+        self.details: list[str | None] = [None] * self.count
+        self.faults: dict[int, Fault] = {}  # the rows that have no text; theirs is empty in `texts`
+        self.texts, faults = _texts(batch, source)
+        for row, fault in faults.items():
+            self.fail(row, fault)
 
-    def collapsed_head(chars: int) -> list[str]:
-        return pc.utf8_slice_codeunits(collapsed.strings(), 0, chars).to_pylist()
+    @cached_property
+    def array(self) -> pa.Array:
+        """`texts` as Arrow strings."""
+        return pa.array(self.texts, pa.string())
 
-    subject = Subject(source, batch, texts, collapsed_head, hashes, n_chars, scores)
-    standing = ~textless
-    for name, gate in GATES.items():
-        for row, detail in gate.drops(subject, np.flatnonzero(standing)):
-            gates[row], details[row], standing[row] = name, detail, False
+    @cached_property
+    def collapsed(self) -> Collapsed:
+        return collapse(self.array)
 
-    if clean.whitespace == "collapse":
-        stored = collapsed.strings().cast(pa.string())
-        texts = stored.to_pylist()
-    kept_share = np.ones(count)
-    lengths = np.fromiter(map(len, texts), np.int64, count)
-    for row in np.flatnonzero(lengths > clean.max_chars).tolist() if clean.max_chars else ():
-        texts[row], kept_share[row] = texts[row][: clean.max_chars], clean.max_chars / lengths[row]
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        view = self.collapsed.data.data
+        ranges = zip(self.collapsed.starts[:-1].tolist(), self.collapsed.ends.tolist(), strict=True)
+        return np.frombuffer(b"".join([sha256(view[start:end]).digest() for start, end in ranges]), "<u8")[::4].copy()
 
-    id_type = schema.field("tokens").type.value_type.to_pandas_dtype()
-    rows = np.flatnonzero(standing)
-    n_tokens = np.zeros(count, np.int64)
-    ids, n_tokens[rows] = tokenizer.encode([texts[row] for row in rows.tolist()], id_type, clean.max_tokens)
-    cut_text = bool((kept_share < 1).any())
-    if clean.max_tokens:
-        kept_share *= clean.max_tokens / np.maximum(n_tokens, clean.max_tokens)
-        n_tokens = np.minimum(n_tokens, clean.max_tokens)
-    offsets = offsets_of(n_tokens)
-    split_hashes = hashes.copy()
-    for row in np.flatnonzero(standing & (kept_share < 1)).tolist():
-        digest = sha256(ids[offsets[row] : offsets[row + 1]].astype("<u4").data).digest()
-        split_hashes[row] = int.from_bytes(digest[:8], "little")
-    passed = standing & (n_tokens >= clean.min_tokens)
-    for row in np.flatnonzero(standing & ~passed).tolist():
-        gates[row], details[row] = "too_few_tokens", f"min_tokens = {clean.min_tokens}"
+    @cached_property
+    def n_chars(self) -> np.ndarray:
+        return self.collapsed.lengths()
 
-    if cut_text or not passed.all():
-        shown: list[Any] = texts
-        for row in np.flatnonzero(~passed).tolist():
-            shown[row] = faults[row].preview if row in faults else texts[row][:PREVIEW_CHARS]
-        stored = pa.array(shown, pa.string())
-    data, bounds = buffers(stored)
-    keys, key_columns = row_keys(source, batch.columns, count, batch.untyped)
-    ordinals = np.array(batch.ordinals, np.int64)
-    columns = {
-        "source": pa.repeat(source.name, count),
-        "ordinal": ordinals,
-        "hash": pa.array(hashes, mask=textless),
-        "key": keys,
-        "split_hash": pa.array(split_hashes, mask=textless),
-        "tokens": pa.ListArray.from_arrays(offsets.astype(np.int32), ids, mask=pa.array(~standing)),
-        "n_tokens": pa.array(n_tokens.astype(np.int32), mask=~standing),
-        "text": stored,
-        "n_chars": pa.array(n_chars, mask=textless),
-        "truncated": kept_share < 1,
-        "file": batch.files,
-        "row": ordinals % FILE_STRIDE,
-        "score": scores,
-        "meta": row_metas(source, batch.columns, count),
-        "gate": gates,
-        "gate_detail": details,
-        "cut_chars": np.rint((1 - kept_share) * n_chars).astype(np.int64),
-        "text_hash": range_hashes(data, bounds[:-1], bounds[1:]),
-        "token_hash": range_hashes(ids, offsets[:-1], offsets[1:]),
-    }
-    return pa.RecordBatch.from_pydict(columns, schema), key_columns
+    def textless(self) -> np.ndarray:
+        return np.isin(np.arange(self.count), list(self.faults))
 
+    def rewrite(self, texts: Iterable[tuple[int, str]]) -> None:
+        """Give some rows new texts. Hashes and lengths will be those of the new ones."""
+        for row, text in texts:
+            self.texts[row] = text
+        for derived in ("array", "collapsed", "hashes", "n_chars"):
+            vars(self).pop(derived, None)
 
-def _slices(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> list[memoryview]:
-    view = data.data
-    return [view[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+    def drop(self, row: int, gate: str, detail: str) -> None:
+        self.gates[row], self.details[row], self.standing[row] = gate, detail, False
+
+    def fail(self, row: int, fault: Fault) -> None:
+        """Drop a row as one that has no text."""
+        self.faults[row] = fault
+        self.drop(row, fault.gate, fault.detail)
+        self.rewrite([(row, "")])
 
 
 def _texts(batch: Batch, source: Source) -> tuple[list[str], dict[int, Fault]]:

@@ -22,7 +22,7 @@ from mixlake.sources.rows import Fault, Rows
 from mixlake.sources.spans import Span
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import needs_of_every_file, wanted_columns
-from mixlake.stage.documents import stage_rows
+from mixlake.stage.steps import extra_columns_of, stage_rows
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer, id_type, load_tokenizer
 
@@ -59,7 +59,9 @@ def _end_of(index: int, span: Span) -> int:
 
 
 def run_task(task: Task) -> Staged:
-    tokenizer = load_tokenizer(task.lake.local(task.tokenizer.file), task.tokenizer.sha256)
+    tokenizer = load_tokenizer(
+        task.lake.local(task.tokenizer.file), task.tokenizer.sha256, special_tokens=task.source.clean.special_tokens
+    )
     reader, started = _TaskReader(task), time.monotonic()
     batches = reader.batches()
     parts: list[Part] = []
@@ -77,7 +79,7 @@ def run_task(task: Task) -> Staged:
 
 def _stage_part(task: Task, tokenizer: Tokenizer, start: int, batches: Iterator[Batch]) -> Part:
     """Write batches into a stage file until it is full. Its `end` is left to the caller."""
-    schema = stage_schema(id_type(task.tokenizer.vocab_size), extra_columns := ("token_hash",))
+    schema = stage_schema(id_type(task.tokenizer.vocab_size), extra_columns := extra_columns_of(task.source.clean))
     totals = {"rows": 0, "tokens": 0, "text_bytes": 0}
     key_columns: set[str] = set()
 

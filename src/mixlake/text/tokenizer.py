@@ -24,23 +24,27 @@ class _AddedTokens(msgspec.Struct):
 
 
 class Tokenizer:
-    """Encodes text as ordinary text: no special token is added or recognised, and nothing is cut or padded."""
+    """Encodes text with no token added and nothing cut or padded.
 
-    def __init__(self, definition: bytes, name: str = "tokenizer.json") -> None:
+    Text that spells a special token is ordinary text, unless `special_tokens` is set.
+    """
+
+    def __init__(self, definition: bytes, name: str = "tokenizer.json", special_tokens: bool = False) -> None:
+        self._special_as_text = not special_tokens
         try:
             text = definition.decode("utf-8-sig")
             inner = tokenizers.Tokenizer.from_str(text)
             added = msgspec.json.decode(text, type=_AddedTokens).added_tokens
             special = {each["id"]: each["content"] for each in added if each.get("special")}
-            self._inner = self._encoder = _prepared(inner)
+            self._inner = self._encoder = _prepared(inner, self._special_as_text)
             # Unigram and word-level models hold special tokens in their own vocabulary, and match them in any text.
             spelt = self.encode([f"{token} {token}" for token in special.values()], np.uint32)[0]
             unknown = getattr(inner.model, "unk_token", None)
             reached = {special[id] for id in special.keys() & set(spelt.tolist())} - {unknown}
-            self.hides_special_tokens = bool(reached)
-            if reached:
+            self.hides_special_tokens = bool(reached) and self._special_as_text
+            if self.hides_special_tokens:
                 hidden = set(special.values()) - {unknown}
-                self._encoder = _prepared(tokenizers.Tokenizer.from_str(_without(text, hidden)))
+                self._encoder = _prepared(tokenizers.Tokenizer.from_str(_without(text, hidden)), True)
         except Exception as error:  # the library raises the base class
             raise SourceError(
                 f"tokenizers {tokenizers.__version__} cannot load {name}: {first_line(error)}",
@@ -66,7 +70,11 @@ class Tokenizer:
             return np.empty(0, dtype), np.empty(0, np.int64)
         if IS_FAST:
             encodings = self._encoder.encode_batch(
-                texts, add_special_tokens=False, encode_special_tokens=True, truncation=None, padding=None
+                texts,
+                add_special_tokens=False,
+                encode_special_tokens=self._special_as_text,
+                truncation=None,
+                padding=None,
             )
         else:
             encodings = self._encoder.encode_batch_fast(texts, add_special_tokens=False)
@@ -80,7 +88,7 @@ class Tokenizer:
         return np.concatenate(arrays, dtype=dtype, casting="unsafe"), lengths
 
 
-def _prepared(inner: Any) -> Any:
+def _prepared(inner: Any, special_as_text: bool) -> Any:
     if getattr(inner.model, "dropout", None):
         inner.model.dropout = None  # it would make the ids random
     if IS_FAST:
@@ -89,7 +97,7 @@ def _prepared(inner: Any) -> Any:
         return inner.compile()
     inner.no_truncation()
     inner.no_padding()
-    inner.encode_special_tokens = True
+    inner.encode_special_tokens = special_as_text
     return inner
 
 
@@ -114,15 +122,15 @@ def id_type(vocab_size: int) -> type[np.integer]:
     return np.uint16 if vocab_size <= 2**16 else np.uint32
 
 
-_loaded: dict[str, Tokenizer] = {}
+_loaded: dict[tuple[str, bool], Tokenizer] = {}
 _loading = threading.Lock()
 
 
-def load_tokenizer(path: Path, sha256: str, name: str | None = None) -> Tokenizer:
+def load_tokenizer(path: Path, sha256: str, name: str | None = None, special_tokens: bool = False) -> Tokenizer:
     """The tokenizer with this digest, compiled once in each process."""
     with _loading:
-        if sha256 not in _loaded:
+        if (key := (sha256, special_tokens)) not in _loaded:
             if len(_loaded) >= 2:
                 _loaded.clear()
-            _loaded[sha256] = Tokenizer(path.read_bytes(), name or str(path))
-        return _loaded[sha256]
+            _loaded[key] = Tokenizer(path.read_bytes(), name or str(path), special_tokens)
+        return _loaded[key]

@@ -1,0 +1,66 @@
+"""Turn a batch of rows into stage rows: read, extract, edit, hash, gate, tokenise."""
+
+import numpy as np
+import pyarrow as pa
+
+from mixlake.catalog.model import FILE_STRIDE
+from mixlake.recipe.clean import Clean
+from mixlake.recipe.model import Source
+from mixlake.sources.rows import PREVIEW_CHARS
+from mixlake.stage.batch import Batch
+from mixlake.stage.columns import row_keys
+from mixlake.stage.documents import Documents
+from mixlake.stage.encode import encode
+from mixlake.stage.gates import apply_gates
+from mixlake.text.strings import buffers, range_hashes
+from mixlake.text.tokenizer import Tokenizer
+
+
+def extra_columns_of(clean: Clean) -> tuple[str, ...]:
+    """Those of `schemas.EXTRA_COLUMNS` that a source with these settings stores."""
+    return ("token_hash", *(("piece_tokens", "piece_chars") if clean.long == "split" else ()))
+
+
+def stage_rows(
+    batch: Batch, source: Source, tokenizer: Tokenizer, schema: pa.Schema
+) -> tuple[pa.RecordBatch, set[str]]:
+    """The stage rows, and the columns that gave their keys."""
+    documents = Documents(batch, source)
+    _hash(documents)
+    apply_gates(documents)
+    encode(documents, tokenizer, schema.field("tokens").type.value_type.to_pandas_dtype())
+    _store_text(documents)
+
+    keys, key_columns = row_keys(source, batch.columns, len(batch), batch.untyped)
+    ordinals = np.array(batch.ordinals, np.int64)
+    columns = {
+        "source": pa.repeat(source.name, len(batch)),
+        "ordinal": ordinals,
+        "file": batch.files,
+        "row": ordinals % FILE_STRIDE,
+        "key": keys,
+        "score": documents.scores,
+        "gate": documents.gates,
+        "gate_detail": documents.details,
+    }
+    return pa.RecordBatch.from_pydict(columns | documents.columns, schema), key_columns
+
+
+def _hash(documents: Documents) -> None:
+    textless = documents.textless()
+    documents.columns["hash"] = pa.array(documents.hashes, mask=textless)
+    documents.columns["n_chars"] = pa.array(documents.n_chars, mask=textless)
+
+
+def _store_text(documents: Documents) -> None:
+    """A dropped row keeps only a preview."""
+    if documents.standing.all():
+        stored = documents.array
+    else:
+        shown: list[str | None] = list(documents.texts)
+        for row in np.flatnonzero(~documents.standing).tolist():
+            fault = documents.faults.get(row)
+            shown[row] = fault.preview if fault else documents.texts[row][:PREVIEW_CHARS]
+        stored = pa.array(shown, pa.string())
+    data, bounds = buffers(stored)
+    documents.columns |= {"text": stored, "text_hash": range_hashes(data, bounds[:-1], bounds[1:])}
