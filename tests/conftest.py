@@ -16,3 +16,26 @@ def tokenizer_path():
     from running import hub_tokenizer
 
     return hub_tokenizer(DEFAULT_TOKENIZER)
+
+
+@pytest.fixture
+def tokenised(monkeypatch):
+    """Every text that this process tokenises from now on."""
+    from mixlake.text.tokenizer import Tokenizer
+
+    texts, encode = [], Tokenizer.encode
+
+    def recording(self, new, *rest, **options):
+        texts.extend(new)
+        return encode(self, new, *rest, **options)
+
+    monkeypatch.setattr(Tokenizer, "encode", recording)
+    return texts
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """Runs the first release's own command, as `running.mixlake` runs today's."""
+    from running import released_command
+
+    return released_command(tmp_path_factory.mktemp("release"))

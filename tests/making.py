@@ -35,6 +35,22 @@ def write_jsonl(path, rows):
     return path
 
 
+def write_tokenizer(folder, words=WORDS):
+    """A tokenizer with an id for each word. It loads at once, where a full vocabulary would take most of a run."""
+    vocabulary = {word: number for number, word in enumerate(["[UNK]", ".", *words])}
+    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"}
+    definition = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": model}
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "tokenizer.json").write_text(json.dumps(definition))
+    return folder / "tokenizer.json"
+
+
+def write_toml(path, **keys):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in keys.items()))
+    return path
+
+
 def write_recipe(folder, sources, name="recipe.toml", **tables):
     """Write a recipe. `sources` maps each name to its keys; its `rows`, if any, go to `<name>.jsonl`.
 
@@ -47,9 +63,7 @@ def write_recipe(folder, sources, name="recipe.toml", **tables):
             keys["path"] = write_jsonl(folder / f"{source}.jsonl", keys.pop("rows")).name
         entries.append({"name": source, **keys})
     recipe = {"tokenizer": str(hub_tokenizer(DEFAULT_TOKENIZER)), "clean": LENIENT, **tables, "source": entries}
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / name).write_text("".join(f"{key} = {_toml(value)}\n" for key, value in recipe.items()))
-    return folder / name
+    return write_toml(folder / name, **recipe)
 
 
 def _toml(value):
@@ -60,11 +74,17 @@ def _toml(value):
     return json.dumps(value, ensure_ascii=False)
 
 
+def open_lake(folder):
+    """`<folder>/lake`, whose `warnings` and `notes` are recorded."""
+    said = {"warning": [], "note": []}
+    lake = Lake(folder / "lake", progress=lambda event: said.get(event.kind, []).append(event.text))
+    lake.warnings, lake.notes = said.values()
+    return lake
+
+
 def build(folder, sources, options=None, **tables):
-    """Build `<folder>/lake` into `<folder>/out`, in this process. Gives the lake, whose `warnings` were recorded."""
-    warnings = []
-    lake = Lake(folder / "lake", progress=lambda event: event.kind == "warning" and warnings.append(event.text))
-    lake.warnings = warnings
+    """Build `<folder>/lake` into `<folder>/out`, in this process. Gives the lake, as `open_lake` does."""
+    lake = open_lake(folder)
     lake.build(write_recipe(folder, sources, **tables), **{"out": folder / "out", "overwrite": True, **(options or {})})
     return lake
 
@@ -79,6 +99,11 @@ def contents(folder):
         path for path in sorted(folder.rglob("*")) if path.is_file() and "/." not in f"/{path.relative_to(folder)}"
     )
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
+
+
+def stamps(folder):
+    """Each file's modification time. A link stands for its target."""
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
 
 
 def tables_of(path, ref=None):

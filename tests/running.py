@@ -1,13 +1,20 @@
 """Run mixlake as users do."""
 
 import functools
+import io
 import json
+import os
+import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
+
+import pytest
 
 COMMAND = [sys.executable, "-m", "mixlake"]
 SHARED = Path(__file__).parents[2] / "shared"  # optional real text and awkward files, beside the checkout
+FIRST_RELEASE = "fbc9055"
 
 
 @functools.cache
@@ -31,3 +38,15 @@ def mixlake(*arguments, cwd=None, code=0, **options):
 
 def mixlake_json(*arguments, **options):
     return json.loads(mixlake(*arguments, "--json", **options).stdout)
+
+
+def released_command(folder):
+    """Take the first release out of git into `folder`. Gives a function like `mixlake` that runs it."""
+    command = ["git", "-C", Path(__file__).parents[1], "archive", FIRST_RELEASE, "src", "sql"]
+    if not shutil.which("git") or (archive := subprocess.run(command, capture_output=True)).returncode:
+        pytest.skip("the first release is not in this checkout's history")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return lambda *arguments, **options: mixlake(
+        *arguments, env=os.environ | {"PYTHONPATH": str(folder / "src")}, **options
+    )

@@ -7,7 +7,7 @@ import shutil
 import signal
 from contextlib import contextmanager, suppress
 
-from making import WORDS, contents, documents, listed_files, rows, stage_files, write_jsonl, write_recipe
+from making import contents, documents, listed_files, rows, stage_files, write_jsonl, write_recipe, write_tokenizer
 
 from mixlake import Lake
 
@@ -18,12 +18,7 @@ VIEWS = """SELECT (SELECT md5(string_agg(d::VARCHAR, '' ORDER BY source, ordinal
 
 def write_corpus(folder):
     """Two sources with duplicates and a benchmark. `big` is one gzip file that takes four pieces."""
-    folder.mkdir()
-    # Words for tokens: it loads at once, where a full vocabulary would take most of each run.
-    vocabulary = {word: number for number, word in enumerate(["[UNK]", ".", *WORDS])}
-    model = {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"}
-    definition = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": model}
-    (folder / "tokenizer.json").write_text(json.dumps(definition))
+    write_tokenizer(folder)
     big = documents(600, seed=1)
     lines = "".join(json.dumps(row | {"padding": os.urandom(300).hex() + "-" * 6000}) + "\n" for row in big)
     (folder / "big.jsonl.gz").write_bytes(gzip.compress(lines.encode(), 1))

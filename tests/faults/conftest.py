@@ -44,13 +44,3 @@ def built(site, undisturbed_site):
     """A site with a finished lake, but no export."""
     shutil.copytree(undisturbed_site.path, site.path)
     return site
-
-
-@pytest.fixture
-def tokenised(monkeypatch):
-    """Every text that this process tokenises from now on."""
-    from mixlake.text.tokenizer import Tokenizer
-
-    texts, encode = [], Tokenizer.encode
-    monkeypatch.setattr(Tokenizer, "encode", lambda self, new, *rest: texts.extend(new) or encode(self, new, *rest))
-    return texts

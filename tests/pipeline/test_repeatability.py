@@ -8,16 +8,12 @@ import random
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from making import LENIENT, build, contents, documents, prose, rows, write_jsonl, write_recipe
+from making import LENIENT, build, contents, documents, prose, rows, stamps, write_jsonl, write_recipe
 from running import mixlake
 
 from mixlake import Lake, StaleError
 
 MIX = {"shard_tokens": 20_000, "val_stride": 10}
-
-
-def stamps(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
 
 
 def test_any_number_of_workers_gives_the_same_bytes(tmp_path):
