@@ -1,4 +1,4 @@
-SELECT ordinal, place, n_tokens
+SELECT ordinal, piece, place, n_tokens
 FROM route
 WHERE source = $source AND ordinal > $start AND ordinal <= $end
 ORDER BY ordinal, place;

@@ -1,5 +1,6 @@
--- The stretch of the stream that each file holds. Some formats have one file for each split.
-SELECT split, min(place) AS start, max(place) + 1, sum(n_tokens), list(DISTINCT source)
-FROM internal.plan_files
-GROUP BY split, CASE WHEN $sharded THEN shard END
+-- The stretch of the stream that each of the plan's shards, and each part of validation, holds.
+SELECT
+    split, value, phase, min(place) AS start, max(place) + 1, sum(n_tokens), sum(planned_tokens), list(DISTINCT source)
+FROM stream
+GROUP BY split, value, phase, shard
 ORDER BY start;

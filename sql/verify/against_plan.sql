@@ -1,8 +1,8 @@
 -- For each file: what the plan gives it, and how many of its documents differ from their planned rows.
 WITH due AS (
-    SELECT planned.*, staged.tokens, staged.text
+    SELECT planned.*, staged.tokens, staged.text, staged.others
     FROM planned
-    LEFT JOIN read_parquet($staged) AS staged USING (source, ordinal)
+    LEFT JOIN read_parquet($staged) AS staged USING (source, ordinal, piece)
 ),
 -- What a format does not store is null in `found`, and is not compared.
 paired AS (
@@ -11,10 +11,9 @@ paired AS (
         due.position IS NULL
         OR found.position IS NULL
         OR (found.tokens IS NOT NULL AND found.tokens IS DISTINCT FROM due.tokens)
-        OR (
-            found.text IS NOT NULL
-            AND (found.text IS DISTINCT FROM due.text OR found.source != due.source OR found.ordinal != due.ordinal)
-        ) AS differs
+        OR (found.text IS NOT NULL AND found.text IS DISTINCT FROM due.text)
+        OR (found.others IS NOT NULL AND found.others IS DISTINCT FROM due.others)
+        OR coalesce(found.source != due.source OR found.ordinal != due.ordinal, false) AS differs
     FROM due
     FULL JOIN read_parquet($exported) AS found USING (split, shard, position)
 )

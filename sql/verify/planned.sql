@@ -1,16 +1,9 @@
--- The plan, numbered as the export's files are: some formats have one file for each split.
-SET VARIABLE sharded = $sharded::BOOLEAN;
+-- The stream, numbered as the export's files are. Each of those starts at one of its places.
+CREATE TABLE file AS
+SELECT unnest($splits::VARCHAR[]) AS split, unnest($numbers::BIGINT[]) AS shard, unnest($starts::BIGINT[]) AS start;
 
-CREATE VIEW planned AS
-WITH first AS (
-    SELECT split, min(place) AS first_place FROM plan_file GROUP BY split
-)
-SELECT
-    split,
-    CASE WHEN getvariable('sharded') THEN shard ELSE 0 END AS shard,
-    CASE WHEN getvariable('sharded') THEN position ELSE place - first_place END AS position,
-    source,
-    ordinal,
-    n_tokens
-FROM plan_file
-JOIN first USING (split);
+CREATE TABLE planned AS
+SELECT file.split, file.shard, place - start AS position, source, ordinal, piece, n_tokens
+FROM stream
+ASOF JOIN file ON place >= start
+ORDER BY place;

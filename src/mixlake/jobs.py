@@ -1,5 +1,6 @@
 """What `Lake.build`, `stage`, `plan`, `export` and `status` do: the pipeline's steps, and the account of them."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.catalog.upgrade import with_ids
 from mixlake.errors import StaleError
 from mixlake.export.exporter import check_folder, export_plan
-from mixlake.export.options import ExportOptions
+from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.inspect.diff import Diff, diff_of, warn_of_later_exclusions
 from mixlake.inspect.summary import Summary, summarise
 from mixlake.pipeline.freshness import freshness
@@ -39,16 +40,16 @@ class ExportTarget:
     @classmethod
     def of(
         cls,
+        lake: Path,
         format: str,
-        eos: str | None,
-        bos: str | None,
-        no_eos: bool,
         out: PathLike | None,
         overwrite: bool,
-        lake: Path,
+        columns: str | Sequence[str] | None,
+        **settings: Any,
     ) -> "ExportTarget":
-        """Refuses what it can before any work."""
-        options = ExportOptions(format, eos, bos, no_eos)
+        """Refuses what it can before any work. `settings` are the other fields of `ExportOptions`."""
+        names = [name.strip() for name in (columns.split(",") if isinstance(columns, str) else columns or ())]
+        options = ExportOptions(format, columns=tuple(filter(None, names)), **settings)
         check_folder(export_folder(out, format), lake)
         return cls(options, out, overwrite)
 
@@ -57,7 +58,7 @@ class ExportTarget:
 
 
 def build(run: Run, refresh: bool, target: ExportTarget) -> Built:
-    stage_recipe(run, refresh, lambda pin: target.options.resolve(pin, run.lake))
+    stage_recipe(run, refresh, lambda pin: target.options.resolve(Vocabulary.pinned(pin, run.lake)))
     run.plan()
     run.store_snapshot()
     run.change.commit(milestone=True)

@@ -102,6 +102,8 @@ class Lake:
         eos: str | None = None,
         bos: str | None = None,
         no_eos: bool = False,
+        columns: str | Sequence[str] | None = None,
+        val_by: str | None = None,
         refresh: bool = False,
         exclude_dir: PathLike | None = None,
         hub_repo: str | None = None,
@@ -112,7 +114,9 @@ class Lake:
         """Stage, plan and export. The result has what `status` gives, and `out` and the export's `manifest`."""
         from mixlake import jobs
 
-        target = jobs.ExportTarget.of(format, eos, bos, no_eos, out, overwrite, self.path)
+        target = jobs.ExportTarget.of(
+            self.path, format, out, overwrite, columns, eos=eos, bos=bos, no_eos=no_eos, val_by=val_by
+        )
         request = _request(self.build, recipe, mix, exclude_dir, edits)
         return self._run(request, partial(jobs.build, refresh=refresh, target=target), hub_repo, public)
 
@@ -182,12 +186,18 @@ class Lake:
         eos: str | None = None,
         bos: str | None = None,
         no_eos: bool = False,
+        columns: str | Sequence[str] | None = None,
+        val_by: str | None = None,
+        tokenizer: PathLike | None = None,
         mix: PathLike | None = None,
     ) -> dict[str, Any]:
         """Write a snapshot's plan to `out`, and return the manifest."""
         from mixlake import jobs
 
-        target = jobs.ExportTarget.of(format, eos, bos, no_eos, out, overwrite, self.path)
+        name = None if tokenizer is None else os.fspath(tokenizer)
+        target = jobs.ExportTarget.of(
+            self.path, format, out, overwrite, columns, eos=eos, bos=bos, no_eos=no_eos, val_by=val_by, tokenizer=name
+        )
         return jobs.export(self._files(), mix, target, self._resources, self._scheduler, Progress(self._callback))
 
     def snapshot(self, ref: PathLike | None = None) -> Snapshot:

@@ -1,13 +1,15 @@
 """Read each format as its trainers do, from the documented layout and with none of mixlake's code."""
 
+import gzip
 import json
 import struct
 from itertools import accumulate, pairwise
 
 import duckdb
 
-TOKEN_FORMATS = ("bin", "bin32", "megatron", "ds", "llmc", "flat", "parquet")
-FORMATS = (*TOKEN_FORMATS, "jsonl")
+TOKEN_FORMATS = ("bin", "bin32", "megatron", "ds", "llmc", "flat", "olmo", "hf", "parquet")
+FORMATS = (*TOKEN_FORMATS, "jsonl", "nanochat")
+SEPARATED = ("megatron", "ds", "llmc", "flat", "olmo", "hf")
 
 
 def numbers(code, data):
@@ -27,8 +29,8 @@ def bin_shard(path):
     return [ids[start:end] for start, end in pairwise(offsets)]
 
 
-def _megatron(folder, split):
-    index, data = (folder / f"{split}.idx").read_bytes(), (folder / f"{split}.bin").read_bytes()
+def _megatron(path):
+    index, data = path.with_suffix(".idx").read_bytes(), path.read_bytes()
     magic, version, dtype, count, marks = struct.unpack("<9sQBQQ", index[:34])
     assert (magic, version, marks) == (b"MMIDIDX\0\0", 1, count + 1)
     lengths, rest = numbers("i", index[34 : 34 + 4 * count]), numbers("q", index[34 + 4 * count :])
@@ -53,31 +55,47 @@ def _llmc_shard(path):
     return ids
 
 
+def _olmo_shard(path, code):
+    ids, lines = numbers(code, path.read_bytes()), gzip.decompress(path.with_suffix(".csv.gz").read_bytes()).split()
+    return [ids[int(start) : int(end)] for start, end in (line.split(b",") for line in lines)]
+
+
+def files(folder, format, split):
+    """A split's files in the order of their names, as a trainer finds them. "val/de" is a part of validation."""
+    split, _, part = split.partition("/")
+    if format in ("bin", "bin32"):
+        home, pattern = {"train": "mix", "val": "val"}[split] + format[3:], f"shard-*.{format}"
+    elif format in ("megatron", "flat", "llmc", "nanochat"):
+        home = split if part else ""
+        pattern = {"llmc": f"mix_{split}_??????.bin", "nanochat": f"{split}*.parquet"}.get(format, f"{split}*.bin")
+    else:
+        home, pattern = split, "shard-*." + {"olmo": "npy", "hf": "parquet"}.get(format, format)
+    return sorted((folder / home / part).glob(pattern))
+
+
 def table(folder, format, split, columns):
-    """Rows of `parquet` through DuckDB, and of `jsonl` through the standard library."""
-    files = sorted((folder / split).glob(f"shard-*.{format}"))
-    if format == "parquet":
+    """Rows of Parquet through DuckDB, and of `jsonl` through the standard library."""
+    paths = files(folder, format, split)
+    if format != "jsonl":
         with duckdb.connect() as db:
-            return [row for file in files for row in db.read_parquet(str(file)).select(*columns).fetchall()]
-    lines = (json.loads(line) for file in files for line in file.read_bytes().splitlines())
+            return [row for path in paths for row in db.read_parquet(str(path)).select(*columns).fetchall()]
+    lines = (json.loads(line) for path in paths for line in path.read_bytes().splitlines())
     return [tuple(line[name] for name in columns) for line in lines]
 
 
 def stored(folder, format, split="train"):
     """The ids of a split with their separators: a list for each document, or each file where there is no index."""
-    if format in ("bin", "bin32"):
-        home = folder / ({"train": "mix", "val": "val"}[split] + format[3:])
-        return [document for path in sorted(home.glob(f"shard-*.{format}")) for document in bin_shard(path)]
-    if format == "megatron":
-        return _megatron(folder, split)
-    if format == "ds":
-        return [document for path in sorted((folder / split).glob("shard-*.ds")) for document in _ds_shard(path)]
-    if format == "llmc":
-        return [_llmc_shard(path) for path in sorted(folder.glob(f"mix_{split}_??????.bin"))]
-    if format == "flat":
-        code = "H" if manifest_in(folder)["tokenizer"]["vocab_size"] <= 65_536 else "I"
-        return [numbers(code, (folder / f"{split}.bin").read_bytes())]
-    return [tokens for (tokens,) in table(folder, format, split, ["tokens"])]
+    if format in ("parquet", "hf"):
+        return [ids for (ids,) in table(folder, format, split, ["input_ids" if format == "hf" else "tokens"])]
+    code = "H" if manifest_in(folder)["tokenizer"]["vocab_size"] <= 65_536 else "I"
+    read = {
+        "megatron": _megatron,
+        "ds": _ds_shard,
+        "llmc": lambda path: [_llmc_shard(path)],
+        "flat": lambda path: [numbers(code, path.read_bytes())],
+        "olmo": lambda path: _olmo_shard(path, code),
+    }.get(format, bin_shard)
+    return [each for path in files(folder, format, split) for each in read(path)]
 
 
 def joined(documents, before=(), after=()):
@@ -87,7 +105,7 @@ def joined(documents, before=(), after=()):
 def decoded(folder, format, eos, split="train"):
     """The documents of an export that has the format's default separators, without them."""
     found = stored(folder, format, split)
-    if format in ("megatron", "ds"):
+    if format in ("megatron", "ds", "olmo", "hf"):
         assert all(document[-1] == eos for document in found)
         return [document[:-1] for document in found]
     if format in ("llmc", "flat"):

@@ -4,7 +4,7 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
-from decoding import FORMATS, TOKEN_FORMATS, bin_shard, decoded, joined, manifest_in, stored, table
+from decoding import FORMATS, SEPARATED, TOKEN_FORMATS, bin_shard, decoded, joined, manifest_in, stored, table
 from exporting import EOS, MIX, planned
 from making import build, contents, documents, write_recipe
 from running import hub_tokenizer
@@ -47,12 +47,12 @@ def test_the_plan_gives_each_documents_shard_and_offset(mixed, exported):
 def test_the_manifest_lists_every_file_and_no_absolute_path(mixed, exported, due, format):
     files, manifest = contents(exported(format)), manifest_in(exported(format))
     assert str(mixed.path.parent).encode() not in files.pop("manifest32.json" if format == "bin32" else "manifest.json")
-    entries = manifest["shards"] + manifest["val_shards"]
+    entries = manifest["shards"] + manifest["val_shards"] + manifest.get("extra_files", [])
     listed = [each for entry in entries for each in (entry, *entry.get("companions", ()))]
     assert {each["file"]: (each["bytes"], each["sha256"]) for each in listed} == {
         name: (len(data), hashlib.sha256(data).hexdigest()) for name, data in files.items()
     }
-    separators = format in ("megatron", "ds", "llmc", "flat")
+    separators = format in SEPARATED
     assert manifest["total_tokens"] == len(joined(due["train"])) + separators * len(due["train"])
     assert sum(entry["docs"] for entry in manifest["val_shards"]) == len(due["val"])
 

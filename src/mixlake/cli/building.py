@@ -63,13 +63,15 @@ _exporting = options(
         default="bin",
         metavar="NAME",
         shell_complete=completing.formats,
-        help="bin (default), bin32, megatron, ds, llmc, flat, parquet or jsonl.",
+        help="bin (default), bin32, megatron, ds, llmc, flat, olmo, hf, nanochat, parquet or jsonl.",
     ),
     click.option("--out", type=OUT_FOLDER, metavar="DIR", help="Default: export/<format>, or export/<mix>-<format>."),
     click.option("--overwrite", is_flag=True, help="Replace another export in --out."),
     click.option("--eos", metavar="TOKEN", help="Use this EOS token, not the tokenizer's own."),
     click.option("--bos", metavar="TOKEN", help="Put this token before each document."),
     click.option("--no-eos", is_flag=True, help="Leave the format's EOS out."),
+    click.option("--columns", metavar="A,B", help="More columns of `kept`, in parquet, jsonl and hf."),
+    click.option("--val-by", metavar="EXPR", help="Also write validation in parts, one for each value: source, say."),
 )
 
 
@@ -113,7 +115,9 @@ def plan(display: Display, **arguments: Any) -> Outcome:
 
 
 @command()
-@options(_exporting, ref_option, _running)
+@options(_exporting)
+@click.option("--tokenizer", metavar="MODEL", help="Tokenise the same documents again, with this Hub model or file.")
+@options(ref_option, _running)
 def export(display: Display, **arguments: Any) -> Outcome:
     """Write the plan as a trainer's files."""
     lake = open_lake(display, arguments)

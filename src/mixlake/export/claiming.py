@@ -1,16 +1,28 @@
 """Take a folder for an export: resume what is there, or start where no other export would be lost unasked."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from mixlake.errors import DamageError, StaleError
+from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Format
+from mixlake.export.manifest import listed_files
 from mixlake.export.options import FORMATS
 from mixlake.runtime.quantities import counted
 from mixlake.storage.manifests import MANIFESTS, load_manifest, manifest_path
-from mixlake.storage.output import OutputFolder
+from mixlake.storage.output import OutputFolder, stays_inside
+
+DIVISION = "joined"  # the one key of an identity that the user did not choose: which of the plan's shards share a file
+_DIFFERENCES = {
+    "plan": "it was made from another plan",
+    "--tokenizer": "it was made with another --tokenizer",
+    "separators": "it has other separators",
+    "tokenizer": "it names another tokenizer",
+    "--columns": "it was made with other --columns",
+    "--val-by": "it was made with another --val-by",
+    "snapshot": "it was made from another snapshot",
+}
 
 
 def claim(output: OutputFolder, identity: dict[str, object], names: list[str], overwrite: bool) -> None:
@@ -34,7 +46,8 @@ def claim(output: OutputFolder, identity: dict[str, object], names: list[str], o
         output.save()
         return
     in_the_way = [name for name in (*MANIFESTS, *names, *marker.files) if os.path.lexists(out / name)]
-    if in_the_way and not overwrite:
+    is_same = marker.identity != identity and marker.identity | {DIVISION: None} == identity | {DIVISION: None}
+    if in_the_way and not overwrite and not is_same:
         raise StaleError(
             f"{out} holds another export"
             + (f": {_difference(marker.identity, identity)}" if marker.identity else f" ({in_the_way[0]})"),
@@ -44,24 +57,25 @@ def claim(output: OutputFolder, identity: dict[str, object], names: list[str], o
 
 
 def _shards_in(out: Path, format: Format) -> Iterator[str]:
-    """The files in `out` that are named like this format's shards."""
-    for pattern in (name for split in ("train", "val") for name in format.names(split, "*")):
-        exact = re.escape(pattern).replace(r"\*", r"\d+")
+    """The files in `out` that this format's trainer would take for shards."""
+    patterns = [name for split in ("train", "val") for name in format.names(split, "*" * (split in format.sharded))]
+    for pattern in [format.reads_all] if format.reads_all else patterns:
         found = (path.relative_to(out).as_posix() for path in out.glob(pattern))
-        yield from (name for name in found if re.fullmatch(exact, name))
+        yield from (name for name in found if format.reads_all or format.split_and_number(name))
 
 
 def _shards_in_manifest(out: Path) -> list[str]:
     try:
         manifest = load_manifest(out) if manifest_path(out) else {}
-        entries = [*manifest.get("shards", ()), *manifest.get("val_shards", ())]
-        listed = {each["file"] for entry in entries for each in (entry, *entry.get("companions", ()))}
+        listed = {each["file"] for each in listed_files(manifest) if stays_inside(each["file"])}
     except (DamageError, AttributeError, KeyError, TypeError):
         return []
-    return sorted(listed & {name for format in FORMATS.values() for name in _shards_in(out, format)})
+    return sorted(
+        name for name in listed if name in EXTRA_FILES or any(each.split_and_number(name) for each in FORMATS.values())
+    )
 
 
 def _difference(old: dict[str, object], new: dict[str, object]) -> str:
     if old.get("format") != new["format"]:
         return f"it is in the format {old.get('format')}"
-    return "it was made from another plan" if old.get("plan") != new["plan"] else "it has other separators"
+    return next((text for key, text in _DIFFERENCES.items() if old.get(key) != new.get(key)), "it has other files")

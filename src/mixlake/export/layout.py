@@ -1,24 +1,33 @@
 """Divide the planned stream into shards to write, and into buckets that fit in memory."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
+from urllib.parse import quote
 
 from mixlake.errors import UsageError
 from mixlake.export.formats.base import Encoding, Format
+from mixlake.recipe.model import Recipe
 from mixlake.runtime.database import Connection, run
 
 DOCUMENT_OVERHEAD = 16  # a document's bookkeeping takes as much memory as this many tokens
+_LONGEST_FOLDER_NAME = 255
 
 
 @dataclass
 class Shard:
     """The documents at the stream's places `start` to `end`."""
 
-    split: str
+    split: str  # "train", "val", or for a part of validation "val/" and its folder
+    value: str | None  # of --val-by, for a part of validation
+    phase: str | None
     start: int
     end: int
     tokens: int  # with separators
+    planned_tokens: int  # in the plan's own count
     sources: set[str]
+    united: int = 1  # how many of the plan's shards it holds
+    number: int = 0  # within its split
     names: list[str] = field(default_factory=list)
 
 
@@ -29,21 +38,73 @@ class Bucket:
     weight: int
 
 
-def shards_of(db: Connection, format: Format, encoding: Encoding) -> list[Shard]:
+def shards_of(db: Connection, recipe: Recipe, format: Format, encoding: Encoding) -> list[Shard]:
+    """The files that `format` makes of the view `stream`."""
     separators = len(encoding.before) + len(encoding.after)
+    rows = run(db, "export/shards").fetchall()
+    folders = folders_for([value for _, value, *_ in rows if value is not None])
     planned = [
-        Shard(split, start, end, tokens + separators * (end - start), set(sources))
-        for split, start, end, tokens, sources in run(db, "export/shards", sharded=format.sharded).fetchall()
+        Shard(
+            f"val/{folders[value]}" if value else split,
+            value,
+            phase,
+            start,
+            end,
+            tokens + separators * (end - start),
+            own,
+            set(sources),
+        )
+        for split, value, phase, start, end, tokens, own, sources in rows
     ]
-    for split, group in groupby(planned, lambda shard: shard.split):
-        shards = list(group)
-        for number, shard in enumerate(shards):
-            shard.names = format.files(split, number, len(shards))
+    shards: list[Shard] = []
+    for (split, _), group in groupby(planned, lambda shard: (shard.split, shard.phase)):
+        stretch = list(group)
+        target = recipe.mix.shard_tokens if split == "train" else recipe.mix.val_shard_tokens
+        if split not in format.sharded:
+            stretch = [_united(stretch)]
+        elif format.joins_short_shards and 2 * stretch[-1].planned_tokens < target:
+            last_two = _united(stretch[-2:])
+            stretch = stretch if last_two.tokens > format.most_tokens else [*stretch[:-2], last_two]
+        shards += stretch
+    for split, group in groupby(shards, lambda shard: shard.split):
+        for number, shard in enumerate(stretch := list(group)):
+            shard.number, shard.names = number, format.files(split, number, len(stretch))
             if shard.tokens > format.most_tokens:
                 raise UsageError(
-                    f"a shard of {shard.tokens:,} tokens is too large for {format.name}", "lower shard_tokens"
+                    f"a shard of {shard.tokens:,} tokens is too large for {format.name}",
+                    "raise val_stride" if shard.value else "lower shard_tokens",
                 )
-    return planned
+    return shards
+
+
+def _united(shards: list[Shard]) -> Shard:
+    return replace(
+        shards[0],
+        end=shards[-1].end,
+        united=len(shards),
+        tokens=sum(shard.tokens for shard in shards),
+        planned_tokens=sum(shard.planned_tokens for shard in shards),
+        sources={source for shard in shards for source in shard.sources},
+    )
+
+
+def folders_for(values: Sequence[str]) -> dict[str, str]:
+    """A folder's name for each value of --val-by: the value, with percent escapes where it needs them."""
+    folders: dict[str, str] = {}
+    taken = set()
+    for value in values:
+        name = quote(value, safe="")
+        # A name must not be hidden, pass for a shard, or equal another on a disk that ignores case.
+        if name.startswith((".", "shard-")) or name.lower() in taken:
+            name = "".join(f"%{byte:02X}" for byte in value.encode())
+        if len(name) > _LONGEST_FOLDER_NAME:
+            raise UsageError(
+                f'--val-by gives a value that is too long for a folder\'s name: "{value:.40}…"',
+                "shorten it, as in left(COLUMN, 20)",
+            )
+        folders[value] = name
+        taken.add(name.lower())
+    return folders
 
 
 def jobs_of(db: Connection, shards: list[Shard], capacity: int) -> list[tuple[list[Shard], list[Bucket]]]:

@@ -1,12 +1,17 @@
 """The manifest. It holds no time and no absolute path, so the same plan always gives the same bytes."""
 
+import hashlib
 import json
+import re
+from itertools import groupby
 from typing import Any
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.export.formats.base import Encoding, Format
+from mixlake.export.extra_files import TOKENIZER
+from mixlake.export.formats.base import Encoding
 from mixlake.export.layout import Shard
-from mixlake.recipe.portable import shown_settings
+from mixlake.export.options import ExportOptions, Vocabulary
+from mixlake.recipe.portable import NOT_SHOWN, shown_settings
 from mixlake.storage.manifests import FORMAT_VERSION
 from mixlake.storage.output import Marker
 
@@ -16,13 +21,15 @@ Funnel = dict[str, dict[str, tuple[int, int]]]  # by source and reason: document
 def manifest_of(
     tables: Tables,
     funnel: Funnel,
-    format: Format,
+    options: ExportOptions,
+    vocabulary: Vocabulary,
     encoding: Encoding,
     eos_id: int | None,
     shards: list[Shard],
     marker: Marker,
+    extra_files: dict[str, bytes],
 ) -> dict[str, Any]:
-    snapshot, recipe, tokenizer = tables.snapshot, tables.recipe, tables.tokenizer
+    snapshot, recipe, format = tables.snapshot, tables.recipe, options.format
     train, val = ([_entry(shard, marker) for shard in shards if shard.split == split] for split in ("train", "val"))
     caps = [source.clean.max_tokens for source in recipe.sources]
     stage = {
@@ -37,15 +44,15 @@ def manifest_of(
         }
         for each in snapshot.verdicts
     }
-    manifest = {
+    manifest: dict[str, Any] = {
         "format": format.name,
         "format_version": FORMAT_VERSION,
         "plan": tables.plan.digest,
         "snapshot": snapshot.id,
         "tokenizer": {
-            "id": tokenizer.id,
-            "vocab_size": tokenizer.vocab_size,
-            "sha256": tokenizer.sha256,
+            "id": vocabulary.id,
+            "vocab_size": vocabulary.size,
+            "sha256": vocabulary.sha256,
             "eos_id": eos_id,
         },
         "layout": {
@@ -55,7 +62,7 @@ def manifest_of(
             "doc_slice": "ids[offsets[i]:offsets[i+1]]" if format.name.startswith("bin") else "see offsets",
             "resume_cursor": "(shard_index, token_offset)",
             "tokens_per_shard_target": recipe.mix.shard_tokens,
-            "row_token_cap": max(caps) if all(caps) else 0,
+            "row_token_cap": max(caps) if all(caps) and not options.tokenizer else 0,
             "shuffle_seed_base": recipe.mix.seed,
             "separators": {"before": list(encoding.before), "after": list(encoding.after)},
         },
@@ -73,9 +80,39 @@ def manifest_of(
         "distinct_sources_per_shard_min": min(len(entry["sources"]) for entry in train),
         "recipe": shown_settings(recipe),
     }
+    if options.tokenizer:
+        manifest["tokenizer"]["file"] = TOKENIZER
+    if encoding.more_columns:
+        manifest["layout"]["columns"] = list(encoding.more_columns)
+    if phases := _phases(shards):
+        manifest["phases"] = phases
+    if options.val_by:
+        manifest["val_by"] = NOT_SHOWN if re.search("['$]", options.val_by) else options.val_by
+        manifest["val_parts"] = [{"value": shard.value} | _entry(shard, marker) for shard in shards if shard.value]
+    if extra_files:
+        manifest["extra_files"] = [
+            {"file": name, "sha256": hashlib.sha256(data).hexdigest(), "bytes": len(data)}
+            for name, data in extra_files.items()
+        ]
     if recipe.benchmarks or snapshot.masks:
         manifest["contamination_filter"] = _filter(tables, funnel)
     return manifest
+
+
+def _phases(shards: list[Shard]) -> list[dict[str, Any]]:
+    phases, done = [], 0
+    for name, group in groupby((shard for shard in shards if shard.phase is not None), lambda shard: shard.phase):
+        own = list(group)
+        tokens = sum(shard.tokens for shard in own)
+        phases.append({"name": name, "first_shard": own[0].number, "first_token": done, "tokens": tokens})
+        done += tokens
+    return phases
+
+
+def listed_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:
+    """The `file`, `sha256` and `bytes` of each file that a manifest lists."""
+    entries = [entry for key in ("shards", "val_shards", "val_parts", "extra_files") for entry in manifest.get(key, ())]
+    return [each for entry in entries for each in (entry, *entry.get("companions", ()))]
 
 
 def _entry(shard: Shard, marker: Marker) -> dict[str, Any]:

@@ -1,20 +1,52 @@
 """The formats, and the checks that an export can be made, which come before any work."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from mixlake.catalog.model import TokenizerPin
 from mixlake.errors import UsageError, suggestion
-from mixlake.export.formats import bin, ds, flat, jsonl, llmc, megatron, parquet
+from mixlake.export.formats import bin, ds, flat, jsonl, llmc, megatron, olmo, parquet
 from mixlake.export.formats.base import Encoding, Format
+from mixlake.runtime.progress import Progress
+from mixlake.sources.tokenizer import fetch_tokenizer
+from mixlake.stage.tokenizer import chosen_eos, eos_candidates, known_ids
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer
 
 FORMATS = {
     each.name: each
-    for each in (bin.BIN, bin.BIN32, megatron.MEGATRON, ds.DS, llmc.LLMC, flat.FLAT, parquet.PARQUET, jsonl.JSONL)
+    for each in (
+        *(bin.BIN, bin.BIN32, megatron.MEGATRON, ds.DS, llmc.LLMC, flat.FLAT, olmo.OLMO),
+        *(parquet.HF, parquet.NANOCHAT, parquet.PARQUET, jsonl.JSONL),
+    )
 }
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The tokenizer whose ids an export holds: the lake's, or the one that --tokenizer names."""
+
+    id: str
+    size: int
+    sha256: str
+    eos_id: int | None
+    definition: Callable[[], bytes]
+
+    @classmethod
+    def pinned(cls, pin: TokenizerPin, lake: LakeFiles) -> "Vocabulary":
+        return cls(pin.id, pin.vocab_size, pin.sha256, pin.eos_id, lambda: lake.read(pin.file))
+
+    @classmethod
+    def fetched(cls, name: str, progress: Progress) -> "Vocabulary":
+        found = fetch_tokenizer(name, Path.cwd(), setting="--tokenizer")
+        tokenizer = Tokenizer(found.definition, name)
+        size = tokenizer.vocab_size()
+        eos_id = chosen_eos(found, known_ids(tokenizer, size, eos_candidates(found)), progress)
+        shown = Path(name).name if name.startswith(("/", "~")) else name  # a manifest holds no absolute path
+        return cls(shown, size, found.sha256, eos_id, lambda: found.definition)
 
 
 @dataclass(frozen=True)
@@ -25,6 +57,9 @@ class ExportOptions:
     eos: str | None = None
     bos: str | None = None
     no_eos: bool = False
+    columns: tuple[str, ...] = ()
+    val_by: str | None = None
+    tokenizer: str | None = None
 
     def __post_init__(self) -> None:
         if self.format_name not in FORMATS:
@@ -33,36 +68,42 @@ class ExportOptions:
             raise UsageError("--eos and --no-eos contradict each other", "leave one of them out")
         if self.bos is not None and not self.format.eos:
             raise UsageError(f"the format {self.format_name} has no separators", "leave --bos out")
+        if self.columns and not self.format.is_table:
+            tables = ", ".join(name for name, format in FORMATS.items() if format.is_table)
+            raise UsageError(f"the format {self.format_name} takes no more columns", f"--columns is for {tables}")
+        if self.tokenizer == "":
+            raise UsageError("--tokenizer is empty", "name a Hub model or a tokenizer.json, or leave it out")
 
     @property
     def format(self) -> Format:
         return FORMATS[self.format_name]
 
-    def resolve(self, pin: TokenizerPin, lake: LakeFiles) -> tuple[Encoding, int | None]:
+    def resolve(self, vocabulary: Vocabulary) -> tuple[Encoding, int | None]:
         """How the ids are stored, and the EOS id for the manifest."""
-        dtype = self.format.dtype(pin.vocab_size)
-        if pin.vocab_size - 1 > np.iinfo(dtype).max:
+        dtype = self.format.dtype(vocabulary.size)
+        if vocabulary.size - 1 > np.iinfo(dtype).max:
             raise UsageError(
-                f"the tokenizer {pin.id} has {pin.vocab_size:,} ids, and the format {self.format_name} holds "
+                f"the tokenizer {vocabulary.id} has {vocabulary.size:,} ids, and the format {self.format_name} holds "
                 f"only 65,536 ({dtype})",
                 "use --format bin32, which is the same layout with uint32 ids",
             )
         named = {flag: token for flag, token in (("--eos", self.eos), ("--bos", self.bos)) if token is not None}
-        tokenizer = Tokenizer(lake.read(pin.file)) if named else None
+        tokenizer = Tokenizer(vocabulary.definition()) if named else None
         ids = {flag: _token_id(tokenizer, flag, token) for flag, token in named.items() if tokenizer}
-        eos_id = ids.get("--eos", pin.eos_id)
+        eos_id = ids.get("--eos", vocabulary.eos_id)
         separators: dict[str | None, list[int]] = {"before": [], "after": [], None: []}
         if self.format.eos and not self.no_eos:
             if eos_id is None:
                 raise UsageError(
                     f"the format {self.format_name} separates documents with EOS, and the config of the tokenizer "
-                    f"{pin.id} names none",
+                    f"{vocabulary.id} names none",
                     "name the token with --eos TOKEN, or do without with --no-eos",
                 )
             separators[self.format.eos].append(eos_id)
         if "--bos" in ids:
             separators["before"].append(ids["--bos"])
-        return Encoding(pin.id, pin.vocab_size, dtype, tuple(separators["before"]), tuple(separators["after"])), eos_id
+        before, after = tuple(separators["before"]), tuple(separators["after"])
+        return Encoding(vocabulary.id, vocabulary.size, dtype, before, after), eos_id
 
 
 def _token_id(tokenizer: Tokenizer, flag: str, token: str) -> int:

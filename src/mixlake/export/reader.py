@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mixlake.errors import DamageError, UsageError
+from mixlake.errors import DamageError, UsageError, suggestion
 from mixlake.export.formats.base import Encoding, Target
 from mixlake.export.formats.bin import HEADER_BYTES, header_problem, ids_start
 from mixlake.runtime.progress import Progress
@@ -23,14 +23,14 @@ _AHEAD_TOKENS = 1 << 17  # EOS is inserted in stretches of about this size, whic
 class ShardReader:
     """One split of an export, memory-mapped: a sequence of documents, and a stream of batches.
 
+    `split` is "train", "val", or "val/VALUE" for a part that `--val-by` made. `splits` lists them all.
+    `phases` has the cursor at which each phase of the train split starts.
     It can be pickled, and each process maps the shards for itself, so it serves as a PyTorch dataset.
     """
 
     def __init__(self, dir: str | os.PathLike[str], split: str = "train") -> None:
         self._folder = Path(dir).absolute()
         manifest = load_manifest(self._folder)
-        if split not in ("train", "val"):
-            raise UsageError(f'split must be "train" or "val", not {split!r}')
         if manifest.get("format") not in ("bin", "bin32"):
             raise UsageError(f"{dir} is in the format {manifest.get('format')}", "export with --format bin or bin32")
         try:
@@ -39,9 +39,20 @@ class ShardReader:
             self.vocab_size: int = tokenizer["vocab_size"]
             dtype = "uint16" if manifest["format"] == "bin" else "uint32"
             self._encoding = Encoding(tokenizer["id"], self.vocab_size, dtype)
+            entries = {"train": manifest["shards"], "val": manifest["val_shards"]}
+            entries |= {f"val/{part['value']}": [part] for part in manifest.get("val_parts", ())}
+            self.splits = list(entries)
+            if split not in entries:
+                raise UsageError(
+                    f"split must be one that {dir} has, not {split!r}",
+                    suggestion(str(split), entries),
+                    "" if "val_parts" in manifest else "`mixlake export --val-by EXPR` writes parts of validation",
+                )
+            phases = manifest.get("phases", ()) if split == "train" else ()
+            self.phases = {str(phase["name"]): (int(phase["first_shard"]), 0) for phase in phases}
             self._shards: list[dict[str, Any]] = [
                 {"file": os.fspath(shard["file"])} | {key: int(shard[key]) for key in ("docs", "tokens", "bytes")}
-                for shard in manifest["shards" if split == "train" else "val_shards"]
+                for shard in entries[split]
             ]
         except (KeyError, TypeError, ValueError):
             raise DamageError(f"the manifest in {dir} is damaged", f"run `mixlake verify {dir}`") from None

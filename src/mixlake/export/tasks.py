@@ -1,8 +1,4 @@
-"""The two export tasks. `gather` deals stage files' documents into buckets; `write` turns buckets into shards.
-
-Tokens travel as one binary value for each document, because Arrow moves those with one copy each,
-and a list's elements one by one.
-"""
+"""The two export tasks. `gather` deals stage files' documents into buckets; `write` turns buckets into shards."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -13,36 +9,35 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mixlake.catalog.parts import read_part
+from mixlake.catalog.model import Part
 from mixlake.errors import DamageError
-from mixlake.export.formats.base import Documents, Encoding, Target
+from mixlake.export.documents import Origin, documents_of
+from mixlake.export.formats.base import Documents, Target
 from mixlake.export.layout import Bucket, Shard
 from mixlake.export.options import FORMATS
 from mixlake.storage.files import atomic, drafting
-from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.storage.output import Written
-from mixlake.text.strings import buffers, from_buffers
+from mixlake.text.strings import buffers
 
 _SLICE_ROWS = 4096
 _SLICE_BYTES = 2 << 20
-_TEXT = pa.schema([("text", pa.large_string()), ("source", pa.string()), ("ordinal", pa.int64())])
+_PLACE = "the place"  # in the stream; no attribute can have this name
 
 Spool = Path | Callable[[int], pa.RecordBatch]  # a record batch for each bucket: in an Arrow file, or from memory
 
 
 @dataclass(frozen=True)
 class Destination:
-    lake: LakeFiles
+    origin: Origin
     out: Path
     format_name: str
-    encoding: Encoding
     bounds: Path  # a .npy of each bucket's first and last-plus-one place
 
 
 @dataclass(frozen=True)
 class GatherTask:
-    parts: list[Stored]
-    route: Path  # a .npz with each part's planned ordinals, places and lengths
+    parts: list[Part]
+    route: Path  # a .npz with each part's planned ordinals, pieces, places and lengths
     spool: Path | None  # None keeps it in memory
 
 
@@ -54,48 +49,39 @@ class WriteTask:
 
 def gather(destination: Destination, task: GatherTask) -> Spool:
     """Deal the documents into one record batch for each bucket."""
+    origin = destination.origin
     parts, rows, places, total = [], [], [], 0
     with np.load(task.route) as route:
         for index, stored in enumerate(task.parts):
-            planned, place, lengths = route[str(index)]
-            part = _documents_of(destination, stored)
+            planned, piece, place, lengths = route[str(index)]
+            if not (batches := list(documents_of(origin, stored))):
+                raise origin.lake.damaged(stored)
+            part = _joined(batches)
             ordinals, sizes = part["ordinal"].to_numpy(), np.diff(buffers(part["tokens"])[1])
-            at = np.searchsorted(ordinals, planned).clip(max=len(part) - 1)
-            if (ordinals[at] != planned).any() or (sizes[at] != lengths * destination.encoding.stored.itemsize).any():
-                raise destination.lake.damaged(stored)
-            parts.append(part if "text" in part.schema.names else part.select(["tokens"]))
+            at = (np.searchsorted(ordinals, planned) + piece).clip(max=len(part) - 1)
+            if (ordinals[at] != planned).any() or (sizes[at] != lengths * origin.encoding.stored.itemsize).any():
+                raise origin.lake.damaged(stored)
+            parts.append(part.select([*origin.columns, "tokens"]))
             rows.append(total + at)
             places.append(place)
             total += len(part)
     documents = _joined(parts)
-    del parts, part
+    del parts, part, batches
     order = np.argsort(place := np.concatenate(places))
     row, place = np.concatenate(rows)[order], place[order]
     buckets = np.searchsorted(place, np.load(destination.bounds)).tolist()
 
     def dealt(bucket: int) -> pa.RecordBatch:
         start, end = buckets[bucket]
-        return documents.take(row[start:end]).append_column("place", pa.array(place[start:end]))
+        return documents.take(row[start:end]).append_column(_PLACE, pa.array(place[start:end]))
 
     if task.spool is None:
         return dealt
-    schema = documents.schema.append(pa.field("place", pa.int64()))
+    schema = documents.schema.append(pa.field(_PLACE, pa.int64()))
     with atomic(task.spool) as draft, pa.OSFile(str(draft), "wb") as file, pa.ipc.new_file(file, schema) as writer:
         for bucket in range(len(buckets)):
             writer.write_batch(dealt(bucket))
     return task.spool
-
-
-def _documents_of(destination: Destination, part: Stored) -> pa.RecordBatch:
-    """A stage file's rows, with the columns that the format needs."""
-    dtype, with_text = destination.encoding.stored, FORMATS[destination.format_name].with_text
-    names, batches = _TEXT.names if with_text else ["ordinal"], []
-    for rows in read_part(destination.lake, part, [*names, "tokens"]):
-        ids = rows["tokens"].values.to_numpy().astype(dtype, copy=False)
-        offsets = rows["tokens"].offsets.to_numpy().astype(np.int64) * dtype.itemsize
-        others = rows.select(names).cast(_TEXT) if with_text else rows.select(names)
-        batches.append(others.append_column("tokens", from_buffers(ids.view(np.uint8), offsets, pa.large_binary())))
-    return _joined(batches)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
@@ -121,13 +107,15 @@ def write(destination: Destination, spools: Path | list[Spool], task: WriteTask)
             order = order[max(shard.start - bucket.start, 0) : shard.end - bucket.start]
             step = max(1, min(_SLICE_ROWS, _SLICE_BYTES * len(documents) // max(documents.nbytes, 1)))
             for start in range(0, len(order), step):
-                yield _separated(documents.take(order[start : start + step]), destination.encoding)
+                yield _separated(documents.take(order[start : start + step]), destination.origin)
 
     written = {}
     for shard in task.shards:
         with ExitStack() as stack:
             drafts = [stack.enter_context(drafting((destination.out / name).parent)) for name in shard.names]
-            format.write(Target(drafts, shard.end - shard.start, shard.tokens, destination.encoding), batches(shard))
+            format.write(
+                Target(drafts, shard.end - shard.start, shard.tokens, destination.origin.encoding), batches(shard)
+            )
             for draft, name in zip(drafts, shard.names, strict=True):
                 written[name] = Written.of(draft, destination.out / name)
     return written
@@ -138,7 +126,7 @@ def _load(
 ) -> tuple[pa.RecordBatch, np.ndarray]:
     """A bucket's documents, and the order that puts them in their places."""
     documents = _joined([_bucket_in(spool, index) for spool in spools])
-    places = documents["place"].to_numpy()
+    places = documents[_PLACE].to_numpy()
     order = np.argsort(places)
     if not np.array_equal(places[order], np.arange(bucket.start, bucket.end)):
         work = destination.bounds.parent
@@ -153,8 +141,8 @@ def _bucket_in(spool: Spool, index: int) -> pa.RecordBatch:
         return pa.ipc.open_file(file).get_batch(index)
 
 
-def _separated(documents: pa.RecordBatch, encoding: Encoding) -> Documents:
-    tokens = documents["tokens"]
+def _separated(documents: pa.RecordBatch, origin: Origin) -> Documents:
+    tokens, encoding = documents["tokens"], origin.encoding
     if encoding.before or encoding.after:
         before, after, nothing = (
             pa.scalar(np.array(ids, encoding.stored).tobytes(), tokens.type)
@@ -162,5 +150,5 @@ def _separated(documents: pa.RecordBatch, encoding: Encoding) -> Documents:
         )
         tokens = pc.binary_join_element_wise(before, tokens, after, nothing)
     data, offsets = buffers(tokens)
-    rows = pa.table(documents.select(_TEXT.names)) if "text" in documents.schema.names else None
+    rows = pa.table(documents.select(origin.columns)) if origin.columns else None
     return Documents(data.view(encoding.stored), np.diff(offsets) // encoding.stored.itemsize, rows)

@@ -3,12 +3,14 @@
 import re
 import shutil
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from mixlake.catalog import schemas
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
 from mixlake.errors import DamageError, SourceError, StaleError, UsageError
+from mixlake.export.manifest import listed_files
+from mixlake.export.options import FORMATS
 from mixlake.hub.card import Contents, card
 from mixlake.hub.publication import SPLITS, write_source
 from mixlake.hub.repo import BLANK, CARD, Repo, State, Upload
@@ -114,19 +116,16 @@ class Publisher:
         assert path
         if manifest.get("plan") != self._tables.plan.digest:
             raise StaleError(f"{folder} was exported from another plan", "run `mixlake export --overwrite` on it")
-        if not self._text and manifest["format"] in ("parquet", "jsonl"):
-            raise UsageError(f"--no-text is given, but the {manifest['format']} shards in {folder} hold the text")
+        if not self._text and _holds_text(manifest):
+            raise UsageError(
+                f"--no-text is given, but the {manifest['format']} shards in {folder} hold the text, or may"
+            )
         files = {}
         with self._progress.step("check the export"):
-            for shard in (*manifest["shards"], *manifest["val_shards"]):
-                for each in (shard, *shard.get("companions", ())):
-                    upload = files[f"export/{each['file']}"] = Upload(
-                        folder / each["file"], each["bytes"], each["sha256"]
-                    )
-                    if not stays_inside(each["file"]) or not upload.is_sound():
-                        raise DamageError(
-                            f"{folder / each['file']} is damaged or missing", "run `mixlake export` again"
-                        )
+            for each in listed_files(manifest):
+                upload = files[f"export/{each['file']}"] = Upload(folder / each["file"], each["bytes"], each["sha256"])
+                if not stays_inside(each["file"]) or not upload.is_sound():
+                    raise DamageError(f"{folder / each['file']} is damaged or missing", "run `mixlake export` again")
         return files | {f"export/{path.name}": Upload.of(path.read_bytes())}
 
     def _write(self, shards: dict[str, Upload], scratch: Path) -> dict[str, Upload]:
@@ -149,6 +148,11 @@ class Publisher:
         export_format = load_manifest(self._export)["format"] if self._export else None
         text = card(self._name, tables, Contents(self._rows, funnel, mix, self._text, export_format))
         return {PUBLICATION_MARKER: Upload.of(_MARKER), **data, **shards, CARD: Upload.of(text.encode())}
+
+
+def _holds_text(manifest: dict[str, Any]) -> bool:
+    """A further column may be the text, or an attribute that copies it."""
+    return FORMATS[manifest["format"]].with_text or "columns" in manifest["layout"]
 
 
 def _draft_of(upload: Upload, scratch: Path) -> Path:

@@ -53,21 +53,22 @@ class FetchedTokenizer:
         return settings if isinstance(settings, dict) else {}
 
 
-def fetch_tokenizer(name: str, folder: Path, commit: str | None = None) -> FetchedTokenizer:
+def fetch_tokenizer(name: str, folder: Path, commit: str | None = None, setting: str = "tokenizer") -> FetchedTokenizer:
+    """`name` is a Hub model, or a path from `folder`. `setting` is where the user gave it."""
     path = local_tokenizer(name, folder)
     if path is None:
-        return _from_hub(name, commit)
+        return _from_hub(name, commit, setting)
     try:
         definition = path.read_bytes()
     except OSError as error:
         raise SourceError(
             f"cannot read the tokenizer {path}: {first_line(error)}",
-            "set tokenizer to a Hub model or to the path of a tokenizer.json, relative to the recipe",
+            f"set {setting} to a Hub model or to the path of a tokenizer.json, relative to {folder}",
         ) from None
     return FetchedTokenizer(definition, None, lambda file: found if (found := path.parent / file).is_file() else None)
 
 
-def _from_hub(model: str, commit: str | None) -> FetchedTokenizer:
+def _from_hub(model: str, commit: str | None, setting: str) -> FetchedTokenizer:
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
@@ -77,7 +78,7 @@ def _from_hub(model: str, commit: str | None) -> FetchedTokenizer:
         raise SourceError(
             f'cannot get the tokenizer "{model}" from the Hub: {first_line(error)}',
             "check the name and the network; for a gated or private model, run `hf auth login` or set HF_TOKEN",
-            "or set tokenizer to the path of a tokenizer.json",
+            f"or set {setting} to the path of a tokenizer.json",
         ) from None
 
     @cache

@@ -16,7 +16,7 @@ from mixlake.runtime.progress import Progress
 from mixlake.runtime.workers import Workers
 from mixlake.sources.tokenizer import FetchedTokenizer, fetch_tokenizer
 from mixlake.storage.lake_files import LakeFiles
-from mixlake.text.tokenizer import load_tokenizer
+from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 
 
 def pin_holds(pin: TokenizerPin, recipe: Recipe, recorded_name: str) -> bool:
@@ -61,15 +61,12 @@ def resolve_tokenizer(
     file = lake.trust(lake.add_bytes("tokenizers/tokenizer", fetched.definition, ".json"))
     # The workers must compile it anyway, so they all start now, and the first to finish describes it.
     task = partial(_describe, lake.local(file), file.sha256, recipe.tokenizer)
-    tokens = [token for named in fetched.eos_by_config().values() for token in named]
-    _, (vocab_size, hides, ids) = next(workers.each(task, [tokens] * workers.count, python_bytes=1))
-    eos_id = next((ids[each] for each in eos_named if each in ids), None)
-    _warn_of_other_eos(fetched, ids, eos_id, progress)
+    _, (vocab_size, hides, ids) = next(workers.each(task, [eos_candidates(fetched)] * workers.count, python_bytes=1))
     return TokenizerPin(
         id=tokenizer_name(recipe),
         file=file,
         vocab_size=vocab_size,
-        eos_id=eos_id,
+        eos_id=chosen_eos(fetched, ids, progress),
         eos_named=tuple(eos_named),
         commit=fetched.commit,
         hides_special_tokens=hides,
@@ -88,12 +85,23 @@ def _describe(path: Path, sha256: str, name: str, tokens: list[str | int]) -> tu
     """The size of the vocabulary, whether special tokens are hidden, and the ids of those `tokens` that it has."""
     tokenizer = load_tokenizer(path, sha256, name)
     size = tokenizer.vocab_size()
+    return size, tokenizer.hides_special_tokens, known_ids(tokenizer, size, tokens)
+
+
+def eos_candidates(fetched: FetchedTokenizer) -> list[str | int]:
+    return [token for named in fetched.eos_by_config().values() for token in named]
+
+
+def known_ids(tokenizer: Tokenizer, size: int, tokens: list[str | int]) -> dict[str | int, int]:
     ids = {each: tokenizer.token_id(each) if isinstance(each, str) else each for each in tokens}
-    return (
-        size,
-        tokenizer.hides_special_tokens,
-        {each: id for each, id in ids.items() if id is not None and 0 <= id < size},
-    )
+    return {each: id for each, id in ids.items() if id is not None and 0 <= id < size}
+
+
+def chosen_eos(fetched: FetchedTokenizer, ids: dict[str | int, int], progress: Progress) -> int | None:
+    """`ids` are those of its `eos_candidates`."""
+    eos_id = next((ids[each] for each in fetched.eos_named() if each in ids), None)
+    _warn_of_other_eos(fetched, ids, eos_id, progress)
+    return eos_id
 
 
 def _warn_of_other_eos(

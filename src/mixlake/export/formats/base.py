@@ -1,9 +1,10 @@
 """What every export format is given, and what it provides."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
+from itertools import chain, product
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -16,13 +17,14 @@ _READ_NUMBERS = 1 << 18
 
 @dataclass(frozen=True)
 class Encoding:
-    """How ids are stored in one export."""
+    """How documents are stored in one export."""
 
     tokenizer: str
     vocab_size: int
     dtype: str
     before: tuple[int, ...] = ()  # the separators around each document
     after: tuple[int, ...] = ()
+    more_columns: tuple[str, ...] = ()  # of `kept`, after the format's own
 
     @property
     def stored(self) -> np.dtype:
@@ -35,7 +37,7 @@ class Documents:
 
     ids: np.ndarray | None  # None in a format without tokens
     lengths: np.ndarray | None  # None in a format that does not mark where documents end
-    rows: Any = None  # for formats with text: an Arrow table of `text`, `source` and `ordinal`
+    rows: Any = None  # an Arrow table of the format's `columns` and the `more_columns`, if there are any
 
 
 @dataclass(frozen=True)
@@ -61,24 +63,57 @@ Found = Iterator[Documents | Flaw]
 
 @dataclass(frozen=True)
 class Format:
+    """A trainer's files. A split is "train", "val", or a part of validation such as "val/de"."""
+
     name: str
-    names: Callable[[str, str], list[str]]  # a shard's files, from its split and its number; the ids' file first
+    # A shard's files, the ids' first, from "train" or "val" and its number, which is "" for a split's only file.
+    names: Callable[[str, str], list[str]]
     write: Callable[[Target, Iterable[Documents]], None]
     read: Callable[[Target], Found]
     header: str
     offsets: str
     dtype: Callable[[int], str] = lambda vocab_size: "uint16" if vocab_size <= 2**16 else "uint32"
     eos: Literal["before", "after"] | None = None
-    sharded: bool = True
+    sharded: tuple[str, ...] = ("train", "val")  # any other split is one file, or one for each phase
+    joins_short_shards: bool = False  # whether a phase's last shard, if under half of the target, joins the one before
     indexed: bool = True  # whether it records where documents end
-    with_text: bool = False
+    with_ids: bool = True
+    columns: tuple[str, ...] = ()  # the stage's columns that it holds beside the ids
+    is_table: bool = False  # whether it can hold more columns
+    reads_all: str | None = None  # a pattern, if its trainer takes every file that matches for a shard
     digits: int = 4
     most_tokens: int = 2**63
     manifest: str = "manifest.json"
 
+    @property
+    def with_text(self) -> bool:
+        return "text" in self.columns
+
     def files(self, split: str, shard: int, shards: int) -> list[str]:
         """The names of a shard's files, in a split of so many `shards`."""
-        return self.names(split, str(shard).zfill(max(self.digits, len(str(shards - 1)))))
+        is_numbered = shards > 1 or split.partition("/")[0] in self.sharded
+        return self.named(split, str(shard).zfill(max(self.digits, len(str(shards - 1)))) if is_numbered else "")
+
+    def named(self, split: str, number: str) -> list[str]:
+        """Like `names`, for any split. A part of validation has a folder of its own."""
+        whole, _, part = split.partition("/")
+        if not part:
+            return self.names(whole, number)
+        paths = map(PurePosixPath, self.names(whole, number))
+        return [f"{path.parent.name or whole}/{part}/{path.name}" for path in paths]
+
+    def split_and_number(self, name: str) -> tuple[str, int] | None:
+        """The shard that has a file of this name, if any could."""
+        for split, number in product(("train", "val", "val/@"), ("#", "")):
+            for template in self.named(split, number) if number or split.partition("/")[0] not in self.sharded else ():
+                pattern = re.escape(template).replace("@", "(?P<part>[^/]+)").replace(r"\#", "(?P<number>[0-9]{1,18})")
+                if found := re.fullmatch(pattern, name):
+                    return split.replace("@", found.groupdict().get("part", "")), int(found["number"] if number else 0)
+        return None
+
+
+def numbered(stem: str, number: str) -> str:
+    return f"{stem}-{number}" if number else stem
 
 
 def write_ids(file: BinaryIO, batches: Iterable[Documents], encoding: Encoding) -> Iterator[np.ndarray]:

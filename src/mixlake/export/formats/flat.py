@@ -1,9 +1,17 @@
-"""`flat`: nanoGPT's one file of bare ids for each split."""
+"""`flat`: nanoGPT's one file of bare ids for each split or phase."""
 
+import pickle
 from collections import deque
 from collections.abc import Iterable
 
-from mixlake.export.formats.base import Documents, Format, Target, read_ids, write_ids
+from mixlake.export.formats.base import Documents, Format, Target, numbered, read_ids, write_ids
+
+META = "meta.pkl"
+
+
+def meta(vocab_size: int) -> bytes:
+    """Without this file, nanoGPT takes the vocabulary for GPT-2's."""
+    return pickle.dumps({"vocab_size": vocab_size}, protocol=4)
 
 
 def write(target: Target, batches: Iterable[Documents]) -> None:
@@ -13,12 +21,12 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
 
 FLAT = Format(
     "flat",
-    lambda split, _: [f"{split}.bin"],
+    lambda split, number: [f"{numbered(split, number)}.bin"],
     write,
     lambda target: read_ids(target.paths[0], 0, target.encoding),
     header="none",
     offsets="none: each document ends with its separator",
     eos="after",
-    sharded=False,
+    sharded=(),
     indexed=False,
 )

@@ -8,12 +8,7 @@ import pyarrow as pa
 from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target
 
 _BATCH_ROWS = 1024
-
-
-class _Line(msgspec.Struct, forbid_unknown_fields=True):
-    text: str
-    source: str
-    ordinal: int
+_COLUMNS = {"text": str, "source": str, "ordinal": int}
 
 
 def write(target: Target, batches: Iterable[Documents]) -> None:
@@ -25,13 +20,22 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
 
 
 def read(target: Target) -> Found:
-    decoder = msgspec.json.Decoder(_Line)
+    """The values of further columns come as their JSON."""
+    more = target.encoding.more_columns
+    line_type = msgspec.defstruct(
+        "Line", [*_COLUMNS.items(), *((name, msgspec.Raw) for name in more)], forbid_unknown_fields=True
+    )
+    decoder = msgspec.json.Decoder(line_type)
     with open(target.paths[0], "rb") as file:
         while lines := file.readlines(1 << 22):
             try:
-                rows = pa.RecordBatch.from_pylist([msgspec.structs.asdict(decoder.decode(line)) for line in lines])
+                found = [decoder.decode(line) for line in lines]
+                rows = pa.record_batch(
+                    {name: [getattr(line, name) for line in found] for name in _COLUMNS}
+                    | {name: [bytes(getattr(line, name)) for line in found] for name in more}
+                )
             except (ValueError, OverflowError) as error:
-                yield Flaw(f"has a line that is not an object of text, source and ordinal: {error}")
+                yield Flaw(f"has a line that is not an object of {', '.join([*_COLUMNS, *more])}: {error}")
                 return
             yield Documents(None, None, rows)
 
@@ -43,5 +47,7 @@ JSONL = Format(
     read,
     header="keys text, source, ordinal",
     offsets="none: one line for each document",
-    with_text=True,
+    with_ids=False,
+    columns=tuple(_COLUMNS),
+    is_table=True,
 )

@@ -35,6 +35,7 @@ LLMC = Format(
     header="256 int32: magic, version, token count, zeros",
     offsets="none: each document starts with its separator",
     eos="before",
+    joins_short_shards=True,  # llm.c aborts on a shard that is shorter than a batch
     indexed=False,
     digits=6,
     most_tokens=2**31 - 1,

@@ -1,4 +1,4 @@
-"""`megatron`: the indexed dataset of Megatron-LM and NeMo, one `.bin` and `.idx` for each split."""
+"""`megatron`: the indexed dataset of Megatron-LM and NeMo, one `.bin` and `.idx` for each split or phase."""
 
 import struct
 from collections.abc import Iterable
@@ -6,7 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target, read_ids, read_numbers, write_ids
+from mixlake.export.formats.base import (
+    Documents,
+    Flaw,
+    Format,
+    Found,
+    Target,
+    numbered,
+    read_ids,
+    read_numbers,
+    write_ids,
+)
 
 _HEADER = struct.Struct("<9sQBQQ")
 _DTYPE_CODES = {"uint16": 8, "int32": 4}
@@ -59,12 +69,12 @@ def read(target: Target) -> Found:
 
 MEGATRON = Format(
     "megatron",
-    lambda split, _: [f"{split}.bin", f"{split}.idx"],
+    lambda split, number: [f"{numbered(split, number)}.{suffix}" for suffix in ("bin", "idx")],
     write,
     read,
     header="none in .bin; .idx starts MMIDIDX\\0\\0, uint64 1, uint8 dtype, uint64 N, uint64 N + 1",
     offsets="in .idx: int32 lengths, int64 byte offsets, int64 0…N",
     dtype=lambda vocab_size: "uint16" if vocab_size < 65_500 else "int32",
     eos="after",
-    sharded=False,
+    sharded=(),
 )

@@ -1,75 +1,127 @@
-"""`parquet`: text and tokens in plan order, for `datasets` and nanochat."""
+"""`parquet`, `hf` and `nanochat`: a row for each document, in plan order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixlake.errors import first_line
-from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target
+from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target, numbered
 from mixlake.text.strings import offsets_of
 
-_GROUP_ROWS = 1024  # nanochat deals row groups of this size out to its ranks
+NANOCHAT_GROUPS = 64  # its rank r reads a file's row groups r, r + ranks…, and loops for ever if it finds none
+_GROUP_ROWS = 1024
 _GROUP_TOKENS = 4_000_000
+_TYPES = {"text": pa.string(), "source": pa.string(), "ordinal": pa.int64()}
+
+# The rows of a file's next row group, from the number of those before it and the lengths of the documents at hand.
+GroupSize = Callable[[Target, int, np.ndarray], int]
 
 
-def _schema(target: Target) -> pa.Schema:
-    tokens = pa.list_(pa.from_numpy_dtype(np.dtype(target.encoding.dtype)))
-    return pa.schema([("text", pa.string()), ("source", pa.string()), ("ordinal", pa.int64()), ("tokens", tokens)])
-
-
-def _group_size(lengths: np.ndarray) -> int:
+def _full_groups(target: Target, done: int, lengths: np.ndarray) -> int:
     return min(_GROUP_ROWS, int(np.searchsorted(np.cumsum(lengths[:_GROUP_ROWS]), _GROUP_TOKENS)) + 1)
 
 
-def _row_groups(batches: Iterable[Documents], schema: pa.Schema) -> Iterator[pa.Table]:
-    """Groups that depend on the documents alone: how they arrive in batches depends on the memory at hand."""
-    held, lengths = schema.empty_table(), np.empty(0, np.int64)
-    for batch in batches:
-        assert batch.lengths is not None
-        tokens = pa.LargeListArray.from_arrays(offsets_of(batch.lengths), batch.ids)
-        held = pa.concat_tables([held, batch.rows.append_column("tokens", tokens).cast(schema)])
-        lengths = np.concatenate([lengths, batch.lengths])
-        while (size := _group_size(lengths)) <= len(held):
-            yield held.slice(0, size).combine_chunks()
-            held, lengths = held.slice(size), lengths[size:]
-    if len(held):
-        yield held.combine_chunks()
+def _even_groups(target: Target, done: int, lengths: np.ndarray) -> int:
+    """A multiple of 64 groups of one size, so that every rank reaches the end of the file at about the same step."""
+    fewest = max(-(-target.documents // _GROUP_ROWS), -(-target.tokens // _GROUP_TOKENS))
+    groups = min(target.documents, NANOCHAT_GROUPS * -(-fewest // NANOCHAT_GROUPS))
+    return target.documents // groups + (done < target.documents % groups)
 
 
-def write(target: Target, batches: Iterable[Documents]) -> None:
-    schema = _schema(target)
-    options = {"compression": "zstd", "use_dictionary": ["source"], "write_statistics": ["source", "ordinal"]}
-    with pq.ParquetWriter(target.paths[0], schema, **options) as writer:
-        for group in _row_groups(batches, schema):
-            writer.write_table(group)
+@dataclass(frozen=True)
+class _Layout:
+    columns: tuple[str, ...]
+    ids: str | None  # the name of the column that holds them
+    group_size: GroupSize = _full_groups
+
+    def _own_fields(self, target: Target) -> list[pa.Field]:
+        ids = pa.list_(pa.from_numpy_dtype(np.dtype(target.encoding.dtype)))
+        return [
+            *(pa.field(name, _TYPES[name]) for name in self.columns),
+            *([pa.field(self.ids, ids)] if self.ids else []),
+        ]
+
+    def _row_groups(self, target: Target, batches: Iterable[Documents]) -> Iterator[pa.Table]:
+        """Groups that depend on the documents alone: how they arrive in batches depends on the memory at hand."""
+        held, lengths, done = None, np.empty(0, np.int64), 0
+        for batch in batches:
+            assert batch.lengths is not None
+            columns = {} if batch.rows is None else dict(zip(batch.rows.column_names, batch.rows.columns, strict=True))
+            columns |= {self.ids: pa.LargeListArray.from_arrays(offsets_of(batch.lengths), batch.ids)}
+            more = [batch.rows.field(name) for name in target.encoding.more_columns]
+            schema = pa.schema([*self._own_fields(target), *more])
+            rows = pa.table({name: columns[name] for name in schema.names}).cast(schema)
+            held = rows if held is None else pa.concat_tables([held, rows])
+            lengths = np.concatenate([lengths, batch.lengths])
+            while len(held) and (size := self.group_size(target, done, lengths)) <= len(held):
+                yield held.slice(0, size).combine_chunks()
+                held, lengths, done = held.slice(size), lengths[size:], done + 1
+        if held is not None and len(held):
+            yield held.combine_chunks()
+
+    def write(self, target: Target, batches: Iterable[Documents]) -> None:
+        groups = self._row_groups(target, batches)
+        first = next(groups)
+        options = {"compression": "zstd", "use_dictionary": ["source"], "write_statistics": ["source", "ordinal"]}
+        with pq.ParquetWriter(target.paths[0], first.schema, **options) as writer:
+            for group in chain([first], groups):
+                writer.write_table(group)
+
+    def read(self, target: Target) -> Found:
+        own, more = pa.schema(self._own_fields(target)), list(target.encoding.more_columns)
+        try:
+            with pq.ParquetFile(target.paths[0], pre_buffer=False) as file:
+                schema = file.schema_arrow
+                if schema.names != own.names + more or not pa.schema(list(schema)[: len(own)]).equals(own):
+                    yield Flaw(f"does not have the columns {', '.join(own.names + more)}")
+                    return
+                if self.group_size is _even_groups and file.num_row_groups < min(NANOCHAT_GROUPS, target.documents):
+                    yield Flaw(f"has too few row groups for nanochat's ranks: {file.num_row_groups}")
+                for group in range(file.num_row_groups):
+                    for batch in file.read_row_group(group).to_batches():
+                        batch.validate(full=True)
+                        ids = batch[self.ids].flatten() if self.ids else pa.nulls(0)
+                        if ids.null_count or any(batch[name].null_count for name in own.names):
+                            yield Flaw("holds a null")
+                            return
+                        rows = batch.select([*self.columns, *more]) if self.columns or more else None
+                        if self.ids:
+                            yield Documents(ids.to_numpy(), batch[self.ids].value_lengths().to_numpy(), rows)
+                        else:
+                            yield Documents(None, None, rows)
+        except (pa.ArrowException, OSError, ValueError) as error:
+            yield Flaw(f"cannot be read as Parquet: {first_line(error)}")
+
+    def format(self, name: str, names: Callable[[str, str], list[str]], **settings: Any) -> Format:
+        return Format(
+            name,
+            names,
+            self.write,
+            self.read,
+            header=f"columns {', '.join(filter(None, [*self.columns, self.ids]))}",
+            offsets="none: one row for each document",
+            with_ids=self.ids is not None,
+            columns=self.columns,
+            **settings,
+        )
 
 
-def read(target: Target) -> Found:
-    try:
-        with pq.ParquetFile(target.paths[0], pre_buffer=False) as file:
-            if not file.schema_arrow.equals(_schema(target)):
-                yield Flaw("does not have the columns text, source, ordinal and tokens")
-                return
-            for group in range(file.num_row_groups):
-                for batch in file.read_row_group(group).to_batches():
-                    batch.validate(full=True)
-                    ids, lengths = batch["tokens"].flatten(), batch["tokens"].value_lengths()
-                    if ids.null_count or any(column.null_count for column in batch.columns):
-                        yield Flaw("holds a null")
-                        return
-                    yield Documents(ids.to_numpy(), lengths.to_numpy(), batch.select(["text", "source", "ordinal"]))
-    except (pa.ArrowException, OSError, ValueError) as error:
-        yield Flaw(f"cannot be read as Parquet: {first_line(error)}")
+def _in_folders(split: str, number: str) -> list[str]:
+    return [f"{split}/shard-{number}.parquet"]
 
 
-PARQUET = Format(
-    "parquet",
-    lambda split, number: [f"{split}/shard-{number}.parquet"],
-    write,
-    read,
-    header="columns text, source, ordinal, tokens",
-    offsets="none: one row for each document",
-    with_text=True,
+PARQUET = _Layout(tuple(_TYPES), "tokens").format("parquet", _in_folders, is_table=True)
+# PyTorch has few operations on unsigned integers.
+HF = _Layout((), "input_ids").format("hf", _in_folders, dtype=lambda _: "int32", eos="after", is_table=True)
+# nanochat validates on the file that sorts last, and "val" sorts after "train".
+NANOCHAT = _Layout(("text",), None, _even_groups).format(
+    "nanochat",
+    lambda split, number: [f"{numbered(split, number)}.parquet"],
+    sharded=("train",),
+    reads_all="*.parquet",
 )

@@ -5,13 +5,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_64_intdigest
 
-from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
-from mixlake.export.formats.base import Documents, Encoding
+from mixlake.export.documents import Origin, documents_of, stage_files
+from mixlake.export.formats.base import Documents, Encoding, Format
 from mixlake.runtime.progress import Progress
 from mixlake.text.strings import buffers, offsets_of, range_hashes
 
@@ -23,8 +25,10 @@ _SCHEMA = pa.schema(
         ("n_tokens", pa.int64()),
         ("tokens", pa.uint64()),
         ("text", pa.uint64()),
+        ("others", pa.uint64()),  # of the columns that --columns added
         ("source", pa.string()),
         ("ordinal", pa.int64()),
+        ("piece", pa.int32()),
     ]
 )
 
@@ -35,9 +39,11 @@ def digest_file(path: Path) -> Iterator[pq.ParquetWriter]:
         yield writer
 
 
-def digests_of(documents: Documents, encoding: Encoding, split: str, shard: int, position: int) -> pa.RecordBatch:
+def digests_of(
+    documents: Documents, format: Format, encoding: Encoding, split: str, shard: int, position: int
+) -> pa.RecordBatch:
     """The rows for documents of an export. Their separators are left out."""
-    columns = {} if documents.rows is None else _of_text(documents.rows)
+    columns = {} if documents.rows is None else _of_columns(documents.rows, encoding, format.name == "jsonl")
     if documents.ids is not None and documents.lengths is not None:
         offsets = offsets_of(documents.lengths)
         columns |= _of_tokens(documents.ids, offsets[:-1] + len(encoding.before), offsets[1:] - len(encoding.after))
@@ -46,17 +52,17 @@ def digests_of(documents: Documents, encoding: Encoding, split: str, shard: int,
     return _batch(columns | {"split": pa.repeat(split, count), "shard": np.full(count, shard), "position": places})
 
 
-def digest_stage(tables: Tables, encoding: Encoding, with_text: bool, path: Path, progress: Progress) -> None:
-    """Write the rows for every staged document, with its ids as the export stores them."""
-    parts = tables.all_parts
-    names = ["source", "ordinal", "tokens", *["text"] * with_text]
+def digest_stage(tables: Tables, origin: Origin, path: Path, progress: Progress) -> None:
+    """Write the rows for the staged documents, with their ids as the export stores them."""
+    parts, dtype = tables.all_parts, origin.encoding.stored
     with digest_file(path) as writer, progress.step("reading the lake", len(parts), "stage files") as meter:
-        for part in parts:
-            for batch in read_part(tables.lake, part, names):
-                ids = batch["tokens"].values.to_numpy().astype(encoding.stored, copy=False)
-                offsets = batch["tokens"].offsets.to_numpy().astype(np.int64)
-                columns = _of_text(batch) if with_text else {name: batch[name] for name in ("source", "ordinal")}
-                writer.write_batch(_batch(columns | _of_tokens(ids, offsets[:-1], offsets[1:])))
+        for source, _, part in stage_files(tables):
+            for batch in documents_of(origin, part):
+                data, offsets = buffers(batch["tokens"])
+                offsets //= dtype.itemsize
+                columns = _of_columns(batch, origin.encoding) | _of_tokens(data.view(dtype), offsets[:-1], offsets[1:])
+                identity = {"source": pa.repeat(source, len(batch)), "piece": batch["piece"]}
+                writer.write_batch(_batch(columns | identity))
             meter.advance()
 
 
@@ -64,9 +70,16 @@ def _of_tokens(ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> dict[st
     return {"n_tokens": ends - starts, "tokens": range_hashes(ids, starts, ends)}
 
 
-def _of_text(rows: pa.RecordBatch) -> dict[str, Any]:
-    data, offsets = buffers(rows["text"])
-    return {"text": range_hashes(data, offsets[:-1], offsets[1:]), "source": rows["source"], "ordinal": rows["ordinal"]}
+def _of_columns(rows: pa.RecordBatch, encoding: Encoding, others_are_json: bool = False) -> dict[str, Any]:
+    columns = {name: rows[name] for name in ("source", "ordinal") if name in rows.schema.names}
+    if "text" in rows.schema.names:
+        data, offsets = buffers(rows["text"])
+        columns["text"] = range_hashes(data, offsets[:-1], offsets[1:])
+    if encoding.more_columns:
+        values = [rows[name].to_pylist() for name in encoding.more_columns]
+        encoded = values if others_are_json else [list(map(msgspec.json.encode, column)) for column in values]
+        columns["others"] = np.array([xxh3_64_intdigest(b",".join(row)) for row in zip(*encoded, strict=True)], "u8")
+    return columns
 
 
 def _batch(columns: dict[str, Any]) -> pa.RecordBatch:

@@ -3,15 +3,18 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Struct, field
 
 from mixlake.audit import Audit
 from mixlake.errors import UsageError, first_line
+from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Encoding, Format
+from mixlake.export.layout import folders_for
 from mixlake.export.options import FORMATS
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.manifests import MANIFESTS, exports_inside, manifest_path, refuse_newer_export
@@ -33,9 +36,22 @@ class Entry(File, kw_only=True):
     companions: list[File] = []
 
 
+class _Part(Entry, kw_only=True):
+    value: Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Phase(Struct):
+    name: str
+    first_shard: Count
+    first_token: Count
+    tokens: Count
+
+
 class _Tokenizer(Struct):
     id: str
     vocab_size: Annotated[int, msgspec.Meta(ge=1, le=2**32)]
+    sha256: str = ""
+    file: Literal["tokenizer.json"] | None = None
 
 
 class _Separators(Struct):
@@ -46,6 +62,7 @@ class _Separators(Struct):
 class _Layout(Struct):
     dtype: str
     separators: _Separators = field(default_factory=_Separators)
+    columns: tuple[Annotated[str, msgspec.Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*$")], ...] = ()
 
 
 class _Staged(Struct):
@@ -60,6 +77,10 @@ class _Manifest(Struct):
     val_shards: list[Entry]
     plan: str = ""
     stage: dict[str, _Staged] = {}
+    phases: list[Phase] = []
+    val_by: str | None = None
+    val_parts: list[_Part] = []
+    extra_files: list[File] = []
 
 
 @dataclass(frozen=True)
@@ -69,13 +90,17 @@ class Inventory:
     encoding: Encoding
     plan: str
     shards: dict[tuple[str, int], Entry]  # by split and number; only those that are safe to open
+    extra_files: list[File]
+    phases: list[Phase]
+    val_by: str | None
+    own_tokenizer: str | None  # the sha256 of the one that --tokenizer named
 
 
 def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
     """None if the manifest is of no use, which is then among the audit's faults."""
     path = manifest_path(folder)
     if path is None:
-        found = list(_shard_files(folder))
+        found = list(_shard_files(folder, None))
         if not found and not (folder / EXPORT_MARKER).exists():
             raise UsageError(
                 f"{folder} is not an export, a lake or an npz dataset",
@@ -97,6 +122,11 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
         manifest = msgspec.convert(stated, _Manifest)
         if manifest.format not in FORMATS:
             raise ValueError(f'there is no export format "{manifest.format}"')
+        if len({*FORMATS[manifest.format].columns, *manifest.layout.columns}) < len(
+            FORMATS[manifest.format].columns + manifest.layout.columns
+        ):
+            raise ValueError("it lists a column twice")
+        folders = folders_for([part.value for part in manifest.val_parts])
     except (OSError, ValueError, RecursionError) as error:
         audit.fault(path.name, f"is damaged: {first_line(error)}")
         return None
@@ -104,13 +134,30 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
     dtype = format.dtype(tokenizer.vocab_size)
     for problem in _contradictions(manifest, stated, dtype):
         audit.fault(path.name, problem)
-    listed = {each.file for entry in manifest.shards + manifest.val_shards for each in (entry, *entry.companions)}
-    for name in (*_shard_files(folder), *(name for name in MANIFESTS if (folder / name).exists())):
+    splits = {"train": manifest.shards, "val": manifest.val_shards}
+    for part in manifest.val_parts:
+        splits.setdefault(f"val/{folders[part.value]}", []).append(part)
+    listed = {each.file for entries in splits.values() for entry in entries for each in (entry, *entry.companions)}
+    for name in (*_shard_files(folder, format), *(name for name in MANIFESTS if (folder / name).exists())):
         if name not in listed and name != path.name:
             audit.fault(name, f"is a stray: {path.name} does not list it")
-    encoding = Encoding(tokenizer.id, tokenizer.vocab_size, dtype, separators.before, separators.after)
+    for each in manifest.extra_files:
+        if each.file not in EXTRA_FILES:
+            audit.fault(path.name, f"lists {each.file}, which no export has")
     audit.shards = len(manifest.shards) + len(manifest.val_shards)
-    return Inventory(path.name, format, encoding, manifest.plan, _usable(manifest, format, path.name, audit))
+    return Inventory(
+        path.name,
+        format,
+        Encoding(
+            tokenizer.id, tokenizer.vocab_size, dtype, separators.before, separators.after, manifest.layout.columns
+        ),
+        manifest.plan,
+        _usable(splits, format, path.name, audit),
+        [each for each in manifest.extra_files if each.file in EXTRA_FILES],
+        manifest.phases,
+        manifest.val_by,
+        tokenizer.sha256 if tokenizer.file else None,
+    )
 
 
 def _contradictions(manifest: _Manifest, stated: dict[str, object], dtype: str) -> Iterator[str]:
@@ -127,13 +174,22 @@ def _contradictions(manifest: _Manifest, stated: dict[str, object], dtype: str) 
             yield f"gives {json.dumps(stated.get(key))} as {key}, and its entries make it {value}"
     if not due["total_tokens"] or not any(entry.docs for entry in train):
         yield "lists no token to train on: the mix is empty"
+    starts = [0, *accumulate(entry.tokens for entry in train)]
+    firsts = [phase.first_shard for phase in manifest.phases] + [len(train)]
+    if manifest.phases and (
+        firsts[0]
+        or firsts != sorted(set(firsts))
+        or [(phase.first_token, phase.tokens) for phase in manifest.phases]
+        != [(starts[first], starts[following] - starts[first]) for first, following in pairwise(firsts)]
+    ):
+        yield "gives phases that do not divide its shards"
     if manifest.layout.dtype != dtype:
         yield f"gives the dtype {manifest.layout.dtype}, and {manifest.format} stores these ids as {dtype}"
 
 
-def _usable(manifest: _Manifest, format: Format, name: str, audit: Audit) -> dict[tuple[str, int], Entry]:
+def _usable(splits: dict[str, list[Entry]], format: Format, name: str, audit: Audit) -> dict[tuple[str, int], Entry]:
     shards, seen = {}, set()
-    for split, entries in (("train", manifest.shards), ("val", manifest.val_shards)):
+    for split, entries in splits.items():
         for number, entry in enumerate(entries):
             files = [entry, *entry.companions]
             names, due = [each.file for each in files], format.files(split, number, len(entries))
@@ -152,11 +208,10 @@ def _usable(manifest: _Manifest, format: Format, name: str, audit: Audit) -> dic
     return shards
 
 
-def _shard_files(folder: Path) -> Iterator[str]:
+def _shard_files(folder: Path, own: Format | None) -> Iterator[str]:
     """The files that a trainer's glob would take for shards, in whichever format."""
-    names = (
-        Path(name) for format in FORMATS.values() for split in ("train", "val") for name in format.names(split, "")
-    )
+    formats = [format for format in FORMATS.values() if format is own or not format.reads_all]
+    names = (Path(name) for each in formats for split in ("train", "val", "val/*") for name in each.named(split, "0"))
     for pattern in sorted({str(name.parent / f"*{name.suffix}") for name in names}):
-        found = (path for path in sorted(folder.glob(pattern)) if not path.name.startswith("."))
-        yield from (path.relative_to(folder).as_posix() for path in found)
+        found = (path.relative_to(folder) for path in sorted(folder.glob(pattern)) if path.is_file())
+        yield from (path.as_posix() for path in found if not any(step.startswith(".") for step in path.parts))

@@ -1,0 +1,180 @@
+"""Read a stage file as the documents that an export holds: piece by piece, with its columns and its tokenizer.
+
+Tokens travel as one binary value for each document, because Arrow moves those with one copy each,
+and a list's elements one by one.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from mixlake.catalog.model import Part
+from mixlake.catalog.parts import read_part
+from mixlake.catalog.snapshots import Tables
+from mixlake.export.formats.base import Encoding
+from mixlake.runtime.database import Connection, literal_path, run
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.workers import Workers
+from mixlake.storage.files import atomic
+from mixlake.storage.lake_files import LakeFiles
+from mixlake.text.strings import buffers, from_buffers, offsets_of, owners
+from mixlake.text.tokenizer import load_tokenizer
+
+_OF_A_PIECE = ("source", "ordinal", "piece", "text")  # any other column is a whole row's, and comes from `kept`
+_TOKENISED_BYTES = 1 << 20  # of text at a time, since the tokenizer's own results are many times their text
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an export's documents come from."""
+
+    lake: LakeFiles
+    encoding: Encoding
+    columns: tuple[str, ...]  # all that go with the tokens
+    work: Path  # a folder for this export's copies of what the stage files lack
+    tokenizer: tuple[Path, str] | None = None  # the file and the sha256 of one that replaces the lake's
+
+    @property
+    def kept_columns(self) -> list[str]:
+        return [name for name in self.columns if name not in _OF_A_PIECE]
+
+    @property
+    def needs_copies(self) -> bool:
+        return bool(self.tokenizer or self.kept_columns)
+
+    def planned_rows(self, part: Part) -> Path:
+        return self.work / f"{part.id}.rows"
+
+    def tokenised(self, part: Part) -> Path:
+        return self.work / f"{part.id}.parquet"
+
+
+def stage_files(tables: Tables) -> Iterator[tuple[str, int, Part]]:
+    """Each stage file, with its source and the ordinal after which it starts."""
+    for source, parts in tables.parts.items():
+        for start, part in zip([0, *(each.end for each in parts)], parts, strict=False):
+            yield source, start, part
+
+
+def prepare_documents(db: Connection, tables: Tables, origin: Origin, workers: Workers, progress: Progress) -> None:
+    """Make what `documents_of` needs beside the stage, and give the view `stream` the new tokenizer's lengths."""
+    if not origin.needs_copies:
+        return
+    origin.work.mkdir(parents=True, exist_ok=True)
+    columns = "".join(f', "{name}"' for name in origin.kept_columns)
+    db.execute(f"""
+        CREATE TABLE planned_row AS
+        SELECT source, ordinal{columns} FROM kept SEMI JOIN planned_stream USING (source, ordinal)
+        ORDER BY source, ordinal""")
+    used = []
+    for source, start, part in stage_files(tables):
+        query = "FROM planned_row WHERE source = ? AND ordinal > ? AND ordinal <= ? ORDER BY ordinal"
+        rows: pa.Table = db.sql(query, params=[source, start, part.end]).to_arrow_table()
+        if len(rows):
+            with pa.OSFile(str(origin.planned_rows(part)), "wb") as file, pa.ipc.new_file(file, rows.schema) as writer:
+                writer.write_table(rows)
+            used.append((source, part))
+    db.execute("DROP TABLE planned_row")
+    if origin.tokenizer:
+        special = {source.name: source.clean.special_tokens for source in tables.recipe.sources}
+        waiting = [(part, special[source]) for source, part in used if not origin.tokenised(part).exists()]
+        origin.lake.require_intact(*(part for part, _ in waiting))
+        size = sum(part.text_bytes for part, _ in waiting)
+        with workers.sharing(origin.work), progress.step("tokenise again", size, "B") as meter:
+            for (part, _), _ in workers.each(partial(_retokenise, origin), waiting, python_bytes=size):
+                meter.advance(part.text_bytes)
+        workers.rest()
+        run(db, "export/retokenised", files=[literal_path(origin.tokenised(part)) for _, part in used])
+
+
+def documents_of(origin: Origin, part: Part) -> Iterator[pa.RecordBatch]:
+    """At least the part's planned documents, in order: `ordinal`, `piece`, `tokens` and the origin's columns."""
+    if origin.needs_copies and not origin.planned_rows(part).exists():
+        return
+    if not origin.tokenizer:
+        yield from _staged(origin, part, [*origin.columns, "tokens"])
+        return
+    with pq.ParquetFile(origin.tokenised(part), page_checksum_verification=True) as file:
+        names = list(dict.fromkeys(["ordinal", "piece", *origin.columns, "tokens"]))
+        for group in range(file.num_row_groups):
+            yield from file.read_row_group(group, names, use_threads=False).select(names).to_batches()
+
+
+def _staged(origin: Origin, part: Part, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+    names = [name for name in ("ordinal", "source", "text", "tokens") if name in ("ordinal", *wanted)]
+    lists = ["piece_tokens", "piece_chars", "gate"] if "piece_tokens" in part.extra_columns else []
+    planned = None
+    if origin.needs_copies:
+        with pa.OSFile(str(origin.planned_rows(part))) as file:
+            planned = pa.ipc.open_file(file).read_all()
+    for rows in read_part(origin.lake, part, names + lists):
+        if planned is not None:
+            rows = rows.filter(np.isin(rows["ordinal"].to_numpy(), planned["ordinal"].to_numpy()))
+        elif lists and rows["gate"].null_count < len(rows):  # a gated row has only the start of its text
+            rows = rows.filter(rows["gate"].is_null())
+        if not len(rows):
+            continue
+        columns = _pieces(rows, origin.encoding.stored)
+        if planned is not None:
+            own = planned.take(np.searchsorted(planned["ordinal"].to_numpy(), columns["ordinal"].to_numpy()))
+            columns |= {name: own[name].combine_chunks() for name in origin.kept_columns}
+        yield pa.record_batch({name: columns[name] for name in ("ordinal", "piece", *wanted)})
+
+
+def _pieces(rows: pa.RecordBatch, dtype: np.dtype) -> dict[str, pa.Array]:
+    """The rows' columns, with a value for each piece."""
+    names = rows.schema.names
+    is_split = "piece_tokens" in names and rows["piece_tokens"].null_count < len(rows)
+    counts = rows["piece_tokens"].value_lengths().fill_null(1).to_numpy() if is_split else np.ones(len(rows), np.int64)
+    firsts = offsets_of(counts)
+    row = owners(firsts)
+    columns = {
+        name: rows[name].take(row) if is_split else rows[name] for name in ("ordinal", "source") if name in names
+    }
+    columns["piece"] = pa.array((np.arange(len(row)) - firsts[row]).astype(np.int32))
+    split_rows = np.flatnonzero(counts > 1).tolist()
+    if "tokens" in names:
+        ids = rows["tokens"].values.to_numpy().astype(dtype, copy=False)
+        bounds = rows["tokens"].offsets.to_numpy().astype(np.int64)
+        cuts = [bounds[at] + np.cumsum(rows["piece_tokens"][at].values.to_numpy()[:-1]) for at in split_rows]
+        offsets = np.sort(np.concatenate([bounds, *cuts])) if cuts else bounds
+        columns["tokens"] = from_buffers(ids.view(np.uint8), offsets * dtype.itemsize, pa.large_binary())
+    if "text" in names:
+        (data, bounds), cuts = buffers(rows["text"]), []
+        for at in split_rows:
+            characters = np.flatnonzero(data[bounds[at] : bounds[at + 1]] & 0xC0 != 0x80)  # where each starts in UTF-8
+            cuts.append(bounds[at] + characters[np.cumsum(rows["piece_chars"][at].values.to_numpy()[:-1])])
+        columns["text"] = from_buffers(data, np.sort(np.concatenate([bounds, *cuts])))
+    return columns
+
+
+def _retokenise(origin: Origin, task: tuple[Part, bool]) -> None:
+    """Write the part's planned documents, with the ids that the origin's tokenizer gives their text."""
+    assert origin.tokenizer
+    (part, special_tokens), dtype = task, origin.encoding.stored
+    tokenizer = load_tokenizer(*origin.tokenizer, special_tokens=special_tokens)
+
+    def tokenised() -> Iterator[pa.RecordBatch]:
+        for rows in _staged(origin, part, ["source", "text", *origin.columns]):
+            slots = np.cumsum(pc.binary_length(rows["text"]).to_numpy()) // _TOKENISED_BYTES
+            for some in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(slots)) + 1):
+                batch = rows.slice(some[0], len(some))
+                ids, lengths = tokenizer.encode(batch["text"].to_pylist(), dtype.type)
+                tokens = from_buffers(ids.view(np.uint8), offsets_of(lengths) * dtype.itemsize, pa.large_binary())
+                batch = batch if "text" in origin.columns else batch.drop_columns("text")
+                yield batch.append_column("tokens", tokens).append_column("n_tokens", pa.array(lengths))
+
+    batches = tokenised()
+    if (first := next(batches, None)) is None:
+        raise origin.lake.damaged(part)
+    options = {"compression": "none", "use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+    with atomic(origin.tokenised(part)) as draft, pq.ParquetWriter(draft, first.schema, **options) as writer:
+        writer.write_batch(first)
+        for batch in batches:
+            writer.write_batch(batch)

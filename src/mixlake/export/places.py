@@ -1,0 +1,114 @@
+"""Find the document at an offset of an exported file, for `why --at`."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from mixlake.catalog.snapshots import Tables
+from mixlake.errors import DamageError, UsageError
+from mixlake.export.formats.base import Encoding
+from mixlake.export.layout import shards_of
+from mixlake.export.options import FORMATS
+from mixlake.export.stream import open_stream
+from mixlake.recipe.portable import NOT_SHOWN
+from mixlake.runtime.database import Connection, run
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted
+from mixlake.storage.manifests import load_manifest, manifest_path
+
+# Their names tell the format, so they can be found without their export.
+_SELF_NAMING = ("bin", "bin32", "llmc")
+
+
+@dataclass(frozen=True)
+class Place:
+    split: str
+    shard: int  # the file's own number
+    file: str
+    source: str
+    ordinal: int
+    piece: int
+    epoch: int
+    token: int  # within the piece. For a separator, that of the document's nearest token
+    is_separator: bool
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """An export's files in the order of the stream, each with its documents and its tokens."""
+
+    format: str
+    files: dict[str, tuple[int, int]]
+    before: int  # separators
+    after: int
+
+
+def export_holding(shard: Path) -> Path | None:
+    """The export that a file lies in, unless it has been copied away from its manifest."""
+    folders = shard.absolute().parents[:3] if shard.is_file() else ()
+    return next((folder for folder in folders if manifest_path(folder)), None)
+
+
+def place_in(db: Connection, tables: Tables, shard: str, offset: int) -> Place:
+    """`offset` counts the file's own ids from 0, separators included. `db` has the snapshot's views.
+
+    `shard` is a file of the export that the snapshot was reached by, or else one that `bin` or `llmc` would have.
+    """
+    layout = _exported(db, tables.export) if tables.export else _planned(db, tables, shard)
+    steps = PurePosixPath(shard).parts
+    endings = ("/".join(steps[-count:]) for count in (3, 2, 1))
+    if (name := next((each for each in endings if each in layout.files), None)) is None:
+        raise UsageError(
+            f"there is no shard {shard}",
+            f"the export has {counted(len(layout.files), 'shard')}, the first of them {next(iter(layout.files))}",
+        )
+    documents, tokens = layout.files[name]
+    if offset >= tokens:
+        raise UsageError(
+            f"{name} holds {tokens:,} tokens, so it has no offset {offset:,}",
+            "an offset counts the file's ids from 0, with the separators that it holds and without its header",
+        )
+    start = sum(count for count, _ in list(layout.files.values())[: list(layout.files).index(name)])
+    separators = layout.before + layout.after
+    found = run(db, "export/at", start=start, end=start + documents, offset=offset, separators=separators).fetchone()
+    numbered = FORMATS[layout.format].split_and_number(name)
+    if found is None or numbered is None:
+        raise DamageError(f"the manifest in {tables.export} does not fit its plan", "run `mixlake verify` on it")
+    split, source, ordinal, piece, epoch, length, within = found
+    token = max(0, min(within - layout.before, length - 1))
+    return Place(split, numbered[1], name, source, ordinal, piece, epoch, token, token != within - layout.before)
+
+
+def _exported(db: Connection, folder: Path) -> _Layout:
+    manifest = load_manifest(folder)
+    try:
+        format, separators = FORMATS[manifest["format"]], manifest["layout"]["separators"]
+        if "file" in manifest["tokenizer"] or not format.with_ids:
+            raise UsageError(
+                f"{folder} does not hold the lake's ids, so the plan does not know its offsets",
+                "find the document by its text, with --text",
+            )
+        val_by = None if manifest.get("val_by") == NOT_SHOWN else manifest.get("val_by")
+        entries = [*manifest["shards"], *manifest["val_shards"], *(manifest["val_parts"] if val_by else ())]
+        files = {entry["file"]: (int(entry["docs"]), int(entry["tokens"])) for entry in entries}
+        layout = _Layout(format.name, files, len(separators["before"]), len(separators["after"]))
+    except (KeyError, TypeError, ValueError):
+        raise DamageError(f"the manifest in {folder} is damaged", f"run `mixlake verify {folder}`") from None
+    open_stream(db, val_by, Progress.silent())
+    return layout
+
+
+def _planned(db: Connection, tables: Tables, shard: str) -> _Layout:
+    """The files that an export with no flags would have."""
+    endings = ["/".join(PurePosixPath(shard).parts[-count:]) for count in (1, 2)]
+    formats = (FORMATS[name] for name in _SELF_NAMING)
+    if (format := next((each for each in formats if any(map(each.split_and_number, endings))), None)) is None:
+        raise UsageError(
+            f"{shard} is not a file of an export",
+            "give the path of a shard that lies with its manifest, or name its export's folder with --mix",
+        )
+    open_stream(db, None, Progress.silent())
+    before = (0,) * (format.eos == "before")
+    shards = shards_of(db, tables.recipe, format, Encoding("", 0, "uint16", before))
+    return _Layout(
+        format.name, {each.names[0]: (each.end - each.start, each.tokens) for each in shards}, len(before), 0
+    )

@@ -1,0 +1,65 @@
+"""The view `stream`: the documents that an export holds, in order. Exporting, `verify` and `why` all start from it."""
+
+import duckdb
+
+from mixlake.errors import UsageError, first_line, suggestion
+from mixlake.export.formats.base import Format
+from mixlake.runtime.database import Connection, run
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted
+from mixlake.sources.expressions import columns_in
+
+_MOST_PARTS = 1000
+
+
+def open_stream(db: Connection, val_by: str | None, progress: Progress) -> None:
+    """Make the view in a connection that has the snapshot's."""
+    run(db, "export/stream")
+    if val_by is None:
+        return
+    columns_in(val_by, "--val-by")
+    if not db.execute("FROM planned_stream WHERE split = 'val' LIMIT 1").fetchone():
+        raise no_validation("--val-by has nothing to divide")
+    try:
+        db.execute(f"""
+            CREATE TABLE val_value AS
+            SELECT source, ordinal, ({val_by}\n)::VARCHAR AS value
+            FROM (FROM kept SEMI JOIN (FROM planned_stream WHERE split = 'val') USING (source, ordinal))""")
+    except (duckdb.ProgrammingError, duckdb.DataError) as error:
+        raise UsageError(
+            f"--val-by cannot be worked out: {first_line(error)}", f"the columns are {', '.join(_kept_columns(db))}"
+        ) from None
+    [(values, without)] = db.execute(
+        "SELECT count(DISTINCT nullif(value, '')), count(*) - count(nullif(value, '')) FROM val_value"
+    ).fetchall()
+    if not 0 < values <= _MOST_PARTS:
+        raise UsageError(
+            f"--val-by gives {counted(values, 'value')} in the validation split, and must give 1 to {_MOST_PARTS:,}",
+            "use a column with a few values, such as source, or round a number",
+        )
+    if without:
+        progress.warn(f"--val-by is null or empty for {counted(without, 'validation document')}, left out of its parts")
+    run(db, "export/val_parts")
+
+
+def no_validation(consequence: str) -> UsageError:
+    return UsageError(
+        f"the plan has no validation document, so {consequence}",
+        "set val_stride under [mix] to a number well below the count of kept documents, and build again",
+    )
+
+
+def more_columns(db: Connection, format: Format, wanted: tuple[str, ...]) -> tuple[str, ...]:
+    """The `wanted` columns as `kept` spells them, less those that the format has anyway."""
+    known = {name.casefold(): name for name in (*_kept_columns(db), "piece")} if wanted else {}
+    for name in wanted:
+        if name.casefold() not in known:
+            raise UsageError(f'--columns: `kept` has no column "{name}"', suggestion(name, known.values()))
+    names = dict.fromkeys(known[name.casefold()] for name in wanted)
+    if "tokens" in names and format.name != "parquet":
+        raise UsageError(f"--columns cannot add tokens to {format.name}", "--format parquet has both text and tokens")
+    return tuple(name for name in names if name not in (*format.columns, "tokens"))
+
+
+def _kept_columns(db: Connection) -> list[str]:
+    return db.table("kept").columns

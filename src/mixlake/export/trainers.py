@@ -1,0 +1,26 @@
+"""Check an export, before it is written, for what its trainer would misread or hang on."""
+
+from mixlake.export.formats.base import Encoding, Format
+from mixlake.export.formats.parquet import NANOCHAT_GROUPS
+from mixlake.export.layout import Shard
+from mixlake.export.stream import no_validation
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.quantities import counted
+
+
+def check_for_trainers(format: Format, encoding: Encoding, shards: list[Shard], progress: Progress) -> None:
+    if format.name == "flat" and encoding.dtype != "uint16":
+        progress.warn(
+            f"nanoGPT reads uint16 whatever a file holds, and these {encoding.vocab_size:,} ids are {encoding.dtype}:"
+            " change np.uint16 to np.uint32 in its get_batch, or it trains on noise"
+        )
+    if format.name != "nanochat":
+        return
+    if not any(shard.split == "val" for shard in shards):
+        raise no_validation("nanochat would validate on the last train file")
+    for split, way_out in (("train", "raise shard_tokens"), ("val", "lower val_stride")):
+        if (most := max(shard.end - shard.start for shard in shards if shard.split == split)) < NANOCHAT_GROUPS:
+            progress.warn(
+                f"no {split} file has more than {counted(most, 'document')}, and nanochat hangs on more ranks than"
+                f" that; {way_out} if you have more"
+            )
