@@ -125,7 +125,7 @@ def test_any_value_names_a_part_that_the_reader_finds(tmp_path):
     values = ["../up", "..", "a b/c", "日本語", "DE", "de", "shard-0000.bin", "%44%45", "*", "", None]
     rows = [row | {"url": values[number % len(values)]} for number, row in enumerate(documents(110))]
     options = {"val_by": "key -- the URL"}
-    lake = build(tmp_path, {"a": {"rows": rows, "key": "url"}}, options, mix={"val_stride": 2}, dedup={"keys": False})
+    lake = build(tmp_path, {"a": {"rows": rows, "key": "url"}}, options, mix={"val_stride": 2}, dedup={"keys": "off"})
     due = planned(lake, "val", "key, tokens")
     assert "null or empty for" in lake.warnings[-1]
     assert len({path.name.lower() for path in (tmp_path / "out/val").glob("[!.]*/")}) == len(values) - 2
