@@ -59,6 +59,11 @@ def test_another_tokenizer_does_not_cut_again_and_resumes(gpt2, tmp_path):
     assert not (tmp_path / "out/tokenizer.json").exists()
 
 
+def test_a_hub_tokenizer_that_lacks_one_of_the_configs(mixed, gpt2, tmp_path):
+    tokenizer = mixed.export("llmc", tmp_path, tokenizer="openai-community/gpt2")["tokenizer"]
+    assert (tokenizer["id"], tokenizer["eos_id"]) == ("openai-community/gpt2", GPT2_EOS)
+
+
 def test_a_tokenizer_that_cannot_serve_is_refused_before_any_work(mixed, tmp_path):
     with pytest.raises(SourceError, match="set --tokenizer to"):
         mixed.export("bin", tmp_path / "out", tokenizer="absent/tokenizer.json")

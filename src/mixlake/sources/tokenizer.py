@@ -90,7 +90,9 @@ def _from_hub(model: str, commit: str | None, setting: str) -> FetchedTokenizer:
         except Exception as error:
             # Only the Hub's word that there is no such file means "none": a passing failure would be pinned for good.
             is_known_absent = try_to_load_from_cache(model, file, revision=path.parent.name) is not None
-            if is_known_absent or constants.HF_HUB_OFFLINE:
+            # A mirror's 404 lacks the Hub's error code, so the client reports it as a failure to connect.
+            answer = getattr(error.__cause__ or error, "response", None)
+            if is_known_absent or (answer is not None and answer.status_code == 404) or constants.HF_HUB_OFFLINE:
                 return None
             raise SourceError(
                 f'cannot get {file} of the tokenizer "{model}" from the Hub: {first_line(error)}',
