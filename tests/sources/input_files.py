@@ -6,6 +6,8 @@ import io
 import json
 import lzma
 import math
+import tarfile
+import zipfile
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,7 +19,7 @@ from mixlake.sources.listing import list_files
 from mixlake.sources.locate import read_options
 from mixlake.sources.spans import Cutting, cut
 from mixlake.sources.streams import zstd
-from mixlake.stage.columns import check_columns, row_keys, row_scores, wanted_columns
+from mixlake.stage.columns import check_columns, row_keys, row_scores, staging_options, wanted_columns
 from mixlake.stage.documents import _texts
 from mixlake.stage.task import Task, _TaskReader
 
@@ -46,10 +48,43 @@ def arrow(columns, writer=pa.ipc.new_file, rows=None):
     return sink.getvalue()
 
 
+def _bytes(data):
+    return data.encode() if isinstance(data, str) else data
+
+
+def zipped(files, method=zipfile.ZIP_DEFLATED):
+    sink = io.BytesIO()
+    with zipfile.ZipFile(sink, "w", method) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return sink.getvalue()
+
+
+def tarred(files, format=tarfile.PAX_FORMAT):
+    """`files` is a dict, or pairs of a name and its content."""
+    sink = io.BytesIO()
+    with tarfile.open(fileobj=sink, mode="w", format=format) as archive:
+        for name, data in files.items() if isinstance(files, dict) else files:
+            info = tarfile.TarInfo(name)
+            info.size = len(_bytes(data))
+            archive.addfile(info, io.BytesIO(_bytes(data)))
+    return sink.getvalue()
+
+
+def warc_record(content, kind="response", url="http://site.example/", type="application/http; msgtype=response"):
+    head = f"WARC/1.0\r\nWARC-Type: {kind}\r\nWARC-Date: 2025-03-04T05:06:07Z\r\nWARC-Target-URI: {url}\r\n"
+    head += f"Content-Type: {type}\r\nContent-Length: {len(_bytes(content))}\r\n\r\n"
+    return head.encode() + _bytes(content) + b"\r\n\r\n"
+
+
+def response(body, type="text/html", status=200, headers="", url="http://site.example/"):
+    return warc_record(f"HTTP/1.1 {status} X\r\nContent-Type: {type}\r\n{headers}\r\n".encode() + _bytes(body), url=url)
+
+
 def write(folder, files):
     for name, data in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+        (folder / name).write_bytes(_bytes(data))
 
 
 def listed(folder, path=".", format=None):
@@ -67,7 +102,7 @@ def read_spans(folder, source, files, size=math.inf, after=0, memory=4 * 10**9):
 
     Each span is a piece of its own, which goes on from the cursor that the last one reached.
     """
-    options, found, cursor = read_options(source, memory), [], after
+    options, found, cursor = staging_options(source, read_options(source, memory)), [], after
     cutting = Cutting(options, wanted_columns(source), folder, lambda: size)
     while (index := cursor // FILE_STRIDE) < len(files):
         for span in cut(files[index], cursor % FILE_STRIDE, cutting):

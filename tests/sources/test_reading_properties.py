@@ -18,7 +18,8 @@ from input_files import COMPRESSORS, arrow, listed, parquet, read, read_spans, s
 from mixlake import Recipe
 from mixlake.catalog.model import FILE_STRIDE, TokenizerPin
 from mixlake.errors import MixlakeError, UsageError
-from mixlake.sources import arrow_files, csv_files, json_files, json_records, spans, streams
+from mixlake.sources import arrow_files, csv_files, json_files, json_records, json_wrappers, spans, streams
+from mixlake.sources import rows as batches
 from mixlake.sources.files import ReadOptions
 from mixlake.stage.feed import Input
 from mixlake.stage.repair import restage_part
@@ -36,9 +37,9 @@ def small_buffers(monkeypatch):
     monkeypatch.setattr(streams, "_CHUNK", 64)
     monkeypatch.setattr(streams, "_HEAD", 400)
     monkeypatch.setattr(json_records, "_LARGE", 80)
-    for module in (arrow_files, csv_files, json_files, spans):
+    for module in (arrow_files, csv_files, json_files, batches, spans):
         monkeypatch.setattr(module, "BATCH_BYTES", 90)
-    for module in (csv_files, json_files, json_records):
+    for module in (csv_files, json_files, json_records, json_wrappers):
         monkeypatch.setattr(module, "MAX_ROW_BYTES", 1500)
 
 

@@ -2,9 +2,7 @@
 
 import codecs
 import gzip
-import io
 import os
-import zipfile
 
 import pyarrow as pa
 import pytest
@@ -74,6 +72,29 @@ READABLE = {
     "nested": ("f.parquet", parquet({"a": [[{"b": "x"}], None]}), {"text": "a.0.b"}, ["x", NONE]),
     "string view": ("f.arrow", arrow({"text": pa.array(["a"], pa.string_view())}), {}, ["a"]),
     "arrow stream": ("f.arrow", arrow({"text": ["a", "b"]}, pa.ipc.new_stream, 1), {}, ["a", "b"]),
+    "array of strings": ("f.json", '["a, [b]", null,\n"c\\""]', {}, ["a, [b]", NONE, 'c"']),
+    "a string among records": ("f.json", '[{"text":"a"}, "b"]', {}, ["a", BAD]),
+    "wrapped": ("f.json", '{"tags":["x"],"by":[{"n":1}],"rows":[{"text":"a"},{"text":"b"}],"n":2}', {}, ["a", "b"]),
+    "wrapped, on lines": ("f.json", '{\n"data": [\n{"a":{"b":"x"}},\n{}\n]\n}\n', {"text": "a.b"}, ["x", NONE]),
+    "a record with an array": ("f.json", '{"replies":[{"text":"no"},{"text":"no"}],"text":"a"}', {}, ["a"]),
+    "no header": ("f.csv", '0,"a, b"\n1,1\n0,1\n', {"header": False, "text": "1"}, ["a, b", "1", "1"]),
+    "no header, tabs": ("f.tsv", 'a, b\t1\n"c" d, e\t2\n', {"header": False, "text": "0"}, ["a, b", '"c" d, e']),
+    "no header, semicolons": ("f.csv", "1,5;a, b\n2;c\n3;d\n", {"header": False, "text": "1"}, ["a, b", "c", "d"]),
+    "no header, one column": ("f.csv", "a, b\nc\nd, e\n", {"header": False, "text": "0"}, ["a, b", "c", "d, e"]),
+    "a header of places": ("f.csv", ",0,1\n0,a,b\n", {"text": "1"}, ["b"]),
+    "a header with a number": ("f.csv", "id,7\nx,a\n", {"header": True, "text": "7"}, ["a"]),
+    "escape": (
+        "f.csv",
+        r'id,text;1,"a \"b\", c";2,"d\\";3,C:\new'.replace(";", "\n"),
+        {"escape": "\\"},
+        ['a "b", c', "d\\", "C:\\new"],
+    ),
+    "a plain backslash": ("f.csv", 'id,text\n1,"C:\\"\n2,"a\\""b"\n', {}, ["C:\\", 'a\\"b']),
+    "no escape": ("f.tsv", 'id\ttext\n1\t"a \\"b\\""\n', {"escape": False}, ['"a \\"b\\""']),
+    "separator": ("f.txt", "a\n\nb\n--\nc --\n--\n \n--\n", {"separator": "\n--\n"}, ["a\n\nb", "c --"]),
+    "separator at the ends": ("f.txt", "--\na\n--\n--\nb\n--", {"separator": "\n--\n"}, ["a", "b"]),
+    "separator on Windows": ("f.txt", "a\r\nb\r\n\r\nc\r\n", {"separator": "\n\n"}, ["a\r\nb", "c\r\n"]),
+    "a line a document": ("f.txt", "a\r\n\r\nb\nc".encode("utf-16"), {"separator": "\n"}, ["a", "b", "c"]),
     "given format": ("f.dat", AB, {"format": "jsonl"}, ["a", "b"]),
     "salvaged array": ("f.json", '[{"text":"a"},{"te', {"damaged_files": "salvage"}, ["a", BAD]),
 }
@@ -85,19 +106,22 @@ def test_readable(tmp_path, rule):
     assert texts(tmp_path, name, data, **keys) == expected
 
 
-def zipped():
-    sink = io.BytesIO()
-    with zipfile.ZipFile(sink, "w") as archive:
-        archive.writestr("f.csv", CSV)
-    return sink.getvalue()
-
-
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 REFUSED = {
     "misspelt column": ("f.jsonl", '{"txet":"a"}', 2, 'did you mean "txet"'),
     "a value is no header": ("f.csv", "id,type,body\n1,text,a\n2,text,b\n", 2, "columns: id, type, body"),
     "two text columns": ("f.csv", "text,text\na,b\n", 2, "two columns"),
-    "wrapped records": ("f.json", '{\n"data": [\n{"text":"a"}\n]}', 2, "wrapped"),
+    "two arrays of records": ("f.json", '{"train":[{"text":"a"}],"test":[{"text":"b"}]}', 2, '"train" and "test"'),
+    "wrapped, other columns": ("f.json", '{"v":1,"data":[{"id":1,"body":"a"}]}', 2, "columns: body, id"),
+    "records by their ids": ("f.json", '{"x":{"text":"a"},"y":{"text":"b"}}', 2, "columns: x, y"),
+    "lists in each line": ("f.jsonl", '{"a":[{"text":"a"}]}\n{"a":[{"text":"b"}]}', 2, "columns: a"),
+    "cut wrapped array": ("f.json", '{"data":[{"text":"a"},{"te', 3, "cut short"),
+    "cut wrapper": ("f.json", '{"data":[{"text":"a"}], "n": 1', 3, "cut short"),
+    "array of arrays": ("f.json", '[\n["a", 1],\n["b", 2]\n]', 3, "no row"),
+    "no header": ("f.csv", "1,The tide turned at noon today.\n2,b\n", 2, "header = false"),
+    "backslashes": ("f.csv", 'id,text\n1,a\n2,"say \\"no\\" twice"\n', 2, "escape = "),
+    "backslashes, then a comma": ("f.csv", 'id,text\n1,a\n2,"5\\",\n6"\n', 2, "escape = "),
+    "backslashes in a tsv": ("f.tsv", 'id\ttext\n2\t"say \\"no\\" twice"\n', 2, "escape = "),
     "columns, not records": ("f.json", '{"text":{"0":"a","1":"b"}}', 2, "orient"),
     "no readable row": ("f.jsonl", "{'text': 'a'}\n{'text': 'b'}\n", 3, "no row"),
     "cut parquet": ("f.parquet", parquet({"text": ["a"]})[:-9], 3, "cut short"),
@@ -107,7 +131,7 @@ REFUSED = {
     "pointer as parquet": ("f.parquet", POINTER, 3, "Git LFS"),
     "pointer as gzip": ("f.jsonl.gz", POINTER, 3, "Git LFS"),
     "web page": ("f.csv", "\n<!DOCTYPE html><html>", 3, "web page"),
-    "zip": ("f.csv", zipped(), 3, "ZIP"),
+    "gif": ("f.txt", b"GIF89a\x01\x00\x01\x00\x80\xff", 3, "GIF image"),
     "parquet as csv": ("f.csv", parquet({"text": ["a"]}), 3, 'format = "parquet"'),
     "undeclared csv": ("f.csv", CSV.encode("cp1252"), 3, "encoding"),
     "undeclared text": ("f.txt", "é".encode("cp1252"), 3, "encoding"),
@@ -135,6 +159,35 @@ def test_compression(tmp_path, kind):
             read(tmp_path, "f.jsonl", data)
         salvaged = texts(tmp_path, "f.jsonl", damaged_files="salvage")
         assert (salvaged[:2], salvaged[-1]) == (["a", "b"], BAD)
+
+
+def test_a_row_is_not_taken_for_the_header_that_names_a_place(tmp_path):
+    with pytest.raises(UsageError, match="header = false"):
+        read(tmp_path, "f.csv", '1,"The tide turned at noon."\n2,"It rained."\n', text="1")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "keys", "true", "untrue"),
+    [
+        ("a.gif", b"GIF89a\x01\x00\x01\x00\x80\xff", {"format": "text"}, "leave it out", "encoding"),
+        ("a.txt", b"\x7fELF\x02\x01\0\0\0\0\xff\xfe more", {}, "binary data", "encoding"),
+        ("a.txt", "Plain words".encode("utf-16-be"), {}, '"utf-16-be"', "cp1252"),
+        ("a.csv", POINTER, {}, "git lfs pull", "salvage"),
+        ("a.jsonl", AB, {"min_score": 3}, "the recipe's score", "wrapped"),
+    ],
+    ids=["gif", "program", "utf-16", "pointer", "score"],
+)
+def test_advice_is_true_for_its_cause(tmp_path, name, data, keys, true, untrue):
+    with pytest.raises((SourceError, UsageError)) as caught:
+        read(tmp_path, name, data, **keys)
+    assert true in str(caught.value) and untrue not in str(caught.value)
+
+
+def test_each_document_of_a_text_file_has_a_key_of_its_own(tmp_path):
+    assert [row[:3] for row in read(tmp_path, "f.txt", "a||b", separator="|")] == [
+        (1, "a", "f.txt#1"),
+        (2, "b", "f.txt#2"),
+    ]
 
 
 def test_rows_are_numbered_by_line_in_json_lines_and_by_record_elsewhere(tmp_path):
@@ -205,6 +258,32 @@ def test_what_is_passed_over_is_counted(tmp_path):
     files, warnings = listed(tmp_path)
     assert [file.name for file in files] == ["a.jsonl"]
     assert ["passed over 4 files" in warnings[0], "1 empty file: empty.jsonl" in warnings[1]] == [True, True]
+
+
+def test_a_compressed_file_that_holds_nothing_is_counted_as_empty(tmp_path):
+    write(
+        tmp_path,
+        {f"a.jsonl.{kind}": pack(b"") for kind, pack in COMPRESSORS.items()} | {"b.jsonl.gz": gzip.compress(AB)},
+    )
+    assert "skipped 4 empty files" in listed(tmp_path)[1][0]
+    assert texts(tmp_path, ".") == ["a", "b"]
+
+
+def test_binary_files_among_code_are_passed_over_and_counted(tmp_path):
+    write(tmp_path, {"a.c": "int a;", "Makefile": "all:", "b.png": b"\x89PNG\r\n\x1a\n", "a.o": b"\x7fELF\0\0\0\xff1"})
+    write(tmp_path, {"wide.c": "int é;".encode("utf-16"), "packed.c.gz": gzip.compress(b"int b;")})
+    assert texts(tmp_path, ".", format="text") == ["all:", "int a;", "int b;", "int é;"]
+    assert listed(tmp_path, ".", "text")[1] == ["s: passed over 2 files of binary data: a.o, b.png"]
+
+
+def test_crawls_pages_and_archives_beside_other_data_are_read_only_when_named(tmp_path):
+    write(tmp_path, dict.fromkeys(["README.md", "a.html", "b.warc.gz", "c.zip"], "x"))
+    assert names(tmp_path) == ["a.html", "b.warc.gz", "c.zip"]
+    write(tmp_path, {"d.jsonl": AB})
+    assert names(tmp_path) == names(tmp_path, "*") == ["d.jsonl"]
+    assert "passed over 4 files" in listed(tmp_path)[1][0]
+    assert names(tmp_path, "*.{zip,jsonl}") == ["c.zip", "d.jsonl"]
+    assert [file.name for file in listed(tmp_path, ".", "warc")[0]] == ["b.warc.gz"]
 
 
 def test_a_file_that_was_passed_over_is_named_by_its_path_and_can_be_asked_for(tmp_path):

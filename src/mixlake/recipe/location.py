@@ -1,9 +1,9 @@
 """The keys that say where a table's files are and how they are read."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
-from mixlake.recipe.fields import choice, setting, text, texts
+from mixlake.recipe.fields import choice, flag, or_false, setting, text, texts
 from mixlake.recipe.names import entry_name
 
 
@@ -23,9 +23,20 @@ def _delimiter(value: Any) -> str:
 
 
 def _format(value: Any) -> str:
-    return choice("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text", "warc", "html")(
-        "text" if value == "txt" else value
-    )
+    formats = ("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text", "warc", "html", "archive")
+    return choice(*formats)("text" if value == "txt" else value)
+
+
+def _escape(value: Any) -> str:
+    if len(text(value)) != 1 or value in '"\r\n,;|\t':
+        raise ValueError("the one character that stands before a quote inside a cell, such as '\\'")
+    return value
+
+
+def _separator(value: Any) -> str:
+    if len(text(value)) > 1000:
+        raise ValueError("at most 1,000 characters")
+    return value
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +52,9 @@ class Location:
     format: str | None = setting(_format, None)
     encoding: str | None = setting(_encoding, None)
     delimiter: str | None = setting(_delimiter, None)
+    header: bool | None = setting(flag, None)
+    escape: str | Literal[False] | None = setting(or_false(_escape), None)
+    separator: str | None = setting(_separator, None)
 
     @property
     def label(self) -> str:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from mixlake.errors import first_line
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Rows, routes, select
-from mixlake.sources.streams import refuse_impostor
+from mixlake.sources.signatures import refuse_impostor
 
 # Dictionary encoding hides a row's real size, so a batch is kept short even when its rows look small.
 _MAX_PARQUET_ROWS = 1024
@@ -64,7 +64,7 @@ def read_parquet(
             size = sum(chunk.total_uncompressed_size for chunk in chunks_of(metadata, group, columns))
             step = max(1, min(_MAX_PARQUET_ROWS, metadata.row_group(group).num_rows * BATCH_BYTES // max(size, 1)))
             for batch in parquet.iter_batches(step, row_groups=[group], columns=columns, use_threads=False):
-                rows = _rows(batch, first, schema, wanted)
+                rows = _rows(batch, first, schema, wanted, options)
                 first += len(rows)
                 rows.position = file.size * (first - 1) // max(metadata.num_rows, 1)
                 yield rows
@@ -75,7 +75,9 @@ def read_arrow(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> 
         is_file = raw.read(6) == b"ARROW1"
         raw.seek(0)
         # A record batch may be larger than the memory, so a local file is mapped rather than read.
-        data = raw if file.is_remote else pa.BufferReader(mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ))
+        data = (
+            raw if type(file) is not InputFile else pa.BufferReader(mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ))
+        )
         reader = pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)
         columns = needed_columns(reader.schema, wanted)
         first = 1
@@ -85,7 +87,7 @@ def read_arrow(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> 
             _validate(batch)
             step = max(1, min(BATCH_ROWS, len(whole) * BATCH_BYTES // max(batch.nbytes, 1)))
             for start in range(0, len(whole), step):
-                rows = _rows(batch.slice(start, step), first, reader.schema, wanted)
+                rows = _rows(batch.slice(start, step), first, reader.schema, wanted, options)
                 first += len(rows)
                 rows.position = file.size * done // reader.num_record_batches if is_file else data.tell()
                 yield rows
@@ -102,13 +104,49 @@ def _validate(batch: pa.RecordBatch) -> None:
                 raise
 
 
-def _rows(batch: pa.RecordBatch, first: int, schema: pa.Schema, wanted: Sequence[str]) -> Rows:
+def _rows(batch: pa.RecordBatch, first: int, schema: pa.Schema, wanted: Sequence[str], options: ReadOptions) -> Rows:
     names = batch.schema.names
     columns = select(wanted, names, lambda name, _: _values(batch.column(names.index(name))))
     for name in wanted:  # a nested column exists by its type, even where all its rows are null
         if name not in columns and any(_has(schema.types[schema.names.index(c)], s) for c, s in routes(name, names)):
             columns[name] = [None] * len(batch)
-    return Rows(list(range(first, first + len(batch))), columns, schema.names, batch.nbytes)
+    arrays = {name: array for name in options.arrow_columns if (array := _array(batch, name)) is not None}
+    return Rows(list(range(first, first + len(batch))), columns, schema.names, batch.nbytes, arrays=arrays)
+
+
+def _array(batch: pa.RecordBatch, name: str) -> pa.Array | None:
+    """A column or a struct's field, in the type that its Python values would get. None if that is not plain."""
+    found = routes(name, batch.schema.names)
+    if len(found) != 1:
+        return None
+    array = batch.column(batch.schema.names.index(found[0][0]))
+    for step in found[0][1]:
+        if not pa.types.is_struct(array.type) or array.type.get_field_index(step) < 0:
+            return None
+        array = array.flatten()[array.type.get_field_index(step)]
+    if (kind := _plain_type(array.type)) is None:
+        return None
+    try:
+        array = array.cast(kind)
+        array.validate(full=True)
+    except pa.ArrowException:  # text that is not UTF-8, or a number or a time that does not fit
+        return None
+    return array
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType | None:
+    types = pa.types
+    if types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if types.is_list(kind) or types.is_large_list(kind):
+        return (inner := _plain_type(kind.value_type)) and pa.list_(inner)
+    if types.is_integer(kind) or types.is_floating(kind):
+        return pa.int64() if types.is_integer(kind) else pa.float64()
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        return pa.string()
+    if types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz)
+    return kind if types.is_boolean(kind) or types.is_date32(kind) else None
 
 
 def _has(kind: pa.DataType, steps: list[str]) -> bool:

@@ -2,16 +2,23 @@
 
 import csv
 import io
+import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from operator import itemgetter
 
 from mixlake.errors import UsageError
-from mixlake.sources.csv_dialect import ONE_COLUMN, Dialect, detect
-from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOptions
-from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, PREVIEW_CHARS, Fault, Rows, routes, select, too_large
-from mixlake.sources.streams import ChunkReader, TextStream, undecodable
+from mixlake.sources.csv_dialect import ONE_COLUMN, Dialect, detect, detect_headerless, is_data_row
+from mixlake.sources.files import MAX_ROW_BYTES, InputFile, ReadOptions
+from mixlake.sources.rows import BATCH_BYTES, PREVIEW_CHARS, Fault, Rows, batched, routes, select, too_large
+from mixlake.sources.streams import ChunkReader, TextStream
 
 _PATIENCE = 10**6  # lines read again, beyond 20 for each broken quote
+_LINES_TRIED = 200  # how far a broken row is followed, to see whether backslashes explain it
+
+Record = tuple[list[str] | Fault, int]  # a row's cells, and its size
 
 
 def _size_of(text: str) -> int:
@@ -36,14 +43,11 @@ class _Lines:
         return self
 
     def __next__(self) -> str:
-        line = self.again.popleft() if self.again else self._text.readline(BATCH_BYTES)
-        if not line:
+        if not (line := self._piece()):
             raise StopIteration
         self.size += _size_of(line)
         pieces = [line]
-        while (
-            pieces[-1][-1] not in "\r\n" and self.size <= MAX_ROW_BYTES and (more := self._text.readline(BATCH_BYTES))
-        ):
+        while pieces[-1][-1] not in "\r\n" and self.size <= MAX_ROW_BYTES and (more := self._piece()):
             pieces.append(more)
             self.size += _size_of(more)
         if self.size > MAX_ROW_BYTES:
@@ -52,17 +56,33 @@ class _Lines:
         self.row.append(line := "".join(pieces) if self.row else "".join(pieces).lstrip("\ufeff"))
         return line
 
+    def _piece(self) -> str:
+        """The next line, or the next part of a long one."""
+        return self.again.popleft() if self.again else self._text.readline(BATCH_BYTES)
+
     def give_back(self) -> bool:
         """Have all but the row's first line read again. False if that has happened so often that it would never end."""
         self.again.extendleft(reversed(self.row[1:]))
         self._patience += 20 - len(self.row)
         return self._patience > 0 or len(self.row) <= 20
 
+    def again_from_row(self) -> Iterator[str]:
+        """The current row's lines and some that follow, which are then still to be read."""
+        yield from self.row
+        ahead = size = 0
+        while ahead < _LINES_TRIED and size < BATCH_BYTES:
+            if ahead == len(self.again):
+                if not (line := self._text.readline(BATCH_BYTES)):
+                    return
+                self.again.append(line)
+            yield self.again[ahead]
+            ahead, size = ahead + 1, size + len(self.again[ahead])
+
     def skip_row(self) -> bool:
         """Pass over the rest of an oversized row. False if its quote is never closed."""
         quotes, last = sum(piece.count('"') for piece in self.row), self.row[-1]
         while quotes % 2 or last[-1] not in "\r\n":
-            last = self.again.popleft() if self.again else self._text.readline(BATCH_BYTES)
+            last = self._piece()
             if not last:
                 return quotes % 2 == 0
             quotes += last.count('"')
@@ -72,40 +92,67 @@ class _Lines:
 def read_csv(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES + 1))
     with TextStream(file, options) as stream:
-        dialect = detect(stream.head[: 1 << 16].decode(errors="replace"), wanted, options.delimiter)
+        dialect = _dialect(stream.head[: 1 << 16].decode(errors="replace"), file, options, wanted)
         if dialect is None:
             deque(stream, maxlen=0)  # a fault further on must still be raised
             return
-        for name in wanted[:1]:
-            if (found := routes(name, dialect.header)) and dialect.header.count(found[0][0]) > 1:
-                raise UsageError(f'{file.name} has two columns named "{found[0][0]}"', "rename one of them")
-        text = io.TextIOWrapper(io.BufferedReader(ChunkReader(iter(stream))), "utf-8", newline="")
-        batch: list[list[str] | Fault] = []
-        first, size, fault = 1, 0, None
-        try:
-            for record, record_size in _records(text, dialect, file):
-                batch.append(record)
-                size += record_size
-                if size >= BATCH_BYTES or len(batch) >= BATCH_ROWS:
-                    yield _rows(batch, first, size, dialect, wanted, stream.position())
-                    batch, first, size = [], first + len(batch), 0
-        except UnicodeDecodeError:
-            fault = undecodable(file)
-        except DamagedFile as error:
-            fault = error
-        if batch:
-            yield _rows(batch, first, size, dialect, wanted, stream.position())
-        if fault:
-            raise fault
+        first = 1
+        for batch, size in batched(_decoded_records(stream, dialect, file, options), itemgetter(1)):
+            yield _rows([record for record, _ in batch], first, size, dialect, wanted, stream.position())
+            first += len(batch)
 
 
-def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile) -> Iterator[tuple[list[str] | Fault, int]]:
+def _dialect(head: str, file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Dialect | None:
+    if options.header is False:
+        return detect_headerless(head, options.delimiter, "\t" if file.format == "tsv" else ",", options.escape or None)
+    dialect = detect(head, wanted, options.delimiter)
+    if dialect and wanted:
+        # A row with a cell "0" would pass for the header that names the column "0".
+        is_place = wanted[0].isdecimal() and len(wanted[0]) < 4
+        if is_place and options.header is None and is_data_row(dialect.header):
+            raise UsageError(
+                f"{file.name} seems to have no header row",
+                'set header = false, which names the columns "0", "1"…; if it has one, set header = true',
+            )
+        if (found := routes(wanted[0], dialect.header)) and dialect.header.count(found[0][0]) > 1:
+            raise UsageError(f'{file.name} has two columns named "{found[0][0]}"', "rename one of them")
+    return dialect
+
+
+def _decoded_records(stream: TextStream, dialect: Dialect, file: InputFile, options: ReadOptions) -> Iterator[Record]:
+    text = io.TextIOWrapper(io.BufferedReader(ChunkReader(iter(stream))), "utf-8", newline="")
+    try:
+        yield from _records(text, dialect, file, options)
+    except UnicodeDecodeError:
+        raise stream.undecodable() from None
+
+
+def _parser(lines: Iterable[str], dialect: Dialect, escape: str | None) -> Iterator[list[str]]:
+    if escape:  # it escapes a quote or itself; Python's parser would drop it before anything else too
+        escapes = re.compile(f'{re.escape(escape)}(["{re.escape(escape)}])?')
+        lines = map(partial(escapes.sub, lambda found: found[0] if found[1] else 2 * escape), lines)
+    # A header such as `id, text` shows that spaces follow the delimiters.
+    spaced = dialect.delimiter != " " and len(dialect.header) > 1 and all(c[:1] == " " for c in dialect.header[1:])
+    return csv.reader(lines, delimiter=dialect.delimiter, strict=True, skipinitialspace=spaced, escapechar=escape)
+
+
+def _refuse_backslashes(lines: _Lines, dialect: Dialect, file: InputFile) -> None:
+    """Raise if the row that has just failed to parse is a good one when a backslash escapes its quotes."""
+    if not any('\\"' in line for line in lines.row):
+        return
+    with suppress(csv.Error):
+        if len(next(_parser(lines.again_from_row(), dialect, "\\"))) == len(dialect.header):
+            raise UsageError(
+                f"{file.name} escapes quotes with a backslash, as Spark does: {lines.row[0].strip()[:80]}",
+                "set escape = '\\' in the recipe; if its backslashes are plain text, set escape = false",
+            )
+
+
+def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile, options: ReadOptions) -> Iterator[Record]:
     for _ in range(dialect.header_lines):
         text.readline()
     lines = _Lines(text)
-    # A header such as `id, text` shows that spaces follow the delimiters.
-    spaced = dialect.delimiter != " " and len(dialect.header) > 1 and all(c[:1] == " " for c in dialect.header[1:])
-    reader = csv.reader(lines, delimiter=dialect.delimiter, strict=True, skipinitialspace=spaced)
+    reader = _parser(lines, dialect, options.escape or None)
     width = len(dialect.header)
     # Tab-separated files are often written with no quoting at all, so there a quote may be plain text.
     tabbed = dialect.delimiter == "\t" or (dialect.delimiter == ONE_COLUMN and file.format == "tsv")
@@ -121,6 +168,8 @@ def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile) -> Itera
             yield too_large(lines.row[0][:PREVIEW_CHARS]), 0
             continue
         except csv.Error:
+            if options.escape is None:
+                _refuse_backslashes(lines, dialect, file)
             line = lines.row[0].rstrip("\r\n")
             if not lines.give_back():
                 raise file.damaged(f"has quotes that are never closed, as in {line[:60]!r}") from None
@@ -132,10 +181,12 @@ def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile) -> Itera
             return
         if not any(cells) or (len(cells) < max(width, 2) and not "".join(cells).strip(_blank(dialect))):
             continue
-        if width > 1 and cells == dialect.header:  # files joined with `cat`
+        if width > 1 and cells == dialect.header and options.header is not False:  # files joined with `cat`
             continue
         if len(cells) > width and not (dialect.trailing and len(cells) == width + 1 and not cells[-1]):
-            detail = f"{len(cells)} cells under a header of {width}"
+            if options.escape is None:
+                _refuse_backslashes(lines, dialect, file)
+            detail = f"{len(cells)} cells {'in a file' if options.header is False else 'under a header'} of {width}"
             yield Fault("unreadable", detail, lines.row[0][:PREVIEW_CHARS]), 0
         else:
             yield cells, lines.size

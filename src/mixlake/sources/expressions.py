@@ -4,6 +4,7 @@ import json
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -161,13 +162,19 @@ def _shape(value: Any) -> Any:
 
 
 def evaluate(
-    expression: str, key: str, columns: Mapping[str, Sequence[Any]], count: int, numbers_first: bool = False
+    expression: str,
+    key: str,
+    columns: Mapping[str, Sequence[Any]],
+    count: int,
+    numbers_first: bool = False,
+    arrays: Mapping[str, Any] | None = None,
 ) -> tuple[list[Any], str | None]:
     """The expression's value for each row, and DuckDB's complaint if it could be bound for none of them.
 
     JSON and CSV columns have no one type, and a row's value must not depend on the rows beside it. So
     rows are grouped by their own values' types; where that gives null, numbers are tried as text and
     text as numbers. A column that is compared with a quoted string stays text, unless that cannot be bound.
+    Columns that have one type come as Arrow `arrays` too, and then one query answers for all but the null rows.
     """
     import duckdb
 
@@ -175,13 +182,20 @@ def evaluate(
     cells = [columns.get(name.removeprefix(_AS_TEXT)) or [None] * count for name in names]
     results: list[Any] = [None] * count
     is_bound = [False] * count
+    open_rows: Sequence[int] = range(count)
+    typed = [(arrays or {}).get(name.removeprefix(_AS_TEXT)) for name in names]
+    if names and all(array is not None for array in typed):
+        with suppress(duckdb.Error, pa.ArrowException):
+            results, is_bound = _run(sql, names, typed, count), [True] * count
+            nulls = [index for index, value in enumerate(results) if value is None] if None in results else []
+            open_rows = [index for index in nulls if any(values[index] is not None for values in cells)]
     first = _as_plain_number if numbers_first else _as_is
     complaint = None
     tried: set[tuple[int, tuple]] = set()
     for reading, text_reading in ((first, _as_is), (_as_number, _as_is), (_as_text, _as_text), (_as_number,) * 2):
         readers = [(text_reading if name.startswith(_AS_TEXT) else reading) for name in names]
         groups: dict[tuple, list[tuple[int, list[Any]]]] = defaultdict(list)
-        for index in range(count):
+        for index in open_rows:
             if results[index] is not None or (text_reading is _as_number and is_bound[index]):
                 continue
             row = [read(values[index]) for read, values in zip(readers, cells, strict=True)]
@@ -193,7 +207,8 @@ def evaluate(
         while waiting:
             members = waiting.pop()
             try:
-                values = _run(sql, names, [row for _, row in members])
+                grouped = [_array([row[at] for _, row in members]) for at in range(len(names))]
+                values = _run(sql, names, grouped, len(members))
             except duckdb.OutOfMemoryException as error:
                 raise MemoryError from error
             except (duckdb.Error, pa.ArrowException, OverflowError) as error:
@@ -207,10 +222,10 @@ def evaluate(
     return results, None if any(is_bound) else complaint
 
 
-def _run(expression: str, names: Sequence[str], rows: list[list[Any]]) -> list[Any]:
+def _run(expression: str, names: Sequence[str], columns: Sequence[Any], count: int) -> list[Any]:
     # To DuckDB `Meta.a` and `meta.b` lie in one column; it folds the case of ASCII letters only.
-    arrays = {name.encode().lower().decode(): _array([row[at] for row in rows]) for at, name in enumerate(names)}
-    tree: dict[str, Any] = {} if arrays else {"nothing": pa.nulls(len(rows), pa.bool_())}
+    arrays = {name.encode().lower().decode(): column for name, column in zip(names, columns, strict=True)}
+    tree: dict[str, Any] = {} if arrays else {"nothing": pa.nulls(count, pa.bool_())}
     for name in sorted(arrays, key=len):  # `a.b` is offered both as a field of `a` and under that very name
         *parents, leaf = name.split(".")
         branch = tree

@@ -2,12 +2,13 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import BinaryIO, ClassVar, NamedTuple
+from typing import BinaryIO, ClassVar, Literal, NamedTuple
 
 from mixlake.errors import SourceError, first_line
 from mixlake.storage.files import sha256_of, stamp_of
 
 MAX_ROW_BYTES = 64 * 2**20
+_FETCH_AGAIN = 'fetch or write the file again; for a source, damaged_files = "salvage" keeps what can be read'
 
 
 class DamagedFile(SourceError):
@@ -33,16 +34,30 @@ class FailedChecksum(DamagedFile):
     damage: Damage
 
 
+class IsArchive(DamagedFile):
+    """What was opened as a data file has turned out to be a ZIP or TAR archive."""
+
+
 class NoInput(SourceError):
     """A local path leads to no file that can be read. The last line is the way out for a recipe."""
 
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The recipe's keys that say how files are read, and what the reader's caller needs of them."""
+
     encoding: str | None = None
     delimiter: str | None = None
     memory: int = 4 * 10**9
     by_line: bool = False  # each line of a text file is a row, as in a benchmark
+    header: bool | None = None
+    escape: str | Literal[False] | None = None
+    separator: str | None = None
+    # An archive's members are opened where the caller cannot see them, so these three are applied to each there.
+    member_format: str | None = None
+    salvage: bool = False
+    needs: tuple[tuple[tuple[str, ...], str], ...] = ()  # choices of columns, each with the key that asks for it
+    arrow_columns: tuple[str, ...] = ()  # also handed over as Arrow arrays, by the formats that store them so
 
 
 @dataclass(frozen=True)
@@ -94,8 +109,5 @@ class InputFile:
         error.location, error.damage = self.location, damage
         return error
 
-    def damaged(self, cause: str) -> DamagedFile:
-        return DamagedFile(
-            f"{self.name} {cause}",
-            'fetch or write the file again; for a source, damaged_files = "salvage" keeps what can be read',
-        )
+    def damaged(self, cause: str, way_out: str = _FETCH_AGAIN, kind: type[DamagedFile] = DamagedFile) -> DamagedFile:
+        return kind(f"{self.name} {cause}", way_out)

@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOptions
-from mixlake.sources.json_records import Scanner, parse_records, preview
-from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Fault, Rows, too_large
+from mixlake.sources.json_records import Scanner, parse_records
+from mixlake.sources.json_wrappers import wrapped_array
+from mixlake.sources.rows import BATCH_BYTES, Fault, Rows, batched, preview, too_large
 from mixlake.sources.streams import TextStream
 
 _PREAMBLE = re.compile(r"\s*((//|#|```).*\s*)*")  # comments above the data, which are then unreadable rows
+_STRINGS = re.compile(rb'\s*\[\s*(null\s*,\s*)*"')
 _NO_RECORD = (b"", codecs.BOM_UTF8, b"\x1a")  # what `cat` and old editors leave between and after records
 
 
@@ -29,15 +31,27 @@ class LineBlock(NamedTuple):
 
 def read_json(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     with TextStream(file, options) as stream:
-        shape = shape_of(stream.head)
+        shape, array = shape_of(stream.head), wrapped_array(stream, file, wanted)
         batches: Iterator[Rows]
-        if shape == "lines":
+        if array:
+            batches = _parsed(_values(array, file, in_array=True), wanted)
+        elif shape == "lines":
             batches = (rows for block in line_blocks(stream) for rows in parse_lines(block, wanted))
         else:
-            batches = _batched(_values(stream, file, shape == "array"), wanted)
+            records = _values(stream, file, shape == "array")
+            batches = _parsed(map(_as_record, records) if _STRINGS.match(stream.head) else records, wanted)
         for rows in batches:
             rows.position = stream.position()
             yield rows
+
+
+def has_a_record_a_line(stream: TextStream, file: InputFile, wanted: Sequence[str]) -> bool:
+    return shape_of(stream.head) == "lines" and not wrapped_array(stream, file, wanted)
+
+
+def _as_record(element: bytes | Fault | None) -> bytes | Fault | None:
+    """An element of an array of strings as a record with the column `text`. A null is then a row without text."""
+    return b'{"text":%s}' % element if isinstance(element, bytes) and element[:1] in b'"n' else element
 
 
 def shape_of(head: bytes) -> str:
@@ -122,25 +136,11 @@ def parse_lines(block: LineBlock, wanted: Sequence[str]) -> Iterator[Rows]:
         yield rows
 
 
-def _batched(records: Iterator[bytes | Fault | None], wanted: Sequence[str]) -> Iterator[Rows]:
-    batch: list[tuple[int, bytes | Fault]] = []
-    number = size = 0
-    fault = None
-    try:
-        for record in records:
-            if record is not None:
-                number += 1
-                batch.append((number, record))
-                size += len(record)
-            if size >= BATCH_BYTES or len(batch) >= BATCH_ROWS or (batch and record is None):
-                yield parse_records(batch, wanted, size)
-                batch, size = [], 0
-    except DamagedFile as error:
-        fault = error
-    if batch:
-        yield parse_records(batch, wanted, size)
-    if fault:
-        raise fault
+def _parsed(records: Iterator[bytes | Fault | None], wanted: Sequence[str]) -> Iterator[Rows]:
+    first = 1
+    for batch, size in batched(records, len):
+        yield parse_records(enumerate(batch, first), wanted, size)
+        first += len(batch)
 
 
 def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterator[bytes | Fault | None]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mixlake.errors import first_line
 from mixlake.sources.files import MAX_ROW_BYTES
-from mixlake.sources.rows import PREVIEW_CHARS, Fault, Rows, routes, select, too_large
+from mixlake.sources.rows import Fault, Rows, preview, routes, select, too_large
 
 MAX_DEPTH = 200
 _TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
@@ -27,10 +27,6 @@ _STAND_INS = {b"NaN": b"111", b"Infinity": b"11111111", b"\\ud": b"\\u0", b"\\uD
 _NESTED = frozenset((dict, list))
 _decode = msgspec.json.Decoder().decode
 _decode_lazily = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
-
-def preview(record: bytes) -> str:
-    return record[: 4 * PREVIEW_CHARS].decode(errors="replace")[:PREVIEW_CHARS]
 
 
 def parse_records(records: Iterable[tuple[int, bytes | Fault]], wanted: Sequence[str], size: int) -> Rows:

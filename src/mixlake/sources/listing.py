@@ -2,49 +2,31 @@
 
 import hashlib
 import os
-import re
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from mixlake.errors import SourceError, first_line
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
-from mixlake.sources.files import InputFile, NoInput
+from mixlake.sources.files import InputFile, NoInput, ReadOptions
+from mixlake.sources.naming import EXTENSIONS, format_of, format_to_read, is_named_compressed, some, sort_out
+from mixlake.sources.signatures import is_all_text, is_archive, is_stray_binary
+from mixlake.sources.streams import ByteStream
+from mixlake.sources.table_folders import outdated_files
 from mixlake.sources.walking import Walker
 from mixlake.storage.files import stamp_of
 
-EXTENSIONS = {
-    "parquet": ("parquet", "pq", "parq"),
-    "arrow": ("arrow", "feather", "ipc", "arrows"),
-    "jsonl": ("jsonl", "ndjson", "jsonlines", "ldjson"),
-    "json": ("json",),
-    "csv": ("csv",),
-    "tsv": ("tsv", "tab"),
-    "text": ("txt", "text", "md", "markdown", "rst"),
-    "warc": ("warc", "wet"),
-    "html": ("html", "htm", "xhtml"),
-}
-# Beside files of the other formats these are passed over, unless `format` or a glob names them.
-_ONLY_ON_THEIR_OWN = ("warc", "html")
-_FORMAT_OF = {extension: name for name, extensions in EXTENSIONS.items() for extension in extensions}
-_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$")
-_MARKER = re.compile(r"(\.|~\$).*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*\.crc|Thumbs\.db|desktop\.ini")
-_PAPERS = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)([._-].*)?", re.IGNORECASE)
-_DESCRIPTIONS = re.compile(r"(dataset_infos?|dataset_dict|state|manifest|metadata|config|croissant)\.json")
-_NAMES_SHOWN = 5
-
-
-def format_of(name: str) -> str | None:
-    """The format that a file's name announces."""
-    return _FORMAT_OF.get(os.path.splitext(_COMPRESSED.sub("", name.lower()))[1][1:])
-
-
-def is_named_compressed(name: str) -> bool:
-    return bool(_COMPRESSED.search(name.lower()))
+_EMPTY_COMPRESSED_BYTES = 300  # a compressed file that holds nothing is no larger, with its name in its header
 
 
 def list_files(
-    paths: Sequence[str], folder: Path, label: str, progress: Progress, format: str | None = None
+    paths: Sequence[str],
+    folder: Path,
+    label: str,
+    progress: Progress,
+    format: str | None = None,
+    encoding: str | None = None,
 ) -> list[InputFile]:
     """Every data file under `paths` (files, folders or globs, relative to `folder`), once, in order of name."""
     roots: list[str] = []
@@ -59,16 +41,22 @@ def list_files(
         else:
             found += matches
     for path in named:
-        if not (format or format_of(path)):
+        if not (format or format_of(path) or is_archive(_head(path, unpacked=True))):
             raise NoInput(
                 f"{label}: the name {os.path.basename(path)} does not tell its format",
                 f"set format to one of: {', '.join(EXTENSIONS)}",
             )
     root = os.path.commonpath(roots)
     if outputs := sorted(walker.outputs - set(roots)):
-        names = _some([_below(root, path) for path in outputs])
+        names = some([_below(root, path) for path in outputs])
         progress.note(f"{label}: passed over what mixlake wrote in {names}; to read that, name its folder in path")
+    if outdated := outdated_files(found, label):
+        _warn_of(outdated, "that the table's own index does not list", label, progress, root)
+        found = [path for path in found if path not in outdated]
     data = choose_data(found, format, label, progress, root, named, walker.by_extension)
+    if is_all_text(format, encoding) and (binary := {path for path in data if is_stray_binary(path, _head(path))}):
+        _warn_of(binary, "of binary data", label, progress, root)
+        data = [path for path in data if path not in binary]
     files: list[InputFile] = []
     empty: list[InputFile] = []
     seen: set[str] = set()
@@ -81,10 +69,11 @@ def list_files(
         real = os.path.realpath(path)
         if real not in seen:
             seen.add(real)
-            file = InputFile(name, path, format or format_of(path) or "", int(stamp.partition(":")[0]), stamp)
+            file = InputFile(name, path, format_to_read(path, format) or "archive", int(stamp.partition(":")[0]), stamp)
             (files if file.size else empty).append(file)
-    if empty:
-        progress.warn(f"{label}: skipped {counted(len(empty), 'empty file')}: {_some([each.name for each in empty])}")
+    # One that unpacks to nothing keeps its place in the list, and so later files keep their ordinals.
+    if skipped := sorted(each.name for each in [*empty, *filter(_unpacks_to_nothing, files)]):
+        progress.warn(f"{label}: skipped {counted(len(skipped), 'empty file')}: {some(skipped)}")
     if not files and not empty:
         raise NoInput(
             f"{label}: {', '.join(paths)} holds no data file",
@@ -109,41 +98,38 @@ def choose_data(
 ) -> list[str]:
     """Those of a folder's or a glob's files that are data. The others are counted in a warning.
 
-    `root` is the folder or URL that they lie in; a Hub dataset has none. `named` files are read in any case, and
-    those that a glob names `by_extension` are data whatever they are called.
+    `root` is the folder or URL that they lie in; a Hub dataset has none.
     """
-    visible = [path for path in paths if not _MARKER.fullmatch(os.path.basename(path))]
-    readable = [path for path in visible if format or format_of(path)]
-    data = [path for path in readable if path in by_extension or not _describes_data(path)]
-    secondary = {path for path in readable if not format and format_of(path) in _ONLY_ON_THEIR_OWN}
-    if {*data, *(path for path in named if format_of(path) not in (None, *_ONLY_ON_THEIR_OWN))} - secondary:
-        data, readable = ([p for p in each if p in by_extension or p not in secondary] for each in (data, readable))
-    # Among text files a README is one more document; only its plainest names are still passed over.
-    if all((format or format_of(path)) == "text" for path in data):
-        data = [
-            path for path in readable if path in by_extension or not _describes_data(path, among_text=True)
-        ] or readable
-    if passed := sorted(set(visible) - {*data, *named}):
-        names = _some([_below(root, path) for path in passed])
+    data, passed = sort_out(paths, format, named, by_extension)
+    if passed:
         way_in = "; to read one, add its own name to path" if root else ""
-        progress.warn(f"{label}: passed over {counted(len(passed), 'file')} by name or extension: {names}{way_in}")
+        _warn_of(passed, "by name or extension", label, progress, root, way_in)
     return data
 
 
-def _describes_data(path: str, among_text: bool = False) -> bool:
-    name = os.path.basename(path)
-    if _DESCRIPTIONS.fullmatch(name):
-        return True
-    paper = _PAPERS.fullmatch(os.path.splitext(name)[0])
-    if among_text:  # license.py is code
-        return bool(paper and not paper[2] and (format_of(name) == "text" or "." not in name))
-    return bool(paper and format_of(name) in ("text", None))
+def _warn_of(paths: Collection[str], why: str, label: str, progress: Progress, root: str, way_in: str = "") -> None:
+    names = some([_below(root, path) for path in sorted(paths)])
+    progress.warn(f"{label}: passed over {counted(len(paths), 'file')} {why}: {names}{way_in}")
+
+
+def _head(path: str, unpacked: bool = False) -> bytes:
+    """A file's first bytes; none if it cannot be read, which is reported when it is."""
+    with suppress(OSError, SourceError):
+        if unpacked:
+            with ByteStream(InputFile(path, path, "archive", 0, ""), ReadOptions()) as stream:
+                return stream.head
+        with open(path, "rb") as file:
+            return file.read(8192)
+    return b""
+
+
+def _unpacks_to_nothing(file: InputFile) -> bool:
+    if file.size <= _EMPTY_COMPRESSED_BYTES and is_named_compressed(file.name):
+        with suppress(SourceError), ByteStream(file, ReadOptions()) as stream:
+            return stream.read(0) is not None
+    return False
 
 
 def _below(root: str, path: str) -> str:
     """A path's printable name within `root`."""
     return os.fsencode(path.removeprefix(root).lstrip("/")).decode(errors="backslashreplace")
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names if len(names) <= _NAMES_SHOWN else [*names[: _NAMES_SHOWN - 1], "…"])

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from mixlake.errors import SourceError
 from mixlake.recipe.location import Location
-from mixlake.recipe.model import Benchmark
+from mixlake.recipe.model import Benchmark, Source
 from mixlake.runtime.progress import Progress
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.listing import format_of, list_files
+from mixlake.sources.listing import list_files
+from mixlake.sources.naming import format_of, format_to_read
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,17 @@ def address_of(entry: Location) -> list[object]:
 
 
 def read_options(entry: Location, memory: int) -> ReadOptions:
-    return ReadOptions(entry.encoding, entry.delimiter, memory, by_line=isinstance(entry, Benchmark))
+    return ReadOptions(
+        encoding=entry.encoding,
+        delimiter=entry.delimiter,
+        memory=memory,
+        by_line=isinstance(entry, Benchmark),
+        header=entry.header,
+        escape=entry.escape,
+        separator=entry.separator,
+        member_format=None if entry.format == "archive" else entry.format,
+        salvage=isinstance(entry, Source) and entry.damaged_files == "salvage",
+    )
 
 
 def locate(entry: Location, folder: Path, progress: Progress, commit: str | None = None) -> Listing:
@@ -43,15 +54,20 @@ def locate(entry: Location, folder: Path, progress: Progress, commit: str | None
     if entry.hub:
         from mixlake.sources.remote.hub import list_dataset  # the network's libraries are slow to import
 
-        return Listing(*list_dataset(entry, commit, progress))
+        files, commit = list_dataset(entry, commit, progress)
+        return Listing(_with_archives(files), commit)
     paths = [path for path in entry.path or () if "://" not in path]
-    files = list_files(paths, folder, entry.label, progress, entry.format) if paths else []
+    files = list_files(paths, folder, entry.label, progress, entry.format, entry.encoding) if paths else []
     if urls := [path for path in entry.path or () if "://" in path]:
         from mixlake.sources.remote.urls import list_urls
 
-        files += list_urls(urls, entry.label, progress, entry.format)
+        files += _with_archives(list_urls(urls, entry.label, progress, entry.format))
         files.sort(key=lambda file: (file.name, file.location))
     return Listing(files)
+
+
+def _with_archives(files: list[InputFile]) -> list[InputFile]:
+    return [replace(file, format=format_to_read(file.name, file.format)) for file in files]
 
 
 def local_files(entry: Location, folder: Path) -> list[InputFile] | None:

@@ -1,14 +1,17 @@
 """Read a file of any format. A new format is one reader and one line in `READERS`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote
 
 from mixlake.errors import UsageError, nearest
+from mixlake.sources.archives import DamagedArchive, members
 from mixlake.sources.arrow_files import read_arrow, read_parquet
+from mixlake.sources.csv_dialect import is_data_row
 from mixlake.sources.csv_files import read_csv
-from mixlake.sources.files import DamagedFile, InputFile, ReadOptions
+from mixlake.sources.files import DamagedFile, InputFile, IsArchive, ReadOptions
 from mixlake.sources.json_files import read_json
 from mixlake.sources.rows import Fault, Rows, spellings
 from mixlake.sources.text_files import read_text
@@ -37,9 +40,57 @@ class MissingColumn(UsageError):
 
 def read_rows(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     """The file's rows in order, with those of the `wanted` columns that it has. List the chief column first."""
+    if file.format != "archive":
+        with suppress(IsArchive):  # raised on opening, so before any row
+            yield from _read_file(file, options, wanted)
+            return
+    yield from _read_archive(replace(file, format="archive"), options, wanted)
+
+
+def _read_file(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     for rows in READERS[file.format](file, options, wanted):
         if len(rows):
             yield with_partitions(rows, file, wanted)
+
+
+def _read_archive(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    """The members' rows, numbered on from one member to the next."""
+    last = 0
+    try:
+        for member, position in members(file, options):
+            before = last
+            for rows in _read_member(member, options, wanted):
+                rows.numbers = [before + number for number in rows.numbers]
+                rows.member, rows.position, last = member.name, position, rows.numbers[-1]
+                yield rows
+    except DamagedFile as error:
+        error.row = None  # it was counted within the member
+        raise
+
+
+def _read_member(member: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    """A member is checked for its columns, and salvaged, as it would be in a folder."""
+    survey, last = _Survey([need for need, _ in options.needs]), 0
+    try:
+        for rows in _read_file(member, options, wanted):
+            survey.add(rows)
+            last = rows.numbers[-1]
+            yield rows
+        unmet, names = survey.result(member)
+    except DamagedFile as error:
+        if isinstance(error, DamagedArchive):
+            raise
+        if not options.salvage:
+            raise DamagedFile(*error.args) from None
+        yield Rows([error.row or last + 1], {}, [], 0, {0: rest_of_file(error)})
+    else:
+        if unmet:
+            raise missing_column(member, unmet[0], names or [], dict(options.needs)[tuple(unmet[0])])
+
+
+def rest_of_file(error: DamagedFile) -> Fault:
+    """The row that stands for what a salvaged file has lost."""
+    return Fault("unreadable", f"this row and the rest of the file: {error.args[0]}")
 
 
 def with_partitions(rows: Rows, file: InputFile, wanted: Sequence[str]) -> Rows:
@@ -53,7 +104,36 @@ def with_partitions(rows: Rows, file: InputFile, wanted: Sequence[str]) -> Rows:
                 value = None if partitions[found[0]] == "__HIVE_DEFAULT_PARTITION__" else partitions[found[0]]
                 # Row by row, so that a row's value does not depend on which rows share its batch.
                 rows.columns[name] = [value if own is None else own for own in rows.column(name)]
+                rows.arrays.pop(name, None)
     return rows
+
+
+class _Survey:
+    """Follows a file's rows, to tell which needs none of them meets. A need is a choice of columns."""
+
+    def __init__(self, needs: Sequence[Sequence[str]]) -> None:
+        self.unmet = list(needs)
+        self.names: dict[str, None] | None = None
+        self._fault: Fault | None = None
+        self._readable = False
+
+    def add(self, rows: Rows) -> None:
+        unreadable = [each for each in rows.faults.values() if each.gate == "unreadable"]
+        self._fault = self._fault or next(iter(unreadable), None)
+        self._readable = self._readable or len(unreadable) < len(rows)
+        if len(rows.faults) < len(rows):
+            self.names = (self.names or {}) | dict.fromkeys(rows.names[:100])
+            self.unmet = [need for need in self.unmet if not any(name in rows.columns for name in need)]
+
+    def result(self, file: InputFile) -> tuple[list[Sequence[str]], list[str] | None]:
+        # A web page that cannot be decoded says nothing against the WARC file that holds it.
+        if self._fault and not self._readable and file.format != "warc":
+            raise DamagedFile(
+                f"no row of {file.name} can be read as {file.format}; "
+                f"the first is {self._fault.detail}: {self._fault.preview!r:.100}",
+                "check the file, or set format or encoding in the recipe",
+            )
+        return (self.unmet, list(self.names)) if self.names is not None else ([], None)
 
 
 def find_columns(
@@ -63,41 +143,32 @@ def find_columns(
 
     Returns the unmet needs and the columns seen, which are None for a file without rows.
     """
-    unmet = list(needs)
-    nested = any("." in name for need in needs for name in need)
-    names: dict[str, None] | None = None
-    fault: Fault | None = None
-    readable, searched = False, 0
-    batches: Any = read_rows(file, options, [name for need in needs for name in need])
+    survey, searched = _Survey(needs), 0
+    rows_differ = file.format in ("json", "jsonl") or any("." in name for need in needs for name in need)
+    batches: Any = read_rows(file, replace(options, needs=()), [name for need in needs for name in need])
     with closing(batches):
         for rows in batches:
-            fault = fault or next((each for each in rows.faults.values() if each.gate == "unreadable"), None)
-            if len(rows.faults) == len(rows):
-                readable = readable or any(each.gate != "unreadable" for each in rows.faults.values())
-                continue
-            readable = True
-            names = (names or {}) | dict.fromkeys(rows.names[:100])
-            unmet = [need for need in unmet if not any(name in rows.columns for name in need)]
-            searched += rows.size
-            if not unmet or searched > SEARCH_BYTES or (file.format not in ("json", "jsonl") and not nested):
+            survey.add(rows)
+            searched += rows.size if survey.names is not None else 0
+            if survey.names is not None and (
+                not survey.unmet or searched > SEARCH_BYTES or not (rows_differ or rows.member)
+            ):
                 break
-    if fault and not readable:
-        raise DamagedFile(
-            f"no row of {file.name} can be read as {file.format}; the first is {fault.detail}: {fault.preview!r:.100}",
-            "check the file, or set format or encoding in the recipe",
-        )
-    return (unmet, list(names)) if names is not None else ([], None)
+    return survey.result(file)
 
 
 def missing_column(file: InputFile, need: Sequence[str], names: Sequence[str], key: str) -> MissingColumn:
     """The error for an unmet need, which the recipe's `key` asked for."""
-    close = nearest(need[0], names)
-    wrapped = file.format in ("json", "jsonl") and len(names) <= 3 and not close
+    if close := nearest(need[0], names):
+        way_out = f'did you mean "{close}"? Correct {key} in the recipe'
+    elif file.format in ("csv", "tsv") and is_data_row(names):
+        way_out = f'if that is a row and the file has no header, set header = false, and {key} to a place: "0", "1"…'
+    else:
+        way_out = f"name one of them in the recipe's {key}"
     return MissingColumn(
         f"""no column {" or ".join(f'"{name}"' for name in need)} in {file.name}""",
         f"columns: {', '.join(names)[:1000]}",
-        f'did you mean "{close}"? Correct {key} in the recipe' if close else f"name one of them in the recipe's {key}",
-        'records wrapped as in {"data": […]} must first be saved as an array or as lines' if wrapped else "",
+        way_out,
     )
 
 

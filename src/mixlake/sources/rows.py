@@ -2,10 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from mixlake.sources.files import DamagedFile
+
+T = TypeVar("T")
 
 BATCH_BYTES = 1 << 20  # large enough to hide the cost of a call, small enough to stay in the processor's cache
 BATCH_ROWS = 8192
@@ -28,6 +32,10 @@ def number_in(text: str) -> int | float | None:
     elif "," in text and AMBIGUOUS_NUMBER.fullmatch(text):
         return None
     return int(text) if text.lstrip("+-").isdigit() else float(text.replace(",", "."))
+
+
+def preview(record: bytes) -> str:
+    return record[: 4 * PREVIEW_CHARS].decode(errors="replace")[:PREVIEW_CHARS]
 
 
 class Fault(NamedTuple):
@@ -54,6 +62,8 @@ class Rows:
     untyped: bool = False  # every value is text, as in a CSV file
     position: int = 0  # how far into the stored file these rows reach, in bytes
     markup: set[int] = field(default_factory=set)  # the indexes of the web pages, whose text is still HTML
+    member: str | None = None  # "archive/member", where the file is an archive
+    arrays: dict[str, Any] = field(default_factory=dict)  # some of `columns` again, as Arrow arrays
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -74,7 +84,32 @@ class Rows:
             self.untyped,
             self.position,
             {index - start for index in self.markup if start <= index < stop},
+            self.member,
+            {name: array[start:stop] for name, array in self.arrays.items()},
         )
+
+
+def batched(records: Iterable[T | None], size_of: Callable[[T], int]) -> Iterator[tuple[list[T], int]]:
+    """Batches of records, each with its size. None ends a batch early.
+
+    The records that came before a damaged part of the file are handed out before the error is raised.
+    """
+    batch: list[T] = []
+    size, damage = 0, None
+    try:
+        for record in records:
+            if record is not None:
+                batch.append(record)
+                size += size_of(record)
+            if size >= BATCH_BYTES or len(batch) >= BATCH_ROWS or (batch and record is None):
+                yield batch, size
+                batch, size = [], 0
+    except DamagedFile as error:
+        damage = error
+    if batch:
+        yield batch, size
+    if damage:
+        raise damage
 
 
 @lru_cache(4096)
@@ -108,6 +143,29 @@ def _step(value: Any, step: str) -> Any:
     if isinstance(value, list) and step.isascii() and step.isdigit() and len(step) < 10 and int(step) < len(value):
         return value[int(step)]
     return _ABSENT
+
+
+def values_below(value: Any, steps: Sequence[str]) -> Iterator[Any]:
+    """What `steps` lead to, where a step that is no index is taken in each element of a list."""
+    if not steps:
+        yield value
+    elif (inner := _step(value, steps[0])) is not _ABSENT:
+        yield from values_below(inner, steps[1:])
+    elif isinstance(value, list) and not steps[0].isdigit():
+        for element in value:
+            yield from values_below(element, steps)
+
+
+def strings_by_path(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    """Every string in a column's value, with the dotted name that leads to it. A list adds nothing to the name."""
+    if isinstance(value, str):
+        yield path, value
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from strings_by_path(item, f"{path}.{name}")
+    elif isinstance(value, list):
+        for item in value:
+            yield from strings_by_path(item, path)
 
 
 def select(wanted: Iterable[str], names: Sequence[str], values_of: Callable[[str, Any], list[Any]]) -> dict[str, list]:

@@ -8,6 +8,7 @@ import os
 import pickle
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -15,15 +16,18 @@ from typing import BinaryIO, TypeVar
 
 from mixlake.errors import MixlakeError
 from mixlake.sources.arrow_files import chunks_of, needed_columns, open_parquet, read_parquet
-from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.json_files import LineBlock, line_blocks, parse_lines, shape_of
-from mixlake.sources.listing import is_named_compressed
+from mixlake.sources.files import InputFile, IsArchive, ReadOptions
+from mixlake.sources.json_files import LineBlock, has_a_record_a_line, line_blocks, parse_lines
+from mixlake.sources.naming import is_named_compressed
 from mixlake.sources.reading import read_rows, with_partitions
 from mixlake.sources.rows import BATCH_BYTES, Fault, Rows
 from mixlake.sources.streams import TextStream
+from mixlake.sources.warc_files import Records, record_batches
 from mixlake.storage.files import temporary
 
 T = TypeVar("T")
+Batch = TypeVar("Batch", Rows, Records)
+Block = TypeVar("Block", Rows, Records, LineBlock)
 
 _USUAL_COMPRESSION = 3
 _COST_OF_A_FILE = 16_000  # opening one takes as long as staging this many bytes
@@ -102,11 +106,14 @@ class LongLine(Span):
 
 @dataclass(frozen=True, kw_only=True)
 class SpooledRows(Span):
+    """Rows that were read while cutting; or a WARC's records, whose pages the worker decodes."""
+
     def _read(self, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
         assert self.spool
         with self.spool.open("rb") as spool:
             while spool.peek(1):
-                yield pickle.load(spool)
+                batch = pickle.load(spool)
+                yield from batch.rows(options, wanted) if isinstance(batch, Records) else [batch]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,14 +128,18 @@ class Failure(Span):
 
 def text_size(file: InputFile) -> int:
     """A guess at the work that a file is, in bytes of text."""
-    packed = file.format == "parquet" or is_named_compressed(file.name)
+    packed = file.format == "parquet" or is_named_compressed(file.name) or file.name.endswith((".zip", ".tgz"))
     return max(_COST_OF_A_FILE, file.size * (_USUAL_COMPRESSION if packed else 1))
+
+
+def is_one_row(file: InputFile, options: ReadOptions) -> bool:
+    return file.format == "html" or (file.format == "text" and not options.separator)
 
 
 def cut(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
     """Spans for the rows of `file` after row `after`. The last one reaches the end of the file."""
     most = cutting.size() if file.format == "parquet" else max(cutting.size(), cutting.whole())
-    if file.format in ("text", "html") or (not after and text_size(file) <= most):
+    if is_one_row(file, cutting.options) or (not after and text_size(file) <= most):
         yield WholeFile(file=file, after=after, size=text_size(file), position=file.size)
         return
     cutter = _cut_parquet if file.format == "parquet" else cut_stream
@@ -167,11 +178,15 @@ def _cut_parquet(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span
 
 def cut_stream(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
     """Cut a file by reading it from its start."""
-    if file.format in ("json", "jsonl"):
-        with TextStream(file, cutting.options) as stream:
-            if shape_of(stream.head) == "lines":
-                yield from _cut_lines(stream, file, after, cutting)
-                return
+    with suppress(IsArchive):
+        if file.format == "warc":
+            yield from spool_rows(record_batches(file, cutting.options), file, after, cutting)
+            return
+        if file.format in ("json", "jsonl"):
+            with TextStream(file, cutting.options) as stream:
+                if has_a_record_a_line(stream, file, cutting.wanted):
+                    yield from _cut_lines(stream, file, after, cutting)
+                    return
     yield from cut_rows(file, after, cutting)
 
 
@@ -218,7 +233,7 @@ def cut_rows(file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
     return spool_rows(read_rows(file, cutting.options, cutting.wanted), file, after, cutting)
 
 
-def spool_rows(batches: Iterator[Rows], file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
+def spool_rows(batches: Iterator[Batch], file: InputFile, after: int, cutting: Cutting) -> Iterator[Span]:
     faults: list[MixlakeError] = []
     unread = _until_fault((rows for rows in batches if rows.numbers[-1] > after), faults)
     for rows in unread:
@@ -237,9 +252,6 @@ def _until_fault(items: Iterator[T], faults: list[MixlakeError]) -> Generator[T,
         yield from items
     except MixlakeError as error:
         faults.append(error)
-
-
-Block = TypeVar("Block", Rows, LineBlock)
 
 
 def _take(

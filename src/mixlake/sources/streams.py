@@ -5,7 +5,6 @@ import codecs
 import io
 import lzma
 import math
-import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -18,6 +17,7 @@ from isal import igzip_lib
 from mixlake.errors import SourceError, first_line
 from mixlake.runtime.quantities import show_size
 from mixlake.sources.files import Damage, DamagedFile, FailedChecksum, InputFile, ReadOptions
+from mixlake.sources.signatures import compression_of, is_binary, looks_like_utf16, marked_encoding, refuse_impostor
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -28,40 +28,6 @@ else:
 _CHUNK = 1 << 20
 _HEAD = 1 << 16
 _READ_AHEAD = 3 * _HEAD  # the most that has been read past the end of a member
-_COMPRESSIONS = {
-    "gzip": re.compile(rb"\x1f\x8b"),
-    "zstd": re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
-    "bzip2": re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)"),
-    "xz": re.compile(rb"\xfd7zXZ\x00"),
-}
-_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-_IMPOSTORS = {
-    "a Git LFS pointer, not the data (`git lfs pull` fetches that)": rb"version https://git-lfs",
-    "a web page, perhaps from a failed download": rb"(?i)\s*(<!--.*?-->\s*)?<(!doctype html|html|head|\?xml)\b",
-    "a ZIP archive or a spreadsheet, which must be unpacked or saved as CSV first": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
-    "a TAR archive, which must be unpacked first": rb"(?s).{257}ustar(\x0000|  \x00)",
-    'a Parquet file (set format = "parquet")': rb"PAR1\x15",
-    'an Arrow file (set format = "arrow")': rb"ARROW1\x00\x00",
-}
-
-
-def refuse_impostor(file: InputFile, head: bytes) -> None:
-    """Name what a file really is, when that is a well-known mistake."""
-    for what, pattern in _IMPOSTORS.items():
-        expected = f'format = "{file.format}"' in what or (file.format in ("text", "html") and "web page" in what)
-        if not expected and re.match(pattern, head):
-            raise file.damaged(f"is {what}")
-
-
-def marked_encoding(head: bytes) -> tuple[bytes, str | None]:
-    """The byte-order mark that `head` starts with, if any, and the encoding that it stands for."""
-    return next(((mark, name) for mark, name in _MARKS.items() if head.startswith(mark)), (b"", None))
 
 
 class ByteStream:
@@ -69,7 +35,7 @@ class ByteStream:
 
     def __init__(self, file: InputFile, options: ReadOptions) -> None:
         self._file, self._options = file, options
-        self._raw = file.open()
+        self._raw, self.head = file.open(), b""
         try:
             self._compression = _compression_of(self._raw)
             self.head, self._rest = _peek(self._prepared(_unpacked(file, options, self._raw, self._compression)))
@@ -79,7 +45,8 @@ class ByteStream:
             raise
 
     def __iter__(self) -> Iterator[bytes]:
-        return chain([self.head], self._rest)
+        starts = range(0, len(self.head), 2 * _CHUNK)  # an extended head is handed out in chunks too
+        return chain((self.head[start : start + 2 * _CHUNK] for start in starts), self._rest)
 
     def __enter__(self) -> Self:
         return self
@@ -87,14 +54,20 @@ class ByteStream:
     def __exit__(self, *_: object) -> None:
         self._raw.close()
 
-    def read(self, limit: int) -> bytes:
-        """All the bytes, or else enough of them to show that they are over `limit`."""
+    def extend_head(self, size: int) -> bool:
+        """Have `head` hold `size` bytes or more. False if it cannot grow, since it has all that can be read."""
+        before = len(self.head)
+        self.head, self._rest = _peek(chain([self.head], self._rest), size)
+        return len(self.head) > before
+
+    def read(self, limit: int) -> bytearray | None:
+        """All the bytes, or None if they are over `limit`."""
         data = bytearray()
         for chunk in self:
             data += chunk
             if len(data) > limit:
-                break
-        return bytes(data)
+                return None
+        return data
 
     def position(self) -> int:
         """How much of the file, as stored, has been read."""
@@ -124,7 +97,20 @@ class TextStream(ByteStream):
     def _check_head(self) -> None:
         super()._check_head()
         if b"\0" in self.head[:2] and self.head.strip(b"\0"):
-            raise undecodable(self._file, "UTF-8: it looks like UTF-16 without a byte-order mark")
+            raise self.undecodable()
+
+    def undecodable(self, encoding: str = "UTF-8") -> DamagedFile:
+        """The error for bytes that are not text in `encoding`."""
+        if looks_like_utf16(self.head):
+            order = "be" if self.head[::2].count(0) > self.head[1::2].count(0) else "le"
+            cause = f"is not valid {encoding}: it looks like UTF-16 without a byte-order mark"
+            return self._file.damaged(cause, f'set encoding = "utf-16-{order}", or save it as UTF-8')
+        if is_binary(self.head):
+            return self._file.damaged("holds binary data, not text", "leave it out of path, or correct format")
+        return self._file.damaged(
+            f"is not valid {encoding}",
+            'name its encoding in the recipe, as in encoding = "cp1252" (Western Windows), or save it as UTF-8',
+        )
 
     def _transcoded(self, chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
         # A JSON line that cannot be decoded costs that line alone: the escapes reach its parser as invalid UTF-8.
@@ -135,13 +121,13 @@ class TextStream(ByteStream):
                 yield decoder.decode(chunk).encode(errors="surrogatepass")
             yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
         except UnicodeError:
-            raise undecodable(self._file, encoding) from None
+            raise self.undecodable(encoding) from None
 
 
 def _compression_of(raw: BinaryIO) -> str | None:
     magic = raw.read(16)
     raw.seek(0)
-    return next((name for name, mark in _COMPRESSIONS.items() if mark.match(magic)), None)
+    return compression_of(magic)
 
 
 def is_compressed(file: InputFile) -> bool:
@@ -245,28 +231,19 @@ def _members(raw: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[byt
 codecs.register_error("mixlake.invalid", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
 
 
-def undecodable(file: InputFile, encoding: str = "UTF-8") -> SourceError:
-    error = file.damaged("")
-    error.args = (
-        f"{file.name} is not valid {encoding}",
-        'name its encoding in the recipe, as in encoding = "cp1252" (Western Windows), or save it as UTF-8',
-    )
-    return error
-
-
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+def _peek(chunks: Iterator[bytes], size: int = _HEAD) -> tuple[bytes, Iterator[bytes]]:
     """The first chunks joined, and the rest. A fault among the first waits until their rows have been read."""
-    head = b""
+    head = bytearray()
     try:
         for chunk in chunks:
             head += chunk
-            if len(head) >= _HEAD:
+            if len(head) >= size:
                 break
     except SourceError as error:
         if not head:
             raise
-        return head, _raising(error)
-    return head, chunks
+        chunks = _raising(error)
+    return bytes(head), chunks
 
 
 def _raising(error: Exception) -> Iterator[bytes]:
@@ -275,7 +252,7 @@ def _raising(error: Exception) -> Iterator[bytes]:
 
 
 class ChunkReader(io.RawIOBase):
-    """Chunks as a file, for libraries that want one."""
+    """Chunks as a file that can only go forward, for libraries that want one."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
@@ -283,8 +260,12 @@ class ChunkReader(io.RawIOBase):
         self._given = 0
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        """Only tells the position, which is what `tell` asks of it."""
-        return self._given if (offset, whence) == (0, io.SEEK_CUR) else super().seek(offset, whence)
+        target = offset + (self._given if whence == io.SEEK_CUR else 0)
+        if target < self._given or whence == io.SEEK_END:
+            raise io.UnsupportedOperation("a stream cannot go back")
+        while self._given < target and self.read(min(_CHUNK, target - self._given)):
+            pass
+        return self._given
 
     def readable(self) -> bool:
         return True

@@ -1,25 +1,71 @@
-"""Read a text file as one document, or as a benchmark's items, with its path as the key."""
+"""Read a text file as one document, as the documents that a separator parts, or as a benchmark's lines."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from mixlake.sources.files import MAX_ROW_BYTES, InputFile, ReadOptions
-from mixlake.sources.json_records import preview
-from mixlake.sources.rows import Rows, select, too_large
-from mixlake.sources.streams import TextStream, undecodable
+from mixlake.sources.rows import Fault, Rows, batched, preview, select, too_large
+from mixlake.sources.streams import TextStream
 
 
 def read_text(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     with TextStream(file, options) as stream:
-        data = stream.read(MAX_ROW_BYTES)
-        faults = {0: too_large(preview(stream.head))} if len(data) > MAX_ROW_BYTES else {}
+        for batch, size in batched(_texts(stream, options), lambda row: len(row[1])):
+            numbers = [number for number, _ in batch]
+            faults = {index: text for index, (_, text) in enumerate(batch) if isinstance(text, Fault)}
+            values: dict[str, list[Any]] = {
+                "text": [None if isinstance(text, Fault) else text for _, text in batch],
+                "file_path": [file.name] * len(batch),
+            }
+            if options.separator:
+                values["id"] = [f"{file.name}#{number}" for number in numbers]
+            columns = select(wanted, list(values), lambda name, _: values[name])  # noqa: B023
+            yield Rows(numbers, columns, list(values), size, faults, position=stream.position())
+
+
+def _texts(stream: TextStream, options: ReadOptions) -> Iterator[tuple[int, str | Fault]]:
+    """Each row's number and text."""
     try:
-        texts = {1: None if faults else data.decode()}
+        if options.separator:
+            parts = (each if isinstance(each, Fault) else each.decode() for each in _parts(stream, options.separator))
+            yield from enumerate((each for each in parts if isinstance(each, Fault) or each.strip()), 1)
+        elif (data := stream.read(MAX_ROW_BYTES)) is None:
+            yield 1, too_large(preview(stream.head))
+        elif options.by_line:
+            yield from (row for row in enumerate(re.split(r"\r\n?|\n", data.decode()), 1) if row[1].strip())
+        else:
+            yield 1, data.decode()
     except UnicodeDecodeError:
-        raise undecodable(file) from None
-    if options.by_line and not faults:
-        texts = {number: line for number, line in enumerate(re.split(r"\r\n?|\n", texts[1] or ""), 1) if line.strip()}
-    record: dict[str, list[Any]] = {"text": list(texts.values()), "file_path": [file.name] * len(texts)}
-    columns = select(wanted, list(record), lambda name, _: record[name])
-    yield Rows(list(texts), columns, list(record), len(data), faults, position=file.size)
+        raise stream.undecodable() from None
+
+
+def _parts(chunks: Iterable[bytes], separator: str) -> Iterator[bytes | Fault]:
+    """What lies between the separators. A line end in `separator` matches that of Windows too."""
+    mark = separator.replace("\r\n", "\n").encode()
+    # A pattern that starts with a literal is found many times faster, so a leading \r is taken off afterwards.
+    pattern = re.compile(re.escape(mark[:1]) + rb"\r?\n".join(map(re.escape, mark[1:].split(b"\n"))))
+    # A separator that is a line of its own lacks one of its line ends first in the file, last, or after another.
+    line = mark.strip(b"\n") if mark[:1] == mark[-1:] == b"\n" else b""
+    leading = re.compile(rb"(?:%s(?:\r?\n|\Z))*+" % re.escape(line) if line else b"")
+    overlap = 2 * len(mark)
+    held, fault = bytearray(), None
+
+    def part(data: bytes) -> bytes | Fault:
+        data = data[leading.match(data).end() :]  # type: ignore[union-attr]
+        return too_large(preview(data)) if len(data) > MAX_ROW_BYTES else data
+
+    for chunk in chunks:
+        searched, start = max(0, len(held) - overlap), 0
+        held += chunk
+        for begin, end in [match.span() for match in pattern.finditer(held, searched)]:
+            data = bytes(held[start:begin])
+            yield fault or part(data.removesuffix(b"\r") if mark[:1] == b"\n" else data)
+            start, fault = end, None
+        del held[:start]
+        if len(held) > MAX_ROW_BYTES + overlap:
+            fault = fault or too_large(preview(bytes(held[:1024])))
+            del held[:-overlap]
+    if line and held.endswith(b"\n" + line):
+        held = held[: -len(line) - 1].removesuffix(b"\r")
+    yield fault or part(bytes(held))

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from mixlake.errors import SourceError, UsageError, first_line, nearest
 from mixlake.sources.files import NoInput
+from mixlake.sources.naming import TOOL_FOLDERS
 from mixlake.storage.folders import CATALOG_BACKUP, EXPORT_MARKER, PUBLICATION_MARKER
 
-_TOOL_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "__pycache__"}
 _MAGIC = re.compile(r"[*?[]|\{.*,.*\}")
 _INNERMOST_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _MOST_ALTERNATIVES = 10_000
@@ -102,7 +102,7 @@ class Walker:
         if _has(folder, EXPORT_MARKER) or _has(folder, PUBLICATION_MARKER):
             self.outputs.add(folder)
             return True
-        return os.path.basename(folder) in _TOOL_FOLDERS or _has(folder, CATALOG_BACKUP)
+        return os.path.basename(folder) in TOOL_FOLDERS or _has(folder, CATALOG_BACKUP)
 
     def _tree(self, top: str, visited: set[str]) -> Iterator[tuple[str, list[str]]]:
         """Each folder from `top` down, once, with its files."""

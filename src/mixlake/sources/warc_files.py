@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from mixlake.errors import first_line
-from mixlake.sources.files import DamagedFile, InputFile, ReadOptions
-from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Fault, Rows
+from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.rows import Fault, Rows, batched
 from mixlake.sources.streams import ByteStream, ChunkReader
 from mixlake.sources.web_pages import HTML_TYPES, MAX_PAGE_BYTES, PAGE_TOO_LARGE, Page, decoded, page_rows
 
@@ -31,21 +31,16 @@ class Record(NamedTuple):
 class Records:
     """Consecutive records that are rows, as they are stored."""
 
-    numbers: list[int] = field(default_factory=list)
-    records: list[Record] = field(default_factory=list)
-    size: int = 0
-    position: int = 0  # how far into the stored file they reach
+    numbers: range
+    records: list[Record]
+    size: int
+    position: int  # how far into the stored file they reach
 
     def rows(self, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
-        pages, size, first = [], 0, self.numbers[0]
-        for number, record in zip(self.numbers, self.records, strict=True):
-            pages.append(page := _page(record, options.encoding))
-            size += len(page.text)
-            if size >= 2 * BATCH_BYTES or number == self.numbers[-1]:  # compressed bodies grow as they are decoded
-                rows = page_rows(first, pages, wanted)
-                rows.position = self.position
-                yield rows
-                pages, size, first = [], 0, number + 1
+        first, pages = self.numbers[0], (_page(record, options.encoding) for record in self.records)
+        for batch, _ in batched(pages, lambda page: len(page.text)):  # again, since compressed bodies have grown
+            yield replace(page_rows(first, batch, wanted), position=self.position)
+            first += len(batch)
 
 
 def read_warc(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
@@ -54,31 +49,22 @@ def read_warc(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> I
 
 
 def record_batches(file: InputFile, options: ReadOptions) -> Iterator[Records]:
-    """The records before a fault are all handed out before it is raised."""
-    batch, fault = Records(), None
+    first = 1
     with ByteStream(file, options) as stream:
-        try:
-            for number, record in enumerate(_records(stream, file), 1):
-                batch.numbers.append(number)
-                batch.records.append(record)
-                batch.size += len(record.content) + sum(map(len, record.headers.values()))
-                batch.position = stream.position()
-                if batch.size >= BATCH_BYTES or len(batch.records) >= BATCH_ROWS:
-                    yield batch
-                    batch = Records()
-        except DamagedFile as error:
-            fault = error
-    if batch.records:
-        yield batch
-    if fault:
-        raise fault
+        for batch, size in batched(_records(stream, file), _size_of):
+            yield Records(range(first, first + len(batch)), batch, size, stream.position())
+            first += len(batch)
+
+
+def _size_of(record: Record) -> int:
+    return len(record.content) + sum(map(len, record.headers.values()))
 
 
 def _records(stream: ByteStream, file: InputFile) -> Iterator[Record]:
     from fastwarc.warc import ArchiveIterator
 
     if stream.head and not stream.head.lstrip().startswith(b"WARC/"):
-        raise file.damaged("is not a WARC file")
+        raise file.damaged("is not a WARC file", "leave it out of path, or correct format")
     source = ChunkReader(iter(stream))
     try:
         for record in ArchiveIterator(source, parse_http=False, stream_detect=False, max_header_len=_MAX_HEADER_BYTES):  # type: ignore[arg-type]

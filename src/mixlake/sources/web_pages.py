@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.rows import Fault, Rows, select
-from mixlake.sources.streams import ByteStream, marked_encoding
+from mixlake.sources.signatures import marked_encoding
+from mixlake.sources.streams import ByteStream
 
 MAX_PAGE_BYTES = 8 * 2**20  # Common Crawl truncates pages at 5 MiB
 PAGE_TOO_LARGE = Fault("too_large", "the page is over 8 MiB")
@@ -13,6 +14,7 @@ HTML_TYPES = ("text/html", "application/xhtml+xml")
 _COLUMNS = ("text", "url", "date", "content_type", "status")
 # On the web these names stand for the larger character sets that Windows made of them.
 _SUPERSETS = {"shift_jis": "cp932", "euc_kr": "cp949", "gbk": "gb18030"}
+_UNMAPPED = ("cp949", "mac-cyrillic", "cp855", "cp852", "johab")  # detected, but under no name that the web uses
 
 
 @dataclass
@@ -31,7 +33,12 @@ def decoded(body: bytes, charset: str | None) -> str | Fault:
     if len(body) > MAX_PAGE_BYTES:
         return PAGE_TOO_LARGE
     declared = marked_encoding(body)[1] or (charset and map_encoding_to_html5(charset, fallback_utf8=False))
-    encoding = declared or ("utf-8" if _is_utf8(body) else detect_encoding(body, from_html_meta=True) or "utf-8")
+    encoding = declared or "utf-8"
+    if not declared and not _is_utf8(body):
+        found = detect_encoding(body, html5_compatible=False, from_html_meta=True) or "utf-8"
+        encoding = found if found in _UNMAPPED else map_encoding_to_html5(found) or "utf-8"
+        if encoding.startswith("utf-16") and b"\0" not in body:  # a <meta> that can be read as ASCII is wrong
+            encoding = "utf-8"
     text = bytes_to_str(body, _SUPERSETS.get(encoding, encoding), errors="replace", fallback_encodings=())
     return Fault("no_text", "binary data") if "\0" in text[:512] else text
 
@@ -61,7 +68,8 @@ def page_rows(first: int, pages: Sequence[Page], wanted: Sequence[str], **more_c
 
 def read_html(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     with ByteStream(file, options) as stream:
-        page = Page(decoded(stream.read(MAX_PAGE_BYTES), options.encoding), content_type="text/html")
+        body = stream.read(MAX_PAGE_BYTES)
+    page = Page(PAGE_TOO_LARGE if body is None else decoded(bytes(body), options.encoding), content_type="text/html")
     rows = page_rows(1, [page], wanted, file_path=[file.name])
     rows.position = file.size
     yield rows

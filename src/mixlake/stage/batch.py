@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import pyarrow as pa
+
 from mixlake.catalog.model import FILE_STRIDE
+from mixlake.sources.expressions import evaluate
 from mixlake.sources.rows import BATCH_ROWS, Fault, Rows
 
 # Each step pushes the others' code and tables out of the cache, so they take long turns: a tenth faster than at 1 MB.
@@ -15,6 +18,7 @@ class Batch:
     ordinals: list[int] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     columns: dict[str, list[Any]] = field(default_factory=dict)
+    arrays: dict[str, list[Any]] = field(default_factory=dict)  # the pieces of the columns that came from Arrow
     faults: dict[int, Fault] = field(default_factory=dict)
     markup: set[int] = field(default_factory=set)  # the indexes of the web pages, whose text is still HTML
     untyped: bool = False
@@ -23,16 +27,27 @@ class Batch:
     def __len__(self) -> int:
         return len(self.ordinals)
 
+    def where(self, expression: str) -> list[Any]:
+        """The value of a source's `where` for each row."""
+        arrays = {
+            name: pa.concat_arrays(pieces)
+            for name, pieces in self.arrays.items()
+            if sum(map(len, pieces)) == len(self) and len({piece.type for piece in pieces}) == 1
+        }
+        return evaluate(expression, "where", self.columns, len(self), self.untyped, arrays)[0]
+
     def has_room_for(self, rows: Rows) -> bool:
         return self.untyped == rows.untyped and self.size < _FULL_BATCH_BYTES and len(self) < BATCH_ROWS
 
     def add(self, rows: Rows, file_name: str, file_index: int) -> None:
         for name in self.columns.keys() | rows.columns.keys():
             self.columns.setdefault(name, [None] * len(self)).extend(rows.column(name))
+        for name, array in rows.arrays.items():
+            self.arrays.setdefault(name, []).append(array)
         self.faults |= {len(self) + index: fault for index, fault in rows.faults.items()}
         self.markup |= {len(self) + index for index in rows.markup}
         base = file_index * FILE_STRIDE
         self.ordinals += [base + number for number in rows.numbers]
-        self.files += [file_name] * len(rows)
+        self.files += [rows.member or file_name] * len(rows)
         self.untyped = rows.untyped
         self.size += rows.size

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from mixlake.errors import UsageError
@@ -49,6 +50,11 @@ def needs_of_every_file(source: Source) -> dict[tuple[str, ...], str]:
     needs: dict[tuple[str, ...], str] = {text_columns(source): _text_key(source)} if text_columns(source) else {}
     needs |= {(name,): "where" for name in _where_columns(source) if (name,) not in needs}
     return needs | ({_score_columns(source): "score"} if source.min_score is not None else {})
+
+
+def staging_options(source: Source, options: ReadOptions) -> ReadOptions:
+    """`options` with what staging needs of the readers."""
+    return replace(options, needs=tuple(needs_of_every_file(source).items()), arrow_columns=_where_columns(source))
 
 
 def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptions) -> None:

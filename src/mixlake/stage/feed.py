@@ -16,11 +16,14 @@ from mixlake.catalog.model import FILE_STRIDE, Stage, TokenizerPin
 from mixlake.errors import MixlakeError, SourceError
 from mixlake.recipe.model import Source
 from mixlake.runtime.progress import Meter, Progress
+from mixlake.runtime.quantities import counted
+from mixlake.sources.archives import contents_of
+from mixlake.sources.cutter import Cutter
 from mixlake.sources.files import FailedChecksum, InputFile, ReadOptions
-from mixlake.sources.remote.spans import Cutter
+from mixlake.sources.naming import some
 from mixlake.sources.spans import Cutting, Failure, Span, text_size
 from mixlake.sources.streams import check_members, is_compressed
-from mixlake.stage.columns import wanted_columns
+from mixlake.stage.columns import staging_options, wanted_columns
 from mixlake.stage.reuse import file_read, rolled_back
 from mixlake.stage.task import Redact, Staged, Task
 from mixlake.storage.lake_files import LakeFiles
@@ -48,6 +51,7 @@ class Feed:
     """`stage` is the source's stage so far, and is replaced as tasks finish."""
 
     def __init__(self, input: Input, stage: Stage, seconds: float | None, progress: Progress) -> None:
+        input = replace(input, options=staging_options(input.source, input.options))
         self.source, self.files, self.stage = input.source, list(input.files), stage
         self.is_remote = any(file.is_remote for file in self.files)
         self.target: float = self.source.tokens or math.inf  # tokens past the gates to have in the stage
@@ -63,6 +67,7 @@ class Feed:
         self._text_before = [0, *accumulate(map(text_size, self.files))]
         self._staged_position: int | None = None  # how far into its file the cursor lies, where that is known
         self._meter: Meter | None = None
+        self._passed_over: dict[str, list[str]] = {}  # the members of each archive that are no data
         self._cut_up_to: int
         self._start_cutting(stage.cursor)
 
@@ -120,6 +125,7 @@ class Feed:
         if self._meter and not self.running and not self.wanted_bytes():
             self._meter.finish()
             self._meter = None
+            self._warn_of_members()
         return collected
 
     def check_last_member(self) -> bool:
@@ -236,8 +242,25 @@ class Feed:
     def _cut_from(self, cursor: int) -> Generator[tuple[int, Span], None, None]:
         first, after = divmod(cursor, FILE_STRIDE)
         for index in range(first, len(self.files)):
+            self._note_members(self.files[index])
             for span in self._cutter.spans(index, after if index == first else 0):
                 yield index, span
+
+    def _note_members(self, file: InputFile) -> None:
+        if file.format == "archive" and file.name not in self._passed_over:
+            options = self._input.options
+            with suppress(SourceError):  # reading meets it again, in its turn
+                contents = contents_of(file, options.member_format, options.encoding, options.memory)
+                self._passed_over[file.name] = contents.passed_over
+
+    def _warn_of_members(self) -> None:
+        names = [f"{archive}/{name}" for archive, members in self._passed_over.items() for name in members]
+        self._passed_over = {archive: [] for archive in self._passed_over}
+        if names:
+            self._progress.warn(
+                f"{self.source.label}: passed over {counted(len(names), 'file')} in archives by name or extension: "
+                + some(names)
+            )
 
 
 def _discard_spools(task: Task) -> None:

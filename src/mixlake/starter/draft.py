@@ -16,8 +16,8 @@ from mixlake.recipe.model import DEFAULT_TOKENIZER, Source
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_size
 from mixlake.sources.files import InputFile, NoInput, ReadOptions
-from mixlake.sources.listing import is_named_compressed
 from mixlake.sources.locate import is_hub_id, locate
+from mixlake.sources.naming import is_named_compressed
 from mixlake.sources.reading import find_columns, read_rows
 from mixlake.sources.rows import spellings
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from mixlake.sources.arrow_files import chunks_of, needed_columns, open_parquet, read_parquet
+from mixlake.sources.cutter import Cutter  # noqa: F401
 from mixlake.sources.files import InputFile
 from mixlake.sources.remote.downloads import CONNECTIONS, Downloads
 from mixlake.sources.remote.files import RemoteFile, Spool
@@ -17,9 +18,9 @@ from mixlake.sources.spans import (
     RowGroups,
     Span,
     WholeFile,
-    cut,
     cut_rows,
     cut_stream,
+    is_one_row,
     spool_rows,
     text_size,
     to_the_end,
@@ -45,8 +46,8 @@ class Arriving(Span):
         return self.ready
 
 
-class Cutter:
-    """Cuts one source's files, local or remote. `ahead` estimates the bytes of text that are still wanted."""
+class RemoteCutter:
+    """Cuts one source's remote files. `ahead` estimates the bytes of text that are still wanted."""
 
     def __init__(self, files: Sequence[InputFile], cutting: Cutting, ahead: Callable[[], float]) -> None:
         self._files, self._cutting, self._ahead = files, cutting, ahead
@@ -55,11 +56,9 @@ class Cutter:
     def spans(self, index: int, after: int) -> Iterator[Span]:
         """Spans for the rows of a file after row `after`. Call `fetched` on each before reading it."""
         file = self._files[index]
-        if not isinstance(file, RemoteFile):
-            yield from cut(file, after, self._cutting)
-            return
+        assert isinstance(file, RemoteFile)
         try:
-            if file.format in ("text", "html") or (
+            if is_one_row(file, self._cutting.options) or (
                 file.has_ranges and file.format != "parquet" and self._fits(text_size(file))
             ):
                 whole = WholeFile(file=file, after=after, size=text_size(file), position=file.size)
