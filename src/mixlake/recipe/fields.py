@@ -31,7 +31,11 @@ def check_keys(table: Any, known: list[str], where: str) -> None:
         raise UsageError(f"{where} must be a table of keys and values, not {_shown(table)}")
     for key in table:
         if key not in known:
-            raise UsageError(f'unknown key "{key}" in {where}', suggestion(str(key), known))
+            from mixlake.recipe.key_homes import homes_of  # it knows every table, and those are built on this module
+
+            homes = " or ".join(homes_of(str(key)))
+            way_out = f"it belongs under {homes}" if homes else suggestion(str(key), known)
+            raise UsageError(f'unknown key "{key}" in {where}', way_out)
 
 
 def parse(kind: type[T], table: Any, where: str, **given: Any) -> T:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from mixlake.errors import first_line
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, Rows, routes, select
+from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, EVERY_COLUMN, Rows, routes, select
 from mixlake.sources.signatures import refuse_impostor
 
 # Dictionary encoding hides a row's real size, so a batch is kept short even when its rows look small.
@@ -41,6 +41,7 @@ def open_parquet(file: InputFile) -> Iterator[pq.ParquetFile]:
 
 def needed_columns(schema: pa.Schema, wanted: Sequence[str]) -> list[str]:
     """The top-level columns that hold the wanted ones."""
+    wanted = schema.names if EVERY_COLUMN in wanted else wanted
     return list(dict.fromkeys(found[0][0] for name in wanted if (found := routes(name, schema.names))))
 
 

@@ -25,6 +25,10 @@ def _size_of(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode())
 
 
+class NeedsEscape(UsageError):
+    """The file has backslashes before its quotes, and the recipe does not say so."""
+
+
 class _RowTooLarge(Exception):
     pass
 
@@ -142,7 +146,7 @@ def _refuse_backslashes(lines: _Lines, dialect: Dialect, file: InputFile) -> Non
         return
     with suppress(csv.Error):
         if len(next(_parser(lines.again_from_row(), dialect, "\\"))) == len(dialect.header):
-            raise UsageError(
+            raise NeedsEscape(
                 f"{file.name} escapes quotes with a backslash, as Spark does: {lines.row[0].strip()[:80]}",
                 "set escape = '\\' in the recipe; if its backslashes are plain text, set escape = false",
             )

@@ -41,7 +41,7 @@ def list_files(
         else:
             found += matches
     for path in named:
-        if not (format or format_of(path) or is_archive(_head(path, unpacked=True))):
+        if not (format or format_of(path) or is_archive(head_of(path, unpacked=True))):
             raise NoInput(
                 f"{label}: the name {os.path.basename(path)} does not tell its format",
                 f"set format to one of: {', '.join(EXTENSIONS)}",
@@ -54,7 +54,7 @@ def list_files(
         _warn_of(outdated, "that the table's own index does not list", label, progress, root)
         found = [path for path in found if path not in outdated]
     data = choose_data(found, format, label, progress, root, named, walker.by_extension)
-    if is_all_text(format, encoding) and (binary := {path for path in data if is_stray_binary(path, _head(path))}):
+    if is_all_text(format, encoding) and (binary := {path for path in data if is_stray_binary(path, head_of(path))}):
         _warn_of(binary, "of binary data", label, progress, root)
         data = [path for path in data if path not in binary]
     files: list[InputFile] = []
@@ -112,7 +112,7 @@ def _warn_of(paths: Collection[str], why: str, label: str, progress: Progress, r
     progress.warn(f"{label}: passed over {counted(len(paths), 'file')} {why}: {names}{way_in}")
 
 
-def _head(path: str, unpacked: bool = False) -> bytes:
+def head_of(path: str, unpacked: bool = False) -> bytes:
     """A file's first bytes; none if it cannot be read, which is reported when it is."""
     with suppress(OSError, SourceError):
         if unpacked:

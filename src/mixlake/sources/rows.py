@@ -14,6 +14,7 @@ T = TypeVar("T")
 BATCH_BYTES = 1 << 20  # large enough to hide the cost of a call, small enough to stay in the processor's cache
 BATCH_ROWS = 8192
 PREVIEW_CHARS = 200
+EVERY_COLUMN = "\0"  # among the wanted columns, it asks for all that the rows have
 DECIMAL = re.compile(r"\s*+[-+]?(\d++[.,]?\d*+|[.,]\d++)([eE][-+]?\d++)?\s*", re.ASCII)
 
 AMBIGUOUS_NUMBER = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*", re.ASCII)  # 1,200 is 1200 to some and 1.2 to others
@@ -168,10 +169,10 @@ def strings_by_path(value: Any, path: str) -> Iterator[tuple[str, str]]:
             yield from strings_by_path(item, path)
 
 
-def select(wanted: Iterable[str], names: Sequence[str], values_of: Callable[[str, Any], list[Any]]) -> dict[str, list]:
+def select(wanted: Sequence[str], names: Sequence[str], values_of: Callable[[str, Any], list[Any]]) -> dict[str, list]:
     """The wanted columns that exist. `values_of(column, absent)` marks the rows that lack `column` with `absent`."""
     columns = {}
-    for name in wanted:
+    for name in names if EVERY_COLUMN in wanted else wanted:
         merged: list[Any] | None = None
         for column, steps in routes(name, names):
             values = values_of(column, _ABSENT)

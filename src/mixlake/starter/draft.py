@@ -3,27 +3,29 @@
 import json
 import os
 import re
-from collections import Counter
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from mixlake.errors import SourceError, UsageError
 from mixlake.recipe.clean import Clean
-from mixlake.recipe.model import DEFAULT_TOKENIZER, Source
+from mixlake.recipe.model import DEFAULT_TOKENIZER, Contamination, Source
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_size
-from mixlake.sources.files import InputFile, NoInput, ReadOptions
+from mixlake.sources.files import DamagedFile, InputFile, NoInput, ReadOptions
 from mixlake.sources.locate import is_hub_id, locate
-from mixlake.sources.naming import is_named_compressed
-from mixlake.sources.reading import find_columns, read_rows
-from mixlake.sources.rows import spellings
+from mixlake.sources.naming import some
+from mixlake.sources.reading import read_rows
+from mixlake.starter.groups import Group, Role, groups_in, roles_of
+from mixlake.starter.samples import Sample, sample_of
 
-_USUAL_TEXT = ("text", "content", "body", "document", "article", "story", "markdown", "raw_content", "code")
-_FILES_LOOKED_AT = 50
-_SHARDS = 5  # more loose files than this with one extension are taken for shards of one source
+_FILES_SAMPLED = 20  # where a file is one document; else the first that can be read is enough
+_BYTES_CHECKED = 200 * 10**6  # of a group's text files, for their encoding
+_SAMPLE_CHARS = 100
+_SAY_LITTLE = ("train", "data", "documents", "src")  # such a name gets its folder's before it
 
 _INIT_WAY_OUT = (
     "name data files or their folder. For files with other extensions, run `mixlake init` alone, "
@@ -35,14 +37,14 @@ _HEAD = f"""\
 tokenizer = "{DEFAULT_TOKENIZER}"  # a Hub model, or the path of a tokenizer.json
 
 [clean]                  # any source may set these for itself
-# min_chars = 300
-# max_chars = 100_000    # longer text is cut; 0 = no limit
+long = "split"           # a document over max_tokens is trained on in pieces; "cut" keeps only its start
 # max_tokens = 16_384
-# english = true
+# min_chars = 300
+# language = ["en"]
 # quality = ["gopher", "repetition"]
 
 [dedup]                  # exact copies and repeated keys are always looked for
-# near = 0.8
+near = 0.8               # so is a document this similar to an earlier one
 
 [mix]
 # tokens = "1B"          # train tokens; unset: all
@@ -51,140 +53,207 @@ tokenizer = "{DEFAULT_TOKENIZER}"  # a Hub model, or the path of a tokenizer.jso
 
 # Order is priority: of two copies, the earlier is kept.
 """
-_TAIL = """\
+_EXAMPLE_BENCHMARK = """\
 # [[benchmark]]          # documents that share 13 words in a row with an item are dropped
 # name = "gsm8k"
 # path = "gsm8k_test.jsonl"
 # columns = ["question"]
 """
-_WEIGHT = (
+_SHARE = (
+    '# tokens = "100M"  # a budget; unset: everything',
     "# weight = 1  # its share of the mix; on every source or on none",
     "# max_epochs = 1  # how often its weight may repeat it",
+)
+_ENGLISH_CRAWL = (
+    'edit = ["c4_lines", "emails", "ips"]  # drops menus and notices; replaces personal addresses',
+    'language = ["en"]',
+    'quality = ["gopher", "repetition", "c4", "fineweb"]',
+)
+_OTHER_CRAWL = (
+    'edit = ["emails", "ips"]  # replaces personal addresses',
+    '# language = ["de"]',
+    'quality = ["repetition"]  # the other rule sets are made for English',
 )
 _PLACEHOLDER = '[[source]]\nname = "web"\npath = "../data"  # a file, folder, glob or URL; or hub = "owner/dataset"\n'
 
 
 @dataclass(frozen=True)
-class _Look:
-    """What the first rows of a file show."""
+class _Candidate:
+    """A group of files that may become a source or a benchmark."""
 
-    column: str
-    names: tuple[str, ...]
-    usual_chars: float
+    group: Group
+    place: dict[str, Any]  # the keys that say where they are
+    files: list[InputFile]
+    sample: Sample
+
+    @property
+    def shown(self) -> str:
+        return some(self.group.paths)
+
+    @property
+    def is_benchmark(self) -> bool:
+        return self.sample.is_benchmark or (self.group.role == "benchmark" and "text_sql" not in self.sample.keys)
 
 
 def draft_recipe(inputs: Sequence[str], folder: Path, progress: Progress) -> str:
-    """The text of a recipe for `folder`, with a source for each input, or for each kind of file in a mixed folder."""
-    names: set[str] = {"default"}
-    entries = [entry for given in inputs for entry in _entries(given, folder, names, progress)]
-    if inputs and not entries:
-        raise SourceError(f"no readable column of text was found in {', '.join(inputs)}", "see the warnings above")
-    return _HEAD + "\n".join([*(entries or [_PLACEHOLDER]), _TAIL])
-
-
-def _entries(given: str, folder: Path, names: set[str], progress: Progress) -> Iterator[str]:
-    hub = _hub_id(given)
-    if hub:
-        dataset, _, config = hub.partition(":")
-        source = Source(name=dataset, hub=dataset, config=config or None)
-        place = f"hub = {_quoted(dataset)}" + (f"\nconfig = {_quoted(config)}" if config else "")
-    else:
-        source = Source(name=given, path=(given,))
-        place = f"path = {_quoted(_relative(given, folder))}"
-    try:
-        files = locate(source, Path.cwd(), progress).files
-    except UsageError as error:
-        raise UsageError(*error.args, "here, name a config as OWNER/NAME:CONFIG" if hub else "") from None
-    except NoInput as error:
-        raise SourceError(*error.args[:-1], _INIT_WAY_OUT) from None
-    groups = {given: files}
-    if not hub and os.path.isdir(given):
-        groups = _by_kind(given, files, progress)
-    for path, members in groups.items():
-        look = _first_look(members, progress)
-        if look is None:
-            progress.warn(f"left {path} out: no readable column of text was found in it")
-            continue
-        name = _name(hub.replace(":", "__") if hub else path, names)
-        size = show_size(sum(file.size for file in members))
-        progress.note(f'source "{name}": {path}, {counted(len(members), "file")}, {size}, text in "{look.column}"')
-        lines = [
-            "[[source]]",
-            f'name = "{name}"',
-            place if path == given else f"path = {_quoted(_relative(path, folder))}",
-        ]
-        if members[0].format != "text":
-            lines.append(
-                f"text = {_quoted(look.column)}  # its columns: {json.dumps(', '.join(look.names[:12]))[1:-1]}"
+    """The text of a recipe for `folder`, with an entry for each input, or for each kind of file in a mixed folder."""
+    own_names = [os.path.basename(given.rstrip("/")) for given in inputs]
+    roles = roles_of(own_names) if len(inputs) > 1 else {}  # what is named alone is wanted, whatever it is called
+    candidates = [
+        each
+        for given, name in zip(inputs, own_names, strict=True)
+        for each in _candidates(given, roles.get(name, "training"), folder, progress)
+    ]
+    # Of two rows with one URL the earlier is kept, and a crawl has the page itself.
+    candidates.sort(key=lambda each: not each.files or each.files[0].format != "warc")
+    sources, benchmarks, names = [], [], {"default"}
+    for each in candidates:
+        if not each.sample.texts:
+            progress.warn(f"left {each.shown} out: {each.sample.doubt}")
+        elif each.is_benchmark:
+            benchmarks += _benchmark(each, names, progress)
+        elif each.group.role != "training":
+            progress.warn(
+                f"left {each.shown} out: by its name it is held out, not training text; to use it, name it alone"
             )
-        if look.usual_chars < Clean().min_chars:
-            lines.append(f"min_chars = 1  # half of the first rows are under {look.usual_chars + 1:.0f} characters")
-            lines.append("min_tokens = 1")
-        yield "\n".join([*lines, '# tokens = "100M"  # a budget; unset: everything', *_WEIGHT, ""])
-
-
-def _hub_id(given: str) -> str | None:
-    """`owner/dataset` or `owner/dataset:config`, unless that is, or looks like, a local path."""
-    name = given.removeprefix("hf://datasets/")
-    return name if is_hub_id(name.partition(":")[0], Path.cwd()) else None
-
-
-def _by_kind(given: str, files: list[InputFile], progress: Progress) -> dict[str, list[InputFile]]:
-    """The whole folder if its files are alike, and otherwise each thing in it on its own."""
-    children: dict[str, list[InputFile]] = {}
-    for file in files:
-        children.setdefault(os.path.join(given, file.name.partition("/")[0]), []).append(file)
-    quiet = Progress.silent()
-    heads = [members[0] for members in children.values()]
-    sampled = heads[:: max(1, len(heads) // _FILES_LOOKED_AT)]
-    looks = [_first_look([file], quiet) for file in sampled]
-    if len({file.format for file in files}) <= 1 and len({look and look.column for look in looks}) <= 1:
-        return {given: files}
-    groups: dict[str, list[InputFile]] = {}
-    endings = Counter(map(_ending, children))
-    columns = {(_ending(file.name), look and look.column) for file, look in zip(sampled, looks, strict=True)}
-    kinds = Counter(ending for ending, _ in columns)
-    for path, members in children.items():
-        if os.path.isdir(path):
-            groups |= _by_kind(path, locate(Source(name=path, path=(path,)), Path.cwd(), quiet).files, progress)
-        elif members[0].format == "text" or (endings[_ending(path)] > _SHARDS and kinds[_ending(path)] <= 1):
-            groups.setdefault(os.path.join(given, f"*{_ending(path)}"), []).extend(members)
         else:
-            groups[path] = members
-    return groups
+            sources.append(_source(each, names, progress))
+    if inputs and not sources:
+        raise SourceError(
+            f"no training text was found in {', '.join(inputs)}",
+            "the lines above say why; add an input that has some, or run `mixlake init` alone and fill in the source",
+        )
+    return _HEAD + "\n".join([*(sources or [_PLACEHOLDER]), *(benchmarks or [_EXAMPLE_BENCHMARK])])
 
 
-def _ending(path: str) -> str:
-    return "".join(Path(path).suffixes[-2 if is_named_compressed(path) else -1 :])
-
-
-def _first_look(files: list[InputFile], progress: Progress) -> _Look | None:
-    for file in files[:3]:
+def _candidates(given: str, role: Role, folder: Path, progress: Progress) -> Iterator[_Candidate]:
+    dataset, _, config = given.removeprefix("hf://datasets/").partition(":")
+    is_hub = is_hub_id(dataset, Path.cwd())
+    # A folder's files are all told of as it is divided, so listing its groups has nothing to add.
+    groups = groups_in(given, progress.warn) if not is_hub and os.path.isdir(given) else []
+    for group in groups or [Group((given,))]:
+        group = group if role == "training" or group.is_code else replace(group, role=role)
+        format = "text" if group.is_code else None
+        place: dict[str, Any] = {"hub": dataset, "config": config or None} if is_hub else {"path": group.paths}
         try:
-            _, names = find_columns(file, ReadOptions(), [_USUAL_TEXT])
-            with closing(read_rows(file, ReadOptions(), [*_USUAL_TEXT, *(names or ())])) as batches:  # type: ignore[type-var]
-                rows = next(batches, None)
-        except (SourceError, UsageError) as error:
-            progress.warn(str(error))
-            continue
-        lengths = {
-            name: found
-            for name in names or ()
-            if rows and (found := [len(value) for value in rows.column(name) if isinstance(value, str | bytes)])
-        }
-        if lengths:
-            usual = (name for wanted in _USUAL_TEXT for name in spellings(wanted, lengths))
-            column = next(usual, None) or max(lengths, key=lambda name: sum(lengths[name]))
-            return _Look(column, tuple(names or ()), median(lengths[column]) if file.format != "text" else 10**6)
-    return None
+            entry = Source(name=given, format=format, **place)
+            files = locate(entry, Path.cwd(), Progress.silent() if groups else progress).files
+        except UsageError as error:
+            raise UsageError(*error.args, "here, name a config as OWNER/NAME:CONFIG" if is_hub else "") from None
+        except NoInput as error:
+            raise SourceError(*error.args[:-1], _INIT_WAY_OUT) from None
+        others = [name for name, each in roles_of([file.name for file in files]).items() if each != "training"]
+        if not groups and 0 < len(others) < len(files):
+            progress.warn(f"{given} takes in {some(others)}, which seem to be held out; narrow its path in the recipe")
+        if not is_hub:
+            paths = [_relative(path, folder) for path in group.paths]
+            place = {"path": paths if len(paths) > 1 else paths[0], "format": format}
+        yield _Candidate(group, {key: value for key, value in place.items() if value}, files, _sample(files))
 
 
-def _name(path: str, taken: set[str]) -> str:
-    parts = [part for part in Path(os.path.abspath(path)).parts if not re.search(r"[*?[]", part)]
-    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", parts[-1].lstrip(".").partition(".")[0]).strip("-_")[:100] or "source"
-    name = next(
-        name for name in (stem, *(f"{stem}-{n}" for n in range(2, len(taken) + 3))) if name.lower() not in taken
-    )
+def _sample(files: list[InputFile]) -> Sample:
+    are_documents = bool(files) and files[0].format in ("text", "html")
+    chosen = files[:: max(1, len(files) // _FILES_SAMPLED)] if are_documents else files[:3]
+    samples = []
+    for file in chosen:
+        samples.append(sample_of(file, ReadOptions()))
+        if samples[-1].texts and not are_documents:
+            break
+    good = [sample for sample in samples if sample.texts]
+    if not good:
+        return samples[0] if samples else Sample(doubt="it is empty")
+    return replace(good[0], texts=[text for sample in good for text in sample.texts])
+
+
+def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
+    sample, is_crawl = candidate.sample, candidate.files[0].format == "warc"
+    texts = _main_texts(sample.texts) if sample.is_markup else sample.texts
+    where = "made by text_sql" if "text_sql" in sample.keys else f'in "{sample.keys.get("text", "text")}"'
+    lines = _entry("source", candidate, sample.keys, f"text {where}", texts, names, progress)
+    if "text" in sample.keys:
+        lines.append(f"# its columns: {_printable(', '.join(sample.names[:12]))}")
+        lines += ['extract = "resiliparse"  # the main text of its HTML'] * sample.is_markup
+    usual_chars = median(map(len, texts))
+    if is_crawl:
+        is_english = 4 * sum(" the " in text and " and " in text for text in texts) > len(texts)
+        lines += _ENGLISH_CRAWL if is_english else _OTHER_CRAWL
+    elif candidate.group.is_code:
+        lines += ["min_chars = 1  # short files are code too", "min_tokens = 1"]
+    elif usual_chars < Clean().min_chars:
+        lines += [
+            f"min_chars = 1  # half of its first rows are under {usual_chars + 1:.0f} characters",
+            "min_tokens = 1",
+        ]
+    if undecodable := _undecodable(candidate.files):
+        progress.warn(f"{counted(len(undecodable), 'file')} cannot be read as UTF-8 text: {some(undecodable)}")
+        lines.append(
+            'damaged_files = "salvage"  # passes over the files that are not UTF-8; `encoding` would read them'
+        )
+    return "\n".join([*lines, *_SHARE, ""])
+
+
+def _benchmark(candidate: _Candidate, names: set[str], progress: Progress) -> list[str]:
+    sample = candidate.sample
+    if max(len(text.split()) for text in sample.texts) < Contamination().min_words and sample.texts[0].isascii():
+        progress.warn(f"left {candidate.shown} out: it looks like a benchmark, but its items are too short to look for")
+        return []
+    keys = {key: value for key, value in sample.keys.items() if key != "text"}
+    keys.setdefault("columns", [sample.keys.get("text", "text")])
+    what = f'not trained on, and "{keys["columns"][0]}" is protected'
+    return ["\n".join([*_entry("benchmark", candidate, keys, what, sample.texts, names, progress), ""])]
+
+
+def _entry(
+    kind: str,
+    candidate: _Candidate,
+    keys: dict[str, Any],
+    what: str,
+    texts: Sequence[str],
+    names: set[str],
+    progress: Progress,
+) -> list[str]:
+    """The lines that every entry starts with. It is also told of, with a sample of its text."""
+    name, files = _name(candidate, names), candidate.files
+    usual = sorted(texts, key=len)[len(texts) // 2]
+    words = " ".join(usual[: 50 * _SAMPLE_CHARS].split())
+    shown = _printable(words[:_SAMPLE_CHARS] + "…" * (len(words) > _SAMPLE_CHARS))
+    size = show_size(sum(file.size for file in files))
+    progress.note(f'{kind} "{name}": {candidate.shown}, {counted(len(files), "file")}, {size}, {what}\n  “{shown}”')
+    settings = {"name": name, **candidate.place, **keys}
+    return [f"[[{kind}]]", *(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items())]
+
+
+def _main_texts(pages: Sequence[str]) -> list[str]:
+    from resiliparse.extract.html2text import extract_plain_text
+
+    return [extract_plain_text(page[: 10**6], main_content=True) for page in pages[:_FILES_SAMPLED]]
+
+
+def _undecodable(files: list[InputFile]) -> list[str]:
+    """The local text files that would stop a build. Books and code are often in mixed encodings."""
+    found, checked = [], 0
+    for file in files:
+        if file.format == "text" and not file.is_remote and (checked := checked + file.size) < _BYTES_CHECKED:
+            try:
+                deque(read_rows(file, ReadOptions(), ["text"]), maxlen=0)
+            except DamagedFile:
+                found.append(file.name)
+    return found
+
+
+def _name(candidate: _Candidate, taken: set[str]) -> str:
+    if "hub" in candidate.place:
+        stem = "__".join([candidate.place["hub"].rpartition("/")[2], *filter(None, [candidate.place.get("config")])])
+    else:
+        paths = candidate.group.paths
+        path = os.path.abspath(os.path.commonpath(paths))
+        stems = [re.split(r"[.*?[{]", part.lstrip("."))[0].rstrip("-_") for part in Path(path).parts[1:]]
+        *above, stem = [each for each in stems if each] or ["source"]
+        stem = f"{above[-1]}-{stem}" if stem in _SAY_LITTLE and above and "/" in paths[0].rstrip("/") else stem
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "-", stem).strip("-_")[:100] or "source"
+    stem += candidate.group.suffix
+    choices = (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 3)))
+    name = next(name for name in choices if name.lower() not in taken)
     taken.add(name.lower())
     return name
 
@@ -193,5 +262,5 @@ def _relative(path: str, folder: Path) -> str:
     return path if "://" in path or os.path.isabs(path) else os.path.relpath(path, folder)
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else "\ufffd" for char in text)

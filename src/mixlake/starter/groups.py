@@ -1,0 +1,217 @@
+"""Divide a folder into the groups of files that each become an entry of a recipe."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+
+from mixlake.runtime.quantities import counted
+from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.listing import head_of
+from mixlake.sources.naming import format_of, is_description, is_hidden, is_named_compressed, some
+from mixlake.sources.signatures import is_stray_binary
+from mixlake.sources.table_folders import outdated_files
+from mixlake.sources.walking import Walker
+from mixlake.starter.samples import sample_of
+
+_CODE = re.compile(
+    r"\.(py|pyi|pyx|c|h|cc|cpp|cxx|hpp|cu|cs|go|rs|java|kt|scala|swift|m|js|mjs|jsx|ts|tsx|vue|rb|php|pl|lua|r|jl|hs"
+    r"|ml|ex|exs|erl|clj|lisp|el|dart|zig|f90|asm|sh|bash|ps1|sql|css|scss|tex|proto)",
+    re.IGNORECASE,
+)
+_PROJECT_FILES = (".git", "pyproject.toml", "package.json", "Cargo.toml", "go.mod", "Makefile", "CMakeLists.txt")
+_BENCHMARK = re.compile(
+    r"(?<![a-z])(benchmarks?|evals?|mmlu|mgsm|gsm8k|humaneval|truthful_?qa|hellaswag|lambada)(?![a-z])"
+)
+_HELD_OUT = re.compile(r"(?<![a-z])(test|valid|validation|truth)(?![a-z])")
+_HELD_OUT_BESIDE_TRAIN = re.compile(r"(?<![^/._-])(test|valid|validation|val|dev)(?![^/._\d-])")
+_TRAIN = re.compile(r"(?<![^/._-])train(?![^/._\d-])")
+_FILES_LOOKED_AT = 50
+_SHARDS = 5  # more loose files than this with one extension are taken for shards of one source
+_MOST_NAMED = 50  # files in a list of paths, and folders that each get an entry
+
+Role = Literal["training", "benchmark", "held out"]
+
+
+@dataclass(frozen=True)
+class Group:
+    paths: tuple[str, ...]  # files, a folder or a glob
+    role: Role = "training"  # as far as the names tell
+    is_code: bool = False
+    suffix: str = ""  # for its name
+
+
+def groups_in(given: str, tell: Callable[[str], None]) -> list[Group]:
+    """The groups below a local folder. `tell` gets a line for each kind of file that is in none."""
+    root, found = Walker(Path.cwd(), given).expand(given)
+    outdated = outdated_files(found, given)
+    names = [os.path.relpath(path, root) for path in found if path not in outdated]
+    grouper = _Grouper(given, sorted(name for name in names if not is_hidden(name)))
+    groups = list(grouper.groups("", grouper.names))
+    for why, left in grouper.left_out().items():
+        tell(f"left out {counted(len(left), why)}: {some([os.path.join(given, name) for name in left])}")
+    return groups
+
+
+def roles_of(names: Sequence[str]) -> dict[str, Role]:
+    """What each of these files or folders is for, as far as its name tells."""
+    has_train = any(_TRAIN.search(name.lower()) for name in names)
+
+    def role(name: str) -> Role:
+        is_document = format_of(name) in ("text", "html")  # its name is a title, in which such words mean nothing
+        if _BENCHMARK.search(os.path.dirname(name) if is_document else name):
+            return "benchmark"
+        is_split = has_train and _HELD_OUT_BESIDE_TRAIN.search(name)
+        return "held out" if is_split or (not is_document and _HELD_OUT.search(name)) else "training"
+
+    return {name: role(name.lower()) for name in names}
+
+
+def _ending(name: str) -> str:
+    return "".join(Path(name).suffixes[-2 if is_named_compressed(name) else -1 :])
+
+
+def _is_code(name: str) -> bool:
+    return bool(_CODE.fullmatch(os.path.splitext(name)[1]))
+
+
+def _subfolder(folder: str, name: str) -> str:
+    """The child of `folder` in which the file lies; nothing if it lies in `folder` itself."""
+    return name[len(folder) :].rpartition("/")[0].partition("/")[0]
+
+
+def _by(names: Iterable[str], key: Callable[[str], object]) -> list[list[str]]:
+    buckets: dict[object, list[str]] = {}
+    for name in names:
+        buckets.setdefault(key(name), []).append(name)
+    return list(buckets.values())
+
+
+def _family(name: str) -> str:
+    """What the shards of one table have in common."""
+    return re.sub(r"[0-9a-f]{8,}|\d+", "0", name)
+
+
+def _choice(endings: Iterable[str]) -> str:
+    first, *more = sorted({ending[1:] for ending in endings})
+    return "*." + ("{" + ",".join([first, *more]) + "}" if more else first)
+
+
+class _Grouper:
+    """Names are below the folder that was given."""
+
+    def __init__(self, given: str, names: list[str]) -> None:
+        self._given, self.names = given, names
+        self._taken: set[str] = set()
+        self._roles = roles_of(names)
+        # A WET file holds the text of the pages in the WARC file of its name.
+        self._twins = {name for name in names if ".warc.wet" in name} & {
+            name.replace(".warc", ".warc.wet") for name in names
+        }
+        self._shape = cache(self._read_shape)
+
+    def groups(self, folder: str, names: list[str]) -> Iterator[Group]:
+        data = self._data(names)
+        if self._is_source_tree(folder, names, data):
+            yield from self._source_tree(folder, names, data)
+        elif data and self._are_alike(data) and not self._twins & set(names) and not self._has_a_tree(folder, names):
+            yield self._group([folder], data)
+        else:
+            inner = [name for name in names if _subfolder(folder, name)]
+            children = _by(inner, partial(_subfolder, folder))
+            is_wide = len(children) > _MOST_NAMED
+            for members in () if is_wide else children:
+                yield from self.groups(f"{folder}{_subfolder(folder, members[0])}/", members)
+            yield from self._loose(folder, names if is_wide else sorted(set(names) - set(inner)), "**/" * is_wide)
+
+    def left_out(self) -> dict[str, list[str]]:
+        def why(name: str) -> str:
+            if name in self._twins:
+                return "duplicate WET file"
+            if is_stray_binary(name, head_of(self._path(name))):
+                return "binary file"
+            return "description file" if is_description(name) else "other file"
+
+        left = [name for name in self.names if name not in self._taken]
+        return {why(names[0]): names for names in _by(left, why)}
+
+    def _data(self, names: Sequence[str]) -> list[str]:
+        data = [name for name in names if format_of(name) and name not in self._twins]
+        among_text = all(format_of(name) == "text" or is_description(name) for name in data)
+        return [name for name in data if not is_description(name, among_text) and self._size([name])]
+
+    def _has_a_tree(self, folder: str, names: list[str]) -> bool:
+        """Whether code lies in a subfolder, where it may be a source of its own."""
+        return any(_is_code(name) and _subfolder(folder, name) for name in names) and "html" not in map(
+            format_of, names
+        )
+
+    def _is_source_tree(self, folder: str, names: list[str], data: list[str]) -> bool:
+        """As against data with a script beside it, or a folder that has code in one part and data in another."""
+        code = list(filter(_is_code, names))
+        formats = Counter(map(format_of, data))
+        tables = [name for name in data if format_of(name) not in ("text", "html") and _ending(name) != ".json"]
+        if not code or formats["html"] > sum(not name.endswith((".js", ".css")) for name in code) + len(code) // 4:
+            return False
+        is_most = len(code) >= 10 and len(code) > 2 * len(tables)
+        if not is_most and (self._size(code) < self._size(tables) or 20 * self._size(code) < self._size(data)):
+            return False
+        with_code, with_data = ({_subfolder(folder, name) for name in each} for each in (code, data))
+        is_project = any(os.path.exists(self._path(folder + name)) for name in _PROJECT_FILES)
+        return is_project or "" in with_code or with_data <= {*with_code, "", "docs", "doc"}
+
+    def _source_tree(self, folder: str, names: list[str], data: list[str]) -> Iterator[Group]:
+        code = [name for name in names if _is_code(name) and not is_stray_binary(name, head_of(self._path(name)))]
+        if code:
+            self._taken.update(code)
+            yield Group((self._path(f"{folder}**/{_choice(map(_ending, code))}"),), is_code=True)
+        manuals = [name for name in data if _ending(name) in (".md", ".rst") and not is_description(name)]
+        if manuals:
+            endings = set(map(_ending, manuals))
+            self._taken.update(name for name in names if _ending(name) in endings)
+            yield Group((self._path(f"{folder}**/{_choice(endings)}"),), suffix="-docs")
+
+    def _loose(self, folder: str, names: list[str], below: str) -> Iterator[Group]:
+        for same in _by(self._data(names), lambda name: (_ending(name), self._roles[name])):
+            is_one = (len(same) > _SHARDS or format_of(same[0]) in ("text", "html", "warc")) and self._are_alike(same)
+            tables = [same] if is_one else _by(same, lambda name: _family(os.path.basename(name)))
+            for members in (
+                each for table in tables for each in ([table] if self._are_alike(table) else _by(table, self._shape))
+            ):
+                yield self._group(self._paths_for(members, names, f"{folder}{below}", is_one), members)
+
+    def _paths_for(self, members: list[str], beside: list[str], folder: str, is_all: bool) -> list[str]:
+        """A glob that takes these files and none beside them, or else their names."""
+        ending, starts = _ending(members[0]), ["", re.split(r"[\d*?[{]", os.path.basename(members[0]))[0]]
+        for start in starts if len(members) > 1 or is_all else ():
+            if members == [
+                name for name in beside if os.path.basename(name).startswith(start) and name.endswith(ending)
+            ]:
+                return [f"{folder}{start}*{ending}"]
+        return members
+
+    def _group(self, paths: list[str], members: list[str]) -> Group:
+        self._taken.update(members)
+        return Group(tuple(self._path(path).rstrip("/") or "/" for path in paths), self._roles[members[0]])
+
+    def _are_alike(self, names: list[str]) -> bool:
+        if len({(format_of(name), self._roles[name]) for name in names}) > 1:
+            return False
+        heads = names if len(names) <= _SHARDS else [members[0] for members in _by(names, _family)]
+        looked_at = heads[:: max(1, len(heads) // _FILES_LOOKED_AT)]
+        return format_of(names[0]) in ("text", "html", "warc") or len(set(map(self._shape, looked_at))) == 1
+
+    def _read_shape(self, name: str) -> str:
+        file = InputFile(name, self._path(name), format_of(name) or "", self._size([name]), "")
+        sample = sample_of(file, ReadOptions())
+        return repr(sample.keys) if sample.texts else ""
+
+    def _size(self, names: Iterable[str]) -> int:
+        return sum(os.path.getsize(path) for path in map(self._path, names) if os.path.exists(path))
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._given, name)

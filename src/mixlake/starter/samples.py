@@ -1,0 +1,231 @@
+"""What a file's first rows show: where its text is, or that it is a benchmark, or why neither can be told."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mixlake.errors import SourceError, UsageError
+from mixlake.sources.csv_dialect import is_data_row
+from mixlake.sources.csv_files import NeedsEscape
+from mixlake.sources.expressions import columns_in, evaluate
+from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.reading import read_rows
+from mixlake.sources.rows import DECIMAL, EVERY_COLUMN, Rows, select, strings_by_path
+
+_USUAL_TEXT = ("text", "content", "body", "document", "article", "story", "markdown", "raw_content", "code")
+_NEVER_TEXT = re.compile(
+    r"(.*[ _.-])?(id|uuid|url|uri|link|path|date|time|timestamp|hash|sha\d*|md5|checksum"
+    r"|licen[cs]e|title|name|authors?|subjects?)"
+)
+_QUESTIONS = ("question", "stem", "problem", "prompt", "input", "query", "goal", "ctx", "sentence")
+_ANSWERS = re.compile(
+    r"(.*[ _])?(answers?|answerkey|choices|options?\d?|endings|targets?|target_scores|sol(ution)?\d?)"
+)
+_SPEAKERS, _SAYINGS = ("role", "from", "speaker"), ("content", "value", "text")
+_EXCHANGES = (
+    ("instruction", "input", "output"),
+    ("instruction", "context", "response"),
+    ("instruction", "output"),
+    ("instruction", "response"),
+    ("prompt", "response"),
+    ("prompt", "completion"),
+)
+_END_OF_TEXT = "<|endoftext|>"
+_BLANK_LINE = "chr(10) || chr(10)"
+_ROWS = 200
+_MEMBERS = 50
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`keys` are the recipe's keys that read the file. Without `texts` nothing can be drafted, and `doubt` says why."""
+
+    keys: dict[str, Any] = field(default_factory=dict)
+    texts: Sequence[str] = ()
+    names: Sequence[str] = ()  # all its columns
+    is_markup: bool = False
+    doubt: str = ""
+
+    @property
+    def is_benchmark(self) -> bool:
+        return "columns" in self.keys
+
+
+def sample_of(file: InputFile, options: ReadOptions) -> Sample:
+    try:
+        rows, keys = _first_rows(file, options)
+    except (SourceError, UsageError) as error:
+        return Sample(doubt=" ".join(f"{line}." for line in error.args[:2] if line).rstrip("."))
+    if not rows.columns:
+        return Sample(doubt="it has no row with text")
+    found = _plain_text(rows) or _benchmark(rows, keys) or _conversation(rows) or _prose_column(rows)
+    return replace(found, keys=keys | found.keys, names=rows.names)
+
+
+def _first_rows(file: InputFile, options: ReadOptions, **keys: Any) -> tuple[Rows, dict[str, Any]]:
+    """The rows, and the keys that it took to read them rightly."""
+    try:
+        rows = _read(file, replace(options, **keys))
+    except NeedsEscape:
+        return _first_rows(file, options, **keys, escape="\\")
+    if rows.untyped and "header" not in keys and _has_no_header(rows):
+        return _first_rows(file, options, **keys, header=False)
+    if (
+        file.format == "text"
+        and not keys
+        and f"\n{_END_OF_TEXT}\n" in (rows.column("text") or [""])[0].replace("\r", "")
+    ):
+        return _first_rows(file, options, separator=f"\n{_END_OF_TEXT}\n")
+    return rows, keys
+
+
+def _read(file: InputFile, options: ReadOptions) -> Rows:
+    """The first good rows, with every column; of an archive, those of its first members."""
+    sample = Rows([], {}, [], 0)
+    with closing(read_rows(file, options, [*_USUAL_TEXT, EVERY_COLUMN])) as batches:  # type: ignore[type-var]
+        for _, rows in zip(range(_MEMBERS), batches, strict=False):
+            good = [index for index in range(len(rows)) if index not in rows.faults][: _ROWS - len(sample)]
+            if good and sample.names in ([], rows.names):
+                sample.markup |= {len(sample) + at for at, index in enumerate(good) if index in rows.markup}
+                for name in rows.names:
+                    values = rows.column(name)
+                    sample.columns.setdefault(name, []).extend(_decoded(values[index]) for index in good)
+                sample.numbers += good
+                sample.names, sample.untyped = rows.names, rows.untyped
+            if len(sample) >= _MEMBERS or (len(sample) and not rows.member and file.format != "warc"):
+                break
+    return sample
+
+
+def _decoded(value: Any) -> Any:
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return None
+
+
+def _has_no_header(rows: Rows) -> bool:
+    """A header differs in kind from the cells below it: it is no number above numbers, and no sentence."""
+    for name in rows.names:
+        cells = [cell for cell in rows.column(name) if cell]
+        if name.strip().lower() in _USUAL_TEXT or (
+            len(cells) > 1 and all(map(DECIMAL.fullmatch, cells)) and not DECIMAL.fullmatch(name) and len(name) != 1
+        ):
+            return False
+    return is_data_row(rows.names) or any(" " in name.strip() and name.strip()[-1] in ".!?" for name in rows.names)
+
+
+def _is_prose(text: str) -> bool:
+    """Whether it is sentences or code, rather than an id, an address, a date or a checksum."""
+    head = text[:2000]
+    letters, digits = sum(map(str.isalpha, head)), sum(map(str.isdigit, head))
+    has_words = len(head.split(maxsplit=3)) >= 3 or sum(char > "\u0e00" and char.isalpha() for char in head) >= 8
+    return has_words and letters > (2 if len(head) < 40 else 0.5) * digits
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """A column's values by their dotted names, through structs but not through lists."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _leaves(item, f"{path}.{name}")
+    else:
+        yield path, value
+
+
+def _gathered(pairs: Iterator[tuple[str, Any]]) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for path, value in pairs:
+        found.setdefault(path, []).append(value)
+    return found
+
+
+def _values(rows: Rows) -> dict[str, list[Any]]:
+    return _gathered(pair for name, values in rows.columns.items() for value in values for pair in _leaves(value, name))
+
+
+def _last_step(path: str) -> str:
+    return path.rpartition(".")[2].strip().lower()
+
+
+def _plain_text(rows: Rows) -> Sample | None:
+    """The formats whose rows have their text in `text` by nature."""
+    if rows.names[0] != "text" or not ({"content_type", "file_path"} & set(rows.names)) or rows.untyped:
+        return None
+    return Sample(texts=[text for text in rows.columns["text"] if isinstance(text, str)], is_markup=bool(rows.markup))
+
+
+def _benchmark(rows: Rows, keys: dict[str, Any]) -> Sample | None:
+    """Questions beside their answers, and no column of documents."""
+    columns = rows.columns.items()
+    strings = _gathered(pair for name, values in columns for value in values for pair in strings_by_path(value, name))
+    if keys.get("header") is False:
+        last = rows.column(rows.names[-1])
+        has_letter = len(rows.names) > 3 and all(cell in tuple("ABCDE") for cell in last)
+        has_number = all(re.fullmatch(r"[-\d.,]+", cell or "") for cell in last)
+        asks = 2 * sum("?" in cell or "？" in cell for cell in strings.get("0", ())) > len(rows)
+        return Sample({"columns": ["0"]}, strings["0"]) if has_letter or (has_number and asks) else None
+    steps = {step.strip().lower() for path in (*strings, *_values(rows)) for step in path.split(".")}
+    if any(name.lower() in _USUAL_TEXT[:2] for name in rows.names) or not any(map(_ANSWERS.fullmatch, steps)):
+        return None
+    asked = [path for wanted in _QUESTIONS for path in strings if _last_step(path) == wanted]
+    return Sample({"columns": asked[:1]}, strings[asked[0]]) if asked else None
+
+
+def _conversation(rows: Rows) -> Sample | None:
+    """Turns of a chat, or an instruction and its response, joined into one text."""
+    values = _values(rows)
+    if any(isinstance(value, str) and _is_prose(value) for value in values.get("text", ())):
+        return None
+    for path, cells in values.items():
+        turns = [turn for cell in cells if isinstance(cell, list) for turn in cell if isinstance(turn, dict)]
+        speaker, saying = (
+            next((key for key in keys if turns and key in turns[0]), None) for keys in (_SPEAKERS, _SAYINGS)
+        )
+        if speaker and saying:
+            if any(isinstance(turn.get(saying), list | dict) for turn in turns):
+                return Sample(doubt=f'the turns of its chats ("{path}") are in parts; write a text_sql that joins them')
+            line = f"turn.{_sql_name(speaker)} || ': ' || turn.{_sql_name(saying)}"
+            return _joined(
+                rows, f"array_to_string(list_transform({_sql_name(path)}, lambda turn: {line}), {_BLANK_LINE})"
+            )
+    for names in _EXCHANGES:
+        if all(any(isinstance(value, str) for value in values.get(name, ())) for name in names):
+            parts = ", ".join(f"nullif({name}, '')" for name in names)
+            return _joined(rows, f"concat_ws({_BLANK_LINE}, {parts})")
+    return None
+
+
+def _sql_name(path: str) -> str:
+    quoted = ('"' + step.replace('"', '""') + '"' for step in path.split("."))
+    return path if path in ("role", "content", "messages", "conversations", "value", "text") else ".".join(quoted)
+
+
+def _joined(rows: Rows, sql: str) -> Sample:
+    """`sql` as the text, if it gives one for most of the rows."""
+    columns = select(columns_in(sql, "text_sql"), rows.names, lambda name, _: rows.column(name))
+    texts = [text for text in evaluate(sql, "text_sql", columns, len(rows))[0] if isinstance(text, str) and text]
+    if 2 * len(texts) < len(rows):
+        return Sample(doubt="it holds chats in a shape for which no text_sql could be drafted; write one")
+    return Sample({"text_sql": sql}, texts)
+
+
+def _prose_column(rows: Rows) -> Sample:
+    """A column with a usual name that holds some prose, or else the one that holds most of it."""
+    strings = {path: [v for v in cells if isinstance(v, str) and v.strip()] for path, cells in _values(rows).items()}
+    shares = {path: sum(map(_is_prose, texts)) / len(texts) for path, texts in strings.items() if texts}
+    usual = [path for name in _USUAL_TEXT for path, share in shares.items() if _last_step(path) == name and share > 0.1]
+    sizes = {
+        path: sum(map(len, set(strings[path])))  # a label or a licence that every row repeats counts once
+        for path, share in shares.items()
+        if share >= 0.5 and not _NEVER_TEXT.fullmatch(path.lower()) and 3 * len(set(strings[path])) > len(strings[path])
+    }
+    largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
+    if not usual and not largest:
+        return Sample(doubt=f"none of its columns holds prose or code ({', '.join(rows.names[:12]):.200})")
+    if not usual and len(largest) > 1 and sizes[largest[1]] > 0.7 * sizes[largest[0]]:
+        return Sample(doubt=f'either "{largest[0]}" or "{largest[1]}" could be its text; add it, with text or text_sql')
+    path = min(usual, key=lambda path: path.count(".")) if usual else largest[0]
+    is_markup = 2 * sum(bool(re.match(r"(?i)\s*<(!doctype html|html)", text)) for text in strings[path]) > len(rows)
+    return Sample({"text": path}, strings[path], is_markup=is_markup)
