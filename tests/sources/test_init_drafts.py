@@ -45,7 +45,7 @@ def kept(tokenizer_path):
 
     def run(recipe):
         lake = Lake("lake")
-        lake.plan(Recipe.from_dict(recipe | {"tokenizer": str(tokenizer_path)}, "lake"))
+        lake.build(Recipe.from_dict(recipe | {"tokenizer": str(tokenizer_path)}, "lake"))
         return [text for (text,) in rows(lake, "SELECT text FROM kept ORDER BY source, ordinal")]
 
     return run
@@ -108,7 +108,9 @@ def test_benchmarks_are_protected_and_test_splits_left_out(draft, kept):
     answers = "".join(f'"{question}",No,{"Far too many to count. " * 9}\n' for question in QUESTIONS)
     squad = {
         "version": "1.1",
-        "data": [{"paragraphs": [{"context": PROSE[5], "qas": [{"question": QUESTIONS[0], "answers": []}]}]}],
+        "data": [
+            {"paragraphs": [{"context": PROSE[5], "qas": [{"question": QUESTIONS[0], "answers": [{"text": "3"}]}]}]}
+        ],
     }
     files = {
         "web/train-0.jsonl": WEB + jsonl([{"text": f"{PROSE[0][:300]} {QUESTIONS[1]}"}]),

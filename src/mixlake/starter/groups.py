@@ -186,7 +186,8 @@ class _Grouper:
 
     def _paths_for(self, members: list[str], beside: list[str], folder: str, is_all: bool) -> list[str]:
         """A glob that takes these files and none beside them, or else their names."""
-        ending, starts = _ending(members[0]), ["", re.split(r"[\d*?[{]", os.path.basename(members[0]))[0]]
+        ending = _ending(members[0])
+        starts = ["", re.split(r"[\d*?[{]", os.path.basename(members[0]).removesuffix(ending))[0]]
         for start in starts if len(members) > 1 or is_all else ():
             if members == [
                 name for name in beside if os.path.basename(name).startswith(start) and name.endswith(ending)

@@ -19,6 +19,7 @@ _NEVER_TEXT = re.compile(
     r"(.*[ _.-])?(id|uuid|url|uri|link|path|date|time|timestamp|hash|sha\d*|md5|checksum"
     r"|licen[cs]e|title|name|authors?|subjects?)"
 )
+_DATE = re.compile(r"\b(19|20)\d\d(\b|T)|\d:\d\d")
 _QUESTIONS = ("question", "stem", "problem", "prompt", "input", "query", "goal", "ctx", "sentence")
 _ANSWERS = re.compile(
     r"(.*[ _])?(answers?|answerkey|choices|options?\d?|endings|targets?|target_scores|sol(ution)?\d?)"
@@ -122,7 +123,7 @@ def _is_prose(text: str) -> bool:
     head = text[:2000]
     letters, digits = sum(map(str.isalpha, head)), sum(map(str.isdigit, head))
     has_words = len(head.split(maxsplit=3)) >= 3 or sum(char > "\u0e00" and char.isalpha() for char in head) >= 8
-    return has_words and letters > (2 if len(head) < 40 else 0.5) * digits
+    return has_words and 2 * letters > digits and not (len(head) < 50 and _DATE.search(head))
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
