@@ -4,10 +4,13 @@ import itertools
 import os
 import random
 import signal
+import subprocess
+import time
 
 import psutil
 import pytest
 from making import documents
+from running import COMMAND
 
 KILLED = -signal.SIGKILL
 CATALOG = r"/lake\.json$"
@@ -83,7 +86,7 @@ def test_a_signal_leaves_no_worker_behind(site, undisturbed, number):
     assert site.litter() == []
 
 
-@pytest.mark.parametrize("step", ["scanning", "planning", "export"])
+@pytest.mark.parametrize("step", ["scanning", "verdicts", "planning", "export"])
 def test_ctrl_c_in_a_later_step(site, undisturbed, step):
     with site.paused(at=STEPS[step], count=1) as pid:
         os.killpg(pid, signal.SIGINT)
@@ -116,3 +119,20 @@ def test_a_full_disk_while_exporting(built, undisturbed, tokenised):
     assert not (built.out / "manifest.json").exists()
     assert built.build() == undisturbed
     assert tokenised == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+def test_a_signal_in_the_middle_of_a_query(built, number):
+    """DuckDB may not look for a signal while it works, and answers one with an error of its own."""
+    started = built.folder / "started.csv"
+    query = f"COPY (SELECT 1) TO '{started}'; SELECT sum(hash(range)) FROM range(1000000000000)"
+    with subprocess.Popen([*COMMAND, "sql", query, "--lake", built.path], stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not started.exists():
+            time.sleep(0.05)
+        time.sleep(0.2)
+        process.send_signal(number)
+        try:
+            said = process.communicate(timeout=20)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 128 + number and said.startswith("error: interrupted"), said

@@ -13,6 +13,7 @@ import click
 
 from mixlake import __version__
 from mixlake.errors import MixlakeError, UsageError, suggestion
+from mixlake.runtime.signals import watch_signals
 from mixlake.runtime.startup import tune_process
 from mixlake.storage.files import machine_faults
 from mixlake.text.controls import harmless
@@ -132,6 +133,7 @@ def run() -> NoReturn:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
+    watch_signals()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = main(sys.argv[1:])

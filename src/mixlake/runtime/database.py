@@ -12,6 +12,7 @@ import duckdb
 
 from mixlake.errors import DiskFull, MachineError, first_line
 from mixlake.runtime.resources import Resources
+from mixlake.runtime.signals import on_signal
 
 Connection = duckdb.DuckDBPyConnection
 
@@ -37,7 +38,7 @@ def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Conne
         "temp_directory": spill,
     }
     try:
-        with duckdb.connect(config=config) as connection:
+        with duckdb.connect(config=config) as connection, on_signal(connection.interrupt):
             connection.execute("SET enable_progress_bar = false")
             yield connection
     except duckdb.OutOfMemoryException as error:
