@@ -5,12 +5,13 @@ from functools import partial
 from pathlib import Path
 
 import duckdb
-import msgspec
 from harness import MIXLAKE, report, timed, workspace, write_lines, write_recipe
-from mixlake.catalog.store import add_file, writing
+from msgspec.structs import asdict, replace
 
 from mixlake import Lake
-from mixlake.catalog.model import FILE_STRIDE, Part
+from mixlake.catalog.model import FILE_STRIDE, Part, Parts
+from mixlake.catalog.transaction import transaction
+from mixlake.storage.lake_files import LakeFiles
 
 SOURCES = 4
 PART_ROWS = 1_000_000
@@ -30,31 +31,29 @@ COPY (
 """
 
 
+def write_rows(values: dict[str, object], path: Path) -> None:
+    duckdb.execute(ROWS, values | {"path": str(path)}).fetchall()
+
+
 def synthetic_lake(folder: Path, rows: int) -> None:
     """Stage one real row for each source, then put made-up stage files in its place."""
     write_lines(folder / "one.jsonl", ["word " * 100])
     sources = [{"name": f"s{rank}", "path": "one.jsonl", "weight": 1} for rank in range(SOURCES)]
     Lake(folder / "lake", progress=lambda _: None).stage(write_recipe(folder / "recipe.toml", sources))
     each = rows // SOURCES
-    with writing(folder / "lake") as writer:
-        for rank, (name, stage) in enumerate(writer.catalog.stage.items()):
-            stage.parts, stage.cursor = [], FILE_STRIDE
+    with transaction(LakeFiles(folder / "lake")) as change:
+        [(id, snapshot)] = change.catalog.snapshots.items()
+        stages = {}
+        for rank, (name, stage) in enumerate(snapshot.stages.items()):
+            parts = []
             for start in range(0, each, PART_ROWS):
-                values = {
-                    "source": name,
-                    "rank": rank,
-                    "each": each,
-                    "start": start,
-                    "end": min(start + PART_ROWS, each),
-                }
-                write = partial(
-                    lambda values, path: duckdb.execute(ROWS, values | {"path": str(path)}).fetchall(), values
-                )
-                stored = msgspec.structs.asdict(add_file(writer.lake, f"stage/{name}/part-{start}", write))
-                stage.parts.append(
-                    Part(**stored, end=values["end"], rows=values["end"] - start, tokens=1, text_bytes=0)
-                )
-        writer.commit()
+                end = min(start + PART_ROWS, each)
+                values = {"source": name, "rank": rank, "each": each, "start": start, "end": end}
+                stored = change.lake.trust(change.lake.add(f"parts/{name}/part-{start}", partial(write_rows, values)))
+                parts.append(Part(**asdict(stored), end=end, rows=end - start, tokens=1, text_bytes=0))
+            stages[name] = replace(stage, parts=Parts().extended(change.lake, parts), cursor=FILE_STRIDE)
+        change.change(snapshots={id: replace(snapshot, stages=stages, verdicts=())})
+        change.commit()
 
 
 def main() -> None:

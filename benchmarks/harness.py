@@ -122,6 +122,7 @@ def floor(texts: Sequence[str]) -> float:
 class Run:
     seconds: float
     peak: float  # MB resident in all its processes together, mapped files aside
+    processor: float = 0.0  # seconds, of the process and the children that it has waited for
 
 
 def timed(*command: object, cwd: Path | None = None) -> Run:
@@ -131,18 +132,18 @@ def timed(*command: object, cwd: Path | None = None) -> Run:
     with tempfile.TemporaryFile() as log, ThreadPoolExecutor(1) as waiter:
         started = time.perf_counter()
         process = psutil.Popen(list(map(str, command)), cwd=cwd, stdout=log, stderr=subprocess.STDOUT)
-        ended = waiter.submit(lambda: (os.waitpid(process.pid, 0)[1], time.perf_counter()))
+        ended = waiter.submit(lambda: (*os.wait4(process.pid, 0)[1:], time.perf_counter()))
         while not ended.done():
             with suppress(psutil.Error):
                 sizes = [each.memory_info() for each in (process, *process.children(recursive=True))]
                 peak = max(peak, sum(size.rss - getattr(size, "shared", 0) for size in sizes))
             with suppress(TimeoutError):
                 ended.result(0.25)
-        status, finished = ended.result()
+        status, usage, finished = ended.result()
         if status:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read().decode()[-3000:]}")
-    return Run(finished - started, peak / 1e6)
+    return Run(finished - started, peak / 1e6, usage.ru_utime + usage.ru_stime)
 
 
 def fresh_build(folder: Path, recipe: Path, *options: object, python: str = sys.executable) -> Run:
@@ -154,8 +155,10 @@ def fresh_build(folder: Path, recipe: Path, *options: object, python: str = sys.
 def report(label: str, runs: Sequence[Run], against: Sequence[float], name: str = "the floor") -> None:
     seconds, base = statistics.median(run.seconds for run in runs), statistics.median(against)
     spread = f"{min(run.seconds for run in runs):.2f} to {max(run.seconds for run in runs):.2f}"
+    processor = statistics.median(run.processor for run in runs)
     print(
         f"{label}: {seconds:.2f} s ({spread}), {seconds / base:.2f} times {name} ({base:.2f} s), "
-        f"peak {max(run.peak for run in runs):.0f} MB",
+        f"peak {max(run.peak for run in runs):.0f} MB"
+        + (f", {processor:.2f} s of processor time" if processor else ""),
         flush=True,
     )

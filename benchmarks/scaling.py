@@ -17,7 +17,11 @@ from harness import (
 
 
 def main() -> None:
-    arguments = parser(__doc__).parse_args()
+    options = parser(__doc__)
+    options.add_argument("--megabytes", type=float, default=1000, help="of the larger text")
+    options.add_argument("--documents", type=int, default=10**7, help="the larger number of short documents")
+    arguments = options.parse_args()
+    size, count = arguments.megabytes, arguments.documents
     texts = bodies(read_corpus(arguments.corpus)[1])
     snippets = [
         " ".join(text[at : at + 80].split()) for text in texts[::4] for at in range(0, min(len(text), 4000), 80)
@@ -31,12 +35,12 @@ def main() -> None:
             write_lines(folder / "all.jsonl", documents)
             return [fresh_build(folder, recipe, "--memory", "1GB") for _ in range(arguments.runs)]
 
-        small, large = (builds(distinct_copies(texts, size)) for size in (100, 1000))
-        report("1 GB", large, [run.seconds for run in small], "100 MB")
+        small, large = (builds(distinct_copies(texts, each)) for each in (size / 10, size))
+        report(f"{size:g} MB", large, [run.seconds for run in small], "a tenth of it")
         small, large = (
-            builds([f"{n} {snippets[n % len(snippets)]}" for n in range(count)]) for count in (10**6, 10**7)
+            builds([f"{n} {snippets[n % len(snippets)]}" for n in range(each)]) for each in (count // 10, count)
         )
-        report("10 million short documents", large, [run.seconds for run in small], "1 million")
+        report(f"{count:,} short documents", large, [run.seconds for run in small], "a tenth of them")
         print(f"in {len(list(Path(folder, 'lake/stage/all').iterdir()))} stage files")
 
 

@@ -56,7 +56,7 @@ def benchmark_tables(corpus: Path) -> str:
 def added(folder: Path, sources: list[dict[str, object]], more: str) -> Run:
     """What `more` adds to staging the lake in `folder`, which is left as it was."""
     shutil.rmtree(folder / "copy", ignore_errors=True)
-    shutil.copytree(folder / "lake", folder / "copy")
+    shutil.copytree(folder / "lake", folder / "copy", symlinks=True)
     stage = [*MIXLAKE, "stage", "--lake", folder / "copy"]
     timed(*stage)  # a copy is hashed once
     idle = timed(*stage)

@@ -94,11 +94,9 @@ class Site:
                 os.kill(pid, signal.SIGCONT)
             self.code = os.waitstatus_to_exitcode(self._status())
 
-    def _start(self, signal, at="", count=0, before=False, processes=False, file_limit=None, command="build"):
-        arguments = (
-            ["build", self.recipe, "--out", self.out, "--workers", 1 + processes] if command == "build" else [command]
-        )
-        arguments += ["--lake", self.path]
+    def _start(self, signal, at="", count=0, before=False, processes=False, file_limit=None, command=None):
+        command = command or ["build", self.recipe, "--out", self.out, "--workers", 1 + processes]
+        arguments = [*command, "--lake", self.path]
         job = {"arguments": list(map(str, arguments)), "log": str(self.folder / "log"), "signal": signal}
         job |= {"at": at, "count": count, "before": before, "processes": processes, "file_limit": file_limit}
         print(json.dumps(job), file=self._launcher.stdin, flush=True)

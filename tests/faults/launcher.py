@@ -35,7 +35,7 @@ def child(arguments, log, at, count, before, signal, processes, file_limit):
     scheduler._LARGEST_TASK = scheduler._LARGEST_WHOLE = scheduler._TAIL_TASK = 1
     Transaction.checkpoint = Transaction.commit
     if processes:
-        workers._WORTH_PROCESSES = 1
+        workers.WORTH_PROCESSES = 1
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     replace, lock, seen = os.replace, threading.Lock(), 0
@@ -51,7 +51,7 @@ def child(arguments, log, at, count, before, signal, processes, file_limit):
             if matches and seen == count and not before:
                 os.kill(os.getpid(), signal)
 
-    os.replace = doomed
+    os.replace = os.rename = doomed
     sys.argv = ["mixlake", *arguments]
     run()
 

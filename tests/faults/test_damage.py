@@ -5,10 +5,12 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
+import running
 from abuse import VIEWS
 from making import documents, listed_files, rows, tables_of, write_jsonl
 from msgspec.structs import replace
 
+import mixlake
 from mixlake.catalog.codec import encode_catalog
 from mixlake.catalog.model import Parts
 from mixlake.catalog.reading import reading
@@ -183,3 +185,19 @@ def test_a_catalog_cannot_point_outside_its_lake(built):
     (built.path / "lake.json").write_bytes(encode_catalog(catalog))
     with pytest.raises(DamageError, match="not a lake's"):
         built.lake.sql("FROM documents")
+
+
+@pytest.mark.parametrize("name", ["back\\slash [1]", "a\\b*c?{d,e}", "quo'te\" $HOME;\n é=1"])
+def test_a_lake_below_a_folder_with_an_odd_name(built, undisturbed, name):
+    built.path, built.out = built.folder / name / "lake", built.folder / name / "out"
+    assert built.build() == undisturbed
+    assert mixlake.verify(built.out, lake=built.path).ok
+    assert built.lake.snapshot().why(at="0:0")["count"] == 1
+
+
+def test_a_path_that_is_not_utf8_is_refused(site):
+    folder = site.folder / os.fsdecode(b"caf\xe9")
+    folder.mkdir()
+    for arguments in ([], ["--lake", site.path], ["--lake", folder / "lake", "--out", site.out]):
+        assert "not UTF-8" in running.mixlake("build", site.recipe, *arguments, cwd=folder, code=2).stderr
+    assert not list(folder.iterdir())

@@ -71,7 +71,7 @@ def surface():
         else:
             methods = inspect.getmembers(value, lambda member: inspect.isfunction(member) or inspect.ismethod(member))
             for method, function in methods:
-                if not method.startswith("_") or (method == "__init__" and name not in ("Recipe", "Event")):
+                if not method.startswith("_") or (method == "__init__" and name not in ("Recipe", "Event", "Snapshot")):
                     yield f"{name}.{method}{signature(function)}"
     for name in COMMANDS:
         parameters = group.get_command(click.Context(group), name).params

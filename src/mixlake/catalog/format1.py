@@ -137,6 +137,12 @@ def _address_digest(source: Source) -> str:
     return digest_of([getattr(source, key) for key in LOCATION_KEYS], source.file_order)
 
 
+def measured(lake: LakeFiles, tokenizer: Stored) -> Stored:
+    """The tokenizer's file with its size, which format 1 did not record."""
+    path = lake.local(tokenizer)
+    return replace(tokenizer, size=path.stat().st_size) if path.exists() else tokenizer
+
+
 def decode(data: bytes, lake: LakeFiles | None) -> model.Catalog:
     """The snapshot's id and its verdicts' `rows` are left empty, since they take a query to work out."""
     old = msgspec.json.decode(data, type=_Catalog)
@@ -255,8 +261,7 @@ class _Converter:
 
     def _tokenizer(self, old: _Tokenizer) -> model.TokenizerPin:
         file = Stored(path=TOKENIZER, size=0, sha256=old.sha256)
-        if self._lake and self._lake.local(file).exists():
-            file = replace(file, size=self._lake.local(file).stat().st_size)
+        file = measured(self._lake, file) if self._lake else file
         facts = {key: getattr(old, key) for key in ("id", "vocab_size", "eos_id", "eos_named", "commit")}
         return model.TokenizerPin(file=file, **facts)
 

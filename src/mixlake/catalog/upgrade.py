@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from mixlake.catalog.format1 import measured
 from mixlake.catalog.keys import parts_digest, snapshot_id
 from mixlake.catalog.model import FORMAT_VERSION, Catalog, Parts, SnapshotRecord, Stage, Verdicts
 from mixlake.catalog.retention import exported_snapshot, plan_exported_to, record_export
@@ -56,7 +57,7 @@ def upgraded(lake: LakeFiles, catalog: Catalog) -> tuple[Catalog, list[Stored]]:
     def tokenizer_moved(snapshot: SnapshotRecord) -> SnapshotRecord:
         if not (pin := snapshot.tokenizer):
             return snapshot
-        file = moved(pin.file, f"tokenizers/tokenizer-{pin.sha256[:16]}.json")
+        file = moved(measured(lake, pin.file), f"tokenizers/tokenizer-{pin.sha256[:16]}.json")
         return replace(snapshot, tokenizer=replace(pin, file=file))
 
     catalog = map_snapshots(map_stages(catalog, stage_moved), tokenizer_moved)
