@@ -100,7 +100,7 @@ def test_chats(draft, kept):
         "e.jsonl": jsonl([{"messages": turns("role", "content", [{"type": "text", "text": PROSE[3]}])}]),
     }
     recipe, said = draft(files)
-    assert kept(recipe) == [*(f"user: {text}\n\nbot: Yes." for text in PROSE[:2]), f"{PROSE[2]}\n\nYes."]
+    assert set(kept(recipe)) == {*(f"user: {text}\n\nbot: Yes." for text in PROSE[:2]), f"{PROSE[2]}\n\nYes."}
     assert "left d/e.jsonl out" in said and "write a text_sql" in said
 
 

@@ -66,13 +66,11 @@ def looks_like_utf16(head: bytes) -> bool:
 
 def is_binary(head: bytes) -> bool:
     """Whether these bytes are text in no encoding: they are of a known kind, or have zeros and are not UTF-8."""
-    if marked_encoding(head)[1] or looks_like_utf16(head):
+    if any(re.match(pattern, head) for pattern, _ in _BINARY.values()):
+        return True
+    if marked_encoding(head)[1] or looks_like_utf16(head) or b"\0" not in (head := head[:8192]):
         return False
-    head = head[:8192]
-    known = any(re.match(pattern, head) for pattern, _ in _BINARY.values())
-    return known or (
-        b"\0" in head and ("\ufffd" in head.decode(errors="replace")[:-1] or b"\0\0\0" in head.rstrip(b"\0"))
-    )
+    return "\ufffd" in head.decode(errors="replace")[:-1] or b"\0\0\0" in head.rstrip(b"\0")
 
 
 def is_all_text(format: str | None, encoding: str | None) -> bool:

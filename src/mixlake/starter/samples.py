@@ -24,6 +24,7 @@ _QUESTIONS = ("question", "stem", "problem", "prompt", "input", "query", "goal",
 _ANSWERS = re.compile(
     r"(.*[ _])?(answers?|answerkey|choices|options?\d?|endings|targets?|target_scores|sol(ution)?\d?)"
 )
+_CHATS = ("messages", "conversations", "conversation")  # asked for by name, so that one is not taken for a wrapper
 _SPEAKERS, _SAYINGS = ("role", "from", "speaker"), ("content", "value", "text")
 _EXCHANGES = (
     ("instruction", "input", "output"),
@@ -85,7 +86,7 @@ def _first_rows(file: InputFile, options: ReadOptions, **keys: Any) -> tuple[Row
 def _read(file: InputFile, options: ReadOptions) -> Rows:
     """The first good rows, with every column; of an archive, those of its first members."""
     sample = Rows([], {}, [], 0)
-    with closing(read_rows(file, options, [*_USUAL_TEXT, EVERY_COLUMN])) as batches:  # type: ignore[type-var]
+    with closing(read_rows(file, options, [*_USUAL_TEXT, *_CHATS, EVERY_COLUMN])) as batches:  # type: ignore[type-var]
         for _, rows in zip(range(_MEMBERS), batches, strict=False):
             good = [index for index in range(len(rows)) if index not in rows.faults][: _ROWS - len(sample)]
             if good and sample.names in ([], rows.names):
