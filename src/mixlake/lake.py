@@ -243,11 +243,14 @@ class Lake:
         no_text: bool = False,
         with_export: PathLike | None = None,
         public: bool = False,
+        squash: bool = False,
         mix: str | None = None,
     ) -> "Published":
         """Upload a mix's kept and dropped rows as a Hub dataset, or write them to the folder `dry_run`."""
         from mixlake.hub.publish import Publisher
 
+        if squash and dry_run is not None:
+            raise UsageError("--squash changes the repo, and --dry-run does not touch it", "leave one of them out")
         with reading(self._files(), mix) as [tables]:
             if tables.mix is None:
                 raise UsageError(
@@ -257,14 +260,16 @@ class Lake:
             shards = None if with_export is None else Path(with_export)
             publisher = Publisher(tables, repo, not no_text, shards, self._resources, Progress(self._callback))
             return (
-                publisher.to_hub(public) if dry_run is None else publisher.to_folder(local_path(dry_run, "--dry-run"))
+                publisher.to_hub(public, squash)
+                if dry_run is None
+                else publisher.to_folder(local_path(dry_run, "--dry-run"))
             )
 
-    def push(self, repo: str, *, overwrite: bool = False, public: bool = False) -> "Pushed":
-        """Copy the lake to a Hub dataset repo."""
+    def push(self, repo: str, *, overwrite: bool = False, public: bool = False, squash: bool = False) -> "Pushed":
+        """Copy the lake to a Hub dataset repo. `squash` then ends the repo's history, for good."""
         from mixlake.hub import mirror
 
-        return mirror.push(self._files(), repo, public, overwrite, Progress(self._callback))
+        return mirror.push(self._files(), repo, public, overwrite, squash, Progress(self._callback))
 
     def pull(self, repo: str, *, overwrite: bool = False) -> "Pulled":
         """Fetch a lake that was pushed to a Hub dataset repo."""

@@ -5,17 +5,24 @@ with Hub(home) as hub:
     hub.fail(429, "/resolve/", times=2)
     subprocess.run(command, env=hub.environment())  # or, in this process: `with hub.in_process():`
     hub.sent("/resolve/")
+
+It is as hard as the Hub is documented or reported to be. The resolver sends a large file's reader on to a file server,
+with a signed link that expires and, if a range was asked for, serves only that range. Calls and commits have quotas,
+and commits and folders a size. In the log and for `fail`, such a call has the path "/redirect", and the request to the
+file server the file's own "/resolve/" path.
 """
 
 import base64
 import hashlib
 import json
+import math
 import os
 import re
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -27,6 +34,7 @@ import yaml
 TOKEN = "hf_dummyTokenOfTheStandIn"
 _LARGE = (".parquet", ".arrow", ".bin", ".gz", ".zst", ".bz2", ".xz", ".npz")
 _DATE = "2026-01-01T00:00:00.000Z"
+_WINDOW = 300  # seconds, for the quotas of calls
 _REPO = r"(?P<name>[\w.-]+/[\w.-]+?)"
 
 
@@ -58,6 +66,7 @@ class Repo:
     writable: bool = True
     commits: list[Commit] = field(default_factory=list)
     tags: dict[str, str] = field(default_factory=dict)
+    aside: list[Commit] = field(default_factory=list)  # reached only through `tags`, which may name a whole ref
 
     @property
     def head(self):
@@ -69,7 +78,7 @@ class Repo:
 
     def at(self, revision):
         sha = self.head if revision in (None, "main") else self.tags.get(revision, revision)
-        for commit in self.commits:
+        for commit in self.commits + self.aside:
             if commit.sha == sha:
                 return commit
         raise Refusal(404, "RevisionNotFound")
@@ -87,6 +96,14 @@ class Request:
 
 
 @dataclass
+class Link:
+    blob: Blob
+    expires: float
+    range: str | None
+    is_refused_once: bool
+
+
+@dataclass
 class Fault:
     kind: object
     pattern: str
@@ -100,8 +117,9 @@ class Fault:
 
 
 class Refusal(Exception):
-    def __init__(self, status, code="", message=""):
+    def __init__(self, status, code="", message="", headers=None):
         self.status, self.code, self.message = status, code, message or code or f"status {status}"
+        self.headers = {"X-Error-Code": code, "X-Error-Message": self.message} if headers is None else headers
 
 
 class Hub:
@@ -111,19 +129,55 @@ class Hub:
         self.home, self.latency, self.speed, self.page_size = Path(home), latency, speed, page_size
         self.repos, self.log, self.faults, self.objects = {}, [], [], {}
         self.may_create = True
+        self.quotas = {"resolvers": 3000, "api": 1000}  # calls in five minutes
+        self.commits_an_hour, self.folder_limit, self.link_seconds = 128, 10_000, 3600
+        self.refuses_links_once = False
+        self.skipped = 0  # seconds by which its clock is ahead: a test adds to it instead of waiting
+        self.resolved = Counter()  # the resolver's calls, by the file's path
+        self.links, self.spent = {}, {"resolvers": [], "api": [], "commits": []}
         self.lock, self.closing = threading.RLock(), threading.Event()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
-        self._server.hub = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
+        self.url, self.file_server = (f"http://127.0.0.1:{server.server_port}" for server in self._servers)
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        for server in self._servers:
+            server.hub, server.serves_files = self, server is self._servers[1]
+            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         return self
 
     def __exit__(self, *_):
         self.closing.set()
-        self._server.shutdown()
-        self._server.server_close()
+        for server in self._servers:
+            server.shutdown()
+            server.server_close()
+
+    def now(self):
+        return time.monotonic() + self.skipped
+
+    def spend(self, kind, quota, window):
+        """Count a call. Gives the calls that its window has left, or -1, and the seconds until the next window."""
+        spent = self.spent[kind]
+        if spent and self.now() >= spent[0] + window:
+            spent.clear()
+        spent.append(self.now())
+        return max(-1, quota - len(spent)), math.ceil(spent[0] + window - self.now())
+
+    def convert(self, name, files):
+        """Give the repo these files, and no others, under refs/convert/parquet."""
+        repo = self.repos.get(name) or self.create(name)
+        blobs = {path: Blob(path, data) for path, data in files.items()}
+        repo.aside.append(Commit(os.urandom(20).hex(), "Convert to Parquet", blobs, sorted(files)))
+        repo.tags["refs/convert/parquet"] = repo.aside[-1].sha
+        return repo.aside[-1].sha
+
+    def everything_in(self, name):
+        """Each path and content that any commit of the repo has, and the uploads that none has."""
+        repo = self.repos[name]
+        found = {
+            blob.sha256: (path, blob.data) for each in repo.commits + repo.aside for path, blob in each.blobs.items()
+        }
+        uploads = {oid: (f"upload/{oid}", data) for (owner, oid), data in self.objects.items() if owner == name}
+        return list((uploads | found).values())
 
     def create(self, name, **settings):
         """A repo with the first commit that the Hub gives it. `settings` are the fields of `Repo`."""
@@ -251,6 +305,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.hub, url = self.server.hub, urlsplit(self.path)
         self.query, self.body = parse_qs(url.query), self.read_body()
         self.entry = Request(self.command, unquote(url.path), received=len(self.body))
+        if not self.server.serves_files and self.is_for_large_file(url.path):
+            self.entry.path = "/redirect"
         self.hub.log.append(self.entry)
         fault = self.hub.fault_for(self.entry)
         kind = self.entry.fault = fault and fault.kind
@@ -280,19 +336,44 @@ class _Handler(BaseHTTPRequestHandler):
         self.rfile.readline()
         return b"".join(chunks)
 
+    def is_for_large_file(self, path):
+        with suppress(Refusal, KeyError, AttributeError):
+            name, revision, file = map(unquote, re.fullmatch(_RESOLVE, path).groups())
+            return self.hub.repos[name].at(revision).blobs[file].lfs
+        return False
+
     def route(self, path):
+        limits = {}
         try:
-            for methods, pattern, action in _ROUTES:
+            for methods, pattern, action in (
+                [("GET HEAD", _RESOLVE, _Handler.follow)] if self.server.serves_files else _ROUTES
+            ):
                 if self.command in methods and (match := re.fullmatch(pattern, path)):
                     with self.hub.lock:
+                        limits = self.count_call(path)
                         result = action(
                             self, **{key: text and unquote(text) for key, text in match.groupdict().items()}
                         )
-                    return result if isinstance(result, tuple) else (200, result, {})
+                    status, body, headers = result if isinstance(result, tuple) else (200, result, {})
+                    return status, body, headers | limits
             raise Refusal(404, "RepoNotFound")
         except Refusal as refusal:
             body = {"error": refusal.message, "errors": [{"message": refusal.message}], "url": self.hub.url + "/a/b"}
-            return refusal.status, body, {"X-Error-Code": refusal.code, "X-Error-Message": refusal.message}
+            return refusal.status, body, refusal.headers | limits
+
+    def count_call(self, path):
+        """The headers that announce the quota. Its 429 has no Retry-After."""
+        if self.server.serves_files or path.startswith("/upload/"):
+            return {}
+        kind = "resolvers" if re.fullmatch(_RESOLVE, path) else "api"
+        left, seconds = self.hub.spend(kind, self.hub.quotas[kind], _WINDOW)
+        headers = {
+            "RateLimit": f'"{kind}";r={max(left, 0)};t={seconds}',
+            "RateLimit-Policy": f'"fixed window";"{kind}";q={self.hub.quotas[kind]};w={_WINDOW}',
+        }
+        if left < 0:
+            raise Refusal(429, message=f"you have used your quota of {kind}", headers=headers)
+        return headers
 
     def answer(self, status, body, headers, fault=None):
         kind = fault and fault.kind
@@ -355,6 +436,27 @@ class _Handler(BaseHTTPRequestHandler):
         commits = repo.commits[repo.commits.index(repo.at(revision)) :: -1]
         return [{"id": each.sha, "title": each.title, "message": "", "authors": [], "date": _DATE} for each in commits]
 
+    def refs(self, name):
+        repo = self.repo(name)
+        tags = [
+            {"name": tag, "ref": f"refs/tags/{tag}", "targetCommit": sha}
+            for tag, sha in repo.tags.items()
+            if "/" not in tag
+        ]
+        main = {"name": "main", "ref": "refs/heads/main", "targetCommit": repo.head}
+        return {"branches": [main], "tags": tags, "converts": []}
+
+    def squash(self, name):
+        """A tag keeps the history that leads to it. The other files go at once; the Hub takes its time."""
+        repo = self.repo(name, "write")
+        tagged = [at + 1 for at, commit in enumerate(repo.commits) if commit.sha in repo.tags.values()]
+        repo.aside += repo.commits[: max(tagged, default=0)]
+        blobs = repo.commits[-1].blobs
+        repo.commits = [Commit(os.urandom(20).hex(), json.loads(self.body)["message"], blobs, sorted(blobs))]
+        held = {blob.sha256 for commit in repo.commits + repo.aside for blob in commit.blobs.values()}
+        self.hub.objects = {key: data for key, data in self.hub.objects.items() if key[0] != name or key[1] in held}
+        return {"commitId": repo.head}
+
     def tree(self, name, revision, folder):
         prefix = f"{folder.strip('/')}/" if folder else ""
         recursive = self.query.get("recursive", [""])[0].lower() in ("true", "1")
@@ -375,8 +477,38 @@ class _Handler(BaseHTTPRequestHandler):
         commit = self.repo(name, "read").at(revision)
         if (blob := commit.blobs.get(path)) is None:
             return 404, {"error": "Entry not found"}, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit.sha}
-        size, status = len(blob.data), 200
-        headers = {"ETag": f'"{blob.etag}"', "X-Repo-Commit": commit.sha, "Accept-Ranges": "bytes"}
+        self.hub.resolved[path] += 1
+        headers = {"X-Repo-Commit": commit.sha, "Accept-Ranges": "bytes"}
+        if not blob.lfs:
+            return self.content(blob, headers)
+        signature = os.urandom(12).hex()
+        expires = self.hub.now() + self.hub.link_seconds
+        self.hub.links[signature] = Link(blob, expires, self.headers.get("Range"), self.hub.refuses_links_once)
+        link = f"{self.hub.file_server}{urlsplit(self.path).path}?Signature={signature}"
+        return (
+            302,
+            b"",
+            headers | {"Location": link, "X-Linked-Etag": f'"{blob.etag}"', "X-Linked-Size": len(blob.data)},
+        )
+
+    def follow(self, **_):
+        """The file server. Like S3, it refuses a token beside a signature, and its refusals repeat the signature."""
+        signature = self.query.get("Signature", [""])[0]
+        link, problem = self.hub.links.get(signature), None
+        if link is None or "Authorization" in self.headers:
+            problem = "Only one auth mechanism allowed"
+        elif self.hub.now() >= link.expires:
+            problem = "Request has expired"
+        elif link.range not in (None, self.headers.get("Range")):
+            problem = "The range is not the one that was signed"
+        elif link.is_refused_once:
+            link.is_refused_once, problem = False, "Access Denied"
+        if problem:
+            return 403, f"<Error><Message>{problem}</Message><Signature>{signature}</Signature></Error>".encode(), {}
+        return self.content(link.blob, {"Accept-Ranges": "bytes"})
+
+    def content(self, blob, headers):
+        size, status, headers["ETag"] = len(blob.data), 200, f'"{blob.etag}"'
         start, end = 0, size
         if wanted := re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", "")):
             first, last = wanted.groups()
@@ -443,6 +575,15 @@ class _Handler(BaseHTTPRequestHandler):
                 files[value["path"]] = None
             else:
                 raise Refusal(404, "EntryNotFound", "A file with this name doesn't exist")
+        paths = {*repo.commits[-1].blobs, *files} - {path for path, data in files.items() if data is None}
+        for folder, count in Counter(path.rpartition("/")[0] for path in paths).items():
+            if count > self.hub.folder_limit:
+                raise Refusal(400, message=f"too many files per directory. Offending directories: /{folder}/")
+        left, seconds = self.hub.spend("commits", self.hub.commits_an_hour, 3600)
+        if left < 0:
+            wait = "about 1 hour" if seconds > 2700 else f"{math.ceil(seconds / 60)} minutes"
+            said = f"You have exceeded the rate limit for repository commits. You can retry this action in {wait}."
+            raise Refusal(429, message=said, headers={})
         sha = self.hub.commit(name, files, header["value"]["summary"])
         return {"commitOid": sha, "commitUrl": f"{self.hub.url}/datasets/{name}/commit/{sha}"}
 
@@ -463,6 +604,7 @@ def _entries(commit):
     return dict(sorted(entries.items()))
 
 
+_RESOLVE = f"/datasets/{_REPO}/resolve/(?P<revision>[^/]+)/(?P<path>.+)"
 _API = f"/api/datasets/{_REPO}"
 _ROUTES = [
     ("POST", "/api/repos/create", _Handler.create),
@@ -474,7 +616,9 @@ _ROUTES = [
     ("POST", _API + "/paths-info/(?P<revision>[^/]+)", _Handler.paths_info),
     ("POST", _API + "/preupload/(?P<revision>[^/]+)", _Handler.preupload),
     ("POST", _API + "/commit/main", _Handler.commit),
-    ("GET HEAD", f"/datasets/{_REPO}/resolve/(?P<revision>[^/]+)/(?P<path>.+)", _Handler.resolve),
+    ("GET", _API + "/refs", _Handler.refs),
+    ("POST", _API + "/super-squash/main", _Handler.squash),
+    ("GET HEAD", _RESOLVE, _Handler.resolve),
     ("POST", rf"/datasets/{_REPO}\.git/info/lfs/objects/batch", _Handler.batch),
     ("PUT", f"/upload/{_REPO}/(?P<oid>[0-9a-f]+)", _Handler.upload),
 ]

@@ -223,10 +223,8 @@ def test_a_damaged_download_is_fetched_again_or_refused(hub, lake, tmp_path, nam
 
 
 def test_broken_and_stalled_downloads_go_on_where_they_stopped(hub, lake, tmp_path, monkeypatch):
-    from huggingface_hub import get_session
-
     push(lake)
-    monkeypatch.setattr(get_session(), "timeout", 1)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT", 1)
     faults = [hub.fail(kind, "/resolve/.*tokenizer", seconds=600 * (kind == "stall")) for kind in ("cut", 429, "stall")]
     pull(tmp_path / "copy")
     assert [fault.fired for fault in faults] == [1, 1, 1]

@@ -12,6 +12,7 @@ from mixlake.cli.terminal import Display, say
 from mixlake.runtime.quantities import counted, show_size
 
 _public_option = click.option("--public", is_flag=True, help="Allow REPO to be public. A new repo is always private.")
+_squash_option = click.option("--squash", is_flag=True, help="Then drop REPO's history, and any erased text in it.")
 
 
 def _moved(result: Mapping[str, Any], verb: str) -> str:
@@ -21,9 +22,10 @@ def _moved(result: Mapping[str, Any], verb: str) -> str:
     return f"{verb} {counted(result['files'], 'file')} ({show_size(result['bytes'])}){removed}"
 
 
-def _uploaded(result: Mapping[str, Any]) -> Outcome:
+def _uploaded(result: Mapping[str, Any], squashed: bool) -> Outcome:
     audience = "private" if result["private"] else "public"
-    return Outcome(result, lambda: say(f"{result['repo']} ({audience}): {_moved(result, 'uploaded')}"))
+    history = "; its history is now one commit" if squashed else ""
+    return Outcome(result, lambda: say(f"{result['repo']} ({audience}): {_moved(result, 'uploaded')}{history}"))
 
 
 @command()
@@ -32,6 +34,7 @@ def _uploaded(result: Mapping[str, Any]) -> Outcome:
 @click.option("--no-text", is_flag=True, help="Leave the text out. The tokens stay.")
 @click.option("--with-export", type=PATH, metavar="DIR", help="Add the shards in DIR.")
 @_public_option
+@_squash_option
 @lake_option
 @click.option("--mix", metavar="NAME", shell_complete=completing.mixes, help="Default: the mix last built.")
 @resource_options
@@ -39,7 +42,7 @@ def publish(display: Display, **arguments: Any) -> Outcome:
     """Upload the kept and dropped rows as a Hub dataset, with a card."""
     result, dry_run = open_lake(display, arguments).publish(**arguments), arguments["dry_run"]
     if dry_run is None:
-        return _uploaded(result)
+        return _uploaded(result, arguments["squash"])
     check = f'datasets.load_dataset({json.dumps(str(dry_run), ensure_ascii=False)}, split="train")'
     return Outcome(
         result, lambda: say(f"{dry_run}: {_moved(result, 'wrote')}. Nothing was uploaded; {check} reads it.")
@@ -50,10 +53,11 @@ def publish(display: Display, **arguments: Any) -> Outcome:
 @click.argument("repo")
 @click.option("--overwrite", is_flag=True, help="Replace a different lake in REPO, or another machine's changes.")
 @_public_option
+@_squash_option
 @lake_option
 def push(display: Display, **arguments: Any) -> Outcome:
     """Copy the lake to a Hub dataset repo."""
-    return _uploaded(open_lake(display, arguments).push(**arguments))
+    return _uploaded(open_lake(display, arguments).push(**arguments), arguments["squash"])
 
 
 @command()

@@ -1,75 +1,67 @@
-"""Call the Hub's client, and tell the failures that may pass from those that will not."""
+"""Call the Hub's library, which does the writing, with the same retries as every other request."""
 
 import json
+import re
 import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+import httpx2
 from huggingface_hub import get_session
 from huggingface_hub.errors import OfflineModeIsEnabled
-from huggingface_hub.utils import httpx
 
 from mixlake.errors import SourceError, first_line
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.retries import Backoff, Setback, wait_asked
+from mixlake.runtime.retries import Setback
+from mixlake.sources.remote.downloads import called_off_by, check_wanted, retrying
+from mixlake.sources.remote.web import PASSING, setback_for, status_of
 
 T = TypeVar("T")
 
-_LONGEST_WAIT = 3600  # the Hub counts commits by the hour
 _TIMEOUT = 90  # of silence; the Hub gives up on a commit after 60 s
-_PASSING_STATUSES = (408, 409, 412, 429)  # 409 and 412: another commit came first, so look again
-
-
-class Abandoned(Exception):
-    """The work was called off."""
+_XET_STATUS = re.compile(r"(?:HTTP status \w+ error \(|Status\()([45][0-9][0-9])")  # Xet gives it only in words
 
 
 class Caller:
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._heard = progress, False
-        self._abandoned = threading.Event()
+    """Makes the attempts at one repo, on any thread. `tell` is given a line for each wait."""
 
-    def retry(self, doing: str, attempt: Callable[[], T]) -> T:
-        """The result of `attempt`, which may raise a Setback of its own. `doing` completes "cannot …"."""
-        backoff = Backoff(
-            doing, lambda text: self._progress.note(f"cannot {doing} yet: {text}"), self.check_wanted, _LONGEST_WAIT
-        )
-        return backoff.run(lambda: self._call(doing, attempt))
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell, self._abandoned = tell, threading.Event()
+
+    def retry(self, verb: str, thing: str, attempt: Callable[[], T]) -> T:
+        """The result of `attempt`, which may raise a Setback of its own."""
+        with called_off_by(self._abandoned):
+            return retrying(thing, self._tell, verb).run(lambda: _call(f"{verb} {thing}", attempt))
 
     def abandon(self) -> None:
         """Call off the work of every thread."""
         self._abandoned.set()
 
-    def check_wanted(self, pause: float = 0) -> None:
-        if self._abandoned.wait(pause):
-            raise Abandoned
 
-    def _call(self, doing: str, attempt: Callable[[], T]) -> T:
-        self.check_wanted()
-        session = get_session()
-        if session.timeout.read is None:  # most of the client's calls would wait for ever, and take no timeout
-            session.timeout = httpx.Timeout(_TIMEOUT)
-        try:
-            result = attempt()
-        except OfflineModeIsEnabled:
-            raise SourceError(f"cannot {doing}: HF_HUB_OFFLINE is set", "unset it") from None
-        except (httpx.HTTPError, RuntimeError, ConnectionError, json.JSONDecodeError) as error:
-            # The client wraps a failed upload in a RuntimeError.
-            raise self._meaning(doing, (isinstance(error, RuntimeError) and error.__cause__) or error) from None
-        except ValueError as error:  # how the client reports a bad name or card, or an upload that is refused
-            raise SourceError(f"cannot {doing}: {' '.join(str(error).split()):.300}") from None
-        self._heard = True
-        return result
+def _call(doing: str, attempt: Callable[[], T]) -> T:
+    check_wanted()
+    session = get_session()
+    if session.timeout.read is None:  # most of the library's calls would wait for ever, and take no timeout
+        session.timeout = httpx2.Timeout(_TIMEOUT)
+    try:
+        return attempt()
+    except OfflineModeIsEnabled:
+        raise SourceError(f"cannot {doing}: HF_HUB_OFFLINE is set", "unset it") from None
+    except (httpx2.HTTPError, RuntimeError, ConnectionError, TimeoutError, json.JSONDecodeError) as error:
+        # The library wraps a failed upload in a RuntimeError.
+        raise _meaning(doing, (isinstance(error, RuntimeError) and error.__cause__) or error) from None
+    except ValueError as error:  # how the library reports a bad name or card, or an upload that is refused
+        raise SourceError(f"cannot {doing}: {' '.join(str(error).split()):.300}") from None
 
-    def _meaning(self, doing: str, error: BaseException) -> Exception:
-        if (response := getattr(error, "response", None)) is None:
-            return Setback(first_line(error), never_answered=not self._heard)
-        self._heard = True
-        status, said = response.status_code, " ".join((getattr(error, "server_message", None) or "").split())
-        why = f"the Hub answered {status}" + (f" ({said:.200})" if said else "")
-        if status >= 500 or status in _PASSING_STATUSES:
-            return Setback(why, wait_asked(response.headers))
-        return SourceError(
-            f"cannot {doing}: {why}",
-            "check the name, and log in with a token that may do this: `hf auth login`, or set HF_TOKEN",
-        )
+
+def _meaning(doing: str, error: BaseException) -> Exception:
+    if (response := getattr(error, "response", None)) is not None:
+        if (status := response.status_code) in PASSING:
+            return setback_for(response, "the Hub")
+        why = f"the Hub answered {status_of(response)}"
+    else:
+        why, found = re.sub(r"\?\S+", "", first_line(error)), _XET_STATUS.search(str(error))  # less any signature
+        if not found or (status := int(found[1])) in PASSING:
+            return Setback(why)
+        why = f"Xet, the Hub's store, refused the upload ({why}); HF_HUB_DISABLE_XET=1 uploads another way"
+    log_in = "check the name, and log in with a token that may do this: `hf auth login`, or set HF_TOKEN"
+    return SourceError(f"cannot {doing}: {why}", log_in if status in (401, 403, 404) else "finished uploads are kept")

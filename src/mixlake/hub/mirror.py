@@ -9,10 +9,10 @@ from typing import TypedDict
 
 from mixlake.catalog.transaction import Transaction, transaction
 from mixlake.errors import MixlakeError, StaleError, first_line
-from mixlake.hub.calls import Abandoned
 from mixlake.hub.replica import Offer, Replica
 from mixlake.hub.repo import Changes, Repo
 from mixlake.runtime.progress import Event, Progress
+from mixlake.sources.remote.downloads import CalledOff
 from mixlake.storage.lake_files import LakeFiles
 
 _INTERVAL = 120.0  # seconds of work that a lost machine costs, beside the upload under way
@@ -32,12 +32,12 @@ class Pushed(Pulled):
     removed: int
 
 
-def push(lake: LakeFiles, name: str, public: bool, overwrite: bool, progress: Progress) -> Pushed:
+def push(lake: LakeFiles, name: str, public: bool, overwrite: bool, squash: bool, progress: Progress) -> Pushed:
     lake.require()
     repo = Repo(name, progress, public)
     with transaction(lake) as change:
         state = repo.open_for_writing()
-        changes = _push_now(Replica(change, repo, state, progress), change, name, progress, overwrite)
+        changes = _push_now(Replica(change, repo, state, progress), change, repo, progress, overwrite, squash)
     return Pushed(repo=name, private=state.private, files=changes.files, bytes=changes.bytes, removed=changes.removed)
 
 
@@ -68,7 +68,7 @@ def mirroring(change: Transaction, name: str, public: bool, progress: Progress) 
         # What a failed step changed but did not commit must neither be pushed nor be committed now.
         change.roll_back()
         if change.catalog.mixes:
-            _push_now(replica, change, name, progress)
+            _push_now(replica, change, repo, progress)
 
     try:
         try:
@@ -85,12 +85,18 @@ def mirroring(change: Transaction, name: str, public: bool, progress: Progress) 
         pusher.stop()
 
 
-def _push_now(replica: Replica, change: Transaction, name: str, progress: Progress, overwrite: bool = False) -> Changes:
+def _push_now(
+    replica: Replica, change: Transaction, repo: Repo, progress: Progress, overwrite: bool = False, squash: bool = False
+) -> Changes:
     offer = Offer.of(change)
     replica.offer(offer)
-    with progress.step(f"push {name}", unit="B") as meter:
+    with progress.step(f"push {repo.name}", unit="B") as meter:
         changes = replica.push(offer, meter, overwrite)
     replica.record()
+    if squash:
+        repo.squash(offer.title)
+    else:
+        repo.warn_of_history(offer.title, "push")
     return changes
 
 
@@ -162,7 +168,7 @@ class _Pusher:
             pause = _GAP if pushes >= _FREE_PUSHES else 0
             try:
                 self._replica.push(offer)
-            except Abandoned:
+            except CalledOff:
                 return
             except Exception as error:  # the build goes on; the last push raises whatever still holds then
                 self._relay.send(Event("warning", f"a push failed, and will be tried again: {first_line(error)}"))

@@ -13,7 +13,7 @@ from mixlake.export.manifest import listed_files
 from mixlake.export.options import FORMATS
 from mixlake.hub.card import Contents, card
 from mixlake.hub.publication import SPLITS, write_source
-from mixlake.hub.repo import BLANK, CARD, Repo, State, Upload
+from mixlake.hub.repo import BLANK, CARD, Repo, State, Upload, commit_title
 from mixlake.hub.withholding import find_withheld
 from mixlake.pipeline.freshness import freshness
 from mixlake.runtime.database import records
@@ -48,7 +48,7 @@ class Publisher:
         self._resources, self._progress = resources, progress
         self._rows: dict[str, dict[str, int]] = {}
 
-    def to_hub(self, public: bool) -> Published:
+    def to_hub(self, public: bool, squash: bool) -> Published:
         repo, lake = Repo(self._name, self._progress, public), self._tables.lake
         # As the lake's writer, so that the files lie on its disk and are swept after a kill.
         with holding(lake.folder, "--lake"):
@@ -56,8 +56,13 @@ class Publisher:
             state = repo.open_for_writing()
             self._check_repo(state)
             files = self._write(shards, temporary(lake.folder))
+            title = commit_title("Publish the dataset", getattr(self._tables.catalog, "erasures", None))
             with self._progress.step(f"upload to {self._name}", unit="B") as meter:
-                done = repo.sync(files, _OWN_PATH.fullmatch, self._check_repo, "Publish the dataset", meter)
+                done = repo.sync(files, _OWN_PATH.fullmatch, self._check_repo, title, meter)
+            if squash:
+                repo.squash(title)
+            else:
+                repo.warn_of_history(title, "publish")
         return Published(
             repo=self._name,
             private=state.private,

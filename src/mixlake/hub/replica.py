@@ -18,7 +18,7 @@ from mixlake.catalog.retention import files_of, holds, with_kept_snapshots
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, with_local_recipes
-from mixlake.hub.repo import BLANK, CARD, Changes, Entry, Repo, State, Upload
+from mixlake.hub.repo import BLANK, CARD, Changes, Entry, Repo, State, Upload, commit_title
 from mixlake.runtime.progress import Meter, Progress
 from mixlake.storage.files import drafting, rename_durably, sha256_of
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
@@ -41,6 +41,7 @@ class Offer:
 
     name: str
     files: dict[str, Upload]
+    title: str
 
     @classmethod
     def of(cls, change: Transaction) -> "Offer":
@@ -49,7 +50,7 @@ class Offer:
             path: Upload(lake.local(each), each.size, each.sha256) for path, each in files_of(lake, catalog).items()
         }
         files[CATALOG] = Upload.of(encode_catalog(catalog))
-        return cls(files[CATALOG].sha256, files)
+        return cls(files[CATALOG].sha256, files, commit_title("Push the lake", getattr(catalog, "erasures", None)))
 
 
 class Replica:
@@ -210,7 +211,7 @@ class Replica:
                 raise SourceError(*self._conflict(theirs, offer.name))
 
         files = offer.files if CARD in self._found.files else {CARD: Upload.of(_CARD)} | offer.files
-        changes = self._repo.sync(files, _is_own, check, "Push the lake", meter)
+        changes = self._repo.sync(files, _is_own, check, offer.title, meter)
         self.pushed = offer.name
         return changes
 

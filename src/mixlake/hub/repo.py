@@ -2,27 +2,33 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoFile, get_session, hf_hub_url
-from huggingface_hub.errors import RepositoryNotFoundError
-from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_raise_for_status
+import msgspec
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.utils import disable_progress_bars
 
 from mixlake.errors import DamageError, SourceError, UsageError
 from mixlake.hub.calls import Caller
 from mixlake.runtime.progress import Meter, Progress
 from mixlake.runtime.retries import Setback
-from mixlake.storage.files import sha256_of
+from mixlake.sources.remote.downloads import check_wanted
+from mixlake.sources.remote.hub_repo import HubRepo, NoSuchRepo
+from mixlake.storage.files import digest_of, sha256_of
 
 CARD = "README.md"
 BLANK = {".gitattributes", CARD}  # what a repo made on the Hub's site starts with
 
 _COMMIT_FILES = 90  # the Hub asks for under 100
+_FOLDER_FILES = 10_000  # the most that the Hub takes
 _UPLOADS = 8  # files in flight
+_ERASURE = re.compile(r" \(after erasure \w+\)$")
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,9 @@ class Entry:
 
 @dataclass
 class State:
-    head: str
+    """The repo at its head."""
+
+    listing: HubRepo
     private: bool
     files: dict[str, Entry]
 
@@ -85,20 +93,23 @@ class Repo:
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
             raise UsageError(f'"{name}" is not the name of a Hub repo', "write it as OWNER/NAME")
         self.name, self._public, self._api = name, public, HfApi()
-        self.caller = Caller(progress)
+        self._progress, self._label = progress, f"the Hub repo {name}"
+        self.caller = Caller(self._tell_of_wait)
+
+    def _tell_of_wait(self, text: str) -> None:
+        self._progress.note(f"{self.name}: {text}")
 
     def look(self) -> State:
-        return self.caller.retry(f"read the Hub repo {self.name}", self._look)
+        try:
+            return self.caller.retry("read", self._label, self._look)
+        except NoSuchRepo as error:
+            raise SourceError(f"cannot read {self._label}: {error.args[1]}", *error.args[2:]) from None
 
     def _look(self) -> State:
-        info = self._api.dataset_info(self.name)
-        assert info.sha
-        files = {
-            each.path: Entry(each.size, each.lfs.sha256 if each.lfs else each.blob_id)
-            for each in self._api.list_repo_tree(self.name, recursive=True, revision=info.sha, repo_type="dataset")
-            if isinstance(each, RepoFile)
-        }
-        return State(info.sha, bool(info.private), files)
+        listing = HubRepo(self.name, "main", self._tell_of_wait)
+        entries = {path: listing.entries[path] for path in listing.paths_under("")}
+        files = {path: Entry(each["size"], (each.get("lfs") or each)["oid"]) for path, each in entries.items()}
+        return State(listing, listing.is_private, files)
 
     def open_for_writing(self) -> State:
         """Make the repo, private, if there is none, and find out at once whether it can be written."""
@@ -106,7 +117,7 @@ class Repo:
         def attempt() -> State:
             try:
                 state = self._look()
-            except RepositoryNotFoundError:
+            except NoSuchRepo:
                 self._api.create_repo(self.name, repo_type="dataset", private=True, exist_ok=True)
                 state = self._look()
             self._check_audience(state)
@@ -114,7 +125,7 @@ class Repo:
             self._preupload([CommitOperationAdd(CARD, b"")])
             return state
 
-        return self.caller.retry(f"write to the Hub repo {self.name}", attempt)
+        return self.caller.retry("write to", self._label, attempt)
 
     def _check_audience(self, state: State) -> None:
         if not state.private and not self._public:
@@ -141,6 +152,13 @@ class Repo:
         state that was checked as its parent. After any failure the repo is listed again, so a commit that landed
         unheard is not repeated.
         """
+        for folder, count in Counter(path.rpartition("/")[0] for path in wanted).items():
+            if count > _FOLDER_FILES:
+                raise SourceError(
+                    f"cannot write to {self._label}: {folder}/ has {count:,} files,"
+                    f" and the Hub takes {_FOLDER_FILES:,} in a folder",
+                    "raise shard_tokens" if folder.startswith("export") else "divide that source into several",
+                )
         changes: Changes | None = None
         landed: list[str] = []
 
@@ -166,12 +184,12 @@ class Repo:
             if len(new) > _COMMIT_FILES:
                 new, old = new[: min(_COMMIT_FILES, len(new) - 2)], []
             old = old[: _COMMIT_FILES - len(new)]
-            self._commit({path: wanted[path] for path in new}, old, state.head, title, meter)
+            self._commit({path: wanted[path] for path in new}, old, state.listing.commit, title, meter)
             landed = [*new, *old]
             return False
 
         # The last step commits nothing: it confirms that the Hub's checksums are those of the files.
-        while not self.caller.retry(f"write to the Hub repo {self.name}", step):
+        while not self.caller.retry("write to", self._label, step):
             pass
         return changes or Changes()
 
@@ -185,33 +203,55 @@ class Repo:
         for start in range(0, len(additions), _UPLOADS):
             group = additions[start : start + _UPLOADS]
             self._preupload(group)
-            self.caller.check_wanted()
+            check_wanted()
             if meter:
                 meter.advance(sum(new[each.path_in_repo].size for each in group))
         operations: list[CommitOperationAdd | CommitOperationDelete] = [*additions, *map(CommitOperationDelete, old)]
         self._api.create_commit(self.name, operations, commit_message=title, repo_type="dataset", parent_commit=parent)
 
+    def squash(self, title: str) -> None:
+        """Make the head the only commit of the main branch."""
+        call = partial(self._api.super_squash_history, self.name, commit_message=title, repo_type="dataset")
+        self.caller.retry("squash the history of", self._label, call)
+        with suppress(SourceError):
+            refs = self.caller.retry(
+                "read", self._label, partial(self._api.list_repo_refs, self.name, repo_type="dataset")
+            )
+            if others := [each.name for each in (*refs.branches, *refs.tags) if each.ref != "refs/heads/main"]:
+                self._progress.warn(
+                    f"{self._label} still has its earlier files under {', '.join(others)}: delete each of those"
+                )
+
+    def warn_of_history(self, title: str, command: str) -> None:
+        """Warn if a commit is from before the lake's latest erasure. `title` is that of a commit made now."""
+        if not _ERASURE.search(title):
+            return
+        call = partial(self._api.list_repo_commits, self.name, repo_type="dataset")
+        with suppress(SourceError):  # if the history cannot be read, the warning stands
+            titles = {commit.title for commit in self.caller.retry("read", self._label, call)}
+            if {each for each in titles if _ERASURE.sub("", each) == _ERASURE.sub("", title)} <= {title}:
+                return
+        self._progress.warn(
+            f"the erased text is gone from the head of {self._label}, but its history still has it;"
+            f" `mixlake {command} {self.name} --squash` ends that"
+        )
+
     def download(self, state: State, path: str, file: BinaryIO, check: Callable[[], object]) -> None:
-        """Write a file of the repo into `file`. A broken download goes on where it stopped; one for which `check`
-        raises ValueError starts again."""
-        url = hf_hub_url(self.name, path, repo_type="dataset", revision=state.head)
+        """Write a file of the repo into `file`, and start again if `check` then raises ValueError."""
+        remote = state.listing.file(path, "")
 
         def attempt() -> None:
-            if file.tell() < state.files[path].size:
-                headers = build_hf_headers() | {"Accept-Encoding": "identity"}
-                headers |= {"Range": f"bytes={file.tell()}-"} if file.tell() else {}
-                with get_session().stream("GET", url, headers=headers) as response:
-                    hf_raise_for_status(response)
-                    if response.status_code != 206:
-                        file.truncate(file.seek(0))
-                    for chunk in response.iter_bytes():
-                        self.caller.check_wanted()
-                        file.write(chunk)
+            file.truncate(file.seek(0))
+            file.writelines(remote.download(0, remote.size))
             file.flush()
             try:
                 check()
             except ValueError as error:
-                file.truncate(file.seek(0))
                 raise Setback(f"it is damaged: {error}") from None
 
-        self.caller.retry(f"download {path} from the Hub repo {self.name}", attempt)
+        self.caller.retry("download", f"{path} from {self._label}", attempt)
+
+
+def commit_title(action: str, erasures: object) -> str:
+    """After an erasure a commit's title says so, which tells the commits that came before it."""
+    return f"{action} (after erasure {digest_of(msgspec.to_builtins(erasures))[:8]})" if erasures else action

@@ -2,9 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from mixlake.errors import SourceError
@@ -17,20 +17,33 @@ CONNECTIONS = 16
 _thread = threading.local()
 
 
-def retrying(thing: str, warn: Callable[[str], None]) -> Backoff:
-    """For attempts at reading `thing`. A pause ends when the download is called off."""
-    return Backoff(f"read {thing}", warn, check_wanted)
+class CalledOff(SourceError):
+    """The transfer is no longer wanted."""
+
+    def __init__(self, cause: str = "the transfer was called off") -> None:
+        super().__init__(cause)
+
+
+def retrying(thing: str, warn: Callable[[str], None], verb: str = "read") -> Backoff:
+    """For attempts at `thing`. A pause ends when the transfer is called off."""
+    return Backoff(f"{verb} {thing}", warn, check_wanted)
+
+
+@contextmanager
+def called_off_by(event: threading.Event) -> Iterator[None]:
+    """Within the block, setting `event` ends this thread's transfers and pauses."""
+    before, _thread.closed = getattr(_thread, "closed", None), event
+    try:
+        yield
+    finally:
+        _thread.closed = before
 
 
 def check_wanted(pause: float = 0) -> None:
-    """Pause, and raise as soon as the download that this thread is running has been called off."""
+    """Pause, and raise CalledOff as soon as this thread's transfer has been called off."""
     closed: threading.Event = getattr(_thread, "closed", None) or threading.Event()
     if closed.wait(pause):
-        raise _called_off()
-
-
-def _called_off() -> SourceError:
-    return SourceError("the download was called off")
+        raise CalledOff
 
 
 class Downloads:
@@ -50,7 +63,7 @@ class Downloads:
         future: Future[T] = Future()
         with self._lock:
             if self._closed.is_set():
-                raise _called_off()
+                raise CalledOff
             self._waiting.append((future, function, arguments))
             self._unfinished.add(future)
             if self._threads < CONNECTIONS:
@@ -66,7 +79,7 @@ class Downloads:
             unfinished = list(self._unfinished)
         for future in unfinished:
             with suppress(InvalidStateError):
-                future.set_exception(_called_off())
+                future.set_exception(CalledOff())
 
     def _work(self) -> None:
         _thread.closed = self._closed

@@ -24,6 +24,8 @@ _ROOT = f"{_PROTOCOL}://repo"
 _CARD = re.compile(r"\s*---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(\r?\n|$)", re.DOTALL)
 _ROW_OPTIONS = ("field", "filters", "column_names", "names", "skiprows", "sample_by")
 _MOST_NAMES = 30
+_CONVERTED = "refs/convert/parquet"  # where the Hub keeps its own Parquet copy of a dataset, with no card
+_CONVERTED_FILE = re.compile(r"(?P<config>[^/]+)/(?P<partial>partial-)?(?P<split>[^/]+?)(-part\d+)?/\d{4,}\.parquet")
 
 
 class _Tree(AbstractFileSystem):
@@ -57,7 +59,7 @@ def list_dataset(entry: Location, commit: str | None, progress: Progress) -> tup
             f'{entry.label}: "{name}" is not the id of a Hub dataset', 'give it as "owner/name"; a URL goes in path'
         )
     repo = HubRepo(name, commit or entry.revision or "main", lambda text: progress.warn(f"{entry.label}: {text}"))
-    config = _config(entry, repo, _configs(repo))
+    config = _config(entry, repo, _converted_configs(repo) if entry.revision == _CONVERTED else _configs(repo))
     if options := [option for option in _ROW_OPTIONS if config.get(option)]:
         progress.warn(f"{entry.label}: its card sets {', '.join(options)}, which mixlake does not apply")
     try:
@@ -70,6 +72,7 @@ def list_dataset(entry: Location, commit: str | None, progress: Progress) -> tup
             f'{entry.label}: found no data file in the dataset "{name}"',
             f"mixlake reads {', '.join(EXTENSIONS)}; for files with other extensions, set format",
         )
+    _warn_of_conversion(entry, config, data, progress)
     files = [repo.file(path, entry.format or format_of(path) or "") for path in data]
     if empty := sum(not file.size for file in files):
         progress.warn(f"{entry.label}: skipped {counted(empty, 'empty file')}")
@@ -89,6 +92,32 @@ def _configs(repo: HubRepo) -> dict[str, dict[str, Any]]:
         raise _bad_card(repo, error) from None
 
 
+def _converted_configs(repo: HubRepo) -> dict[str, dict[str, Any]]:
+    """A config for each folder, as a card would declare it. The Hub's older copies have no folders for the splits."""
+    folders: dict[str, dict[str, set[str]]] = {}
+    for path in sorted(repo.paths_under("")):
+        if "/" in path and path.endswith(".parquet"):
+            splits = folders.setdefault(path.partition("/")[0], {})
+            if found := _CONVERTED_FILE.fullmatch(path):
+                splits.setdefault(found["split"], set()).add(f"{path.split('/')[1]}/*.parquet")
+    return {
+        name: {"data_dir": name, "data_files": {split: sorted(patterns) for split, patterns in splits.items()}}
+        for name, splits in folders.items()
+    }
+
+
+def _warn_of_conversion(entry: Location, config: dict[str, Any], paths: list[str], progress: Progress) -> None:
+    found = list(filter(None, map(_CONVERTED_FILE.fullmatch, paths)))
+    if any(each["partial"] for each in found):
+        progress.warn(f"{entry.label}: the Hub has converted only the start of this split, about 5 GB")
+    if not config and len(folders := sorted({each["config"] for each in found})) > 1:
+        progress.warn(
+            f"{entry.label}: no card names its configs, so {counted(len(folders), 'folder')} are read as one:"
+            f" {', '.join(folders[:3])}{'…' * (len(folders) > 3)}. To read one, "
+            f'set revision = "{_CONVERTED}" and config, or name its files in path'
+        )
+
+
 def _bad_card(repo: HubRepo, error: Exception) -> SourceError:
     return SourceError(
         f'cannot tell the files of the dataset "{repo.name}" from its card: {first_line(error)}', _name_the_files(repo)
@@ -101,7 +130,11 @@ def _name_the_files(repo: HubRepo) -> str:
 
 def _config(entry: Location, repo: HubRepo, configs: dict[str, dict[str, Any]]) -> dict[str, Any]:
     if not configs and f"{repo.name.rpartition('/')[2]}.py" in repo.paths_under(""):
-        raise SourceError(f'the dataset "{repo.name}" is made by a script, which is never run', _name_the_files(repo))
+        raise SourceError(
+            f'the dataset "{repo.name}" is made by a script, which is never run',
+            f'for the Hub\'s own copy of it, set revision = "{_CONVERTED}"',
+            f"or {_name_the_files(repo)}",
+        )
     configs = configs or {"default": {}}
     defaults = [name for name, config in configs.items() if name == "default" or config.get("default")]
     chosen = entry.config or next(iter(configs if len(configs) == 1 else defaults), None)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote
 
@@ -50,6 +50,30 @@ class StoredFile(RemoteFile):
         with _reaching(self.location) as (system, path):
             data = system.cat_file(path, start=start, end=stop)
         yield data
+
+
+@dataclass(frozen=True)
+class _OnTheHub(StoredFile):
+    """A file of an hf:// URL. fsspec lists it, but would call the Hub's resolver for every range that is read."""
+
+    file: RemoteFile | None = field(default=None, compare=False)
+
+    @classmethod
+    def of(cls, stored: StoredFile, is_large: bool) -> "_OnTheHub":
+        from huggingface_hub import hf_hub_url
+
+        from mixlake.sources.remote.hub_repo import HubFile
+
+        with _reaching(stored.location) as (system, path):
+            found = system.resolve_path(path)
+        url = hf_hub_url(found.repo_id, found.path_in_repo, repo_type="dataset", revision=found.revision)
+        shared = (stored.format, stored.size, stored.stamp, True, stored.memory)
+        file = HubFile(found.path_in_repo, url, *shared, repo=found.repo_id, is_large=is_large)
+        return cls(stored.name, stored.location, *shared, file=file)
+
+    def download(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
+        assert self.file
+        return self.file.download(start, stop)
 
 
 def _is_web(url: str) -> bool:
@@ -127,7 +151,10 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
         kind, details = format or format_of(name) or "", chosen[url]
         if _is_web(url):
             return web_file(name, url, kind, warn)
-        return StoredFile(name, url, kind, details["size"], _stamp(details), True, Memory(warn))
+        stored = StoredFile(name, url, kind, details["size"], _stamp(details), True, Memory(warn))
+        if url.startswith("hf://datasets/"):
+            return retrying(url, warn).run(lambda: _OnTheHub.of(stored, bool(details.get("lfs"))))
+        return stored
 
     with closing(Downloads()) as downloads:
         files = [future.result() for future in [downloads.submit(described, url) for url in chosen]]

@@ -1,8 +1,9 @@
 """Files over HTTP: one attempt at a request, and what its failure means."""
 
+import json
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from urllib.parse import urlsplit
@@ -15,7 +16,9 @@ from mixlake.sources.remote.downloads import retrying
 from mixlake.sources.remote.files import Memory, RemoteFile
 
 STALL_SECONDS = 30.0
-_PASSING = {408, 425, 429, *range(500, 600)} - {501, 505}
+# The statuses that are tried again, whoever sends them. 409 and 412 say that another commit came first.
+PASSING = {408, 409, 412, 425, 429, *range(500, 600)} - {501, 505}
+_SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 _hosts_heard_from: set[str] = set()
 
@@ -26,14 +29,19 @@ def without_secrets(url: str) -> str:
 
 
 @contextmanager
-def answer(client: httpx2.Client, url: str, headers: Mapping[str, str], timeout: float) -> Iterator[httpx2.Response]:
-    """The response to one GET, with its body still to be read. Whatever may pass is raised as a Setback."""
+def answer(
+    client: httpx2.Client, url: str, headers: Mapping[str, str], timeout: float, method: str = "GET"
+) -> Iterator[httpx2.Response]:
+    """The response to one request, with its body still to be read. Whatever may pass is raised as a Setback.
+
+    A GET follows redirects, and a HEAD reports them.
+    """
     host = urlsplit(without_secrets(url)).netloc
     try:
-        with client.stream("GET", url, headers=headers, timeout=timeout, follow_redirects=True) as response:
+        with client.stream(method, url, headers=headers, timeout=timeout, follow_redirects=method == "GET") as response:
             _hosts_heard_from.add(host)
-            if response.status_code in _PASSING:
-                raise Setback(f"{host} answered {status_of(response)}", wait_asked(response.headers))
+            if response.status_code in PASSING:
+                raise setback_for(response, host)
             yield response
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.TooManyRedirects, httpx2.LocalProtocolError) as error:
         # The text of a protocol error may quote a header, and so a token.
@@ -53,8 +61,25 @@ def answer(client: httpx2.Client, url: str, headers: Mapping[str, str], timeout:
         raise Setback(f"the connection to {host} broke") from None
 
 
+def setback_for(response: httpx2.Response, server: str) -> Setback:
+    """For a status that may pass. At its limit on commits, the Hub gives the wait only in words."""
+    status = status_of(response)
+    asked = re.search(r"\bin (?:about )?([0-9]{1,6}) (second|minute|hour|day)", status)
+    in_words = int(asked[1]) * _SECONDS[asked[2]] if asked and response.status_code == 429 else 0
+    return Setback(f"{server} answered {status}", max(wait_asked(response.headers), in_words))
+
+
 def status_of(response: httpx2.Response) -> str:
-    return f"{response.status_code} {response.reason_phrase}".strip()
+    """A failure's status and message: the Hub's, in a header or in JSON, or a file store's, in XML."""
+    body, said = b"", response.headers.get("x-error-message", "")
+    with suppress(httpx2.HTTPError, httpx2.StreamError):
+        body = next(response.iter_bytes(1 << 14), b"")
+    with suppress(ValueError, AttributeError):
+        said = str(json.loads(body).get("error") or said)
+    if in_xml := re.search(rb"<Message>([^<]*)</Message>", body):  # the rest of it may repeat the link's signature
+        said = in_xml[1].decode(errors="replace")
+    status = f"{response.status_code} {response.reason_phrase}".strip()
+    return f"{status} ({' '.join(said.split()):.400})" if said.strip() else status
 
 
 @cache
@@ -62,7 +87,7 @@ def _client() -> httpx2.Client:
     return httpx2.Client()
 
 
-def _range_headers(start: int, stop: int | None) -> dict[str, str]:
+def range_headers(start: int, stop: int | None) -> dict[str, str]:
     wanted = {} if stop is None else {"Range": f"bytes={start}-{stop - 1}"}
     return wanted | {"Accept-Encoding": "identity"}  # offsets count the bytes as they are stored
 
@@ -87,40 +112,37 @@ class WebFile(RemoteFile):
 
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
         # Going straight to where the first request led saves a round trip, and the origin's rate limit.
-        redirects, headers = self.memory.redirects, _range_headers(start, stop)
+        redirects, headers = self.memory.redirects, range_headers(start, stop)
         if (link := redirects.get(self.location, self.location)) != self.location:
-            with self._get(link, headers) as response:
+            with answer(_client(), link, headers, STALL_SECONDS) as response:
                 if response.is_success:
                     yield from self._body(response, start, stop)
                     return
             redirects[self.location] = self.location  # links expire here, or are each signed for one range
-        with self._get(self.location, headers) as response:
+        with answer(_client(), self.location, headers, STALL_SECONDS) as response:
             if response.history and response.is_success:
                 redirects.setdefault(self.location, str(response.url))
             yield from self._body(response, start, stop)
 
     def _body(self, response: httpx2.Response, start: int, stop: int | None) -> Iterator[bytes]:
-        self._check(response)
-        sent = re.match(r"bytes ([0-9]+)-", response.headers.get("content-range", ""))
-        position = int(sent[1]) if sent and response.status_code == 206 else 0
-        if position > start:
-            raise Setback("the server sent other bytes than were asked for")
-        for chunk in response.iter_raw():
-            yield chunk[max(0, start - position) :]
-            position += len(chunk)
-            if stop is not None and position > stop:
-                return
-
-    @contextmanager
-    def _get(self, url: str, headers: dict[str, str]) -> Iterator[httpx2.Response]:
-        with answer(_client(), url, headers, STALL_SECONDS) as response:
-            yield response
-
-    def _check(self, response: httpx2.Response) -> None:
         if response.status_code == 416 or (response.is_success and _stamp_of(response) != self.stamp):
             raise self._changed()
         if not response.is_success:
             raise _refusal(self.location, response)
+        return bytes_from(response, start, stop)
+
+
+def bytes_from(response: httpx2.Response, start: int, stop: int | None) -> Iterator[bytes]:
+    """The body from the file's offset `start` on, whether or not the server heeded the range."""
+    sent = re.match(r"bytes ([0-9]+)-", response.headers.get("content-range", ""))
+    position = int(sent[1]) if sent and response.status_code == 206 else 0
+    if position > start:
+        raise Setback("the server sent other bytes than were asked for")
+    for chunk in response.iter_raw():
+        yield chunk[max(0, start - position) :]
+        position += len(chunk)
+        if stop is not None and position > stop:
+            return
 
 
 def _size_of(response: httpx2.Response) -> int | None:
@@ -137,7 +159,7 @@ def web_file(name: str, url: str, format: str, warn: Callable[[str], None]) -> W
     """Ask for the first byte, which tells the size, the version and whether ranges work. Signed URLs refuse HEAD."""
 
     def probe() -> WebFile:
-        with answer(_client(), url, _range_headers(0, 1), STALL_SECONDS) as response:
+        with answer(_client(), url, range_headers(0, 1), STALL_SECONDS) as response:
             size = _size_of(response)
             if not response.is_success and response.status_code != 416:
                 raise _refusal(url, response)
