@@ -93,7 +93,7 @@ def test_a_spent_quota_is_waited_out(hub, waits):
     assert [file.fetch(0, file.size) for file in files_of(Progress(events.append))] == list(files.values())
     assert len(waits) == len([each for each in hub.log if each.status == 429]) >= 2
     assert all(290 < seconds <= 300 for seconds in waits)
-    assert "(you have used your quota of api); trying again in 5 min" in events[0].text
+    assert "(you have used your quota of api)" in events[0].text and "again in 5 min" in events[0].text
 
 
 def test_the_limit_on_commits_is_waited_out_for_as_long_as_its_words_say(hub, lake, waits, monkeypatch):

@@ -1,6 +1,7 @@
 """Hub sources and benchmarks, read from the stand-in."""
 
 import io
+import itertools
 import math
 import pickle
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from english_datasets import ORIGINAL, RECIPE, imitate
 from making import build, contents, rows, write_recipe
 from remote_data import DATA, card, jsonl, jsonl_gz, parquet, records, result, save
 from running import COMMAND
@@ -306,16 +308,14 @@ def test_ctrl_c_stops_a_stalled_download_and_the_next_run_finishes(hub, tmp_path
     assert result(tmp_path, hub="me/web") == result(tmp_path / "disk", path=str(save(tmp_path / "in", files)))
 
 
-def test_the_english_recipe_builds_from_datasets_of_its_shape(hub, tmp_path):
-    path = Path(__file__).parents[2] / "lake/recipes/english-1b.toml"
-    sources = Recipe.load(path).sources
+def test_the_english_recipe_trains_on_every_rewrite_and_no_original(hub, tmp_path):
+    sources, seeds = Recipe.load(RECIPE).sources, itertools.count()
     assert (len(sources), sum(source.tokens for source in sources)) == (16, 1230 * 10**6)
-    for seed, source in enumerate(sources):
-        assert source.name == f"{source.hub.partition('/')[2]}__{source.config}"
-        table = [{source.text: row["text"], "int_score": 4} for row in records(5, seed, (150, 200))]
-        configs = [each.config for each in sources if each.hub == source.hub]
-        readme = card(*({"config_name": name, "data_files": f"{name}/*"} for name in configs))
-        hub.commit(source.hub, {"README.md": readme, f"{source.config}/0.parquet": parquet(table)})
-    written = tomllib.loads(path.read_text())
-    lake = build(tmp_path, {each["name"]: each for each in written["source"]}, clean=written["clean"])
+    assert all(source.name == f"{source.hub.partition('/')[2]}__{source.config}" for source in sources)
+    imitate(hub, sources, lambda _: [row["text"] for row in records(5, next(seeds), (150, 200))])
+    written = tomllib.loads(RECIPE.read_text())
+    entries = {each["name"]: each for each in written["source"]}
+    lake = build(tmp_path, entries, clean=written["clean"], dedup=written["dedup"])
     assert rows(lake, "SELECT count(DISTINCT source), count(*) FROM kept") == [(16, 80)]
+    assert rows(lake, f"SELECT count(*) FROM documents WHERE contains(text, '{ORIGINAL}')") == [(0,)]
+    assert rows(lake, "SELECT count(*) FROM kept WHERE meta ->> 'url' = 'https://example.org/0'") == [(3,)]

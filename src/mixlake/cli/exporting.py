@@ -12,6 +12,7 @@ from mixlake.runtime.quantities import counted, show_size
 _GPT2_EOS = 50256
 _LLMC_BATCH = 524_288  # processes × B × T in llm.c's script for 8 GPUs
 _MODDED_BATCH, _MODDED_VAL_BATCHES = 2_097_152, 5  # in validation; a batch must lie within one file
+_MODDED_DOCUMENT = 400  # it has room for 127 documents in 49,152 tokens
 
 
 def show_export(manifest: dict[str, Any], out: str) -> None:
@@ -82,6 +83,8 @@ def _llmc(manifest: dict[str, Any], out: str) -> Iterator[str]:
     yield "modded-nanogpt: train_files = {}; val_files = {}".format(*patterns)
     if len(train) < 2:
         yield "  It needs two train shards or more: lower shard_tokens."
+    if sum(train) < 2 * _MODDED_DOCUMENT * sum(shard["docs"] for shard in manifest["shards"]):
+        yield f"  It crashes on a batch of short documents: set min_tokens = {_MODDED_DOCUMENT} under [clean]."
     if sum(max(0, tokens - 2) // _MODDED_BATCH for tokens in val) < _MODDED_VAL_BATCHES:
         yield '  It validates on 10,485,760 tokens of one file: lower val_stride, and set val_shard_tokens = "100M".'
 

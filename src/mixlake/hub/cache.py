@@ -16,10 +16,10 @@ from mixlake.hub.cache_file import CacheFile, locked, scratch_of
 from mixlake.recipe.model import Source
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
+from mixlake.sources.cutter import Cutter
 from mixlake.sources.files import FailedChecksum, InputFile, ReadOptions
 from mixlake.sources.locate import address_of, is_hub_id, locate
 from mixlake.sources.reading import find_columns, missing_column
-from mixlake.sources.remote.spans import Cutter
 from mixlake.sources.rows import Rows
 from mixlake.sources.spans import Cutting, Span
 from mixlake.sources.streams import check_members

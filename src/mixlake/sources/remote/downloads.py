@@ -13,6 +13,7 @@ from mixlake.runtime.retries import Backoff
 T = TypeVar("T")
 
 CONNECTIONS = 16
+_LONGEST_WAIT = 3600  # the Hub counts commits by the hour
 
 _thread = threading.local()
 
@@ -26,7 +27,7 @@ class CalledOff(SourceError):
 
 def retrying(thing: str, warn: Callable[[str], None], verb: str = "read") -> Backoff:
     """For attempts at `thing`. A pause ends when the transfer is called off."""
-    return Backoff(f"{verb} {thing}", warn, check_wanted)
+    return Backoff(f"{verb} {thing}", warn, check_wanted, _LONGEST_WAIT)
 
 
 @contextmanager

@@ -16,7 +16,8 @@ from mixlake.recipe.model import Benchmark
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.sources.files import InputFile
-from mixlake.sources.listing import EXTENSIONS, choose_data, format_of
+from mixlake.sources.listing import choose_data
+from mixlake.sources.naming import EXTENSIONS, format_of
 from mixlake.sources.remote.hub_repo import HubRepo
 
 _PROTOCOL = "mixlake-tree"

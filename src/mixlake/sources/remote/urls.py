@@ -16,10 +16,12 @@ from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.runtime.retries import Setback
 from mixlake.sources.files import InputFile
-from mixlake.sources.listing import EXTENSIONS, choose_data, format_of
+from mixlake.sources.listing import choose_data
+from mixlake.sources.naming import EXTENSIONS, format_of
 from mixlake.sources.remote.downloads import Downloads, retrying
 from mixlake.sources.remote.files import Memory, RemoteFile
 from mixlake.sources.remote.web import web_file, without_secrets
+from mixlake.sources.table_folders import refuse_remote_table
 from mixlake.sources.walking import alternatives, is_named_by_extension
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "https", "https": "https"}
@@ -184,6 +186,7 @@ def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Detai
         return url, {url: {}}
 
     def listed() -> tuple[str, dict[str, Details]]:
+        index: list[str] = []
         with _reaching(url, first_contact=True) as (system, inside):
             system.invalidate_cache()  # an earlier build in this process may have listed it
             # As on a disk, the leading parts that exist are taken literally.
@@ -199,6 +202,8 @@ def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Detai
                 found = system.glob("/".join([escaped, *pattern]), detail=True)
                 for folder in [name for name, details in found.items() if details["type"] == "directory"]:
                     found |= {} if "**" in inside else system.find(folder, detail=True)
+                if not _is_web(url):
+                    index = [each for each in ("_delta_log/", ".hoodie/") if system.exists(f"{base}/{each}")]
             elif not _is_web(url) and (details := system.info(inside))["type"] != "directory":
                 return url, {url: details}
             else:
@@ -206,6 +211,7 @@ def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Detai
         # Names are joined to the URL as it was given, since some file systems leave the host out of theirs.
         given = url.rstrip("/").rsplit("/", len(pattern))[0]
         below = {name[len(base) :].lstrip("/"): each for name, each in found.items() if name.startswith(base)}
+        refuse_remote_table([*below, *index], _shown(url))
         return given, {
             f"{given}/{name}": details
             for name, details in below.items()
