@@ -1,10 +1,24 @@
 """What staging must do to one row, written the slow and obvious way. Nothing here imports mixlake."""
 
 import hashlib
+import ipaddress
 import itertools
+import re
 from collections import Counter
 
+from xxhash import xxh3_64_intdigest
+
 ENGLISH = (" the ", " and ", " of ", " to ", " that ", " is ", " in ", " for ", " with ", " as ")
+BOILERPLATE = (
+    "javascript",
+    "terms of use",
+    "privacy policy",
+    "cookie policy",
+    "uses cookies",
+    "use of cookies",
+    "use cookies",
+)
+TERMINALS = ".?!。！？।؟"  # those that the tests' texts have
 CLEAN = {"whitespace": "keep", "min_chars": 300, "max_chars": 100_000, "min_tokens": 16, "max_tokens": 16_384}
 
 
@@ -22,6 +36,7 @@ def gate(row, settings, encode):
     text = row.get("text")
     if not isinstance(text, str):
         return "no_text", None, None
+    text = edited(text, settings.get("edit", ()))[0]
     collapsed = " ".join(text.split())
     body = (collapsed if settings["whitespace"] == "collapse" else text)[: settings["max_chars"] or None]
     score = row.get("score")
@@ -31,6 +46,7 @@ def gate(row, settings, encode):
         "too_short": len(collapsed) < settings["min_chars"],
         "low_score": "min_score" in settings and score not in (None, "n/a") and float(score) < settings["min_score"],
         "non_english": settings.get("english") and sum(word in collapsed[:600].lower() for word in ENGLISH) < 3,
+        "wrong_language": "language" in settings and not is_wanted(text, settings),
         "low_quality": any(
             fails(rule, measures(text)[rule], limit) for rule, limit in settings.get("rules", {}).items()
         ),
@@ -39,6 +55,81 @@ def gate(row, settings, encode):
         return reason, body, None
     tokens = encode(body)[: settings["max_tokens"] or None]
     return "too_few_tokens" if len(tokens) < settings["min_tokens"] else None, body, tokens
+
+
+def is_wanted(text, settings):
+    """The test supplies `identify`, which gives one text's code and score."""
+    code, score = settings["identify"](text)
+    return code in settings["language"] and score >= settings.get("min_language_score", 0.65)
+
+
+def edited(text, names):
+    """The text after these edits; and for each that changed it, the lines or matches, and the characters."""
+    changes, chars = {}, {}
+    for name in names:
+        new, count, size = EDITS[name](text)
+        if new != text:
+            text, changes[name], chars[name] = new, count, size
+    return text, changes, chars
+
+
+def by_line(text, change):
+    lines = text.split("\n")
+    new = "\n".join(line for line in map(change, lines) if line is not None)
+    return new, sum(change(line) != line for line in lines), len(text) - len(new)
+
+
+def c4_line(line):
+    words, line = line.split(), re.sub(r"\[\d*\]|\[edit\]|\[citation needed\]", "", line.strip())
+    if len(words) < 3 or max(map(len, words)) > 1000 or any(phrase in line.lower() for phrase in BOILERPLATE):
+        return None
+    return line
+
+
+def punctuated_line(line):
+    return line if line.rstrip().endswith(tuple(".?!\"'")) and not line.rstrip().endswith("...") else None
+
+
+def by_word(text, stand_in):
+    """Enough for texts whose addresses stand between spaces. Other surroundings have tests of their own."""
+    found = [word for word in text.split() if stand_in(word)]
+    return re.sub(r"\S+", lambda word: stand_in(word[0]) or word[0], text), len(found), len("".join(found))
+
+
+def number_of(address):
+    return xxh3_64_intdigest(address.lower().encode()) % 256
+
+
+def email_stand_in(word):
+    return re.fullmatch(r"\w[\w.+-]*@([\w-]+\.)+[a-zA-Z]{2,}", word) and f"person{number_of(word)}@example.com"
+
+
+def ip_stand_in(word):
+    try:
+        address = ipaddress.ip_address(word)
+    except ValueError:
+        return None
+    if address.is_global and not address.is_multicast:
+        return f"192.0.2.{number_of(word)}" if address.version == 4 else f"2001:db8::{number_of(word):x}"
+
+
+EDITS = {
+    "c4_lines": lambda text: by_line(text, c4_line),
+    "c4_punctuation": lambda text: by_line(text, punctuated_line),
+    "emails": lambda text: by_word(text, email_stand_in),
+    "ips": lambda text: by_word(text, ip_stand_in),
+}
+
+
+def sentences_in(line):
+    count = 1
+    for at, char in enumerate(line):
+        following = line[at + 1 :].lstrip("\"')]”’»」』）")[:1]
+        if char in ".?!":
+            count += following == " "
+        elif char in TERMINALS:
+            count += following not in ("", *TERMINALS)
+    return count
 
 
 def fails(rule, value, limit):
@@ -64,6 +155,14 @@ def measures(text):
         "ellipsis_lines": sum(line.endswith(("...", "…")) for line in lines) / max(len(lines), 1),
         "min_words_with_letter": sum(any(map(str.isalpha, word)) for word in split) / count,
         "min_stop_words": len(stop_words & {word.lower() for word in split}),
+        "lorem_ipsum": text.lower().count("lorem ipsum"),
+        "curly_brackets": text.count("{"),
+        "min_sentences": sum(map(sentences_in, lines)),
+        "min_punctuated_lines": sum(line[-1] in TERMINALS for line in lines) / max(len(lines), 1),
+        "short_lines": sum(len(line) <= 30 for line in lines) / max(len(lines), 1),
+        "copied_line_chars": sum(len(line) for at, line in enumerate(lines) if line in lines[:at])
+        / max(len("".join(lines)), 1),
+        "line_feeds_per_word": text.count("\n") / count,
     }
     for name, units in (("line", [(line,) for line in lines]), ("paragraph", paragraphs)):
         again = [unit for at, unit in enumerate(units) if unit in units[:at]]

@@ -14,7 +14,7 @@ from mixlake.attributes.patterns import Patterns
 from mixlake.recipe.model import Contamination
 from mixlake.recipe.quality_rules import RULE_SETS
 from mixlake.text.minhash import band_width, bands_of, jaccard
-from mixlake.text.quality import failed_rules
+from mixlake.text.quality import failed_rules, measures
 from mixlake.text.words import shingles_of, words_of
 
 PIECES = [
@@ -39,7 +39,8 @@ PIECES = [
         "Σς",
     ],
     *["…", "...", "#", "•", "- ", "123", "_", "’", "\0", "😀", "x" * 9, "x" * 17, "x" * 33, "x" * 32 + "y", "ж" * 20],
-    *[" "] * 40,
+    *[".", ". ", "?! ", '." ', "。", "。」", "।", "؟", "{", "Lorem IPSUM"],
+    *[" "] * 45,
     *["\n", "\n\n", "\r\n", " \n \n", "\u00a0", "\t"],
 ]
 
@@ -91,10 +92,11 @@ def test_bands_propose_the_similar_pairs_and_no_strangers(threshold, size):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_quality_measure(seed):
     texts = random_texts(seed)
-    measured = [plain_gates.measures(text) for text in texts]
+    measured, ours = [plain_gates.measures(text) for text in texts], measures(texts)
     for rule in (rule for rules in RULE_SETS.values() for rule in rules):
         values = sorted({each[rule] for each in measured})
         assert len(values) > 1, rule
+        assert ours[rule.removeprefix("min_").removeprefix("max_")].tolist() == [each[rule] for each in measured], rule
         for limit in values[:: max(1, len(values) // 4)]:
             expected = [rule if plain_gates.fails(rule, each[rule], limit) else None for each in measured]
             assert failed_rules(texts, {rule: limit}) == expected, (rule, limit)

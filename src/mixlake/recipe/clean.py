@@ -2,11 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from mixlake.recipe import fields
-from mixlake.recipe.fields import choice, count, flag, number, or_false, setting, texts
+from mixlake.recipe.fields import choice, count, flag, number, or_false, setting, text, texts
+from mixlake.recipe.origin import function_spec
 from mixlake.recipe.quality_rules import RULE_SETS
+
+EDITS = ("c4_lines", "c4_punctuation", "emails", "ips")  # each has its function in stage/edit.py
+
+
+def _edits(value: Any) -> tuple[str, ...]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    try:
+        return tuple(each if each in EDITS else function_spec(each) for each in listed)
+    except ValueError as error:
+        raise ValueError(f"a list of {', '.join(EDITS)} and functions, as {error}") from None
 
 
 def _rule_sets(value: Any) -> tuple[str, ...]:
@@ -21,6 +32,8 @@ def _rule_limits(value: Any) -> dict[str, float | bool]:
 
 @dataclass(frozen=True, kw_only=True)
 class Clean:
+    extract: str | Literal[False] | None = setting(or_false(choice("resiliparse", "trafilatura")), None)
+    edit: tuple[str, ...] = setting(_edits, ())
     whitespace: str = setting(choice("keep", "collapse"), "keep")
     min_chars: int = setting(count(), 300)
     max_chars: int = setting(count(), 100_000)
@@ -29,8 +42,21 @@ class Clean:
     long: str = setting(choice("cut", "split"), "cut")
     special_tokens: bool = setting(flag, False)
     english: bool = setting(flag, False)
+    language: tuple[str, ...] = setting(texts, ())
+    min_language_score: float = setting(number(0, 1), 0.65)
+    language_model: str | None = setting(text, None)
     quality: tuple[str, ...] = setting(_rule_sets, ())
     quality_limits: Mapping[str, float | bool] | None = setting(_rule_limits, None)
+
+    @property
+    def functions(self) -> tuple[str, ...]:
+        """The edits that are users' functions."""
+        return tuple(each for each in self.edit if each not in EDITS)
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """The model files that staging needs."""
+        return (self.language_model,) if self.language and self.language_model else ()
 
     @property
     def rules(self) -> dict[str, float]:

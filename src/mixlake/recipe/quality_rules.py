@@ -1,5 +1,6 @@
-"""The quality rules and their default thresholds, from Rae et al. 2021 (Gopher), appendix A.
+"""The quality rules and their default thresholds.
 
+They are from Rae et al. 2021 (Gopher), appendix A; Raffel et al. 2020 (C4); and Penedo et al. 2024 (FineWeb).
 A rule whose name starts with `min_` fails below its threshold; every other rule fails above it.
 """
 
@@ -30,5 +31,16 @@ RULE_SETS: dict[str, dict[str, float]] = {
         "repeated_8gram": 0.12,
         "repeated_9gram": 0.11,
         "repeated_10gram": 0.10,
+    },
+    "c4": {
+        "lorem_ipsum": 0,
+        "curly_brackets": 0,
+        "min_sentences": 5,
+    },
+    "fineweb": {
+        "min_punctuated_lines": 0.12,
+        "short_lines": 0.67,
+        "copied_line_chars": 0.01,
+        "line_feeds_per_word": 0.3,
     },
 }

@@ -14,14 +14,15 @@ from mixlake.sources.files import MAX_ROW_BYTES
 from mixlake.sources.rows import PREVIEW_CHARS, Fault, too_large
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import row_metas, row_scores
+from mixlake.stage.tools import Tools
 from mixlake.text.whitespace import Collapsed, collapse
 
 
 class Documents:
     """The rows' texts and fates so far. Each step changes these, or adds to `columns`."""
 
-    def __init__(self, batch: Batch, source: Source) -> None:
-        self.batch, self.source, self.count = batch, source, len(batch)
+    def __init__(self, batch: Batch, source: Source, tools: Tools) -> None:
+        self.batch, self.source, self.tools, self.count = batch, source, tools, len(batch)
         self.columns: dict[str, Any] = {"meta": row_metas(source, batch.columns, self.count)}
         self.scores = row_scores(source, batch.columns, self.count)
         self.standing = np.ones(self.count, bool)  # not yet dropped

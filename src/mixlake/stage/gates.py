@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
-from mixlake.sources.expressions import evaluate
 from mixlake.stage.documents import Documents
+from mixlake.text.language import identify, known_codes
 from mixlake.text.quality import failed_rules
 
 _ENGLISH_WORDS = (" the ", " and ", " of ", " to ", " that ", " is ", " in ", " for ", " with ", " as ")
@@ -22,8 +22,7 @@ class Gate(NamedTuple):
 def _filtered(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:
     if not (where := documents.source.where):
         return ()
-    batch = documents.batch
-    values, _ = evaluate(where, "where", batch.columns, len(batch), batch.untyped)
+    values = documents.batch.where(where)
     return [(row, f"where is {'null' if values[row] is None else 'false'}") for row in rows if values[row] is not True]
 
 
@@ -56,6 +55,20 @@ def _non_english(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, 
     return [(row, f"{count} of the 10 common English words") for row, count in found if count < 3]
 
 
+def _wrong_language(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:
+    clean, file = documents.source.clean, documents.tools.language_model
+    if not clean.language:
+        return ()
+    model = file.path if file else None
+    wanted = known_codes(clean.language, model)
+    codes, scores = identify([documents.texts[row] for row in rows.tolist()], model)
+    return [
+        (row, f"{code} ({score:.2f})" if code else "no language")
+        for row, code, score in zip(rows.tolist(), codes, scores.tolist(), strict=True)
+        if code not in wanted or score < clean.min_language_score
+    ]
+
+
 def _low_quality(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:
     if not (rules := documents.source.clean.rules):
         return ()
@@ -69,6 +82,7 @@ GATES = {
     "too_short": Gate("too few characters", _too_short),
     "low_score": Gate("too low a score", _low_score),
     "non_english": Gate("does not read as English", _non_english),
+    "wrong_language": Gate("not surely in a wanted language", _wrong_language),
     "low_quality": Gate("fails a quality rule", _low_quality),
 }
 

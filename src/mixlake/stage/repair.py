@@ -14,6 +14,7 @@ from mixlake.sources.spans import Cutting, Span, cut
 from mixlake.stage.columns import wanted_columns
 from mixlake.stage.feed import Input
 from mixlake.stage.task import Task, run_task
+from mixlake.stage.tools import Tools
 
 _RESTAGED_SPAN = 8 << 20
 
@@ -27,7 +28,8 @@ def remake_damaged(input: Input, stage: Stage, progress: Progress) -> tuple[dict
         progress.warn(f"{input.source.label}: {parts[index].path} is damaged or missing, so its rows are staged again")
         start = parts[index - 1].end if index else 0
         # This process makes them one by one, so where most are damaged the workers are sooner done with all.
-        worth_it = 2 * (len(broken) - done) <= len(parts) - index
+        # A user's function must not run in this process at all.
+        worth_it = 2 * (len(broken) - done) <= len(parts) - index and not input.source.clean.functions
         if (part := restage_part(input, start, parts[index]) if worth_it else None) is None:
             return remade, start
         remade[parts[index].id] = input.lake.trust(part)
@@ -48,7 +50,18 @@ def restage_part(input: Input, start: int, part: Part) -> Part | None:
                     spans[-1] = index, _Head(file=span.file, after=span.after, last=last, spool=whole.spool, of=whole)
                     break
         staged = run_task(
-            Task(input.lake, input.source, input.tokenizer, input.options, start, tuple(spans), inf, inf, input.redact)
+            Task(
+                input.lake,
+                input.source,
+                input.tokenizer,
+                input.options,
+                start,
+                tuple(spans),
+                inf,
+                inf,
+                input.redact,
+                Tools.of(input.source),
+            )
         )
     except SourceError:
         return None  # staging meets the fault again, and reports it in its turn

@@ -15,17 +15,21 @@ from mixlake.runtime.progress import Progress
 from mixlake.sources.files import InputFile
 from mixlake.sources.listing import shuffled
 from mixlake.sources.locate import Listing, locate
+from mixlake.stage.tools import DEFAULT_EXTRACTOR, WEB_FORMATS, tool_versions
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
+from mixlake.text.main_text import extractor_version
 
 # These say which rows are read, or what becomes of them later. Every other key shapes the rows.
 _NOT_SHAPING = (*LOCATION_KEYS, "tokens", "weight", "max_epochs", "file_order", "damaged_files")
 
 
 def stage_key(source: Source, tokenizer: TokenizerPin) -> str:
-    settings = non_default(source, _NOT_SHAPING) | non_default(source.clean, ("quality", "quality_limits"))
-    return table_key(
-        "stage", 1, settings | ({"rules": source.clean.rules} if source.clean.rules else {}), tokenizer.sha256
-    )
+    clean = source.clean
+    unused = ["quality", "quality_limits"]  # `rules` stands for these
+    unused += ["max_chars"] if clean.long == "split" else []
+    unused += [] if clean.language else ["min_language_score", "language_model"]
+    settings = non_default(source, _NOT_SHAPING) | non_default(clean, unused) | tool_versions(source)
+    return table_key("stage", 1, settings | ({"rules": clean.rules} if clean.rules else {}), tokenizer.sha256)
 
 
 def has_settings(stage: Stage, source: Source, tokenizer: TokenizerPin) -> bool:
@@ -53,9 +57,11 @@ def list_source(source: Source, recipe: Recipe, commit: str | None, progress: Pr
 
 
 def file_read(lake: LakeFiles, file: InputFile) -> FileRead:
-    """What identifies an input file: its name and its content."""
+    """What identifies an input file: its name, its content, and for web pages the release that parses them."""
     digest = file.digest() if file.is_remote else lake.digests.of(file.location, file.stamp, file.digest, file.name)
-    return FileRead(file.name, digest)
+    # The key cannot cover this: a recipe need not say that its folder holds web pages.
+    parser = f" {extractor_version(DEFAULT_EXTRACTOR)}" if file.format in WEB_FORMATS else ""
+    return FileRead(file.name, digest + parser)
 
 
 def unchanged_count(lake: LakeFiles, read: Sequence[FileRead], files: Sequence[InputFile]) -> int:

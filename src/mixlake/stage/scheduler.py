@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mixlake.errors import SourceError
 from mixlake.recipe.model import Source
-from mixlake.runtime.workers import Workers
+from mixlake.runtime.workers import WORTH_PROCESSES, Workers
 from mixlake.sources.files import InputFile
 from mixlake.sources.spans import Failure, Span, text_size
 from mixlake.stage.feed import Feed
@@ -29,7 +29,9 @@ def stage_until_fed(feeds: Sequence[Feed], workers: Workers) -> Generator[bool, 
 
     It yields whenever the feeds' stages may be committed: True when a remote source has just ended.
     """
-    executor = workers.executor(int(sum(feed.wanted_bytes() for feed in feeds)))
+    # A user's function may end its process, so it never runs in this one.
+    runs_code = any(feed.source.clean.functions and feed.wanted_bytes() for feed in feeds)
+    executor = workers.executor(int(sum(feed.wanted_bytes() for feed in feeds)) + WORTH_PROCESSES * runs_code)
     largest = min(_LARGEST_TASK, workers.resources.memory // 32)  # an export holds whole stage files
     fetchers = ThreadPoolExecutor(_FETCHES + workers.count)
     try:

@@ -10,22 +10,30 @@ from mixlake.sources.rows import PREVIEW_CHARS
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import row_keys
 from mixlake.stage.documents import Documents
+from mixlake.stage.edit import edit
 from mixlake.stage.encode import encode
+from mixlake.stage.extract import extract
 from mixlake.stage.gates import apply_gates
+from mixlake.stage.tools import Tools
 from mixlake.text.strings import buffers, range_hashes
 from mixlake.text.tokenizer import Tokenizer
+
+StageRows = tuple[pa.RecordBatch, set[str]]  # with the input's columns that gave their keys
 
 
 def extra_columns_of(clean: Clean) -> tuple[str, ...]:
     """Those of `schemas.EXTRA_COLUMNS` that a source with these settings stores."""
-    return ("token_hash", *(("piece_tokens", "piece_chars") if clean.long == "split" else ()))
+    return (
+        "token_hash",
+        *(("edits", "edited_chars", "unedited_hash") if clean.edit else ()),
+        *(("piece_tokens", "piece_chars") if clean.long == "split" else ()),
+    )
 
 
-def stage_rows(
-    batch: Batch, source: Source, tokenizer: Tokenizer, schema: pa.Schema
-) -> tuple[pa.RecordBatch, set[str]]:
-    """The stage rows, and the columns that gave their keys."""
-    documents = Documents(batch, source)
+def stage_rows(batch: Batch, source: Source, tools: Tools, tokenizer: Tokenizer, schema: pa.Schema) -> StageRows:
+    documents = Documents(batch, source, tools)
+    extract(documents)
+    edit(documents)
     _hash(documents)
     apply_gates(documents)
     encode(documents, tokenizer, schema.field("tokens").type.value_type.to_pandas_dtype())

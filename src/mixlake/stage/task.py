@@ -17,12 +17,15 @@ from mixlake.catalog.schemas import stage_schema
 from mixlake.errors import MixlakeError, SourceError, UsageError
 from mixlake.recipe.model import Source
 from mixlake.sources.files import DamagedFile, FailedChecksum, ReadOptions
-from mixlake.sources.reading import find_columns, missing_column
+from mixlake.sources.reading import find_columns, missing_column, rest_of_file
 from mixlake.sources.rows import Fault, Rows
 from mixlake.sources.spans import Span
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import needs_of_every_file, wanted_columns
-from mixlake.stage.steps import extra_columns_of, stage_rows
+from mixlake.stage.edit import EditFailed
+from mixlake.stage.extract import mark_html
+from mixlake.stage.steps import StageRows, extra_columns_of, stage_rows
+from mixlake.stage.tools import Tools
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer, id_type, load_tokenizer
 
@@ -40,6 +43,10 @@ class Task:
     seconds: float  # it stops after this long, which bounds what a kill can cost
     part_bytes: float = math.inf  # a stage file ends once it has this much text
     redact: Redact | None = None
+    tools: Tools | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tools", self.tools or Tools.of(self.source))
 
     @property
     def end(self) -> int:
@@ -63,11 +70,11 @@ def run_task(task: Task) -> Staged:
         task.lake.local(task.tokenizer.file), task.tokenizer.sha256, special_tokens=task.source.clean.special_tokens
     )
     reader, started = _TaskReader(task), time.monotonic()
-    batches = reader.batches()
+    staged = _staged_batches(task, reader, tokenizer)
     parts: list[Part] = []
-    for first in batches:
+    for first in staged:
         start = parts[-1].end if parts else task.start
-        part = _stage_part(task, tokenizer, start, chain([first], batches))
+        part = _write_part(task, start, first[0].schema, chain([first], staged))
         parts.append(msgspec.structs.replace(part, end=reader.cursor))
     try:
         for file in {span.file for index, span in task.spans if index * FILE_STRIDE <= reader.cursor}:
@@ -77,15 +84,32 @@ def run_task(task: Task) -> Staged:
     return Staged(parts, reader.cursor, reader.fault, time.monotonic() - started)
 
 
-def _stage_part(task: Task, tokenizer: Tokenizer, start: int, batches: Iterator[Batch]) -> Part:
+def _staged_batches(task: Task, reader: "_TaskReader", tokenizer: Tokenizer) -> Iterator[StageRows]:
+    """The task's stage rows. They end before a row on which a user's function fails, and that is the reader's fault."""
+    schema = stage_schema(id_type(task.tokenizer.vocab_size), extra_columns_of(task.source.clean))
+    assert task.tools
+    for batch in reader.batches():
+        sound = len(batch)
+        while sound:
+            try:
+                rows, key_columns = stage_rows(batch, task.source, task.tools, tokenizer, schema)
+            except EditFailed as failure:
+                sound, reader.cursor, reader.fault = failure.row, batch.ordinals[failure.row] - 1, failure.error
+                batch.faults |= dict.fromkeys(range(sound, len(batch)), Fault("no_text", "not reached"))
+            else:
+                yield rows.slice(0, sound), key_columns
+                break
+        if sound < len(batch):
+            return
+
+
+def _write_part(task: Task, start: int, schema: pa.Schema, batches: Iterator[StageRows]) -> Part:
     """Write batches into a stage file until it is full. Its `end` is left to the caller."""
-    schema = stage_schema(id_type(task.tokenizer.vocab_size), extra_columns := extra_columns_of(task.source.clean))
     totals = {"rows": 0, "tokens": 0, "text_bytes": 0}
     key_columns: set[str] = set()
 
     def staged() -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            rows, used = stage_rows(batch, task.source, tokenizer, schema)
+        for rows, used in batches:
             rows = task.redact(rows) if task.redact else rows
             key_columns.update(used)
             totals["rows"] += len(rows)
@@ -98,7 +122,7 @@ def _stage_part(task: Task, tokenizer: Tokenizer, start: int, batches: Iterator[
     stem = f"parts/{task.source.name}/part-{start:016d}"
     stored = task.lake.add(stem, lambda path: write_part(path, schema, staged()))
     fields: dict[str, Any] = {**totals, "end": start, "key_columns": tuple(sorted(key_columns))}
-    return Part(**msgspec.structs.asdict(stored) | fields, extra_columns=extra_columns)
+    return Part(**msgspec.structs.asdict(stored) | fields, extra_columns=extra_columns_of(task.source.clean))
 
 
 class _TaskReader:
@@ -143,12 +167,12 @@ class _TaskReader:
                         self._require(span, needs)
                     checked = True
                 last = rows.numbers[-1]
+                mark_html(rows, span.file, source)
                 yield rows, index * FILE_STRIDE + last
         except DamagedFile as error:
             if source.damaged_files != "salvage" or isinstance(error, FailedChecksum):
                 raise
-            fault = Fault("unreadable", f"this row and the rest of the file: {error.args[0]}")
-            yield Rows([error.row or last + 1], {}, [], 0, {0: fault}), (index + 1) * FILE_STRIDE
+            yield Rows([error.row or last + 1], {}, [], 0, {0: rest_of_file(error)}), (index + 1) * FILE_STRIDE
 
     def _require(self, span: Span, needs: dict[tuple[str, ...], str]) -> None:
         try:

@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
+from mixlake.storage.files import stamp_of
 
 
-@lru_cache(maxsize=4)
 def _load(model: Path) -> Any:
+    """The model as its file now is, read once in each process."""
+    return _read(model, stamp_of(model))
+
+
+@lru_cache(maxsize=8)
+def _read(model: Path, stamp: str) -> Any:
     try:
         import fasttext
     except ImportError:

@@ -1,12 +1,14 @@
 """Tell which language each text is in, with py3langid's model or with a fastText model."""
 
 import unicodedata
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from mixlake.errors import UsageError
 from mixlake.text import fasttext
 from mixlake.text.language_codes import short_code
 from mixlake.text.strings import count_between, offsets_of, owners
@@ -44,6 +46,17 @@ def identify(texts: list[str], model: Path | None) -> tuple[list[str | None], np
             codes.append(short_code(label) if known else None)
             scores[row] = probability * prose if known else 0
     return codes, scores.round(4)
+
+
+def known_codes(names: Sequence[str], model: Path | None) -> set[str]:
+    """The codes of these languages. One that the detector never gives is refused, since it would match nothing."""
+    known = sorted(
+        {*map(short_code, fasttext.labels(model) if model else _built_in().labels.tolist())} - {_NO_LANGUAGE}
+    )
+    for name in names:
+        if short_code(name) not in known:
+            raise UsageError(f'the language detector has no language "{name}"', f"choose from: {', '.join(known)}")
+    return set(map(short_code, names))
 
 
 def _windows(text: str, size: int) -> list[str]:
@@ -104,7 +117,7 @@ class _NaiveBayes:
             costs = np.rint((part.max(axis=1, keepdims=True) - part) * _STEPS_PER_NAT)
             self._costs[start : start + 4096] = np.minimum(costs, 255)
         # Serbian and Uzbek have a column for each of their two scripts.
-        self._labels, self._label_of = np.unique(classes, return_inverse=True)
+        self.labels, self._label_of = np.unique(classes, return_inverse=True)
 
     def classify(self, samples: list[bytes]) -> list[tuple[str, float]]:
         sizes = np.array([len(sample) for sample in samples])
@@ -120,9 +133,9 @@ class _NaiveBayes:
         )
         # py3langid's own calibration: the longer the text, the higher the temperature.
         logits = (self._priors - costs / (_STEPS_PER_NAT * _STEPS_PER_WEIGHT)) / np.sqrt(np.maximum(sizes, 1))[:, None]
-        odds = np.zeros((len(self._labels), len(samples)))
+        odds = np.zeros((len(self.labels), len(samples)))
         np.add.at(odds, self._label_of, np.exp(logits - logits.max(axis=1, keepdims=True)).T)
-        labels = np.where(np.diff(bounds) > 0, self._labels[odds.argmax(axis=0)], _NO_LANGUAGE)
+        labels = np.where(np.diff(bounds) > 0, self.labels[odds.argmax(axis=0)], _NO_LANGUAGE)
         return list(zip(labels.tolist(), (odds.max(axis=0) / odds.sum(axis=0)).tolist(), strict=True))
 
     def _found(self, samples: list[bytes], sizes: np.ndarray) -> np.ndarray:

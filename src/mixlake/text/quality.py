@@ -1,4 +1,4 @@
-"""The Gopher quality and repetition measures, for a whole batch. docs/reasons.md defines each one."""
+"""What the quality rules measure, for a whole batch. docs/cleaning.md defines each measure."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mixlake.text.sentences import ends_sentence, inner_sentence_ends
 from mixlake.text.strings import buffers, count_between, from_buffers, offsets_of, owners
 from mixlake.text.whitespace import collapse
 from mixlake.text.words import Words, mix, spaced
@@ -85,6 +86,15 @@ class _Batch:
         following = np.flatnonzero(self.data.view(np.int8) < -64)  # the later bytes of a character
         within = np.searchsorted(self.words.starts, following, "right") - 1
         return offsets_of(sizes - np.bincount(within, minlength=len(sizes)))
+
+    def occurrences(self, character: str) -> np.ndarray:
+        """Of an ASCII character."""
+        data, offsets = buffers(self.texts)
+        return count_between(data == ord(character), offsets)
+
+    def sentences(self) -> np.ndarray:
+        lines, documents, _ = self.lines
+        return self.per_document(documents, 1 + inner_sentence_ends(lines))
 
     def ellipses(self) -> np.ndarray:
         return np.sum([pc.count_substring(self.collapsed, mark).to_numpy() for mark in ("...", "…")], axis=0)
@@ -204,7 +214,7 @@ def _ends_with_ellipsis(lines: pa.Array) -> pa.Array:
 _MEASURES: dict[str, Callable[[_Batch], np.ndarray]] = {
     "words": lambda batch: batch.word_count,
     "mean_word_length": lambda batch: _ratio(batch.word_chars, batch.word_count),
-    "hashes_per_word": lambda batch: _ratio(count_between(batch.data == 35, batch.text_offsets), batch.word_count),
+    "hashes_per_word": lambda batch: _ratio(batch.occurrences("#"), batch.word_count),
     "ellipses_per_word": lambda batch: _ratio(batch.ellipses(), batch.word_count),
     "bullet_lines": lambda batch: batch.share_of_lines(_starts_with_bullet),
     "ellipsis_lines": lambda batch: batch.share_of_lines(_ends_with_ellipsis),
@@ -216,5 +226,12 @@ _MEASURES: dict[str, Callable[[_Batch], np.ndarray]] = {
     "repeated_paragraph_chars": lambda batch: batch.repeated_paragraphs[1],
     **{f"top_{size}gram": partial(_Batch.top_gram, size=size) for size in range(2, 5)},
     **{f"repeated_{size}gram": partial(_Batch.repeated_grams, size=size) for size in range(5, 11)},
+    "lorem_ipsum": lambda batch: pc.count_substring_regex(pc.ascii_lower(batch.texts), "lorem ipsum").to_numpy(),
+    "curly_brackets": lambda batch: batch.occurrences("{"),
+    "sentences": _Batch.sentences,
+    "punctuated_lines": lambda batch: batch.share_of_lines(ends_sentence),
+    "short_lines": lambda batch: batch.share_of_lines(lambda lines: pc.less_equal(pc.utf8_length(lines), 30)),
+    "copied_line_chars": lambda batch: batch.repeated_lines[1],
+    "line_feeds_per_word": lambda batch: _ratio(batch.occurrences("\n"), batch.word_count),
 }
 MEASURES = tuple(_MEASURES)  # each rule's name without its `min_` or `max_`

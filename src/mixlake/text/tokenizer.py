@@ -16,7 +16,11 @@ import tokenizers
 from mixlake.errors import SourceError, first_line
 
 IS_FAST = not tokenizers.__version__.startswith("0.")
-SLOW_WARNING = f"tokenizers {tokenizers.__version__} is installed; 1.x gives the same ids and is many times faster"
+SLOW_WARNING = (
+    f"tokenizers {tokenizers.__version__} is installed, and 1.x gives the same ids about 8 times as fast. transformers"
+    " holds it below 1, so give mixlake an environment of its own: in its folder, run `uv tool install .` or"
+    " `pipx install .`"
+)
 
 
 class _AddedTokens(msgspec.Struct):

@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 
 from mixlake.text.strings import bits_before, buffers, from_buffers, packed
 
+SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # those that `str.split` splits on
 _THREE_BYTE_SPACES = np.zeros(3 << 12, bool)  # by code point, from U+1000
-_THREE_BYTE_SPACES[np.array([0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000]) - 0x1000] = True
+_THREE_BYTE_SPACES[[ord(space) - 0x1000 for space in SPACES if space >= "\u1000"]] = True
 _SPACE = np.uint8(32)
 _SPACES = np.full(1 << 18, _SPACE)  # a block that fits the cache; numpy's `maximum` is slow against a scalar
 

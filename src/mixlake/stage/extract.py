@@ -1,0 +1,33 @@
+"""The step that turns HTML into its main text."""
+
+from mixlake.recipe.model import Source
+from mixlake.sources.files import InputFile
+from mixlake.sources.naming import format_of
+from mixlake.sources.rows import PREVIEW_CHARS, Fault, Rows
+from mixlake.sources.web_pages import MAX_PAGE_BYTES, PAGE_TOO_LARGE
+from mixlake.stage.documents import Documents
+from mixlake.stage.tools import DEFAULT_EXTRACTOR, WEB_FORMATS, require_extractor
+from mixlake.text.main_text import Refusal, main_text
+
+
+def mark_html(rows: Rows, file: InputFile, source: Source) -> None:
+    """In the formats that do not say which rows are HTML, setting `extract` says that all are."""
+    if source.clean.extract:
+        format = (source.format or format_of(rows.member)) if rows.member else file.format
+        if format not in WEB_FORMATS:
+            rows.markup = set(range(len(rows)))
+
+
+def extract(documents: Documents) -> None:
+    extractor, pages = documents.source.clean.extract, documents.batch.markup - documents.faults.keys()
+    if extractor is False or not pages:
+        return
+    require_extractor(documents.source)
+    for row in sorted(pages):
+        html = documents.texts[row]
+        if len(html) > MAX_PAGE_BYTES:  # it was a cell of a table; the readers of pages refuse such a one themselves
+            documents.fail(row, PAGE_TOO_LARGE)
+        elif isinstance(text := main_text(html, extractor or DEFAULT_EXTRACTOR), Refusal):
+            documents.fail(row, Fault(text.reason, text.detail, html[:PREVIEW_CHARS]))
+        else:
+            documents.rewrite([(row, text)])
