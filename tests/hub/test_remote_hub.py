@@ -102,7 +102,7 @@ def test_retry_after_is_honoured_and_announced(hub, monkeypatch):
     monkeypatch.setattr(downloads, "check_wanted", pauses.append)
     assert names(Source(name="web", hub="me/web"), Progress(events.append)) == ["a.jsonl"]
     assert pauses == [77]
-    assert "429" in events[0].text
+    assert "429" in events[0].text and "trying again in 77 s" in events[0].text
     hub.fail(429, "/tree/", seconds=7200)
     with pytest.raises(SourceError, match="120 minutes"):
         names(Source(name="web", hub="me/web"))

@@ -140,6 +140,6 @@ def _name_of(lake: "Lake", ref: str | None, manifest: dict[str, Any]) -> str:
 def gc(display: Display, **arguments: Any) -> Outcome:
     """Free previous snapshots, unfinished tables and unused stages."""
     result = open_lake(display, arguments).gc(**arguments)
-    stages = f"the stage of {', '.join(result['removed'])}" if result["removed"] else "no source's stage"
-    snapshots = f"{counted(len(result['snapshots']), 'snapshot')} and " if result["snapshots"] else ""
-    return Outcome(result, lambda: say(f"Removed {snapshots}{stages}; {show_size(result['bytes'])} freed."))
+    snapshots = [counted(len(result["snapshots"]), "snapshot")] if result["snapshots"] else []
+    removed = ", ".join([*snapshots, *(f"the stage of {source}" for source in result["removed"])])
+    return Outcome(result, lambda: say(f"Freed {show_size(result['bytes'])}" + (f": {removed}." if removed else ".")))

@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 9  # with nothing gained between them; their pauses add up to about a minute
 FIRST_PAUSE = 0.2
+_LONGEST_WAIT = 3600  # the Hub counts commits by the hour
 _ATTEMPTS_AT_A_SILENT_HOST = 3  # a host that has never answered is more likely misspelt than busy
 
 
@@ -28,16 +29,14 @@ class Setback(Exception):
 class Backoff:
     """The pauses between the attempts at one thing. `doing` completes "cannot …", and `pause` may raise to give up."""
 
-    def __init__(
-        self, doing: str, warn: Callable[[str], None], pause: Callable[[float], None], longest_wait: float = 900
-    ) -> None:
-        self._doing, self._warn, self._pause, self._longest_wait = doing, warn, pause, longest_wait
+    def __init__(self, doing: str, warn: Callable[[str], None], pause: Callable[[float], None]) -> None:
+        self._doing, self._warn, self._pause = doing, warn, pause
         self.failures = 0
 
     def after(self, setback: Setback) -> None:
         """Wait until the next attempt is due, or raise SourceError if there is to be none."""
         self.failures += 1
-        if setback.wait > self._longest_wait:
+        if setback.wait > _LONGEST_WAIT:
             raise SourceError(
                 f"cannot {self._doing}: {setback}, and asks for a pause of {setback.wait / 60:.0f} minutes",
                 "run this again after that; finished work is kept",
@@ -48,8 +47,9 @@ class Backoff:
                 "check the address and the network, and run this again; finished work is kept",
             )
         seconds = max(setback.wait, FIRST_PAUSE * 2 ** (self.failures - 1) * random.uniform(1, 1.3))
-        if seconds > 3:  # long enough to look like a hang
-            self._warn(f"{setback}; waiting to try again" + (f" in {seconds / 60:.0f} min" if seconds > 90 else ""))
+        if seconds > 3 or setback.wait >= 1:  # long enough to look like a hang, or a limit that the user should know of
+            shown = f"{seconds / 60:.0f} min" if seconds > 90 else f"{seconds:.0f} s"
+            self._warn(f"{setback}; trying again in {shown}")
         self._pause(seconds)
 
     def run(self, attempt: Callable[[], T]) -> T:

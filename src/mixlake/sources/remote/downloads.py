@@ -13,7 +13,6 @@ from mixlake.runtime.retries import Backoff
 T = TypeVar("T")
 
 CONNECTIONS = 16
-_LONGEST_WAIT = 3600  # the Hub counts commits by the hour
 
 _thread = threading.local()
 
@@ -27,7 +26,7 @@ class CalledOff(SourceError):
 
 def retrying(thing: str, warn: Callable[[str], None], verb: str = "read") -> Backoff:
     """For attempts at `thing`. A pause ends when the transfer is called off."""
-    return Backoff(f"{verb} {thing}", warn, check_wanted, _LONGEST_WAIT)
+    return Backoff(f"{verb} {thing}", warn, check_wanted)
 
 
 @contextmanager
