@@ -8,7 +8,8 @@ import time
 from collections import Counter, defaultdict
 
 import numpy as np
-from harness import bodies, floor, megabytes, parser, read_corpus
+from crawl import processor_floor
+from harness import bodies, megabytes, parser, read_corpus
 
 from mixlake.runtime.progress import Progress
 from mixlake.sources.files import ReadOptions
@@ -54,9 +55,7 @@ for least in (100, 300):
     print("  most mistaken:", [each for each in pairs.most_common() if each[0][0] != each[0][1]][:6])
 
 texts = bodies(read_corpus(corpus)[1])
-started = time.process_time()
-floor(texts)
-base = time.process_time() - started
+base = processor_floor(texts)
 for name, work in {"language": lambda some: identify(some, None), "quality": measures}.items():
     started = time.process_time()
     for start in range(0, len(texts), 1000):

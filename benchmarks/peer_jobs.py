@@ -1,4 +1,4 @@
-"""The jobs that `peers.py` times against mixlake. Each is a process: `python peer_jobs.py JOB INPUT WORK TOKENIZER`.
+"""The jobs that `peers.py` and `crawl.py` run beside mixlake. Each is a process: `python peer_jobs.py JOB INPUT WORK TOKENIZER`.
 
 The datatrove jobs run in datatrove's own environment, with a task on each core.
 """
@@ -104,6 +104,44 @@ def datatrove_near(source: Path, work: Path, _: str) -> None:
     _run([minhash.MinhashDedupBuckets(signatures, buckets, config=config)], work, "buckets", config.num_buckets)
     _run([minhash.MinhashDedupCluster(buckets, copies, config)], work, "cluster", 1)
     _run([_reader(source), minhash.MinhashDedupFilter(copies)], work, "filter")
+
+
+def _fineweb_filters() -> dict[str, object]:
+    """Under the names of mixlake's rule sets, in FineWeb's order."""
+    from datatrove.pipeline import filters
+
+    return {
+        "repetition": filters.GopherRepetitionFilter(),
+        "gopher": filters.GopherQualityFilter(),
+        "c4": filters.C4QualityFilter(filter_no_terminal_punct=False),
+        "fineweb": filters.FineWebQualityFilter(),
+    }
+
+
+def datatrove_crawl(source: Path, work: Path, tokenizer_file: str) -> None:
+    """From WARC files to shards. It has no language filter, whose model would have to be downloaded."""
+    from datatrove.pipeline.extractors import Trafilatura
+    from datatrove.pipeline.formatters import PIIFormatter
+    from datatrove.pipeline.readers import WarcReader
+    from datatrove.pipeline.tokens import DocumentTokenizer
+
+    # With its default `deduplicate`, it would delete the paragraphs of the pages' later copies.
+    extractor = Trafilatura(favour_precision=True, timeout=10, deduplicate=False)
+    shards = DocumentTokenizer(str(work / "shards"), tokenizer_file, batch_size=64, seed=0)
+    _run([WarcReader(str(source)), extractor, *_fineweb_filters().values(), PIIFormatter(), shards], work, "crawl")
+
+
+def datatrove_verdicts(source: Path, work: Path, _: str) -> None:
+    """For each text of a JSON array: whether it passes each filter alone, and what C4's filter makes of it."""
+    from datatrove.data import Document
+
+    filters, results = _fineweb_filters(), []
+    for text in json.loads(source.read_text()):
+        document = Document(text, "")  # C4's filter edits one that it passes, and FineWeb's then sees the edited text
+        results.append(
+            {name: each.filter(document) is True for name, each in filters.items()} | {"text": document.text}
+        )
+    (work / "verdicts.json").write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

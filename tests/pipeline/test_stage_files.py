@@ -68,7 +68,7 @@ def test_a_file_read_whole_fills_several_stage_files_and_each_can_be_made_again(
     sources = {"a": {"path": "../in"}}
     build(tmp_path / "usual", sources)
     monkeypatch.setattr(scheduler, "_LARGEST_TASK", 1)
-    monkeypatch.setattr(batch, "_FULL", 1)
+    monkeypatch.setattr(batch, "_FULL_BATCH_BYTES", 1)
     lake = build(tmp_path / "split", sources)
     staged = stage_files(lake.path, "a")
     assert len(staged) >= 18

@@ -5,6 +5,7 @@ import json
 import os
 import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -120,6 +121,13 @@ def _without(definition: str, tokens: set[str]) -> str:
     for added in settings["added_tokens"]:
         added["content"] = respelt.get(added["content"], added["content"])
     return json.dumps(settings | {"post_processor": None})
+
+
+@lru_cache(maxsize=2)
+def special_tokens_of(path: Path) -> tuple[str, ...]:
+    """How a definition spells its special tokens. This does not compile the tokenizer."""
+    added = msgspec.json.decode(path.read_text("utf-8-sig"), type=_AddedTokens).added_tokens
+    return tuple(each["content"] for each in added if each.get("special"))
 
 
 def id_type(vocab_size: int) -> type[np.integer]:
