@@ -316,6 +316,7 @@ def test_the_english_recipe_trains_on_every_rewrite_and_no_original(hub, tmp_pat
     written = tomllib.loads(RECIPE.read_text())
     entries = {each["name"]: each for each in written["source"]}
     lake = build(tmp_path, entries, clean=written["clean"], dedup=written["dedup"])
+    assert hub.resolved["README.md"] == len({source.hub for source in sources if source.config != "default"})
     assert rows(lake, "SELECT count(DISTINCT source), count(*) FROM kept") == [(16, 80)]
     assert rows(lake, f"SELECT count(*) FROM documents WHERE contains(text, '{ORIGINAL}')") == [(0,)]
     assert rows(lake, "SELECT count(*) FROM kept WHERE meta ->> 'url' = 'https://example.org/0'") == [(3,)]

@@ -81,6 +81,7 @@ class _Shared:
 _finding = threading.Lock()
 _links = lru_cache(maxsize=4096)(lambda location, stamp: _Shared())
 _contents = lru_cache(maxsize=4)(lambda location, stamp: _Shared())  # each of at most 10 MB
+_texts: Callable[[str], list[str | None]] = lru_cache(maxsize=64)(lambda url: [])
 
 
 @dataclass(frozen=True)
@@ -159,8 +160,10 @@ class HubRepo:
         self.is_private: bool = found[1]
 
     def text(self, path: str) -> str | None:
-        """A small file, if the repo has it."""
-        return self._ask(self._url(path), f"file {path}", lambda body: body.decode("utf-8-sig", "replace"))[0]
+        """A small file, if the repo has it. The sources that share a dataset ask for its card only once."""
+        if not (found := _texts(url := self._url(path))):
+            found.append(self._ask(url, f"file {path}", lambda body: body.decode("utf-8-sig", "replace"))[0])
+        return found[0]
 
     def paths_under(self, folder: str) -> list[str]:
         """Every file in or below `folder`. Only what is asked for is listed: a repo may hold 100,000 files."""
