@@ -25,7 +25,7 @@ from mixlake.text.quality import failed_rules
 
 EXTRACTORS = ("resiliparse", "trafilatura")
 FILTERS = {"edit": ["c4_lines", "emails", "ips"], "quality": list(RULE_SETS), "key": False}
-WHOLE = {"min_chars": 0, "min_tokens": 0, "max_chars": 0}
+WHOLE = {"min_chars": 0, "min_tokens": 0, "max_chars": 0, "max_tokens": 0}
 
 
 def staged_texts(folder: Path, files: list[Path], extract: str | bool) -> dict[str, str]:

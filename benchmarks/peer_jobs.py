@@ -1,5 +1,6 @@
-"""The jobs that `peers.py` and `crawl.py` run beside mixlake. Each is a process: `python peer_jobs.py JOB INPUT WORK TOKENIZER`.
+"""The jobs that `peers.py` and `crawl.py` run beside mixlake.
 
+Each is a process: `python peer_jobs.py JOB INPUT WORK TOKENIZER`.
 The datatrove jobs run in datatrove's own environment, with a task on each core.
 """
 

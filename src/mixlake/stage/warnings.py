@@ -50,8 +50,8 @@ def _english_rules(lake: LakeFiles, source: Source, parts: Sequence[Part], count
     if others.total() > len(texts) / 2:
         settings = ["english = false"] * ("non_english" in counts) + ["quality = []"] * ("low_quality" in counts)
         yield (
-            f"{source.label}: rules made for English drop {share:.0%} of its rows, most of which are in other languages "
-            f"({', '.join(code for code, _ in others.most_common(3))}); to keep them, set {' and '.join(settings)} on it"
+            f"{source.label}: rules made for English drop {share:.0%} of its rows, mostly in other languages "
+            f"({', '.join(code for code, _ in others.most_common(3))}); to keep them, set {' and '.join(settings)}"
         )
 
 
