@@ -18,9 +18,13 @@ from input_files import COMPRESSORS, arrow, listed, parquet, read, read_spans, s
 from mixlake import Recipe
 from mixlake.catalog.model import FILE_STRIDE, TokenizerPin
 from mixlake.errors import MixlakeError, UsageError
-from mixlake.sources import arrow_files, csv_files, json_files, json_records, json_wrappers, spans, streams
+from mixlake.sources import arrow_files, csv_files, json_files, json_records, json_wrappers, spans, streams, text_files
 from mixlake.sources import rows as batches
+from mixlake.sources.expressions import columns_in, evaluate
 from mixlake.sources.files import ReadOptions
+from mixlake.sources.reading import read_rows
+from mixlake.stage.batch import Batch
+from mixlake.stage.columns import staging_options, wanted_columns
 from mixlake.stage.feed import Input
 from mixlake.stage.repair import restage_part
 from mixlake.storage.lake_files import LakeFiles
@@ -189,3 +193,67 @@ def test_collapsing_equals_split_and_join_across_texts_and_blocks(monkeypatch):
         assert sliced.strings().to_pylist() == expected
         assert [bytes(sliced.data[a:b]).decode() for a, b in zip(sliced.starts, sliced.ends, strict=False)] == expected
         assert sliced.lengths().tolist() == list(map(len, expected))
+
+
+@pytest.mark.parametrize("separator", ["\n", "\n\n", "<|end|>", "\n--\n", "é\n"])
+def test_parted_text_is_the_same_wherever_the_chunks_end(tmp_path, small_buffers, monkeypatch, separator):
+    monkeypatch.setattr(text_files, "MAX_ROW_BYTES", 1500)
+    for seed in range(10 * ROUNDS):
+        rng = random.Random(seed)
+        written = ["a" + "".join(rng.choices("ab -<|語", k=rng.choice([3, 60, 200, 3000]))) + "b" for _ in range(12)]
+        data = separator.join(written).replace("\n", rng.choice(["\n", "\r\n"]))
+        expected = ["<too_large>" if len(text) > 1500 else text for text in written]
+        assert texts(tmp_path, "f.txt", data, separator=separator) == expected, seed
+
+
+def test_wrapped_records_are_those_of_the_bare_array(tmp_path, small_buffers):
+    for seed in range(30 * ROUNDS):
+        rng = random.Random(seed)
+        records = [*random_records(rng), *random_records(rng) * 3]
+        fields = [("about", "".join(rng.choices(PIECES, k=30))), ("by", [{"name": "]"}]), ("rows", records)]
+        data = json.dumps(dict(rng.sample(fields, 3)), indent=rng.choice([None, 0, 1]))
+        assert texts(tmp_path, "f.json", data) == [record["text"] for record in records], seed
+        with pytest.raises(MixlakeError, match="cut short"):
+            read(tmp_path, "f.json", data[:-1])
+    with pytest.raises(UsageError, match='several arrays: "a" and "b"'):
+        read(tmp_path, "f.json", json.dumps({"a": records * 9, "b": records}))
+
+
+WHERES = [
+    "small > 2 AND ratio > 0.7",
+    "small * 100 + 1 > 250",
+    "ratio = 0.5 OR label = 'en'",
+    "label IN ('en', '3') OR label > 2",
+    "label > 2",
+    "coalesce(meta.n, 0) < 2",
+    "meta.n IS NULL OR flag",
+    "list_contains(tags, 'a')",
+    "year(made) > 2000",
+    "small LIKE '1%'",
+]
+
+
+@pytest.mark.parametrize("where", WHERES)
+def test_where_on_arrow_columns_agrees_with_where_on_their_values(tmp_path, where):
+    rng = random.Random(where)
+
+    def column(values, kind=None):
+        return pa.array(rng.choices([*values, None], k=60), kind)
+
+    table = {
+        "text": ["a"] * 60,
+        "small": column(range(5), pa.int8()),
+        "ratio": column([0.5, 0.7, 0.9, float("nan")], pa.float32()),
+        "label": column(["en", "de", "3", "1", ""]).dictionary_encode(),
+        "meta": column([{"n": 1}, {"n": 3}, {"n": None}]),
+        "flag": column([True, False]),
+        "tags": column([["a"], ["b", None], []], pa.large_list(pa.large_string())),
+        "made": column([0, 1_700_000_000_000], pa.timestamp("ms", "UTC")),
+    }
+    write(tmp_path, {"f.parquet": parquet(table, row_group_size=25)})
+    source, batch = source_of(tmp_path, "f.parquet", where=where), Batch()
+    for rows in read_rows(listed(tmp_path)[0][0], staging_options(source, ReadOptions()), wanted_columns(source)):
+        batch.add(rows, "f", 0)
+    expected, _ = evaluate(where, "where", batch.columns, len(batch))
+    assert set(batch.arrays) == set(columns_in(where, "where")) and {True, False} <= set(expected)
+    assert batch.where(where) == expected

@@ -92,7 +92,7 @@ READABLE = {
     "a plain backslash": ("f.csv", 'id,text\n1,"C:\\"\n2,"a\\""b"\n', {}, ["C:\\", 'a\\"b']),
     "no escape": ("f.tsv", 'id\ttext\n1\t"a \\"b\\""\n', {"escape": False}, ['"a \\"b\\""']),
     "separator": ("f.txt", "a\n\nb\n--\nc --\n--\n \n--\n", {"separator": "\n--\n"}, ["a\n\nb", "c --"]),
-    "separator at the ends": ("f.txt", "--\na\n--\n--\nb\n--", {"separator": "\n--\n"}, ["a", "b"]),
+    "separator at the ends": ("f.txt", "--\na\n-- \n--\nb\n--", {"separator": "\n--\n"}, ["a", "b"]),
     "separator on Windows": ("f.txt", "a\r\nb\r\n\r\nc\r\n", {"separator": "\n\n"}, ["a\r\nb", "c\r\n"]),
     "a line a document": ("f.txt", "a\r\n\r\nb\nc".encode("utf-16"), {"separator": "\n"}, ["a", "b", "c"]),
     "given format": ("f.dat", AB, {"format": "jsonl"}, ["a", "b"]),

@@ -18,6 +18,13 @@ _AS_TEXT = "__text__"  # before a column's name where the expression treats it a
 _EQUALITIES = {
     f"COMPARE_{kind}" for kind in ("EQUAL", "NOTEQUAL", "DISTINCT_FROM", "NOT_DISTINCT_FROM", "IN", "NOT_IN")
 }
+# `year` and `+` are marked unsteady for times with a zone, but the zone is fixed here; so one steady form is enough.
+_UNSTEADY_FUNCTION = """
+    SELECT min(name) FROM (
+        SELECT function_name AS name FROM duckdb_functions() WHERE list_contains(?, function_name) GROUP BY name
+        HAVING bool_and(stability <> 'CONSISTENT') OR bool_or(stability = 'VOLATILE' OR function_type = 'aggregate')
+            OR name = 'age' OR bool_or(regexp_matches(macro_definition, 'current_|now\\('))
+    )"""
 
 
 def sandbox() -> Any:
@@ -68,8 +75,7 @@ def columns_in(expression: str, key: str) -> tuple[str, ...]:
         unsteady = (
             sandbox()
             .execute(
-                "SELECT min(function_name) FROM duckdb_functions() WHERE list_contains(?, function_name) "
-                "AND (stability <> 'CONSISTENT' OR function_type = 'aggregate')",
+                _UNSTEADY_FUNCTION,
                 [[name for name in functions if name != "error"]],
             )
             .fetchall()[0][0]

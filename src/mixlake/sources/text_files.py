@@ -8,6 +8,8 @@ from mixlake.sources.files import MAX_ROW_BYTES, InputFile, ReadOptions
 from mixlake.sources.rows import Fault, Rows, batched, preview, select, too_large
 from mixlake.sources.streams import TextStream
 
+_MOST_SPACES = 100
+
 
 def read_text(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     with TextStream(file, options) as stream:
@@ -43,12 +45,15 @@ def _texts(stream: TextStream, options: ReadOptions) -> Iterator[tuple[int, str 
 def _parts(chunks: Iterable[bytes], separator: str) -> Iterator[bytes | Fault]:
     """What lies between the separators. A line end in `separator` matches that of Windows too."""
     mark = separator.replace("\r\n", "\n").encode()
+    # A separator that is a line of its own may have spaces after it, and lacks one of its line ends where it stands
+    # first in the file, last, or right after another.
+    line = mark[1:-1] if re.fullmatch(rb"\n[^\n]+\n", mark) else b""
+    own_line = re.escape(line) + rb"[ \t]{0,%d}" % _MOST_SPACES
     # A pattern that starts with a literal is found many times faster, so a leading \r is taken off afterwards.
-    pattern = re.compile(re.escape(mark[:1]) + rb"\r?\n".join(map(re.escape, mark[1:].split(b"\n"))))
-    # A separator that is a line of its own lacks one of its line ends first in the file, last, or after another.
-    line = mark.strip(b"\n") if mark[:1] == mark[-1:] == b"\n" else b""
-    leading = re.compile(rb"(?:%s(?:\r?\n|\Z))*+" % re.escape(line) if line else b"")
-    overlap = 2 * len(mark)
+    rest = own_line + rb"\r?\n" if line else rb"\r?\n".join(map(re.escape, mark[1:].split(b"\n")))
+    pattern = re.compile(re.escape(mark[:1]) + rest)
+    leading = re.compile(rb"(?:%s(?:\r?\n|\Z))*+" % own_line if line else b"")
+    overlap = 2 * len(mark) + _MOST_SPACES
     held, fault = bytearray(), None
 
     def part(data: bytes) -> bytes | Fault:

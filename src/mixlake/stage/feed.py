@@ -26,6 +26,7 @@ from mixlake.sources.streams import check_members, is_compressed
 from mixlake.stage.columns import staging_options, wanted_columns
 from mixlake.stage.reuse import file_read, rolled_back
 from mixlake.stage.task import Redact, Staged, Task
+from mixlake.stage.tools import Tools
 from mixlake.storage.lake_files import LakeFiles
 
 _TASK_SECONDS = 20.0
@@ -60,6 +61,7 @@ class Feed:
         self.running: deque[tuple[Task, Future[Staged]]] = deque()
         self.task_bytes: float | None = None  # the text that a task is safely done with in time, once measured
         self._input, self._lake, self._progress = input, input.lake, progress
+        self._tools = Tools.of(input.source)
         self._seconds, self._deadline = seconds, math.inf
         self._seen = [0.0, 0.0]  # tokens, and the estimated bytes that gave them
         self._size, self._whole = 0, 0.0
@@ -110,6 +112,7 @@ class Feed:
             seconds,
             part_bytes,
             input.redact,
+            self._tools,
         )
         self._cut_up_to, self._position = task.end, 0 if span.last is None else span.position
         return task

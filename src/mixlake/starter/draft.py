@@ -19,8 +19,10 @@ from mixlake.sources.files import DamagedFile, InputFile, NoInput, ReadOptions
 from mixlake.sources.locate import is_hub_id, locate
 from mixlake.sources.naming import some
 from mixlake.sources.reading import read_rows
+from mixlake.stage.tools import DEFAULT_EXTRACTOR
 from mixlake.starter.groups import Group, Role, groups_in, roles_of
 from mixlake.starter.samples import Sample, sample_of
+from mixlake.text.main_text import main_text
 
 _FILES_SAMPLED = 20  # where a file is one document; else the first that can be read is enough
 _BYTES_CHECKED = 200 * 10**6  # of a group's text files, for their encoding
@@ -172,7 +174,7 @@ def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
     lines = _entry("source", candidate, sample.keys, f"text {where}", texts, names, progress)
     if "text" in sample.keys:
         lines.append(f"# its columns: {_printable(', '.join(sample.names[:12]))}")
-        lines += ['extract = "resiliparse"  # the main text of its HTML'] * sample.is_markup
+        lines += [f'extract = "{DEFAULT_EXTRACTOR}"  # the main text of its HTML'] * sample.is_markup
     usual_chars = median(map(len, texts))
     if is_crawl:
         is_english = 4 * sum(" the " in text and " and " in text for text in texts) > len(texts)
@@ -224,9 +226,8 @@ def _entry(
 
 
 def _main_texts(pages: Sequence[str]) -> list[str]:
-    from resiliparse.extract.html2text import extract_plain_text
-
-    return [extract_plain_text(page[: 10**6], main_content=True) for page in pages[:_FILES_SAMPLED]]
+    texts = (main_text(page, DEFAULT_EXTRACTOR) for page in pages[:_FILES_SAMPLED])
+    return [text for text in texts if isinstance(text, str)] or [""]
 
 
 def _undecodable(files: list[InputFile]) -> list[str]:

@@ -8,7 +8,6 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from mixlake.sources.arrow_files import chunks_of, needed_columns, open_parquet, read_parquet
-from mixlake.sources.cutter import Cutter  # noqa: F401
 from mixlake.sources.files import InputFile
 from mixlake.sources.remote.downloads import CONNECTIONS, Downloads
 from mixlake.sources.remote.files import RemoteFile, Spool

@@ -1,0 +1,66 @@
+"""WARC files and archives on a disk, a web server and S3: under a budget, and across kills."""
+
+import gzip
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from faults import abuse
+from making import documents, rows, write_recipe, write_tokenizer
+from remote_data import save
+from sources.input_files import response, tarred, zipped
+from test_remote_urls import Plain, Signing, _loopback, s3, serving  # noqa: F401
+
+TEXTS = [each["text"] for each in documents(150, 5, (80, 120))]
+PADDING = "<!--" + "-" * 30_000 + "-->"  # so that a few pages make several tasks
+PAGES = [
+    response(f"<html><body>{PADDING}<p>{text}</p></body></html>", url=f"http://site.example/{number}")
+    for number, text in enumerate(TEXTS)
+]
+MEMBERS = {f"{number:03}.txt": text + " " * 30_000 for number, text in enumerate(TEXTS)}
+FILES = {
+    "a.warc.gz": b"".join(gzip.compress(page, 0) for page in PAGES),
+    "b.tar.gz": gzip.compress(tarred(MEMBERS), 0),
+    "c.zip": zipped(MEMBERS, 0),
+}
+
+
+@pytest.fixture(scope="module")
+def launcher(s3):  # noqa: F811
+    """Started after the S3 server, whose address and dummy keys it inherits."""
+    command = [sys.executable, Path(abuse.__file__).with_name("launcher.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process
+
+
+@pytest.fixture(scope="module")
+def places(tmp_path_factory, s3):  # noqa: F811
+    folder = save(tmp_path_factory.mktemp("crawl"), FILES)
+    s3.pipe({f"corpus/crawl/{name}": data for name, data in FILES.items()})
+    with serving(folder, Signing) as ranges, serving(folder, Plain) as no_ranges:
+        yield {"disk": str(folder), "web": ranges, "plain web": no_ranges, "s3": "s3://corpus/crawl"}
+
+
+@pytest.mark.parametrize(
+    ("name", "place"),
+    [*(("a.warc.gz", place) for place in ("disk", "web", "plain web", "s3")), ("b.tar.gz", "web"), ("c.zip", "s3")],
+)
+def test_a_killed_build_under_a_budget_ends_as_one_from_the_disk(tmp_path, launcher, places, name, place):
+    def site(label, where):
+        write_tokenizer(tmp_path)
+        source = {"path": f"{places[where]}/{name}", "tokens": 9000, "whitespace": "collapse"}
+        recipe = write_recipe(tmp_path / label, {"web": source}, tokenizer=str(tmp_path / "tokenizer.json"))
+        return abuse.Site(tmp_path / label, recipe, launcher)
+
+    killed, calm = site("killed", place), site("calm", "disk")
+    assert killed.run(at="/parts/", count=2) == -signal.SIGKILL, killed.log
+    assert killed.run() == 0, killed.log
+    shards, views = calm.build()
+    assert killed.result()[1] == views
+    assert all(killed.result()[0][path] == data for path, data in shards.items() if path.endswith(".bin"))
+    texts = [text for (text,) in rows(killed.lake, "SELECT text FROM kept ORDER BY ordinal")]
+    assert 40 < len(texts) < len(TEXTS)
+    assert texts == [" ".join(text.split()) for text in TEXTS[: len(texts)]]
+    assert killed.litter() == []
