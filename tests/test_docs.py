@@ -7,12 +7,13 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import click
 import pytest
 from running import mixlake
 
-from mixlake import Lake, Recipe
+from mixlake import Lake, Recipe, ShardReader
 from mixlake.catalog.views import VIEWS
 from mixlake.cli.main import COMMANDS
 from mixlake.cli.main import mixlake as group
@@ -97,3 +98,13 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", PAGES[Path(target or page).name], re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
     assert page == "README.md" or f"docs/{page}" in PAGES["README.md"]
+
+
+@pytest.mark.parametrize("worker", [None, SimpleNamespace(id=1, num_workers=4)], ids=["no workers", "a worker"])
+def test_the_data_loader_example(demo, worker):
+    """Of torch it needs only `get_worker_info`, which gives None with `num_workers=0`."""
+    [example] = re.findall(r"^class Batches.*?(?=^```)", PAGES["formats.md"], re.MULTILINE | re.DOTALL)
+    data = SimpleNamespace(IterableDataset=object, get_worker_info=lambda: worker, DataLoader=lambda each, **_: each)
+    names = {"torch": SimpleNamespace(utils=SimpleNamespace(data=data)), "reader": ShardReader(demo[0] / "export/bin")}
+    exec(example, names)
+    assert next(iter(names["loader"]))[0].shape == (8, 1025)

@@ -4,7 +4,8 @@ import json
 import math
 
 import pytest
-from making import build, documents, rows, write_tokenizer
+import standin
+from making import build, documents, rows, write_recipe, write_tokenizer
 from running import hub_tokenizer
 
 from mixlake import SourceError
@@ -46,10 +47,9 @@ def test_configs_that_disagree_on_eos(tmp_path, configs, eos, said):
 @pytest.fixture
 def model(hub, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.utils._http.time.sleep", lambda seconds: None)
-    monkeypatch.setattr(  # the stand-in serves datasets alone, and a model's files are fetched in the same way
-        "huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE",
-        hub.url + "/datasets/{repo_id}/resolve/{revision}/{filename}",
-    )
+    # The stand-in serves datasets alone, and a model's files are fetched in the same way.
+    method, pattern, handler = next(route for route in standin._ROUTES if "/resolve/" in route[1])
+    monkeypatch.setattr(standin, "_ROUTES", [*standin._ROUTES, (method, pattern.removeprefix("/datasets"), handler)])
     files = {"tokenizer.json": write_tokenizer(tmp_path / "model"), "tokenizer_config.json": '{"eos_token": "and"}'}
     hub.commit("me/model", files)
     return "me/model"
@@ -59,6 +59,15 @@ def test_a_config_that_cannot_be_fetched_pins_nothing(hub, tmp_path, model):
     fault = hub.fail(503, "tokenizer_config.json", times=math.inf)
     with pytest.raises(SourceError, match=r"tokenizer_config\.json"):
         build(tmp_path, SOURCES, tokenizer=model)
+    hub.faults.remove(fault)
+    build(tmp_path, SOURCES, tokenizer=model)
+    assert eos_of(tmp_path) == 3
+
+
+def test_a_lake_in_which_the_release_pinned_no_eos_gets_it(hub, tmp_path, model, release):
+    fault = hub.fail(403, "tokenizer_config.json", times=math.inf)
+    release("build", write_recipe(tmp_path, SOURCES, tokenizer=model), "--out", "out", cwd=tmp_path)
+    assert eos_of(tmp_path) is None
     hub.faults.remove(fault)
     build(tmp_path, SOURCES, tokenizer=model)
     assert eos_of(tmp_path) == 3

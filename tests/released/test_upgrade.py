@@ -20,7 +20,7 @@ from making import (
 from running import hub_tokenizer
 
 import mixlake as package
-from mixlake import SourceError, UsageError
+from mixlake import ContaminationError, SourceError, UsageError
 
 TEXTS = documents(2400, words=(200, 400))  # several tasks' worth, so that a small budget leaves some unread
 FATES = "SELECT source, ordinal, hash, reason, detail, tokens FROM documents ORDER BY ALL"
@@ -100,13 +100,32 @@ def test_a_larger_budget_extends_the_stage_and_the_old_export_stays_explainable(
     assert contents(Path("larger")) == contents(Path("fresh"))
 
 
-def test_a_catalog_with_an_unknown_field_is_refused_whole(old):
-    from mixlake.catalog.codec import encode_catalog, load_catalog
-    from mixlake.storage.lake_files import LakeFiles
-
+def test_an_export_that_lies_elsewhere_is_held_once_it_is_exported_again(old):
+    exported = stamps(Path(shutil.move("export/bin", "last-month"), "mix"))
     old.gc()
-    catalog = load_catalog(LakeFiles(old.path))
-    later = {"format_version": 2, "checksum": "", **json.loads(encode_catalog(catalog)), "later": 1}
+    old.export(out="last-month")
+    old.plan(merge_budget_tokens=1000)
+    old.gc()
+    assert package.verify("last-month", lake="lake").ok and stamps(Path("last-month/mix")) == exported
+
+
+def test_masks_keep_the_old_verdicts_until_a_build_corrects_them(tmp_path, release):
+    keyed = [row | {"repo_name": f"repo{number // 2}"} for number, row in enumerate(documents(10))]
+    recipe = write_recipe(tmp_path, {"a": {"rows": keyed}}, tokenizer=write_tokenizer(tmp_path).name)
+    write_jsonl(tmp_path / "audit/filter.json", [{"sources": {"a": {}}, "scanned_sources": ["a"]}])
+    (tmp_path / "audit/a.u8").write_bytes(bytes([0, 1, 0, 0, 0]))
+    release("build", recipe, "--exclude-dir", "audit", cwd=tmp_path)
+    lake = open_lake(tmp_path)
+    lake.plan(merge_budget_tokens=100)
+    assert rows(lake, "SELECT row FROM kept ORDER BY row") == [(1,), (5,), (7,), (9,)]
+    assert any("stay for the masks' sake" in warning for warning in lake.warnings)
+    with pytest.raises(ContaminationError):
+        lake.build(out=tmp_path / "out")
+
+
+def test_a_catalog_with_an_unknown_field_is_refused_whole(old):
+    old.gc()
+    later = json.loads((old.path / "lake.json").read_text()) | {"later": 1}
     body = json.dumps(later | {"checksum": ""}, separators=(",", ":"), ensure_ascii=False)
     later["checksum"] = hashlib.sha256(body.encode()).hexdigest()
     (old.path / "lake.json").write_text(json.dumps(later, ensure_ascii=False))
@@ -169,13 +188,9 @@ def rebuilt(folder, release, recipe):
 
 def test_the_next_build_corrects_what_the_release_got_wrong(tmp_path, release):
     wrong, lake = rebuilt(tmp_path, release, write_faulty_project(tmp_path))
-    corrected = {source for source, *_ in set(map(str_tokens, wrong)) ^ set(map(str_tokens, rows(lake, FATES)))}
+    corrected = {row[0] for row in rows(lake, FATES) if row not in wrong}
     assert corrected >= {"keys", "quoted", "wordless", "leaks", "code", "copies"} and "right" not in corrected
     assert [note.split('"')[1] for note in lake.notes if "corrects" in note] == ["quoted"]
-
-
-def str_tokens(row):
-    return (*row[:-1], str(row[-1]))
 
 
 def test_a_special_token_that_the_release_took_from_text_is_staged_again(tmp_path, release):
