@@ -219,6 +219,13 @@ def test_a_long_reader_holds_back_its_own_files_alone(lake):
     assert stamps(lake.path / "parts") == {}
 
 
+def test_a_stage_file_that_comes_back_does_not_bring_back_its_swept_attributes(lake):
+    lake.stage(ablation("other", dedup={"near": 0.8}, clean={"min_chars": 300}))
+    for least in (310, 320, 330, 300):
+        lake.stage(ablation("other", clean={"min_chars": least}))
+    assert package.verify("lake").faults == []
+
+
 def test_a_query_takes_parameters_and_tables(lake):
     query = "SELECT row FROM kept JOIN wanted USING (key) WHERE source = ?"
     found = lake.snapshot().sql(query, ["web"], {"wanted": pa.table({"key": ["web4", "books7"]})})

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from mixlake.catalog.codec import decode_catalog, encode_catalog, load_catalog
 from mixlake.catalog.links import Links
-from mixlake.catalog.model import FORMAT_VERSION, Catalog, MixRecord
+from mixlake.catalog.model import FORMAT_VERSION, Catalog, MixRecord, Part
 from mixlake.catalog.reading import remembering_digests
 from mixlake.catalog.retention import files_of, paged_lists
 from mixlake.catalog.upgrade import upgraded
@@ -66,11 +66,27 @@ class Transaction:
         if time.monotonic() >= self._next_checkpoint:
             self.commit()
 
-    def sweep(self) -> list[str]:
-        """Delete the files of mixlake's own naming that neither the committed catalog nor a reader needs.
+    def prune_attributes(self) -> None:
+        """Forget the attributes of stage files that the catalog no longer lists.
 
-        No task may be running. Gives the files that only a reader still holds.
+        The sweep deletes their files. Do this before staging, which may make the very same stage file again.
         """
+        parts = {each.id for each in files_of(self.lake, self.catalog).values() if isinstance(each, Part)}
+        for key, files in self.catalog.attributes.items():
+            with suppress(DamagedTable):
+                entries = [each for each in files.read(self.lake) if each.part in parts]
+                if len(entries) < files.count:
+                    pruned = type(files)().extended(self.lake, entries)
+                    self.change(attributes=self.catalog.attributes | {key: pruned})
+
+    def sweep(self) -> list[str]:
+        """Free the room of what has been committed away, and go on. Gives the files that only a reader still holds."""
+        held = self.delete_unneeded_files()
+        self.prune_attributes()
+        return held
+
+    def delete_unneeded_files(self) -> list[str]:
+        """Those of mixlake's naming that neither the committed catalog nor a reader needs. No task may be running."""
         lake = self.lake
         lake.remove_drafts()
         if self.committed is None or self.committed.format_version < FORMAT_VERSION:
@@ -100,9 +116,9 @@ def transaction(lake: LakeFiles) -> Iterator[Transaction]:
             for paged in set(paged_lists(change.catalog)):
                 with suppress(DamagedTable):
                     paged.repair(lake)
-            change.sweep()
+            change.delete_unneeded_files()
             try:
                 yield change
             finally:
                 with suppress(OSError):
-                    change.sweep()
+                    change.delete_unneeded_files()

@@ -42,6 +42,7 @@ def run_steps(
     ):
 
         def attempt() -> T:
+            change.prune_attributes()
             run = Run(change, request, workers, progress)
             with run.keeping_work():
                 return steps(run)

@@ -5,7 +5,7 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
-from mixlake.catalog.model import AttributeFiles, Catalog, MixRecord, Part
+from mixlake.catalog.model import Catalog, MixRecord
 from mixlake.catalog.recipes import current_recipe
 from mixlake.catalog.retention import bytes_of, files_of, holds, with_kept_snapshots
 from mixlake.catalog.snapshots import resolve
@@ -14,7 +14,7 @@ from mixlake.errors import UsageError
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.storage.folders import PathLike
-from mixlake.storage.lake_files import DamagedTable, LakeFiles
+from mixlake.storage.lake_files import LakeFiles
 
 
 class Collected(TypedDict):
@@ -38,8 +38,8 @@ def collect_garbage(change: Transaction, drop: PathLike | None, progress: Progre
         lake.remove_export_record(hold.record)
     if dropped and dropped.mix:
         change.change(mixes={name: mix for name, mix in before.mixes.items() if name != dropped.mix})
-    after = _collected(lake, change.catalog)
-    change.catalog = replace(after, attributes=_pruned_attributes(lake, after))
+    after = change.catalog = _collected(lake, change.catalog)
+    change.prune_attributes()
     freed = bytes_of(files_of(lake, before), files_of(lake, after))
     change.commit()
     if dropped and dropped.snapshot.id in after.snapshots:
@@ -78,14 +78,3 @@ def _finished(lake: LakeFiles, catalog: Catalog, mix: MixRecord) -> MixRecord:
     return MixRecord(
         recipe=mix.recipe, present=mix.present, stages=tuple(each for each in mix.stages if each.source in names)
     )
-
-
-def _pruned_attributes(lake: LakeFiles, catalog: Catalog) -> dict[str, AttributeFiles]:
-    """Without the entries for stage files that are gone."""
-    parts = {each.id for each in files_of(lake, catalog).values() if isinstance(each, Part)}
-    pruned = {}
-    for key, files in catalog.attributes.items():
-        with suppress(DamagedTable):
-            entries = [each for each in files.read(lake) if each.part in parts]
-            pruned[key] = files if len(entries) == files.count else AttributeFiles().extended(lake, entries)
-    return pruned
