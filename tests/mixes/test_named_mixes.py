@@ -219,6 +219,14 @@ def test_a_long_reader_holds_back_its_own_files_alone(lake):
     assert stamps(lake.path / "parts") == {}
 
 
+def test_making_room_to_stage_again_spares_the_runs_new_tokenizer_and_lists(lake):
+    write_tokenizer(Path(), WORDS[::-1])
+    write_jsonl(Path("quiz.jsonl"), documents(2))
+    edit("tokenizer =", 'benchmark = [{ name = "quiz", path = "quiz.jsonl", columns = ["text"] }]\ntokenizer =')
+    lake.build(overwrite=True)
+    assert package.verify("lake").faults == [] and not [each for each in lake.warnings if "missing" in each]
+
+
 def test_a_stage_file_that_comes_back_does_not_bring_back_its_swept_attributes(lake):
     lake.stage(ablation("other", dedup={"near": 0.8}, clean={"min_chars": 300}))
     for least in (310, 320, 330, 300):

@@ -110,6 +110,8 @@ def test_a_random_history(tmp_path, seed):
         step()
         named = {each["name"]: each["snapshot"] for each in history.lake.mixes() if "~" not in (each["name"] or "~")}
         assert named == history.ids, step.__name__
+        assert mixlake.verify(history.lake.path).faults == [], step.__name__
+        assert not [warning for warning in history.lake.warnings if "missing" in warning], step.__name__
     history.check_exports()
     history.lake.gc()
     history.check_exports()

@@ -1,7 +1,7 @@
 """The right to change a lake. This is the only module that commits the catalog."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -27,6 +27,7 @@ class Transaction:
         self.catalog = self.committed or Catalog.new()
         self.scratch = temporary(lake.folder)
         self.on_commit: Callable[[bool], None] = lambda milestone: None
+        self.in_use: Callable[[], Iterable[Stored]] = tuple  # files that the work under way has not committed yet
         self.was_upgraded = False
         self._links = Links(lake)
         self._next_checkpoint = 0.0
@@ -81,17 +82,17 @@ class Transaction:
 
     def sweep(self) -> list[str]:
         """Free the room of what has been committed away, and go on. Gives the files that only a reader still holds."""
-        held = self.delete_unneeded_files()
+        held = self.delete_unneeded_files(sparing=self.in_use())
         self.prune_attributes()
         return held
 
-    def delete_unneeded_files(self) -> list[str]:
+    def delete_unneeded_files(self, sparing: Iterable[Stored] = ()) -> list[str]:
         """Those of mixlake's naming that neither the committed catalog nor a reader needs. No task may be running."""
         lake = self.lake
         lake.remove_drafts()
         if self.committed is None or self.committed.format_version < FORMAT_VERSION:
             return []
-        needed = files_of(lake, self.committed)
+        needed = files_of(lake, self.committed) | {each.path: each for each in sparing}
         leased: dict[str, Stored] = {}
         unneeded = [path for path in lake.tables_on_disk() if path not in needed]
         if unneeded and lake.has_readers_of_everything():

@@ -44,6 +44,7 @@ def run_steps(
         def attempt() -> T:
             change.prune_attributes()
             run = Run(change, request, workers, progress)
+            change.in_use = lambda: run.draft.small_files()
             with run.keeping_work():
                 return steps(run)
 
