@@ -2,8 +2,8 @@
 CREATE TABLE retokenised AS
 SELECT
     planned.* REPLACE (
-        tokenised.n_tokens AS n_tokens,
-        (sum(tokenised.n_tokens) OVER shard - tokenised.n_tokens)::BIGINT AS token_offset
+        "new length" AS n_tokens,
+        (sum("new length") OVER shard - "new length")::BIGINT AS token_offset
     )
 FROM parted_stream AS planned
 JOIN read_parquet($files, hive_partitioning = false) AS tokenised USING (source, ordinal, piece)

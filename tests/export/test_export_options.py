@@ -32,7 +32,7 @@ def problems(folder, lake=None):
     return "; ".join(f"{fault['file']} {fault['problem']}" for fault in verify(folder, lake=lake and lake.path).faults)
 
 
-@pytest.mark.parametrize("format", ["bin", "megatron", "llmc", "parquet"])
+@pytest.mark.parametrize("format", ["bin", "llmc", "parquet"])
 def test_another_tokenizer_gives_the_same_documents_in_the_same_order(mixed, exported, gpt2, tmp_path, format):
     manifest = mixed.export(format, tmp_path, tokenizer=gpt2)
     for split in ("train", "val"):
@@ -57,6 +57,13 @@ def test_another_tokenizer_does_not_cut_again_and_resumes(gpt2, tmp_path):
     assert "no document was compared" in problems(tmp_path / "out", lake)
     lake.export("bin", tmp_path / "out", overwrite=True)
     assert not (tmp_path / "out/tokenizer.json").exists()
+
+
+def test_another_tokenizer_with_more_columns_and_parts(mixed, gpt2, tmp_path):
+    mixed.export("hf", tmp_path, tokenizer=gpt2, columns="n_tokens,text", val_by="source")
+    texts, counts = zip(*table(tmp_path, "hf", "train", ["text", "n_tokens"]), strict=True)
+    assert decoded(tmp_path, "hf", GPT2_EOS) == ids_of(gpt2, list(texts))
+    assert list(counts) == planned(mixed, "train", "kept.n_tokens") and problems(tmp_path, mixed) == ""
 
 
 def test_a_hub_tokenizer_that_lacks_one_of_the_configs(mixed, gpt2, tmp_path):

@@ -14,7 +14,7 @@ from making import contents
 from mixlake import Lake
 from mixlake.cli.main import main
 from mixlake.errors import BusyError, StaleError
-from mixlake.export import exporter
+from mixlake.export import routing
 from mixlake.storage.locks import sole_writer
 
 
@@ -34,7 +34,7 @@ def kill(mixed, format, out, moment):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_bytes_depend_on_neither_workers_nor_memory(mixed, exported, tmp_path, format):
-    spy = mock.patch.object(exporter, "write", wraps=exporter.write)
+    spy = mock.patch.object(routing, "write", wraps=routing.write)
     with cramped(mixed.path, 100_000, workers=3) as lake, spy as write:
         lake.export(format, tmp_path / "cramped")
     assert max(len(call.args[-1].buckets) for call in write.call_args_list) > 1

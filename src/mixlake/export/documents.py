@@ -37,7 +37,7 @@ class Origin:
     lake: LakeFiles
     encoding: Encoding
     columns: tuple[str, ...]  # all that go with the tokens
-    work: Path  # a folder for this export's copies of what the stage files lack
+    work: Path  # a folder for this export's copies of what the stage files lack, named after its identity
     tokenizer: tuple[Path, str] | None = None  # the file and the sha256 of one that replaces the lake's
 
     @property
@@ -168,7 +168,7 @@ def _retokenise(origin: Origin, task: tuple[Part, bool]) -> None:
                 ids, lengths = tokenizer.encode(batch["text"].to_pylist(), dtype.type)
                 tokens = from_buffers(ids.view(np.uint8), offsets_of(lengths) * dtype.itemsize, pa.large_binary())
                 batch = batch if "text" in origin.columns else batch.drop_columns("text")
-                yield batch.append_column("tokens", tokens).append_column("n_tokens", pa.array(lengths))
+                yield batch.append_column("tokens", tokens).append_column("new length", pa.array(lengths))
 
     batches = tokenised()
     if (first := next(batches, None)) is None:

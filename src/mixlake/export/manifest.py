@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 from itertools import groupby
 from typing import Any
 
@@ -12,10 +13,18 @@ from mixlake.export.formats.base import Encoding
 from mixlake.export.layout import Shard
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.recipe.portable import NOT_SHOWN, shown_settings
+from mixlake.runtime.database import Connection
 from mixlake.storage.manifests import FORMAT_VERSION
 from mixlake.storage.output import Marker
 
 Funnel = dict[str, dict[str, tuple[int, int]]]  # by source and reason: documents and tokens
+
+
+def funnel_of(db: Connection) -> Funnel:
+    funnel: Funnel = defaultdict(dict)
+    for source, reason, documents, tokens in db.sql("SELECT source, reason, documents, tokens FROM funnel").fetchall():
+        funnel[source][reason] = documents, tokens or 0
+    return funnel
 
 
 def manifest_of(

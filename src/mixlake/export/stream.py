@@ -56,8 +56,9 @@ def more_columns(db: Connection, format: Format, wanted: tuple[str, ...]) -> tup
         if name.casefold() not in known:
             raise UsageError(f'--columns: `kept` has no column "{name}"', suggestion(name, known.values()))
     names = dict.fromkeys(known[name.casefold()] for name in wanted)
-    if "tokens" in names and format.name != "parquet":
-        raise UsageError(f"--columns cannot add tokens to {format.name}", "--format parquet has both text and tokens")
+    for name in ("tokens", "input_ids"):
+        if name in names and format.name != "parquet":
+            raise UsageError(f"--columns cannot add {name} to {format.name}", "--format parquet has text and tokens")
     return tuple(name for name in names if name not in (*format.columns, "tokens"))
 
 

@@ -1,0 +1,134 @@
+"""Size an export's tasks to the memory, and run them."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from mixlake.catalog.model import Part
+from mixlake.catalog.snapshots import Tables
+from mixlake.export.documents import Origin, stage_files
+from mixlake.export.layout import DOCUMENT_OVERHEAD, Shard, jobs_of
+from mixlake.export.tasks import Destination, GatherTask, Spool, WriteTask, gather, write
+from mixlake.runtime.database import Connection, run
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.workers import Workers
+from mixlake.storage.files import digest_of
+from mixlake.storage.output import OutputFolder
+
+_COPIES = 4  # a task holds its bucket twice while it joins the pieces, and the allocator keeps some more
+_SMALLEST_BUCKET = 4 << 20
+_FEWEST_BUCKETS = 64  # small ones reuse each other's memory, where large ones each fault in their own
+
+
+@dataclass(frozen=True)
+class Tasks:
+    destination: Destination
+    gatherings: list[GatherTask]
+    writings: list[WriteTask]
+
+
+def tasks_for(
+    db: Connection,
+    tables: Tables,
+    destination: Destination,
+    shards: list[Shard],
+    missing: set[int],
+    workers: Workers,
+) -> Tasks:
+    """The tasks that write the shards whose starts are `missing`. Each one's route is saved in the work folder."""
+    work, origin = destination.bounds.parent, destination.origin
+    if not any(work.glob("*.arrow")):  # spools that a killed run left are laid out for all the shards
+        shards = [shard for shard in shards if shard.start in missing]
+    text_bytes = _column_bytes_per_token(tables, origin)
+    room = workers.resources.working_memory // (origin.encoding.stored.itemsize + text_bytes)
+    total = sum(shard.tokens + DOCUMENT_OVERHEAD * (shard.end - shard.start) for shard in shards)
+    even_share = max(_SMALLEST_BUCKET, total // max(_FEWEST_BUCKETS, 8 * workers.count))
+    capacity = min(room // (_COPIES * workers.resources.processes), even_share)
+    jobs = jobs_of(db, shards, capacity)
+    bounds = np.array([(bucket.start, bucket.end) for _, buckets in jobs for bucket in buckets])
+    staged = sum(_weight(origin, part) for part in tables.all_parts)
+    # Buckets may use half of the room, since the tasks that fill them need the rest. Text is always spooled: its
+    # writers hold more than that, and do not wait for the disk.
+    in_memory = workers.are_local and not text_bytes and 2 * max(staged, total) <= room
+    np.save(destination.bounds, bounds)
+    run(db, "export/route")
+    gatherings = []
+    for group in _groups(tables, origin, _SMALLEST_BUCKET if in_memory else capacity):
+        routes = {}
+        for source, start, part in group:
+            route = run(db, "export/route_of_part", source=source, start=start, end=part.end).fetchnumpy()
+            inside = np.searchsorted(bounds.ravel(), route["place"], "right") % 2 == 1
+            if inside.any():
+                origin.lake.require_intact(part)
+                routes[part] = np.stack([column[inside] for column in route.values()]).astype(np.int64)
+        if routes:
+            name = digest_of(origin.work.name, [part.path for part in routes], bounds.tolist())[:32]
+            np.savez(work / f"{name}.npz", **{str(index): route for index, route in enumerate(routes.values())})  # type: ignore[arg-type]
+            spool = None if in_memory else work / f"{name}.arrow"
+            gatherings.append(GatherTask(list(routes), work / f"{name}.npz", spool))
+    for stale in set(work.glob("*.arrow")) - {each.spool for each in gatherings}:
+        stale.unlink()
+    numbers = iter(range(len(bounds)))
+    writings = [WriteTask(own, [(next(numbers), bucket) for bucket in buckets]) for own, buckets in jobs]
+    wanted = [each for each in writings if any(shard.start in missing for shard in each.shards)]
+    return Tasks(destination, gatherings, wanted)
+
+
+def _column_bytes_per_token(tables: Tables, origin: Origin) -> int:
+    """In the source that has most. `max_tokens` cuts the tokens alone, so it may be hundreds."""
+
+    def size(part: Part) -> int:
+        copy = origin.planned_rows(part)
+        return part.text_bytes * ("text" in origin.columns) + (copy.stat().st_size if copy.exists() else 0)
+
+    if not origin.columns:
+        return 0
+    sizes = [(sum(map(size, own)), sum(part.tokens for part in own)) for own in tables.parts.values()]
+    return max((1 + size // tokens for size, tokens in sizes if tokens), default=1)
+
+
+def _weight(origin: Origin, part: Part) -> int:
+    """Another tokenizer may give as much as a token for each byte."""
+    return (part.text_bytes if origin.tokenizer else part.tokens) + DOCUMENT_OVERHEAD * part.rows
+
+
+def _groups(tables: Tables, origin: Origin, capacity: int) -> Iterator[list[tuple[str, int, Part]]]:
+    """The stage files, each with its source and the cursor before it, in groups that fit in memory together."""
+    group: list[tuple[str, int, Part]] = []
+    weight = 0
+    for source, start, part in stage_files(tables):
+        own = _weight(origin, part)
+        if group and weight + own > capacity:
+            yield group
+            group, weight = [], 0
+        group.append((source, start, part))
+        weight += own
+    yield group
+
+
+def run_tasks(tasks: Tasks, output: OutputFolder, workers: Workers, progress: Progress) -> None:
+    """Write the shards, and record each in the folder's marker."""
+    destination, gatherings, writings = tasks.destination, tasks.gatherings, tasks.writings
+    waiting = [each for each in gatherings if not (each.spool and each.spool.exists())]
+    gathered: list[Spool] = []
+    listing = destination.bounds.with_name("spools.txt")
+    if names := [each.spool.name for each in gatherings if each.spool]:
+        listing.write_text("\n".join(names))
+    with workers.sharing(destination.out):
+        with progress.step("gather documents", sum(len(each.parts) for each in waiting), "stage files") as meter:
+            for gathering, spool in workers.each(partial(gather, destination), waiting):
+                gathered.append(spool)
+                meter.advance(len(gathering.parts))
+        total = sum(shard.tokens for each in writings for shard in each.shards)
+        with progress.step("write shards", total, "tokens") as meter:
+            saved = time.monotonic()
+            task = partial(write, destination, listing if names else gathered)
+            for writing, written in workers.each(task, writings, on_disk=not names):
+                output.marker.files.update(written)
+                meter.advance(sum(shard.tokens for shard in writing.shards))
+                if time.monotonic() - saved > 1:
+                    output.save()
+                    saved = time.monotonic()
