@@ -15,6 +15,7 @@ from exporting import EOS, planned
 from making import build, contents, documents, rows
 
 from mixlake import Lake, verify
+from mixlake.cli.exporting import show_export
 from mixlake.cli.main import main
 from mixlake.errors import StaleError, UsageError
 from mixlake.export import options
@@ -140,3 +141,28 @@ def test_an_export_ends_with_its_trainers_setting(mixed, tmp_path, capsys, forma
         "nanochat": f"'{out}' ~/.cache/nanochat/base_data_climbmix",
     }
     assert due.get(format, f'("{out}"') in capsys.readouterr().out.partition("\n")[2]
+
+
+def test_modded_nanogpts_user_is_told_what_would_crash_it(exported, capsys):
+    def told(train, val, documents=1, eos=50_256):
+        manifest = manifest_in(exported("llmc"))
+        manifest["layout"]["separators"]["before"] = [eos]
+        for key, sizes in (("shards", train), ("val_shards", val)):
+            manifest[key] = [{"tokens": size, "docs": documents, "bytes": 2 * size} for size in sizes]
+        show_export(manifest, "out")
+        return capsys.readouterr().out
+
+    assert told([8_000_000] * 2, [10_500_000]).splitlines()[-1].startswith("modded-nanogpt: train_files")
+    assert "--tokenizer openai-community/gpt2" in told([8_000_000] * 2, [10_500_000], eos=0)
+    assert "two train shards" in told([8_000_000], [10_500_000])
+    assert "val_shard_tokens" in told([8_000_000] * 2, [2_000_000] * 6)
+    assert "min_tokens = 400" in told([8_000_000] * 2, [10_500_000], documents=40_000)
+
+
+def test_the_user_is_told_of_ids_and_names_that_a_trainer_refuses(mixed, exported, capsys):
+    show_export(manifest_in(exported("ds")), "out")
+    assert "tokenizer.json, to AutoTokenizer" in capsys.readouterr().out
+    manifest = manifest_in(exported("llmc"))
+    manifest["layout"]["dtype"] = "uint32"
+    show_export(manifest, "out")
+    assert "refuse these uint32 ids" in capsys.readouterr().out
