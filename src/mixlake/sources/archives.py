@@ -23,7 +23,7 @@ from mixlake.sources.signatures import TAR, ZIP, is_all_text, is_stray_binary
 from mixlake.sources.streams import ByteStream, ChunkReader
 
 _ENTRY_BYTES = 46  # what a ZIP's directory takes for a member, its name aside; a TAR's list is reckoned alike
-_LIST_SHARE = 32  # the list may take this part of the memory: as Python objects it is ten times as large
+_LIST_SHARE = 64  # the list may take this part of the memory: as Python objects it is up to 16 times as large
 _TABLE_SHARE = 8  # a Parquet or Arrow member is read from its end, so it is held, in up to this part of the memory
 _READ_BYTES = 1 << 20
 _MAX_NAME_CHARS = 4096

@@ -59,13 +59,13 @@ def groups_in(given: str, tell: Callable[[str], None]) -> list[Group]:
 
 def roles_of(names: Sequence[str]) -> dict[str, Role]:
     """What each of these files or folders is for, as far as its name tells."""
-    has_train = any(_TRAIN.search(name.lower()) for name in names)
+    before_train = {name[: found.start()] for name in map(str.lower, names) for found in _TRAIN.finditer(name)}
 
     def role(name: str) -> Role:
         is_document = format_of(name) in ("text", "html")  # its name is a title, in which such words mean nothing
         if _BENCHMARK.search(os.path.dirname(name) if is_document else name):
             return "benchmark"
-        is_split = has_train and _HELD_OUT_BESIDE_TRAIN.search(name)
+        is_split = any(name[: found.start()] in before_train for found in _HELD_OUT_BESIDE_TRAIN.finditer(name))
         return "held out" if is_split or (not is_document and _HELD_OUT.search(name)) else "training"
 
     return {name: role(name.lower()) for name in names}

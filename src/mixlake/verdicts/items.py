@@ -41,23 +41,24 @@ def read_items(benchmark: Benchmark, files: list[InputFile], options: ReadOption
     options = replace(options, needs=tuple((choice, "columns") for choice in paths.values()))
     wanted = list(dict.fromkeys(path for choice in paths.values() for path in choice))
     for file in files:
-        if unmet := (found := find_columns(file, options, list(paths.values())))[0]:
-            raise missing_column(file, unmet[0][:1], found[1] or [], "columns")
+        unmet, names = find_columns(file, options, list(paths.values()))
+        if unmet:
+            raise missing_column(file, unmet[0][:1], names or [], "columns")
     items: list[dict[str, Any]] = []
     added = 0  # how far the strings of lists have pushed the numbers on
     for (before, file), batches in groupby(whole_rows(files, options, wanted), itemgetter(0, 1)):
-        unseen = dict.fromkeys(paths)
+        found: set[str] = set()
         for _, _, rows in batches:
             for index, number in enumerate(rows.numbers):
                 row_items = _items_in(rows, index, paths)
                 for place, strings in enumerate(row_items):
                     item = before + number + added + place
                     items += [{"item": item, "column": name, "text": text} for name, text in strings]
-                    unseen = {name: None for name in unseen if name not in dict(strings)}
+                    found.update(name for name, _ in strings)
                 added += max(0, len(row_items) - 1)
-            unseen = {name: None for name in unseen if name not in rows.columns}
-        for name in unseen:
-            raise missing_column(file, [name], _paths_in(rows, paths[name]), "columns")
+            found.update(rows.columns)
+        if missing := next((name for name in paths if name not in found), None):
+            raise missing_column(file, [missing], _paths_in(rows, paths[missing]), "columns")
     return pa.Table.from_pylist(items, schemas.ITEMS)
 
 
