@@ -9,15 +9,24 @@ SELECT verdict.* REPLACE (
 FROM internal.loop_verdicts_files AS verdict
 LEFT JOIN internal.masked_files AS masked USING (source, ordinal);
 
+CREATE OR REPLACE VIEW internal.duplicates AS
+SELECT duplicate_of_source AS source, duplicate_of_ordinal AS ordinal, count(*) AS duplicates
+FROM internal.loop_verdicts_files
+WHERE duplicate_of_source IS NOT NULL
+GROUP BY ALL;
+
 CREATE OR REPLACE VIEW documents AS
 SELECT
     stage.* EXCLUDE (cut_chars, text_hash, token_hash, edits, edited_chars, unedited_hash, piece_tokens, piece_chars),
     verdict.reason,
     verdict.detail,
     verdict.duplicate_of_source,
-    verdict.duplicate_of_ordinal
+    verdict.duplicate_of_ordinal,
+    CASE WHEN verdict.reason IS NULL THEN 1 + coalesce(copied.duplicates, 0) END AS copies,
+    stage.edits /* attributes */
 FROM internal.stage_files AS stage
-JOIN internal.verdicts AS verdict USING (source, ordinal);
+JOIN internal.verdicts AS verdict USING (source, ordinal)
+LEFT JOIN internal.duplicates AS copied USING (source, ordinal) /* their joins */;
 
 CREATE OR REPLACE VIEW kept AS
 FROM documents WHERE reason IS NULL;
@@ -51,3 +60,14 @@ SELECT * EXCLUDE (place) FROM internal.plan_files;
 
 CREATE OR REPLACE VIEW mix AS
 FROM internal.mix_files;
+
+CREATE OR REPLACE VIEW pools AS
+FROM internal.pools_files;
+
+CREATE OR REPLACE VIEW benchmark_items AS
+WITH matched AS (
+    SELECT benchmark, item, count(*) AS documents FROM contamination GROUP BY ALL
+)
+SELECT benchmark, item, text, protected, coalesce(documents, 0) AS documents
+FROM internal.item_files
+LEFT JOIN matched USING (benchmark, item);

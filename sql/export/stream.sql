@@ -1,8 +1,8 @@
 -- What an export holds, document by document. `val_parts.sql` and `retokenised.sql` may then change it.
 CREATE OR REPLACE VIEW planned_stream AS
 SELECT
-    split, shard, NULL::VARCHAR AS phase, NULL::VARCHAR AS value, position, token_offset, place,
-    source, ordinal, 0 AS piece, epoch, n_tokens, n_tokens AS planned_tokens
+    split, shard, phase, NULL::VARCHAR AS value, position, token_offset, place,
+    source, ordinal, piece, epoch, n_tokens, n_tokens AS planned_tokens
 FROM internal.plan_files;
 
 CREATE OR REPLACE VIEW parted_stream AS FROM planned_stream;

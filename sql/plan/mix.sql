@@ -4,21 +4,22 @@ COPY (
             rank,
             sum(n_tokens) FILTER (NOT held_out) AS train,
             sum(n_tokens) FILTER (held_out) AS val,
-            sum(n_tokens) FILTER (epoch = 0) AS once
+            sum(n_tokens) FILTER (is_first) AS once
         FROM stream
         GROUP BY rank
     )
     SELECT
         source,
         budget,
-        kept_tokens,
+        coalesce(kept_tokens, 0)::BIGINT AS kept_tokens,
         coalesce(train, 0)::BIGINT AS train_tokens,
         coalesce(val, 0)::BIGINT AS val_tokens,
-        (kept_tokens - coalesce(once, 0))::BIGINT AS unused_tokens,
-        quota.share AS wanted_share,
+        (coalesce(kept_tokens, 0) - coalesce(once, 0))::BIGINT AS unused_tokens,
+        wanted_share,
         coalesce(train, 0) / sum(train) OVER () AS share,
         coalesce(train / nullif(trainable, 0), 0) AS epochs
-    FROM quota
+    FROM source
+    LEFT JOIN source_total USING (rank)
     LEFT JOIN used USING (rank)
     ORDER BY rank
 ) TO $path (FORMAT parquet, USE_TMP_FILE false);

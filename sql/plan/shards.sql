@@ -19,9 +19,12 @@ COPY (
         ordinal,
         epoch,
         n_tokens,
-        place
+        place,
+        ($phases::VARCHAR[])[phase + 1] AS phase,
+        ($pools::VARCHAR[])[pool + 1] AS pool,
+        piece
     FROM stream
     JOIN shard USING (held_out, slot)
-    JOIN quota USING (rank)
+    JOIN source USING (rank)
     ORDER BY place
 ) TO $path (FORMAT parquet, USE_TMP_FILE false);

@@ -1,32 +1,43 @@
--- What each source can give.
+-- What each pool can give. A unit is a document or one of its pieces.
 
 -- The shuffle goes by hash, so each further copy of a text needs a number of its own to come apart from the first.
 CREATE TABLE later_copy AS
-SELECT rank, ordinal, row_number() OVER (PARTITION BY rank, hash ORDER BY ordinal) - 1 AS copy
-FROM kept_row
+SELECT rank, ordinal, row_number() OVER (PARTITION BY entry, value, hash ORDER BY rank, ordinal) - 1 AS copy
+FROM member
 WHERE NOT $exact
 QUALIFY copy > 0;
 
-CREATE VIEW usable AS
-SELECT
-    rank, ordinal, split_hash, text_hash, n_tokens, held_out,
-    xor(hash, stir(stir(coalesce(copy, 0)::UBIGINT))) AS shuffle_hash
-FROM kept_row
-ANTI JOIN leaked USING (source, ordinal)
-LEFT JOIN later_copy USING (rank, ordinal);
+CREATE TABLE used_before AS SELECT hash, piece, count(*) AS uses FROM earlier_use GROUP BY ALL;
+DROP TABLE earlier_use;
 
-WITH left_out AS (
-    SELECT rank, sum(n_tokens) AS tokens FROM kept_row SEMI JOIN leaked USING (source, ordinal) GROUP BY rank
-),
-total AS (
+CREATE VIEW unit AS
+WITH cut AS (
     SELECT
-        rank,
-        sum(n_tokens) FILTER (NOT held_out) AS trainable,
-        sum(n_tokens) FILTER (held_out) AS held_out,
-        max(n_tokens) AS longest
-    FROM usable
-    GROUP BY rank
+        member.* REPLACE (coalesce(pieces.n_tokens, member.n_tokens) AS n_tokens, repeat::INTEGER AS repeat),
+        coalesce(piece, 0) AS piece
+    FROM member
+    LEFT JOIN pieces USING (source, ordinal)
 )
-SELECT rank, coalesce(trainable, 0), coalesce(held_out, 0), coalesce(longest, 0), coalesce(left_out.tokens, 0)
-FROM total
-FULL JOIN left_out USING (rank);
+SELECT
+    entry, coalesce(value, '') AS value, rank, ordinal, piece, text_hash, n_tokens, repeat, coalesce(uses, 0) AS uses,
+    xor(hash, stir(stir(coalesce(copy, 0)::UBIGINT + (piece::UBIGINT << 32)))) AS shuffle_hash
+FROM cut
+LEFT JOIN later_copy USING (rank, ordinal)
+LEFT JOIN used_before USING (hash, piece);
+
+-- `max_epochs` is some whole epochs and a part of one more. Earlier runs may have used some of either.
+WITH allowed AS (
+    SELECT unnest(range(len($whole_epochs::BIGINT[]))) AS entry, unnest($whole_epochs::BIGINT[]) AS whole
+)
+SELECT
+    entry,
+    value,
+    sum(n_tokens) AS trainable,
+    sum(n_tokens::BIGINT * repeat) AS available,
+    max(n_tokens) AS longest,
+    sum(n_tokens * least(uses, whole * repeat)) AS used_of_whole,
+    sum(n_tokens * least(greatest(uses - whole * repeat, 0), repeat)) AS used_of_part
+FROM unit
+JOIN allowed USING (entry)
+GROUP BY entry, value
+ORDER BY entry, value;

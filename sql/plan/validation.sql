@@ -7,12 +7,14 @@ CREATE MACRO is_held_out(split_hash) AS coalesce(split_hash % nullif(getvariable
 CREATE VIEW kept_row AS
 SELECT *, is_held_out(split_hash) AS held_out FROM internal.verdicts WHERE reason IS NULL;
 
--- Two documents can differ in `split_hash` and still train alike: a limit cut one of them, or the
--- tokenizer loses what sets them apart. The held-out one is then left out of validation.
+-- Two documents can differ in `split_hash` and still train alike: a limit cut one of them, they share a
+-- piece, or the tokenizer loses what sets them apart. The held-out one then leaves validation.
 CREATE VIEW token_print AS
 SELECT source, ordinal, split_hash, token_hash FROM internal.stage_files WHERE gate IS NULL AND token_hash IS NOT NULL
 UNION ALL
-SELECT source, ordinal, split_hash, token_hash FROM older_token_hashes;
+SELECT source, ordinal, split_hash, token_hash FROM older_token_hashes
+UNION ALL
+SELECT source, ordinal, split_hash, token_hash FROM pieces JOIN kept_row USING (source, ordinal);
 
 CREATE TABLE held_print AS FROM token_print WHERE is_held_out(split_hash);
 CREATE TABLE rival AS FROM token_print SEMI JOIN held_print USING (token_hash) WHERE NOT is_held_out(split_hash);
@@ -33,3 +35,14 @@ SELECT source, ordinal FROM held_row SEMI JOIN (FROM training SEMI JOIN held_row
 
 DROP TABLE held_print;
 DROP TABLE held_row;
+
+-- What each source keeps, and how much of that may be in validation.
+CREATE TABLE source_total AS
+SELECT
+    rank,
+    sum(n_tokens) AS kept_tokens,
+    coalesce(sum(n_tokens) FILTER (NOT held_out), 0) AS trainable,
+    coalesce(sum(n_tokens) FILTER (held_out AND leaked.ordinal IS NULL), 0) AS held_out
+FROM kept_row
+LEFT JOIN leaked USING (source, ordinal)
+GROUP BY rank;

@@ -6,13 +6,11 @@ SELECT source, ordinal, hash, key FROM internal.verdicts WHERE reason IN ('exclu
 CREATE OR REPLACE MACRO opening(text) AS
 md5_number_lower(nullif(left(regexp_replace(lower(left(text, 200)), '[^\pL\pN]+', '', 'g'), 48), ''));
 
+CREATE OR REPLACE VIEW named_row AS SELECT source, ordinal, hash, unedited_hash, key FROM internal.stage_files;
+
 CREATE OR REPLACE TABLE withheld AS
 WITH dropped_row AS (
     FROM internal.verdicts WHERE reason IS NOT NULL
-),
--- A row that was gated first never met the lists.
-listed AS (
-    SELECT hash, key FROM barred UNION ALL SELECT hash, key FROM entries
 ),
 -- The text is read only if something is barred.
 begun AS MATERIALIZED (
@@ -24,9 +22,12 @@ SELECT source, ordinal FROM barred
 UNION
 SELECT source, ordinal FROM suspect
 UNION
-SELECT source, ordinal FROM dropped_row SEMI JOIN listed USING (hash)
+SELECT source, ordinal FROM dropped_row SEMI JOIN barred USING (hash)
 UNION
-SELECT source, ordinal FROM dropped_row SEMI JOIN listed USING (key)
+SELECT source, ordinal FROM dropped_row SEMI JOIN barred USING (key)
+UNION
+-- A row that was gated first never met the lists.
+SELECT source, ordinal FROM dropped_row SEMI JOIN listed('named_row') USING (source, ordinal)
 UNION
 SELECT dropped_row.source, dropped_row.ordinal
 FROM dropped_row

@@ -2,40 +2,56 @@
 -- If none of them is contested, the files from contenders.sql to duplicates.sql are skipped.
 SET VARIABLE rank = $rank;
 SET VARIABLE source = $source;
+SET VARIABLE erasing = $erasing::VARCHAR[];
+
+CREATE OR REPLACE VIEW passed AS SELECT ordinal, hash, unedited_hash, key FROM staged WHERE gate IS NULL;
+
+CREATE OR REPLACE TABLE named AS SELECT ordinal, hash, list, way FROM listed('passed');
+
+-- Excluding a row by its key must not hand its place to a later copy of its text. A domain bars its own pages
+-- alone, which may be copies of good ones, unless it is to be erased.
+CREATE OR REPLACE VIEW excluded_before AS
+SELECT hash, NULL::UBIGINT AS unedited_hash, key FROM earlier_verdicts WHERE reason = 'excluded';
+
+CREATE OR REPLACE MACRO bars_copies(way, list) AS
+way = 'key' OR (way = 'domain' AND list_contains(getvariable('erasing'), list));
 
 -- The candidates that are dropped. Duplicates join it later.
 CREATE OR REPLACE TABLE outcome AS
--- Excluding a row by its key must not hand its place to a later copy of its text.
 WITH barred_text AS (
     SELECT hash, list, min(after) AS after
     FROM (
-        SELECT staged.hash, list, ordinal AS after FROM staged JOIN entries USING (key) WHERE gate IS NULL
+        SELECT hash, list, ordinal AS after FROM named WHERE bars_copies(way, list)
         UNION ALL
-        SELECT earlier.hash, list, 0 FROM earlier_verdicts AS earlier JOIN entries USING (key) WHERE reason = 'excluded'
+        SELECT hash, list, 0 FROM listed('excluded_before') WHERE bars_copies(way, list)
     )
     GROUP BY ALL
 ),
-listed AS (
-    SELECT ordinal, list FROM staged JOIN entries USING (hash)
-    UNION ALL
-    SELECT ordinal, list FROM staged JOIN entries USING (key)
+barred AS (
+    SELECT ordinal, list FROM named
     UNION ALL
     SELECT ordinal, list FROM staged JOIN barred_text USING (hash) WHERE ordinal > after
     UNION ALL
     SELECT ordinal, list FROM caught
 ),
 excluded AS (
-    SELECT ordinal, min(list_position($lists::VARCHAR[], list)) AS first FROM listed GROUP BY ordinal
+    SELECT ordinal, min(list_position($lists::VARCHAR[], list)) AS first FROM barred GROUP BY ordinal
 ),
 contaminated AS (
     SELECT ordinal, min(list_position($benchmarks::VARCHAR[], benchmark)) AS first FROM matches GROUP BY ordinal
+),
+rejected AS (
+    SELECT ordinal, min(list_position($filters::VARCHAR[], filter)) AS first FROM rejections GROUP BY ordinal
 )
 SELECT ordinal, 'excluded' AS reason, ($lists::VARCHAR[])[first] AS detail,
     NULL::VARCHAR AS twin_source, NULL::BIGINT AS twin_ordinal
 FROM excluded
 UNION ALL
 SELECT ordinal, 'contaminated', ($benchmarks::VARCHAR[])[first], NULL, NULL
-FROM contaminated ANTI JOIN excluded USING (ordinal);
+FROM contaminated ANTI JOIN excluded USING (ordinal)
+UNION ALL
+SELECT ordinal, 'rejected', ($filters::VARCHAR[])[first], NULL, NULL
+FROM rejected ANTI JOIN excluded USING (ordinal) ANTI JOIN contaminated USING (ordinal);
 
 -- A row that is not contested has nothing in common with any other.
 CREATE OR REPLACE TABLE contested AS SELECT ordinal FROM own_links;

@@ -4,7 +4,7 @@ WITH wanted AS (
     UNION
     SELECT duplicate_of_source, duplicate_of_ordinal FROM subject WHERE duplicate_of_source IS NOT NULL
 )
-SELECT source, ordinal, split, shard, position, token_offset, epoch
+SELECT source, ordinal, split, shard, position, token_offset, epoch, phase, pool, piece
 FROM plan
 SEMI JOIN wanted USING (source, ordinal)
-ORDER BY epoch;
+ORDER BY split, shard, position;

@@ -107,8 +107,11 @@ class Snapshot:
             raise UsageError("give exactly one of SOURCE:ORDINAL, --key, --text and --at", "try: mixlake why --at 0:0")
         [(ask, value)], progress = asked, Progress(self._callback)
         with self._open(export_of(at) if at is not None else None) as [own, *exported]:
-            tables = exported[0] if exported and exported[0].snapshot != own.snapshot else own
-            if tables is not own:
+            tables = own
+            if exported and exported[0].snapshot == own.snapshot:
+                tables = replace(own, export=exported[0].export)
+            elif exported:
+                tables = exported[0]
                 progress.note(
                     f"{tables.label} was exported from the snapshot {tables.snapshot.id}, so that one answers"
                 )

@@ -2,16 +2,14 @@
 
 import threading
 from dataclasses import dataclass
-from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixlake.attributes.patterns import Patterns
-from mixlake.attributes.protocol import Chunk
+from mixlake.attributes.protocol import Attribute, Chunk
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import table_key
-from mixlake.catalog.model import Part
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Contamination
 from mixlake.storage.lake_files import LakeFiles, Stored
@@ -29,20 +27,19 @@ def load_patterns(lake: LakeFiles, items: Stored, settings: Contamination) -> Pa
 
 
 @dataclass(frozen=True)
-class Matches:
+class Matches(Attribute):
     benchmark: str
     items: Stored
     settings: Contamination
-    columns: ClassVar = ("text",)
+    min_matches: int = 1
 
     @property
     def key(self) -> str:
-        return table_key("matches", 1, non_default(self.settings), self.benchmark, self.items.sha256)
-
-    def applies_to(self, source: str, part: Part) -> bool:
-        return True
+        settings = non_default(self.settings) | ({"min_matches": self.min_matches} if self.min_matches > 1 else {})
+        return table_key("matches", 1, settings, self.benchmark, self.items.sha256)
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        documents, items, matches, evidence = load_patterns(lake, self.items, self.settings).find(chunk.words)
+        patterns = load_patterns(lake, self.items, self.settings)
+        documents, items, matches, evidence = patterns.find(chunk.words, self.min_matches)
         columns = [*chunk.identities(documents), [self.benchmark] * len(items), items, matches, evidence]
         return pa.record_batch(columns, schemas.CONTAMINATION)

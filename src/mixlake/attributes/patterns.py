@@ -32,9 +32,11 @@ class _Sieve:
 class Patterns:
     hashes: np.ndarray  # sorted; one entry for each item that a pattern belongs to
     items: np.ndarray
+    texts: np.ndarray  # for each, which of the benchmark's texts it is from
+    counts: np.ndarray  # the patterns that each text has
     sizes: list[int]  # the lengths, in words, that patterns have
     openings: _Sieve  # the outlines of their first `sizes[0]` words
-    unprotected: int
+    protected: np.ndarray  # whether each text can be recognised
 
     @classmethod
     def of(cls, table: pa.Table, settings: Contamination) -> "Patterns":
@@ -57,10 +59,11 @@ class Patterns:
 
         lengths = np.unique(sizes[order]).tolist()
         openings = _Sieve(words.outlines(lengths[0] if lengths else 0)[first[order]])
-        unprotected = int((~np.isin(original[copy_of], owner[order])).sum())
-        return cls(hashes[order], table["item"].to_numpy()[owner[order]], lengths, openings, unprotected)
+        counts = np.bincount(owner[order], minlength=len(counts))
+        items = table["item"].to_numpy()[owner[order]]
+        return cls(hashes[order], items, owner[order], counts, lengths, openings, counts[original[copy_of]] > 0)
 
-    def find(self, words: Words) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    def find(self, words: Words, min_matches: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
         """For each document and item that match: the document, the item, how often, and the first matched words."""
         likely = self.openings.passing(words.outlines(self.sizes[0]))
         room = words.offsets[words.document_of(likely) + 1] - likely
@@ -74,13 +77,22 @@ class Patterns:
             first, low = first[hit], low[hit]
             offsets = offsets_of(np.searchsorted(self.hashes, grams[hit], "right") - low)
             which = owners(offsets)
-            items = self.items[low[which] + np.arange(len(which)) - offsets[which]]
-            found.append(np.stack([words.document_of(first[which]), items, first[which], np.full(len(which), size)]))
+            patterns = low[which] + np.arange(len(which)) - offsets[which]
+            found.append(np.stack([words.document_of(first[which]), patterns, first[which], np.full(len(which), size)]))
         hits = np.concatenate(found, axis=1)
+        if min_matches > 1:
+            hits = hits[:, self._has_enough(hits[0], hits[1], min_matches)]
+        hits[1] = self.items[hits[1]]
         documents, items, firsts, sizes = hits[:, np.lexsort(hits[::-1])]
         heads = np.flatnonzero((np.diff(documents, prepend=-1) != 0) | (np.diff(items, prepend=-1) != 0))
         evidence = [words.phrase(firsts[head], sizes[head]) for head in heads]
         return documents[heads], items[heads], np.diff(heads, append=len(documents)), evidence
+
+    def _has_enough(self, documents: np.ndarray, patterns: np.ndarray, least: int) -> np.ndarray:
+        """For each hit, whether its document has `least` different patterns of its text, or all that there are."""
+        _, distinct = np.unique(documents * len(self.hashes) + patterns, return_index=True)
+        _, pair = np.unique(documents * len(self.counts) + self.texts[patterns], return_inverse=True)
+        return np.bincount(pair[distinct])[pair] >= np.minimum(least, self.counts[self.texts[patterns]])
 
 
 def _ignored(settings: Contamination) -> np.ndarray:

@@ -1,22 +1,29 @@
 """What every kind of attribute provides, and the rows that it is given."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mixlake.catalog.kinds import Kind
 from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.catalog.parts import open_part, read_group
+from mixlake.catalog.schemas import EXTRA_COLUMNS
+from mixlake.errors import UsageError
+from mixlake.runtime.progress import Progress
+from mixlake.runtime.resources import Resources
+from mixlake.sources.functions import UserFunction
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.strings import buffers
 from mixlake.text.tokenizer import load_tokenizer
 from mixlake.text.words import Words, words_of
 
-DECODED = "decoded"  # a column that can be asked for: a truncated document's tokens as text, else null
+DECODED = "(decoded)"  # a column that can be asked for: a truncated document's tokens as text, else null
 
 _CHUNK_BYTES = 1 << 21  # with less, threads spend their time handing over the interpreter's lock
 _CHUNK_ROWS = 4096
@@ -38,27 +45,100 @@ class Chunk:
         decoded = self.rows[DECODED]
         return self.words if decoded.null_count == len(decoded) else words_of(pc.coalesce(decoded, self.rows["text"]))
 
+    @cached_property
+    def unerased(self) -> "Chunk":
+        present = self.rows["text_hash"]
+        return Chunk(self.rows.filter(present.is_valid())) if present.null_count else self
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return self.rows["text"].to_pylist()
+
+    @property
+    def label(self) -> str:
+        """For messages: `the rows web:1 to web:40`."""
+        first, last = (f"{self.rows['source'][at]}:{self.rows['ordinal'][at]}" for at in (0, -1))
+        return f"the row {first}" if first == last else f"the rows {first} to {last}"
+
+    def with_values(self, values: pa.Array) -> pa.RecordBatch:
+        return pa.record_batch([*self.identities(), values], ["source", "ordinal", "value"])
+
     def identities(self, rows: np.ndarray | None = None) -> list[pa.Array]:
         """The columns `source` and `ordinal`, of all rows or of those at these indexes."""
         found = self.rows.select(["source", "ordinal"])
         return (found if rows is None else found.take(rows)).columns
 
 
-class Attribute(Protocol):
+class RowsFailed(UsageError):
+    """No value can be had for some row of a chunk. That matters only once a budget reaches the row."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the coordinator has at hand when it prepares an attribute."""
+
+    lake: LakeFiles
+    parts: Sequence[Part]  # those that lack it
+    scratch: Path
+    resources: Resources
+    progress: Progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attribute(ABC):
     """It is sent to the workers, so it holds only settings and the names of files."""
 
+    name: str = ""  # of its column in the views, if it has one
+    sources: tuple[str, ...] | None = None
+    inputs: tuple["Attribute", ...] = ()  # the attributes that it reads
+
+    is_python_bound = False  # whether the interpreter does most of the work, so that threads would not help
+    sees_erased_rows = False
+
     @property
+    @abstractmethod
     def key(self) -> str:
         """From `table_key`: it covers everything that shapes the values, apart from the stage file."""
 
     @property
     def columns(self) -> Sequence[str]:
         """The stage columns that it reads."""
+        return ("text",)
 
-    def applies_to(self, source: str, part: Part) -> bool: ...
+    @property
+    def kind(self) -> Kind:
+        """Of its values, as far as that is known before it runs."""
+        return None
 
+    @property
+    def function(self) -> UserFunction | None:
+        """The user's code that it runs."""
+        return None
+
+    @property
+    def title(self) -> str:
+        return f'attribute "{self.name}"'
+
+    @property
+    def input_keys(self) -> list[object]:
+        return [(each.name.lower(), each.key, each.sources) for each in self.inputs]
+
+    def applies_to(self, source: str, part: Part) -> bool:
+        return self.sources is None or source in self.sources
+
+    def check(self) -> None:  # noqa: B027
+        """Refuse a mistake before any row is staged. This runs in a worker, and only for an attribute that is new."""
+
+    def prepared(self, setting: Setting) -> "Attribute":
+        """Do on the coordinator what its tasks share."""
+        return self
+
+    @abstractmethod
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        """`source`, `ordinal` and the values, for the rows that have any. A value depends on its row alone."""
+        """`source`, `ordinal` and the rest, for the rows that have any. A value depends on its row alone.
+
+        An attribute with a name gives `chunk.with_values`.
+        """
 
 
 def chunks(rows: pa.RecordBatch) -> Iterator[Chunk]:
@@ -73,18 +153,20 @@ def passed_rows(
     lake: LakeFiles, part: Part, columns: Sequence[str], tokenizer: TokenizerPin
 ) -> Iterator[pa.RecordBatch]:
     """The rows of a stage file that passed the gates, with their identity and `columns`."""
-    stored = list(
-        dict.fromkeys(["source", "ordinal", "gate", "truncated", *(name for name in columns if name != DECODED)])
-    )
+    asked = dict.fromkeys(["source", "ordinal", "gate", "truncated", "text_hash", *columns])
+    absent = [name for name in asked if name in EXTRA_COLUMNS and name not in part.extra_columns]
+    stored = [name for name in asked if name != DECODED and name not in absent]
     with open_part(lake, part) as file:
         for group in range(file.num_row_groups):
             rows = read_group(file, group, stored)
+            for name in absent:
+                rows = rows.append_column(name, pa.nulls(len(rows), EXTRA_COLUMNS[name]))
             if DECODED in columns:
                 decoded: list[str | None] = [None] * len(rows)
                 if cut := pc.indices_nonzero(pc.and_(rows["truncated"], rows["gate"].is_null())).to_pylist():
                     tokens = read_group(file, group, ["tokens"])["tokens"]
                     decode = load_tokenizer(lake.local(tokenizer.file), tokenizer.sha256).decode
-                    for row in cut:
+                    for row in (row for row in cut if tokens[row].is_valid):
                         decoded[row] = decode(tokens[row].values.to_numpy().tolist())
                 rows = rows.append_column(DECODED, pa.array(decoded, pa.string()))
             yield rows if rows["gate"].null_count == len(rows) else rows.filter(rows["gate"].is_null())

@@ -6,26 +6,22 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from mixlake.attributes.protocol import DECODED, Chunk
+from mixlake.attributes.protocol import DECODED, Attribute, Chunk
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import table_key
-from mixlake.catalog.model import Part
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.minhash import bands_of
 from mixlake.text.words import shingles_of
 
 
 @dataclass(frozen=True)
-class Sketch:
+class Sketch(Attribute):
     width: int
     columns: ClassVar = ("text", DECODED)
 
     @property
     def key(self) -> str:
         return table_key("sketch", 1, {"width": self.width})
-
-    def applies_to(self, source: str, part: Part) -> bool:
-        return True
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
         worded = np.flatnonzero(np.diff(chunk.trained_words.offsets))

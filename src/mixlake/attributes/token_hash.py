@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from mixlake.attributes.protocol import Chunk
+from mixlake.attributes.protocol import Attribute, Chunk
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import table_key
 from mixlake.catalog.model import Part
@@ -14,7 +14,7 @@ from mixlake.text.strings import range_hashes
 
 
 @dataclass(frozen=True)
-class TokenHash:
+class TokenHash(Attribute):
     key: ClassVar = table_key("token_hash", 1, {})
     columns: ClassVar = ("split_hash", "tokens")
 

@@ -16,6 +16,7 @@ from mixlake.sources.locate import address_of
 from mixlake.storage.files import digest_of
 
 LOCATION_KEYS = ("path", "hub", "config", "split", "revision")
+_USES_OF_A_LIST = ("ngram", "min_words", "min_matches", "erase", "domains")  # none shapes its copy
 
 
 def table_key(kind: str, version: int, settings: Mapping[str, Any], *inputs: Any) -> str:
@@ -25,7 +26,12 @@ def table_key(kind: str, version: int, settings: Mapping[str, Any], *inputs: Any
 
 def list_key(entry: Location, version: int) -> str:
     """The key of the copy of a benchmark or an exclusion list. The copy itself says which files it was made from."""
-    return table_key(type(entry).__name__.lower(), version, non_default(entry, LOCATION_KEYS))
+    return table_key(
+        type(entry).__name__.lower(),
+        version,
+        non_default(entry, (*LOCATION_KEYS, *_USES_OF_A_LIST))
+        | ({"of": "domains"} if getattr(entry, "domains", None) else {}),
+    )
 
 
 def parts_digest(parts: Sequence[Part]) -> str:
@@ -50,6 +56,6 @@ def snapshot_id(snapshot: SnapshotRecord) -> str:
     recipe = settings_of(portable_recipe(recorded_recipe(snapshot.recipe)))
     tokenizer = snapshot.tokenizer.sha256 if snapshot.tokenizer else None
     rows = [each.key if snapshot.superseded else each.rows for each in snapshot.verdicts]
-    return digest_of(
-        recipe, non_default(recorded_edits(snapshot.recipe)), tokenizer, masks_digest(snapshot.masks), rows
-    )[:12]
+    edits, masks = non_default(recorded_edits(snapshot.recipe)), masks_digest(snapshot.masks)
+    others = [*(column.key for column in snapshot.columns), *filter(None, [snapshot.after])]
+    return digest_of(recipe, edits, tokenizer, masks, rows, *others)[:12]

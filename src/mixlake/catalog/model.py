@@ -92,6 +92,8 @@ class Computed(Struct, frozen=True, array_like=True):
 
     part: str
     table: Stored | None  # None where no row has a value
+    kind: Any = None  # of the values: see catalog/kinds.py
+    stops_at: int | None = None  # the first row that is still to be done
 
 
 class AttributeFiles(Paged[Computed], frozen=True, kw_only=True):
@@ -100,8 +102,8 @@ class AttributeFiles(Paged[Computed], frozen=True, kw_only=True):
     def own_files(self) -> Iterator[Stored]:
         yield from filter(None, (*self.older, *(each.table for each in self.newest)))
 
-    def by_part(self, lake: LakeFiles) -> dict[str, Stored | None]:
-        return {each.part: each.table for each in self.read(lake)}
+    def by_part(self, lake: LakeFiles) -> dict[str, Computed]:
+        return {each.part: each for each in self.read(lake)}
 
 
 class TokenizerPin(Record, frozen=True, kw_only=True):
@@ -118,6 +120,14 @@ class TokenizerPin(Record, frozen=True, kw_only=True):
         return self.file.sha256
 
 
+class Protection(Record, frozen=True, kw_only=True):
+    """Which of a benchmark's items can be recognised in a document."""
+
+    key: str
+    table: Stored
+    unprotected: int
+
+
 class ListCopy(Record, frozen=True, kw_only=True):
     """The lake's copy of a benchmark's items or of an exclusion's entries."""
 
@@ -127,6 +137,27 @@ class ListCopy(Record, frozen=True, kw_only=True):
     files: tuple[FileRead, ...]
     table: Stored
     entries: int
+    of_domains: bool = False
+    protection: Protection | None = None
+
+    def own_files(self) -> Iterator[Stored]:
+        yield from (self.table, *([self.protection.table] if self.protection else ()))
+
+
+class Erasure(Record, frozen=True, kw_only=True):
+    """A list whose rows the whole lake does without, for as long as its mix has it."""
+
+    mix: str
+    name: str
+    entries: ListCopy
+
+
+class Column(Record, frozen=True, kw_only=True):
+    """An `[[attribute]]` in a snapshot's views."""
+
+    name: str
+    key: str
+    sources: tuple[str, ...] | None = None
 
 
 class Verdicts(Record, frozen=True, kw_only=True):
@@ -141,6 +172,7 @@ class Verdicts(Record, frozen=True, kw_only=True):
     kept_tokens: int
     table: Stored
     contamination: Stored | None = None
+    last_ordinal: int = 0  # no judged row comes after it; format 1 did not say
     warnings: tuple[str, ...] = ()  # what only judging can see
 
     @property
@@ -165,9 +197,11 @@ class Plan(Record, frozen=True, kw_only=True):
     mix: Stored
     masked: Stored | None = None
     leaked: Stored | None = None  # the held-out documents that are left out because their like trains
+    pools: Stored | None = None  # format 1 had none, and its table has no phase, pool or piece
+    warnings: tuple[str, ...] = ()  # what only planning can see
 
     def files(self) -> Iterator[Stored]:
-        yield from filter(None, (self.table, self.mix, self.masked, self.leaked))
+        yield from filter(None, (self.table, self.mix, self.masked, self.leaked, self.pools))
 
 
 class RecipeRecord(Record, frozen=True, kw_only=True):
@@ -179,6 +213,7 @@ class RecipeRecord(Record, frozen=True, kw_only=True):
     name: str = DEFAULT_MIX  # the recipe's own, which --mix may have overridden
     file_name: str | None = None
     folders: tuple[str, ...] = ()  # relative to the lake, then absolute: whichever survives a move. None if pulled
+    pins: dict[str, str] = {}  # the digest of each function, model and outside table
 
 
 class SnapshotRecord(Record, frozen=True, kw_only=True):
@@ -191,6 +226,9 @@ class SnapshotRecord(Record, frozen=True, kw_only=True):
     benchmarks: dict[str, ListCopy] = {}
     exclusions: dict[str, ListCopy] = {}
     attributes: tuple[str, ...] = ()  # their keys
+    columns: tuple[Column, ...] = ()
+    conditions: dict[str, str] = {}  # the key of each exclusion's `where`, by its title
+    after: str | None = None  # the snapshot that it goes on from
     verdicts: tuple[Verdicts, ...] = ()
     masks: Masks | None = None
     plan: Plan | None = None
@@ -198,7 +236,9 @@ class SnapshotRecord(Record, frozen=True, kw_only=True):
 
     def small_files(self) -> Iterator[Stored]:
         """Its files apart from the stage and the attributes."""
-        yield from (each.table for each in (*self.benchmarks.values(), *self.exclusions.values()))
+        yield from (
+            file for each in (*self.benchmarks.values(), *self.exclusions.values()) for file in each.own_files()
+        )
         yield from (file for each in self.verdicts for file in (each.table, each.contamination) if file)
         yield from [self.tokenizer.file] if self.tokenizer else ()
         yield from self.masks.by_name.values() if self.masks else ()
@@ -226,6 +266,8 @@ class Catalog(Record, frozen=True, kw_only=True):
     snapshots: dict[str, SnapshotRecord] = {}
     attributes: dict[str, AttributeFiles] = {}  # by key
     mask_subjects: dict[str, str] = {}  # by audit and mask: the digest of the documents that it was first applied to
+    erasures: tuple[Erasure, ...] = ()
+    erased: Stored | None = None  # the input rows that lists have erased; None until one does
 
     @classmethod
     def new(cls) -> "Catalog":

@@ -8,7 +8,8 @@ from mixlake.catalog.model import RecipeRecord
 from mixlake.errors import UsageError
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import parse, table_of
-from mixlake.recipe.model import Recipe
+from mixlake.recipe.model import Recipe, with_origin
+from mixlake.recipe.origin import Origin
 from mixlake.recipe.portable import ELSEWHERE
 
 DEFAULT_RECIPE = "recipe.toml"
@@ -31,7 +32,7 @@ def record_of(recipe: Recipe, edits: Edits, exclude_dir: str | None, lake: Path)
 
 def is_pulled(recipe: Recipe) -> bool:
     """Whether the recipe came with a lake from the Hub, and not from a file or a program on this machine."""
-    return recipe.folder.name == ELSEWHERE
+    return recipe.origin.pins is not None
 
 
 def recorded_edits(record: RecipeRecord) -> Edits:
@@ -45,7 +46,10 @@ def _folders(record: RecipeRecord, lake: Path) -> list[Path]:
 def recorded_recipe(record: RecipeRecord, lake: Path = Path("/")) -> Recipe:
     """The recipe as it was. A pulled one's paths lead nowhere, so that the lake's copies stay in force."""
     folders = _folders(record, lake) or [lake / ELSEWHERE]
-    return Recipe.from_dict(record.content | {"name": record.name}, folders[-1] if folders[-1].is_dir() else folders[0])
+    recipe = Recipe.from_dict(
+        record.content | {"name": record.name}, folders[-1] if folders[-1].is_dir() else folders[0]
+    )
+    return recipe if record.folders else with_origin(recipe, Origin(recipe.folder, record.pins))
 
 
 def recipe_file(record: RecipeRecord, lake: Path) -> Path | None:

@@ -71,8 +71,12 @@ def holds(lake: LakeFiles, catalog: Catalog) -> list[Hold]:
 
 
 def with_kept_snapshots(catalog: Catalog, held: Iterable[str | None]) -> Catalog:
-    """The catalog without the snapshots that no mix names and that are not `held`."""
+    """The catalog without the snapshots that are not `held`, and that neither a mix nor a kept one's `after` names."""
     kept = {*held, *(id for mix in catalog.mixes.values() for id in (mix.present, mix.previous))}
+    for snapshot in [*map(catalog.snapshots.get, filter(None, kept)), *(mix.failed for mix in catalog.mixes.values())]:
+        while snapshot and snapshot.after and snapshot.after not in kept:
+            kept.add(snapshot.after)
+            snapshot = catalog.snapshots.get(snapshot.after)
     return replace(catalog, snapshots={id: snapshot for id, snapshot in catalog.snapshots.items() if id in kept})
 
 
@@ -95,6 +99,7 @@ def files_named_in(catalog: Catalog) -> Iterator[Stored]:
     for snapshot in catalog.all_snapshots():
         yield from snapshot.small_files()
     yield from (file for each in catalog.all_verdicts() for file in (each.table, each.contamination) if file)
+    yield from filter(None, (catalog.erased, *(each.entries.table for each in catalog.erasures)))
     for paged in paged_lists(catalog):
         yield from paged.own_files()
 
@@ -112,7 +117,8 @@ def files_of(lake: LakeFiles, catalog: Catalog) -> dict[str, Stored]:
         with suppress(DamagedTable):
             for page in attribute.pages(lake):
                 files |= {copy.path: copy for copy in page.older}
-            files |= {table.path: table for part, table in attribute.by_part(lake).items() if table and part in parts}
+            entries = attribute.by_part(lake).values()
+            files |= {each.table.path: each.table for each in entries if each.table and each.part in parts}
     return files
 
 

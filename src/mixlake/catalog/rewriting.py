@@ -6,7 +6,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from mixlake.catalog.model import Catalog, Part, SnapshotRecord, Stage
+from mixlake.catalog.model import Catalog, Computed, Part, SnapshotRecord, Stage
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
 
 
@@ -37,6 +37,22 @@ def stage_with_parts(lake: LakeFiles, stage: Stage, new_parts: Mapping[str, Part
     return stage
 
 
-def with_parts_replaced(lake: LakeFiles, catalog: Catalog, new_parts: Mapping[str, Part]) -> Catalog:
-    """Put new files with the same rows in the place of old ones, by id, in every stage that has them."""
-    return map_stages(catalog, lambda stage: stage_with_parts(lake, stage, new_parts))
+def still_to_do(entry: Computed, part: Part) -> Computed:
+    """The values stay for the snapshots that have them, and are worked out again for the next run."""
+    return replace(entry, part=part.id, stops_at=1)
+
+
+def with_parts_replaced(
+    lake: LakeFiles, catalog: Catalog, new_parts: Mapping[str, Part], carry: Callable[[Computed, Part], Computed]
+) -> Catalog:
+    """Put new files with the same rows in the place of old ones, by id, in every stage that has them.
+
+    `carry` makes an attribute's entry for a new file from that for the old one.
+    """
+    attributes = dict(catalog.attributes)
+    for key, files in catalog.attributes.items():
+        with suppress(DamagedTable):
+            entries = files.by_part(lake)
+            moved = [carry(entries[id], part) for id, part in new_parts.items() if id in entries and id != part.id]
+            attributes[key] = files.extended(lake, moved)
+    return map_stages(replace(catalog, attributes=attributes), lambda stage: stage_with_parts(lake, stage, new_parts))

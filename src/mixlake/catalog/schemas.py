@@ -38,7 +38,10 @@ def stage_schema(id_type: type[np.integer] = np.uint16, extra_columns: Iterable[
             ("gate", pa.string()),
             ("gate_detail", pa.string()),
             ("cut_chars", pa.int64()),  # the share of `n_chars` that the limits cut off
-            ("text_hash", pa.uint64()),  # of `text` as stored, so that a plan's digest covers its content
+            (
+                "text_hash",
+                pa.uint64(),
+            ),  # of `text` as stored, so that a plan's digest covers it; null once it is erased
             *((name, EXTRA_COLUMNS[name]) for name in extra_columns),
         ]
     )
@@ -62,8 +65,16 @@ CONTAMINATION = pa.schema(
     [*_IDENTITY, ("benchmark", pa.string()), ("item", pa.int64()), ("matches", pa.int64()), ("evidence", pa.string())]
 )
 ITEMS = pa.schema([("item", pa.int64()), ("column", pa.string()), ("text", pa.string())])
+PROTECTED = pa.schema([("protected", pa.bool_())])  # a row for each of ITEMS
+DOMAINS = pa.schema([("list", pa.string()), ("domain", pa.string())])
 ENTRIES = pa.schema([("list", pa.string()), ("row", pa.int64()), ("hash", pa.uint64()), ("key", pa.string())])
-CAUGHT = pa.schema([*_IDENTITY, ("failed", pa.bool_()), ("list", pa.string())])  # by an exclusion's `where`
+CAUGHT = pa.schema([*_IDENTITY, ("list", pa.string())])  # by an exclusion's `where`
+REJECTED = pa.schema([*_IDENTITY, ("filter", pa.string()), ("for_null", pa.bool_())])
+# An input row that a list's entry has had erased, by its file's digest.
+ERASED = pa.schema(
+    [*((name, pa.string()) for name in ("list", "entry", "source", "file", "digest")), ("row", pa.int64())]
+)
+PIECES = pa.schema([*_IDENTITY, ("piece", pa.int32()), ("n_tokens", pa.int32()), ("token_hash", pa.uint64())])
 SKETCHES = pa.schema([*_IDENTITY, ("bands", pa.list_(pa.uint64()))])
 TOKEN_HASHES = pa.schema([*_IDENTITY, ("split_hash", pa.uint64()), ("token_hash", pa.uint64())])
 IDENTITIES = pa.schema(_IDENTITY)
@@ -77,7 +88,21 @@ PLAN = pa.schema(
         ("epoch", pa.int32()),
         ("n_tokens", pa.int32()),
         ("place", pa.int64()),  # in the whole stream, from 0: train, then val
+        ("phase", pa.string()),
+        ("pool", pa.string()),
+        ("piece", pa.int32()),
     ]
+)
+POOLS = pa.schema(
+    {
+        "phase": pa.string(),
+        "pool": pa.string(),
+        "available_tokens": pa.int64(),
+        "wanted_share": pa.float64(),
+        "share": pa.float64(),
+        "train_tokens": pa.int64(),
+        "epochs": pa.float64(),
+    }
 )
 MIX = pa.schema(
     [
@@ -86,3 +111,6 @@ MIX = pa.schema(
         *((name, pa.float64()) for name in ("wanted_share", "share", "epochs")),
     ]
 )
+
+PUBLIC_STAGE_COLUMNS = (*stage_schema().names[:-2], "edits")
+JUDGED_COLUMNS = ("reason", "detail", "duplicate_of_source", "duplicate_of_ordinal", "copies")

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mixlake.catalog.model import Catalog, Part, Plan, SnapshotRecord, TokenizerPin
+from mixlake.catalog.model import AttributeFiles, Catalog, Computed, Part, Plan, SnapshotRecord, TokenizerPin
 from mixlake.catalog.recipes import recorded_edits, recorded_recipe
 from mixlake.catalog.retention import exported_snapshot
+from mixlake.catalog.values import Values
 from mixlake.errors import StaleError, UsageError, suggestion
 from mixlake.recipe.model import Recipe, with_sources
 from mixlake.runtime.progress import Progress
@@ -69,8 +70,21 @@ class Tables:
             progress.note(f"using {self.label}, which was built last; --mix chooses another")
 
     def attribute_files(self, key: str, parts: list[Part]) -> list[Stored | None]:
-        files = self.catalog.attributes[key].by_part(self.lake) if key in self.catalog.attributes else {}
-        return [files.get(part.id) for part in parts]
+        return [each.table if each else None for each in self.computed(key, parts)]
+
+    def computed(self, key: str, parts: list[Part]) -> list[Computed | None]:
+        entries = self.catalog.attributes.get(key, AttributeFiles()).by_part(self.lake)
+        return [entries.get(part.id) for part in parts]
+
+    @cached_property
+    def values(self) -> dict[str, Values]:
+        """Each `[[attribute]]`'s values, by name."""
+        found = {}
+        for column in self.snapshot.columns:
+            sources = [name for name in self.parts if column.sources is None or name in column.sources]
+            parts = [part for name in sources for part in self.parts[name]]
+            found[column.name] = Values.of(filter(None, self.computed(column.key, parts)))
+        return found
 
 
 def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:

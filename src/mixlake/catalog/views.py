@@ -1,7 +1,8 @@
 """A snapshot's files as DuckDB views."""
 
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -10,14 +11,26 @@ import duckdb
 import pyarrow as pa
 
 from mixlake.catalog import schemas
-from mixlake.catalog.model import Part
+from mixlake.catalog.kinds import Kind, settled
+from mixlake.catalog.model import ListCopy, Part
 from mixlake.catalog.snapshots import Tables
 from mixlake.runtime.database import Connection, connect, literal_path, run, script
 from mixlake.runtime.resources import Resources
 from mixlake.storage.files import digest_of, sha256_of
 from mixlake.storage.lake_files import LakeFiles, Stored
 
-VIEWS = ("documents", "kept", "dropped", "funnel", "overlap", "contamination", "plan", "mix")
+VIEWS = (
+    "documents",
+    "kept",
+    "dropped",
+    "funnel",
+    "overlap",
+    "contamination",
+    "plan",
+    "mix",
+    "pools",
+    "benchmark_items",
+)
 
 _SQL_TYPES = {
     "string": "VARCHAR",
@@ -38,9 +51,13 @@ def _nulls(fields: Iterable[pa.Field]) -> list[str]:
     return [f'NULL::{_sql_type(field.type)} AS "{field.name}"' for field in fields]
 
 
+def quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
 def _scan(lake: LakeFiles, files: Iterable[Stored]) -> str:
     """A view cannot take parameters, so the files' paths are quoted into it."""
-    paths = ",\n    ".join("'" + literal_path(lake.local(file)).replace("'", "''") + "'" for file in files)
+    paths = ",\n    ".join(quoted(literal_path(lake.local(file))) for file in files)
     return f"read_parquet([\n    {paths}\n], hive_partitioning = false)"
 
 
@@ -51,15 +68,63 @@ def view_over(name: str, lake: LakeFiles, files: Iterable[Stored | None], schema
     return f"CREATE OR REPLACE VIEW {name} AS {query};"
 
 
-def stage_view(name: str, lake: LakeFiles, parts: Sequence[Part]) -> str:
-    """The statement for a view of stage files, in which a column that a file lacks is null."""
+def stage_view(name: str, lake: LakeFiles, parts: Sequence[Part], also: Sequence[str] = ()) -> str:
+    """The statement for a view of stage files, in which a column that a file lacks is null.
+
+    `also` are columns of text that DuckDB adds, such as `filename`.
+    """
     if not parts:
-        return view_over(name, lake, (), schemas.stage_schema(extra_columns=schemas.EXTRA_COLUMNS))
+        schema = schemas.stage_schema(extra_columns=schemas.EXTRA_COLUMNS)
+        return view_over(name, lake, (), pa.schema([*schema, *((column, pa.string()) for column in also)]))
     queries = []
     for own, alike in groupby(sorted(parts, key=lambda part: part.extra_columns), lambda part: part.extra_columns):
         lacking = [pa.field(column, kind) for column, kind in schemas.EXTRA_COLUMNS.items() if column not in own]
-        queries.append(f"SELECT {', '.join(['*', *_nulls(lacking)])} FROM {_scan(lake, alike)}")
+        queries.append(f"SELECT {', '.join(['*', *also, *_nulls(lacking)])} FROM {_scan(lake, alike)}")
     return f"CREATE OR REPLACE VIEW {name} AS " + "\nUNION ALL BY NAME\n".join(queries) + ";"
+
+
+def values_view(name: str, lake: LakeFiles, files: Iterable[tuple[Stored, Kind]], kind: Kind) -> str:
+    """The statement for a view of files that have a column `value`, each of its own kind, with that as `kind`."""
+    structure = quoted(json.dumps(settled(kind)))
+    by_kind: dict[str, list[Stored]] = {}
+    for file, own in files:
+        by_kind.setdefault(quoted(json.dumps(own)), []).append(file)
+    queries = [
+        f"SELECT * {'' if own == structure else f'REPLACE (json_transform(to_json(value), {structure}) AS value)'} "
+        f"FROM {_scan(lake, alike)}"
+        for own, alike in by_kind.items()
+    ] or [f"SELECT {', '.join(_nulls(schemas.IDENTITIES))}, json_transform('null', {structure}) AS value WHERE false"]
+    return f"CREATE OR REPLACE VIEW {name} AS " + "\nUNION ALL\n".join(queries) + ";"
+
+
+def list_views(lake: LakeFiles, copies: Iterable[ListCopy]) -> str:
+    """The statements for `entries` and `domains`, and for the macro `listed`, which finds their rows."""
+    copies = list(copies)
+    return "\n".join(
+        [
+            view_over("entries", lake, [each.table for each in copies if not each.of_domains], schemas.ENTRIES),
+            view_over("domains", lake, [each.table for each in copies if each.of_domains], schemas.DOMAINS),
+            script("verdicts/listed"),
+        ]
+    )
+
+
+def attribute_joins(names: Iterable[str]) -> tuple[str, str]:
+    """What a query of judged rows adds to its columns and to its joins, to have these attributes."""
+    views = {name: f'"attribute {name}"' for name in names}
+    return (
+        "".join(f',\n    {view}.value AS "{name}"' for name, view in views.items()),
+        "".join(f"\nLEFT JOIN internal.{view} USING (source, ordinal)" for view in views.values()),
+    )
+
+
+def _items_view(lake: LakeFiles, benchmarks: Mapping[str, ListCopy]) -> str:
+    queries = [
+        f"SELECT {quoted(name)} AS benchmark, item, text, protected FROM {_scan(lake, [copy.table])} POSITIONAL JOIN "
+        + (_scan(lake, [copy.protection.table]) if copy.protection else "(SELECT NULL::BOOLEAN AS protected)")
+        for name, copy in benchmarks.items()
+    ] or ["SELECT '' AS benchmark, 0::BIGINT AS item, '' AS text, true AS protected WHERE false"]
+    return "CREATE OR REPLACE VIEW internal.item_files AS " + "\nUNION ALL\n".join(queries) + ";"
 
 
 def views_script(tables: Tables) -> str:
@@ -71,14 +136,25 @@ def views_script(tables: Tables) -> str:
         "masked": ([plan.masked] if plan else [], schemas.IDENTITIES),
         "plan": ([plan.table] if plan else [], schemas.PLAN),
         "mix": ([plan.mix] if plan else [], schemas.MIX),
+        "pools": ([plan.pools] if plan else [], schemas.POOLS),
     }
+    is_format_1 = plan is not None and plan.pools is None
+    if is_format_1:
+        files["older_plan"] = files.pop("plan")
+    attributes = [
+        values_view(f'internal."attribute {name}"', lake, values.files(), values.kind)
+        for name, values in tables.values.items()
+    ]
+    columns, joins = attribute_joins(tables.values)
     return "\n".join(
         [
             "CREATE SCHEMA IF NOT EXISTS internal;",
             stage_view("internal.stage_files", lake, tables.all_parts),
             *(view_over(f"internal.{name}_files", lake, *each) for name, each in files.items()),
-            "",
-            script("views"),
+            *attributes,
+            _items_view(lake, tables.snapshot.benchmarks),
+            script("format1_views") if is_format_1 else "",
+            script("views").replace(" /* attributes */", columns).replace(" /* their joins */", joins),
         ]
     )
 
@@ -87,6 +163,7 @@ def views_script(tables: Tables) -> str:
 def open_views(tables: Tables, resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
     """A connection with the views."""
     files = [*tables.all_parts, *tables.snapshot.small_files()]
+    files += [file for values in tables.values.values() for file, _ in values.files()]
     with blaming_damage(tables.lake, files), connect(resources, scratch) as connection:
         connection.execute(views_script(tables))
         yield connection

@@ -10,7 +10,7 @@ from rich.cells import cell_len, chop_cells
 
 from mixlake.cli.terminal import say
 from mixlake.inspect.excerpts import Excerpt, stretches
-from mixlake.inspect.fates import Fate
+from mixlake.inspect.fates import Fate, show_value
 from mixlake.inspect.why import Answer
 from mixlake.runtime.quantities import counted
 from mixlake.text.controls import harmless
@@ -18,13 +18,16 @@ from mixlake.verdicts.reasons import reasons
 
 _WIDEST = 120
 _LABEL = 10
-_EPOCHS_SHOWN = 5
+_PLACES_SHOWN = 5
 
 
 def show_answer(answer: Answer) -> None:
     fates, at = answer["documents"], answer.get("at")
     if at:
-        say(f"{at['file']}:{at['offset']} is token {at['token']:,} (id {at['id']}) of {_name(fates[0])}")
+        token = f"token {at['token']:,}" + ("" if at["id"] is None else f" (id {at['id']})")
+        what = f"the separator beside {token}" if at.get("is_separator") else token
+        piece = f"piece {at['piece']} of " if "piece" in at else ""
+        say(f"{at['file']}:{at['offset']} is {what} of {piece}{_name(fates[0])}")
         _columns(_one_line(_marked(at["excerpt"], exact=True)))
         say()
     for index, fate in enumerate(fates):
@@ -47,7 +50,13 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     sizes = [
         counted(fate[name], noun) for name, noun in (("n_chars", "character"), ("n_tokens", "token")) if fate[name]
     ]
+    sizes += [counted(fate["pieces"], "piece")] if fate["pieces"] > 1 else []
     _fact("size", ", ".join(sizes) + (", cut by max_chars or max_tokens" if fate["truncated"] else ""))
+    _fact("text", "erased" if fate["erased"] else None)
+    _fact("edits", ", ".join(f"{name} ({counted(count, 'change')})" for name, count in fate["edits"].items()))
+    _fact("copies", f"{fate['copies']:,}, with its dropped duplicates" if (fate["copies"] or 1) > 1 else None)
+    for name, value in fate["attributes"].items():
+        _fact(name, None if value is None else show_value(value))
     if not reason and not fate["plan"]:
         _fact("plan", "in no shard")
     if fate.get("past_cut") and fate["plan"]:
@@ -61,7 +70,7 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     for match in fate["contamination"]:
         item = f"{match['benchmark']} item {match['item']}"
         say()
-        _fact("matches", f"{item}, {counted(match['matches'], 'time')}, first on: {match['evidence']}")
+        _fact("matches", f"{item}, {counted(match['matches'], 'time')}, first on: {match['evidence'] or '(erased)'}")
         if match["in_item"]:
             _side_by_side(_name(fate), match["in_document"], f"{item} ({match['column']})", match["in_item"])
         else:
@@ -93,13 +102,12 @@ def _one_line(text: str) -> str:
 
 
 def _show_places(label: str, places: list[dict[str, Any]]) -> None:
-    for place in places[:_EPOCHS_SHOWN]:
-        epoch = f", epoch {place['epoch']}" if len(places) > 1 else ""
-        _fact(
-            label, f"{place['split']} shard {place['shard']} ({place['file']}), offset {place['token_offset']}{epoch}"
-        )
-    if len(places) > _EPOCHS_SHOWN:
-        _fact(label, f"{counted(len(places) - _EPOCHS_SHOWN, 'more epoch')}; --json lists them")
+    for place in places[:_PLACES_SHOWN]:
+        facts = ("phase", "pool", "piece", *(["epoch"] if any(each["epoch"] for each in places) else []))
+        more = "".join(f", {name} {place[name]}" for name in facts if place.get(name) is not None)
+        _fact(label, f"{place['split']} shard {place['shard']} ({place['file']}), offset {place['token_offset']}{more}")
+    if len(places) > _PLACES_SHOWN:
+        _fact(label, f"{counted(len(places) - _PLACES_SHOWN, 'more place')}; --json lists them")
 
 
 def _marked(shown: Excerpt, exact: bool = False) -> str:

@@ -1,11 +1,16 @@
 """Print a lake's funnel and mix."""
 
+from collections import Counter
 from collections.abc import Mapping
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from mixlake.cli.terminal import say, show_table
 from mixlake.runtime.quantities import counted, show_count
 from mixlake.storage.folders import DEFAULT_MIX
+
+_POOLS_SHOWN = 20
 
 
 def show_summary(summary: Mapping[str, Any]) -> None:
@@ -17,6 +22,16 @@ def show_summary(summary: Mapping[str, Any]) -> None:
     else:
         for source in summary["sources"]:
             say(f"{source['source']}: {counted(source['staged_rows'], 'row')} staged, no verdicts yet")
+    if summary["edits"]:
+        say()
+        rows = [
+            [row["source"], row["edit"], f"{row['documents']:,}", f"{row['changes']:,}", f"{row['share']:.1%}"]
+            for row in summary["edits"]
+        ]
+        show_table(["source", "edit", "documents", "changes", "of the text"], rows, right=(2, 3, 4))
+    if any(row["phase"] for row in summary["pools"]) or any(row["wanted_share"] is None for row in summary["mix"]):
+        say()
+        _show_pools(summary["pools"])
     if summary["mix"]:
         say()
         _show_mix(summary["mix"])
@@ -40,7 +55,11 @@ def _show_funnel(summary: Mapping[str, Any]) -> None:
         totals = [total + figure for total, figure in zip(totals, figures, strict=True)]
         known = facts.get(name, {"cut_documents": 0, "key_columns": []})
         cut = f"{known['cut_documents']:,} ({known['cut_share']:.1%})" if known["cut_documents"] else ""
-        dropped = "\n".join(f"{reason} {row['documents']:,}" for reason, row in reasons.items())
+        filters = [f"\n  {row['filter']} {row['documents']:,}" for row in summary["filters"] if row["source"] == name]
+        dropped = "\n".join(
+            f"{reason} {row['documents']:,}" + "".join(filters if reason == "rejected" else ())
+            for reason, row in reasons.items()
+        )
         rows.append([name, *_figures(figures), dropped, cut, ", ".join(known["key_columns"])])
     headers = ["source", "rows", "kept", "", "tokens", "dropped", "cut (text lost)", "key"]
     show_table(headers, rows, right=(1, 2, 3, 4, 6), total=["total", *_figures(totals)] if len(rows) > 1 else None)
@@ -52,12 +71,38 @@ def _figures(figures: list[int]) -> list[str]:
     return [f"{read:,}", f"{kept:,}", f"{percent}%", show_count(tokens)]
 
 
+def _show_pools(pools: list[dict[str, Any]]) -> None:
+    """Each phase's largest pools. Epochs add up from one phase to the next."""
+    rows, epochs = [], Counter[str]()
+    for phase, group in groupby(pools, itemgetter("phase")):
+        drawn = [row for row in group if row["wanted_share"] or not phase]
+        epochs.update({row["pool"]: row["epochs"] for row in drawn})
+        largest = sorted(drawn, key=itemgetter("train_tokens"), reverse=True)[:_POOLS_SHOWN]
+        for number, row in enumerate(row for row in drawn if row in largest):
+            shares = (f"{row[name]:.1%}" for name in ("wanted_share", "share"))
+            sizes = (show_count(row[name]) for name in ("train_tokens", "available_tokens"))
+            rows.append(["" if number else phase, row["pool"], *shares, *sizes, f"{epochs[row['pool']]:.2f}"])
+        if more := len(drawn) - len(largest):
+            rows.append(["", f"{more:,} more in the view pools", *[""] * 5])
+    headers = [
+        "phase",
+        "pool",
+        "wanted",
+        "achieved",
+        "train",
+        "available",
+        "epochs so far" if pools[0]["phase"] else "epochs",
+    ]
+    skip = 0 if pools[0]["phase"] else 1
+    show_table(headers[skip:], [row[skip:] for row in rows], right=range(2 - skip, 7 - skip))
+
+
 def _show_mix(mix: list[dict[str, Any]]) -> None:
     counts = ("train_tokens", "val_tokens", "unused_tokens")
     rows = [
         [
             row["source"],
-            f"{row['wanted_share']:.1%}",
+            "" if row["wanted_share"] is None else f"{row['wanted_share']:.1%}",
             f"{row['share']:.1%}",
             *(show_count(row[name]) for name in counts),
             f"{row['epochs']:.2f}",

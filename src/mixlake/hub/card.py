@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from mixlake.catalog.snapshots import Tables
-from mixlake.hub.publication import SPLITS
+from mixlake.hub.publication import SPLITS, published_attributes
 from mixlake.recipe.model import Recipe, Source
 from mixlake.recipe.portable import ELSEWHERE, NOT_SHOWN, portable_path, shown_settings
 from mixlake.runtime.quantities import counted, show_count
@@ -66,18 +69,28 @@ def card(name: str, tables: Tables, contents: Contents) -> str:
         _table(list(contents.funnel[0]), (list(row.values()) for row in contents.funnel)),
         "## Mix",
         _table(list(contents.mix[0]), (list(row.values()) for row in contents.mix)),
+        _pools(tables) if recipe.pools or recipe.phases else None,
         contents.export_format
         and f"`export/` holds this mix as shards in the format `{contents.export_format}`, with their manifest.",
         "## Columns",
         _table(
             ["column", "meaning"], (list(each) for each in _COLUMNS.items() if contents.text or each[0] != "`text`")
         ),
+        (attributes := ", ".join(f"`{each}`" for each in published_attributes(tables, contents.text)))
+        and f"Kept documents also have the recipe's attributes: {attributes}.",
         "An excluded, contaminated or masked row shows only its source, ordinal, reason and list name. "
         "A dropped row that could give such text away shows only its source, ordinal and reason.",
         "## Recipe",
         "````toml\n" + "\n".join(_recipe_lines(recipe)) + "\n````",
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _pools(tables: Tables) -> str:
+    """The names of a pool with `by` are an expression's values, which may be any text."""
+    assert tables.plan.pools
+    rows = pq.read_table(pa.BufferReader(tables.lake.read(tables.plan.pools))).to_pylist()
+    return _table(list(rows[0]), (list((row | {"pool": _code(row["pool"])}).values()) for row in rows))
 
 
 def _metadata(rows: Mapping[str, Mapping[str, int]]) -> Iterator[str]:

@@ -19,7 +19,8 @@ def portable(catalog: Catalog) -> Catalog:
     mixes = {name: replace(mix, previous=None, recipe=_record(mix.recipe)) for name, mix in catalog.mixes.items()}
     catalog = with_kept_snapshots(replace(catalog, checksum="", mirrors={}, mixes=mixes), ())
     catalog = map_stages(catalog, lambda stage: replace(stage, address=Address(portable=stage.address.portable)))
-    return map_snapshots(catalog, _snapshot)
+    erasures = tuple(replace(each, entries=_list(each.entries)) for each in catalog.erasures)
+    return map_snapshots(replace(catalog, erasures=erasures), _snapshot)
 
 
 def _record(record: RecipeRecord) -> RecipeRecord:
@@ -27,15 +28,16 @@ def _record(record: RecipeRecord) -> RecipeRecord:
     return replace(record, content=content, folders=(), exclude_dir=record.exclude_dir and ELSEWHERE)
 
 
-def _snapshot(snapshot: SnapshotRecord) -> SnapshotRecord:
-    def lists(copies: dict[str, ListCopy]) -> dict[str, ListCopy]:
-        return {name: replace(copy, address=Address(portable=copy.address.portable)) for name, copy in copies.items()}
+def _list(copy: ListCopy) -> ListCopy:
+    return replace(copy, address=Address(portable=copy.address.portable))
 
+
+def _snapshot(snapshot: SnapshotRecord) -> SnapshotRecord:
     return replace(
         snapshot,
         recipe=_record(snapshot.recipe),
-        benchmarks=lists(snapshot.benchmarks),
-        exclusions=lists(snapshot.exclusions),
+        benchmarks={name: _list(copy) for name, copy in snapshot.benchmarks.items()},
+        exclusions={name: _list(copy) for name, copy in snapshot.exclusions.items()},
     )
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from mixlake.catalog.kinds import conformed, holds_text, settled
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
 from mixlake.runtime.database import Connection, script
@@ -27,6 +28,11 @@ _STAGED = (
 _JUDGED = ("reason", "detail", "duplicate_of_source", "duplicate_of_ordinal")
 _ALWAYS_SHOWN = ("source", "ordinal", "reason", "detail")
 _KEPT_ONLY = ("tokens", "meta")
+_ATTRIBUTE = "attribute "  # before its name, which may also be that of a column used on the way
+
+
+def published_attributes(tables: Tables, text: bool) -> list[str]:
+    return [name for name, values in tables.values.items() if text or not holds_text(values.kind)]
 
 
 def write_source(db: Connection, tables: Tables, source: str, text: bool, folder: Path, meter: Meter) -> dict[str, int]:
@@ -68,11 +74,22 @@ def _row_groups(db: Connection, tables: Tables, source: str, columns: list[str])
         yield pa.Table.from_batches(list(members))
 
 
+def _staged_rows(tables: Tables, source: str, columns: list[str], attributes: list[str]) -> Iterator[pa.RecordBatch]:
+    for part in tables.parts[source]:
+        values = {name: tables.values[name].read(tables.lake, part.id) for name in attributes}
+        for rows in read_part(tables.lake, part, columns):
+            for name in attributes:
+                own = conformed(values[name].at(rows["ordinal"].to_numpy()), settled(tables.values[name].kind))
+                rows = rows.append_column(_ATTRIBUTE + name, own)
+            yield rows
+
+
 def _judged_rows(db: Connection, tables: Tables, source: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
     """Stage rows beside their verdicts, in pieces of one row group each. Both come in reading order, so they are
     laid side by side, and the text passes through no join."""
+    attributes = published_attributes(tables, "text" in columns)
     values = {"source": source, "val_stride": tables.recipe.mix.val_stride, "group_chars": _GROUP_CHARS}
-    staged = (rows for part in tables.parts[source] for rows in read_part(tables.lake, part, columns))
+    staged = _staged_rows(tables, source, columns, attributes)
     rows: pa.RecordBatch = pa.record_batch({})
     for judged in db.sql(script("publish/rows"), params=values).to_arrow_reader(65_536):
         while len(judged):
@@ -82,7 +99,7 @@ def _judged_rows(db: Connection, tables: Tables, source: str, columns: list[str]
             count = min(len(rows), int(np.searchsorted(groups, groups[0], "right")))
             assert rows["ordinal"][:count].equals(judged["ordinal"][:count])
             extra = judged.drop_columns("ordinal")[:count]
-            yield pa.record_batch([*rows[:count].columns, *extra.columns], [*columns, *extra.schema.names])
+            yield pa.record_batch([*rows[:count].columns, *extra.columns], [*rows.schema.names, *extra.schema.names])
             rows, judged = rows[count:], judged[count:]
 
 
@@ -99,4 +116,8 @@ def _shown(rows: pa.Table, split: str) -> pa.Table:
             column = pc.utf8_slice_codeunits(column, 0, PREVIEW_CHARS) if name == "text" else column
             column = pc.if_else(rows["withheld"], pa.scalar(None, column.type), column)
         shown[name] = column
+    for name in (name for name in rows.column_names if name.startswith(_ATTRIBUTE)):  # one may copy the text
+        shown[name.removeprefix(_ATTRIBUTE)] = (
+            pa.nulls(len(rows), rows[name].type) if split == "dropped" else rows[name]
+        )
     return pa.table(shown).combine_chunks()  # where pages end must not depend on how the stage was cut

@@ -5,26 +5,26 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mixlake.attributes.caught import Caught
 from mixlake.attributes.matches import Matches
-from mixlake.attributes.protocol import Attribute, chunks
+from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed, chunks
+from mixlake.attributes.sql import Caught, names_in
 from mixlake.catalog import schemas
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
-from mixlake.catalog.views import view_over
+from mixlake.catalog.views import list_views
 from mixlake.recipe.model import Contamination
 from mixlake.runtime.database import Connection, run
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.sources.rows import PREVIEW_CHARS
+from mixlake.storage.lake_files import LakeFiles
 
 _IDENTITY = schemas.IDENTITIES
 
 
 def find_withheld(db: Connection, tables: Tables, progress: Progress) -> None:
     """Make the table `withheld`. `db` must have the views."""
-    lists = [copy.table for copy in tables.snapshot.exclusions.values()]
-    db.execute(view_over("entries", tables.lake, lists, schemas.ENTRIES))
+    db.execute(list_views(tables.lake, tables.snapshot.exclusions.values()))
     suspects = pa.RecordBatchReader.from_batches(_IDENTITY, list(_suspects(tables)))
     db.from_arrow(suspects).create("suspect")
     barred = db.execute("SELECT count(*) FROM funnel WHERE reason IN ('excluded', 'contaminated', 'masked')").fetchall()
@@ -42,7 +42,11 @@ def _suspects(tables: Tables) -> Iterator[pa.RecordBatch]:
     own = recipe.contamination
     wary = Contamination(ngram=min(own.ngram, 5), min_words=min(own.min_words, 4), template_items=2**62)
     benchmarks = [Matches(each.name, snapshot.benchmarks[each.name].table, wary) for each in recipe.benchmarks]
-    conditions = [Caught(each.name, each.where) for each in recipe.excludes if each.where]
+    conditions = [Caught(exclude=each.name, sql=each.where) for each in recipe.excludes if each.where]
+    # A gated row has no attributes, so an exclusion that reads one cannot be asked.
+    unknowable = {*(each.name.lower() for each in recipe.attributes), "edits"}
+    withholds_all = any(names_in(each.sql) & unknowable for each in conditions)
+    conditions = [] if withholds_all else conditions
     scans: list[Attribute] = [*benchmarks, *conditions]
     if not (recipe.excludes or recipe.benchmarks or snapshot.masks):
         return
@@ -51,11 +55,26 @@ def _suspects(tables: Tables) -> Iterator[pa.RecordBatch]:
     for part in tables.all_parts:
         for rows in read_part(lake, part, columns):
             gated = rows.filter(rows["gate"].is_valid())
-            for chunk in chunks(gated):
-                yield from (scan.compute(lake, chunk).select(_IDENTITY.names) for scan in scans)
+            if withholds_all:
+                yield gated.select(_IDENTITY.names)
+                continue
+            for chunk in chunks(gated.filter(gated["text"].is_valid())):
+                yield from (each.select(_IDENTITY.names) for scan in scans for each in _found(scan, lake, chunk))
             # A row that could not be read has no hash, and its preview is raw bytes, so nothing can vouch for it.
             raw = pc.and_(gated["hash"].is_null(), pc.not_equal(gated["text"], ""))
             yield gated.filter(raw).select(_IDENTITY.names)
             if "text" in asked:  # the condition may be true of the part that the stage does not have
                 cut = pc.greater_equal(pc.utf8_length(gated["text"]), PREVIEW_CHARS)
                 yield gated.filter(cut).select(_IDENTITY.names)
+
+
+def _found(scan: Attribute, lake: LakeFiles, chunk: Chunk) -> Iterator[pa.RecordBatch]:
+    """The rows that the scan catches, or fails on."""
+    try:
+        yield scan.compute(lake, chunk)
+    except RowsFailed:
+        if half := len(chunk.rows) // 2:
+            for rows in (chunk.rows[:half], chunk.rows[half:]):
+                yield from _found(scan, lake, Chunk(rows))
+        else:
+            yield chunk.rows

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, TypedDict, cast
 
-from mixlake.catalog import schemas
 from mixlake.catalog.snapshots import Tables
-from mixlake.catalog.views import open_views, view_over
+from mixlake.catalog.views import list_views, open_views
 from mixlake.inspect.query import connected
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.recipe.changes import KeyChange, changed_keys
@@ -72,6 +71,7 @@ class Diff(TypedDict):
     recipe: list[KeyChange]
     changes: list[Move]
     shares: list[Share]
+    pools: list[dict[str, Any]]  # phase, pool, before, after: the train tokens, where a side has pools or phases
     samples: list[Sample]
     trained: list[Trained]  # the first thousand
     trained_count: int
@@ -84,6 +84,8 @@ def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progr
         old, new = (
             {row["source"]: row for row in records(db.execute(f"FROM {view}"))} for view in ("before.mix", "mix")
         )
+        has_pools = any(each.recipe.pools or each.recipe.phases for each in (before, after))
+        pools = records(run(db, "diff/pools")) if has_pools else []
     order = {name: at for at, name in enumerate(after.parts | before.parts)}
     counts = [place.pop("places") for place in trained]
     return Diff(
@@ -92,6 +94,7 @@ def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progr
         recipe=changed_keys(before.recipe, after.recipe) + _changed_inputs(before, after),
         changes=cast(list[Move], sorted(moves, key=lambda move: order[move["source"]])),
         shares=[_share(name, old, new) for name in order if old or new],
+        pools=pools,
         samples=[_with_text(sample, StagedRows(before), StagedRows(after)) for sample in samples],
         trained=cast(list[Trained], trained),
         trained_count=max(counts, default=0),
@@ -99,16 +102,20 @@ def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progr
 
 
 def _changed_inputs(before: Tables, after: Tables) -> list[KeyChange]:
-    """The lists and masks that have the same names and other content."""
+    """The lists, functions, models and masks that have the same names and other content."""
 
     def contents(tables: Tables) -> dict[str, str | None]:
         snapshot, masks = tables.snapshot, tables.snapshot.masks
         lists = (("benchmark", snapshot.benchmarks), ("exclude", snapshot.exclusions))
-        return {
-            f"the entries of {kind}.{name}": f"{copy.entries:,} ({copy.table.sha256[:8]})"
-            for kind, copies in lists
-            for name, copy in copies.items()
-        } | {"the masks": masks.summary.sha256[:8] if masks else None}
+        return (
+            {
+                f"the entries of {kind}.{name}": f"{copy.entries:,} ({copy.table.sha256[:8]})"
+                for kind, copies in lists
+                for name, copy in copies.items()
+            }
+            | {name: digest[:8] for name, digest in snapshot.recipe.pins.items()}
+            | {"the masks": masks.summary.sha256[:8] if masks else None, "the snapshot of mix.after": snapshot.after}
+        )
 
     old, new = contents(before), contents(after)
     return [KeyChange(key=key, before=old[key], after=new[key]) for key in old if key in new and old[key] != new[key]]
@@ -138,9 +145,11 @@ def warn_of_later_exclusions(
 ) -> None:
     """An older snapshot may train on rows that the lists of the lake's `present` mixes exclude."""
     own = {copy.table for copy in tables.snapshot.exclusions.values()}
-    lists = {copy.table for each in present for copy in each.snapshot.exclusions.values()} - own
+    lists = {
+        copy.table: copy for each in present for copy in each.snapshot.exclusions.values() if copy.table not in own
+    }
     if lists:
         with open_views(tables, resources) as db:
-            db.execute(view_over("entries", tables.lake, lists, schemas.ENTRIES))
+            db.execute(list_views(tables.lake, lists.values()))
             for name, count in run(db, "diff/now_excluded").fetchall():
                 progress.warn(f'{tables.label} holds {counted(count, "document")} that the list "{name}" now excludes')

@@ -1,8 +1,11 @@
 """What became of a few rows, with the evidence. `why` prints it, and the report shows it for its samples."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import msgspec
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.export.formats.bin import BIN
@@ -15,6 +18,7 @@ Identity = tuple[str, int]
 Fate = dict[str, Any]
 
 _COLUMNS = ("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score", "text", "gate")
+_FURTHER = ("edits", "piece_tokens", "text_hash")
 _MATCHES_SHOWN = 3
 
 
@@ -33,14 +37,19 @@ def fates_of(
     stage = StagedRows(tables)
 
     def described(identity: Identity) -> tuple[Fate, str]:
-        row = stage.get(*identity, _COLUMNS)
+        row = stage.get(*identity, (*_COLUMNS, *_FURTHER))
         assert row is not None  # verdicts are made from these very files
         text = row.pop("text") or ""
         if row.pop("gate") and len(text) == PREVIEW_CHARS and row["n_chars"] != PREVIEW_CHARS:
             text += "…"  # the stage has only its start
         row["hash"] = None if row["hash"] is None else str(row["hash"])
+        edits, pieces, text_hash = map(row.pop, _FURTHER)
+        row |= {"edits": json.loads(edits or "{}"), "pieces": len(pieces or [0]), "erased": text_hash is None}
+        row["attributes"] = _printable(stage.attributes(*identity))
+        unused = {"phase": not tables.recipe.phases, "pool": not tables.recipe.pools, "piece": not pieces}
         row["plan"] = [
-            each | {"file": BIN.files(each["split"], each["shard"], shards[each["split"]])[0]}
+            {name: value for name, value in each.items() if not unused.get(name)}
+            | {"file": BIN.files(each["split"], each["shard"], shards[each["split"]])[0]}
             for each in placements[identity]
         ]
         return {"source": identity[0], "ordinal": identity[1], **row}, text
@@ -51,6 +60,7 @@ def fates_of(
         fate |= {
             "reason": verdict["reason"],
             "detail": verdict["detail"],
+            "copies": verdict["copies"],
             "excerpt": excerpt(text, sought(text)),
             "matched_items": matches[identity][0]["items"] if matches[identity] else 0,
             "contamination": [_match(tables, db, match, text) for match in matches[identity]],
@@ -64,6 +74,11 @@ def fates_of(
     return fates
 
 
+def _printable(values: dict[str, Any]) -> dict[str, Any]:
+    """As JSON can hold them: dates as text, and infinities as null."""
+    return msgspec.json.decode(msgspec.json.encode(values))
+
+
 def _by_identity(result: Connection) -> dict[Identity, list[dict[str, Any]]]:
     grouped = defaultdict(list)
     for row in records(result):
@@ -73,6 +88,8 @@ def _by_identity(result: Connection) -> dict[Identity, list[dict[str, Any]]]:
 
 def _match(tables: Tables, db: Connection, match: dict[str, Any], text: str) -> dict[str, Any]:
     shown = {name: match[name] for name in ("benchmark", "item", "matches", "evidence")}
+    if match["evidence"] is None:  # the document is erased
+        return shown | {"column": None, "in_document": excerpt("", []), "in_item": None}
     if copy := tables.snapshot.benchmarks.get(match["benchmark"]):
         strings = run(db, "why/item", path=literal_path(tables.lake.local(copy.table)), item=match["item"]).fetchall()
         for column, string in strings:
@@ -80,3 +97,12 @@ def _match(tables: Tables, db: Connection, match: dict[str, Any], text: str) -> 
                 return shown | {"column": column, "in_document": pair[0], "in_item": pair[1]}
     # The evidence comes from an earlier release, which made words in another way.
     return shown | {"column": None, "in_document": excerpt(text, find_words(text, match["evidence"])), "in_item": None}
+
+
+def show_value(value: Any) -> str:
+    """An attribute's value, briefly."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {show_value(each)}" for name, each in value.items())
+    return (
+        f"{value:.4g}" if isinstance(value, float) and abs(value) < 1e4 else json.dumps(value, ensure_ascii=False)[:200]
+    )

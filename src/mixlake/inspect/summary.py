@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 from typing import Any, TypedDict
 
-from mixlake.attributes.caught import Caught
-from mixlake.catalog import schemas
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.catalog.snapshots import Tables
-from mixlake.catalog.views import open_views, view_over
-from mixlake.recipe.model import Recipe
+from mixlake.catalog.views import list_views, open_views
+from mixlake.plan.quotas import entries_of
 from mixlake.runtime.database import records, run
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted, show_count
 from mixlake.runtime.resources import Resources
+from mixlake.stage.warnings import stage_warnings
 
 _CUT_WORTH_WARNING = 0.02
-_UNUSED_WORTH_WARNING = 0.1
 
 
 class SourceFacts(TypedDict):
@@ -36,15 +34,22 @@ class Summary(TypedDict):
     mix: list[dict[str, Any]]
     stale: list[str]
     sources: list[SourceFacts]
+    filters: list[dict[str, Any]]  # source, filter, documents, tokens
+    edits: list[dict[str, Any]]  # source, edit, documents, changes, share
+    pools: list[dict[str, Any]]  # the rows of that view
 
 
 def summarise(tables: Tables, stale: list[str], resources: Resources, progress: Progress) -> Summary:
     snapshot, lake = tables.snapshot, tables.lake
     with open_views(tables, resources) as db:
         funnel, mix = records(db.execute("FROM funnel")), records(db.execute("FROM mix"))
+        pools = records(db.execute("FROM pools"))
+        filters = records(run(db, "summary/filters")) if tables.recipe.filters else []
+        is_edited = any("edits" in part.extra_columns for part in tables.all_parts)
+        edits = records(run(db, "summary/edits")) if is_edited else []
         losses = {row["source"]: row for row in records(run(db, "losses"))}
         if (lists := snapshot.exclusions) and snapshot.verdicts:
-            db.execute(view_over("entries", lake, [each.table for each in lists.values()], schemas.ENTRIES))
+            db.execute(list_views(lake, lists.values()))
             for name, count in run(db, "verdicts/unmatched").fetchall():
                 progress.warn(f'exclude "{name}": {count:,} of its {lists[name].entries:,} entries match nothing')
     loose = tables.catalog.mixes[tables.mix].stages if tables.mix in tables.catalog.mixes else ()
@@ -61,47 +66,54 @@ def summarise(tables: Tables, stale: list[str], resources: Resources, progress: 
             cut_share=loss.get("cut_share", 0.0),
         )
     last_files = {name: row["last_ordinal"] // FILE_STRIDE for name, row in losses.items()}
-    for text in (*_warnings(tables, funnel, sources, last_files), *_mix_warnings(tables.recipe, mix)):
+    for text in (*_warnings(tables, funnel, sources, last_files), *_mix_warnings(tables, mix, pools)):
         progress.warn(text)
     return Summary(
-        name=tables.mix, snapshot=snapshot.id, funnel=funnel, mix=mix, stale=stale, sources=list(sources.values())
+        name=tables.mix,
+        snapshot=snapshot.id,
+        funnel=funnel,
+        mix=mix,
+        stale=stale,
+        sources=list(sources.values()),
+        filters=filters,
+        edits=edits,
+        pools=pools,
     )
 
 
-def _mix_warnings(recipe: Recipe, mix: list[dict[str, Any]]) -> Iterator[str]:
-    used = [(source, row) for source, row in zip(recipe.sources, mix, strict=False) if source.weight]
-    starved = [source for source, row in used if not row["train_tokens"]]
-    for source in starved:
-        yield (
-            f"{source.label} has a weight, but gets no tokens: its share is under half of one of its documents; "
-            f"raise its max_epochs (now {source.max_epochs:g}), its weight or mix.tokens"
+def _mix_warnings(tables: Tables, mix: list[dict[str, Any]], pools: list[dict[str, Any]]) -> Iterator[str]:
+    recipe, plan = tables.recipe, tables.snapshot.plan
+    entries = {each.name: each for each in entries_of(recipe)}
+    for row in (row for row in pools if row["wanted_share"] and not row["train_tokens"]):
+        entry = entries[row["pool"].partition("/")[0]]
+        if entry.weight or recipe.phases:
+            yield (
+                f'{"pool" if recipe.pools else "source"} "{row["pool"]}" has a weight, but gets no tokens'
+                + (f' in the phase "{row["phase"]}"' if row["phase"] else "")
+                + ": its share is under half of one of its documents; "
+                f"raise its max_epochs (now {entry.max_epochs:g}), its weight or the mix's tokens"
+            )
+    yield from plan.warnings if plan else ()
+    lacking = [f'"{row["source"]}"' for row in mix if row["kept_tokens"] and not row["val_tokens"]]
+    if lacking and recipe.mix.val_stride and recipe.mix.val_tokens:
+        start = (
+            "the validation split is empty"
+            if not any(row["val_tokens"] for row in mix)
+            else "the validation split lacks a source"
         )
-    # Without `mix.tokens`, the first source to run out sets the size of the mix, which may be far below the hoped.
-    unused, kept = (sum(row[column] for _, row in used) for column in ("unused_tokens", "kept_tokens"))
-    if not recipe.mix.tokens and unused > _UNUSED_WORTH_WARNING * kept:
-        source, _ = min(used, key=lambda pair: pair[0].max_epochs * _trainable(pair[1]) / pair[1]["wanted_share"])
         yield (
-            f"the mix ends where {source.label} runs out, which leaves {unused / kept:.0%} of the kept tokens unused; "
-            f"raise its max_epochs (now {source.max_epochs:g}), lower its weight, "
-            "or set mix.tokens if this size is meant"
+            f"{start}: of {', '.join(lacking[:10])}{' and more' * (len(lacking) > 10)}, "
+            "no document is held out, or val_tokens admits none"
         )
-
-
-def _trainable(row: dict[str, Any]) -> float:
-    return row["train_tokens"] / row["epochs"] if row["epochs"] else row["kept_tokens"] - row["val_tokens"]
 
 
 def _warnings(
     tables: Tables, funnel: list[dict[str, Any]], sources: dict[str, SourceFacts], last_files: dict[str, int]
 ) -> Iterator[str]:
     snapshot = tables.snapshot
-    for caught in (Caught(each.name, each.where) for each in tables.recipe.excludes if each.where):
-        if (
-            caught.key in snapshot.attributes
-            and caught.key in tables.catalog.attributes
-            and not any(tables.attribute_files(caught.key, tables.all_parts))
-        ):
-            yield f'exclude "{caught.exclude}": its where matches nothing'
+    for title, key in snapshot.conditions.items():
+        if key in tables.catalog.attributes and not any(tables.attribute_files(key, tables.all_parts)):
+            yield f"{title}: its where matches nothing"
     by_name = {source.name: source for source in tables.recipe.sources}
     for verdicts in (each for each in snapshot.verdicts if each.source in by_name):
         name, label = verdicts.source, by_name[verdicts.source].label
@@ -109,6 +121,7 @@ def _warnings(
         yield from verdicts.warnings
         counts = {row["reason"]: row["documents"] for row in funnel if row["source"] == name}
         read = sum(counts.values())
+        yield from stage_warnings(tables.lake, by_name[name], tables.parts[name], tables.tokenizer, counts)
         if not counts.get("kept"):
             yield f"{label} keeps nothing of its {counted(read, 'row')}"
         if broken := counts.get("unreadable", 0) + counts.get("too_large", 0):
@@ -121,7 +134,7 @@ def _warnings(
         if facts["cut_share"] > _CUT_WORTH_WARNING:
             yield (
                 f"{label}: max_chars and max_tokens cut {counted(facts['cut_documents'], 'document')}, "
-                f"and {facts['cut_share']:.1%} of its text with them; raise them to keep more"
+                f'and {facts["cut_share"]:.1%} of its text with them; to keep more, raise them or set long = "split"'
             )
         met = verdicts.meets_budget
         if stage.cut_by_time and not met:

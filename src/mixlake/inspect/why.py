@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -13,12 +14,13 @@ from mixlake.catalog.model import FILE_STRIDE
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats.bin import BIN
+from mixlake.export.places import export_holding, place_in
 from mixlake.inspect.excerpts import Excerpt
 from mixlake.inspect.fates import Fate, fates_of
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.runtime.database import Connection, run
 from mixlake.runtime.quantities import counted, parse_count
-from mixlake.storage.manifests import manifest_path
+from mixlake.storage.manifests import load_manifest
 from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 
 _MOST = 10  # rows explained, of those that match
@@ -112,27 +114,38 @@ class Inquiry:
         return load_tokenizer(self.tables.lake.local(pin.file), pin.sha256)
 
     def at(self, place: str) -> Answer:
-        """The document at SHARD:OFFSET of a `bin` export. The result also has `at`, with the tokens around it."""
-        _, split, shard, offset = _parse_place(place)
+        """The document at SHARD:OFFSET of an export. The result also has `at`, with the tokens around it."""
+        name, offset = _parse_place(place)
         self.tables.lake.require_intact(self.tables.plan.table)
+        found = place_in(self.db, self.tables, self._file_of(name), offset)
+        fates = fates_of(self.tables, self.db, [(found.source, found.ordinal)])
+        row = StagedRows(self.tables).get(found.source, found.ordinal, ["tokens", "piece_tokens"])
+        assert row  # the plan is made from this very stage
+        at = {name: getattr(found, name) for name in ("split", "shard", "file")}
+        at |= {"offset": offset, "epoch": found.epoch, "token": found.token}
+        at |= {"piece": found.piece} if row["piece_tokens"] else {}
+        at |= {"is_separator": True} if found.is_separator else {}
+        token = found.token + sum((row["piece_tokens"] or [])[: found.piece])
+        if row["tokens"]:
+            at |= {"id": row["tokens"][token], "excerpt": self._decoded(row["tokens"], token)}
+        else:
+            at |= {"id": None, "excerpt": Excerpt(text="", marks=[])}
+        return {"count": 1, "documents": fates, "at": at}
+
+    def _file_of(self, name: str) -> str:
+        """A shard that is given by its number, or as one of `bin`, is that file of the snapshot's export."""
+        if self.tables.export and export_holding(Path(name)):
+            return name
+        if not (match := _SHARD.fullmatch(name)):
+            return name
+        split, shard = "val" if match["folder"] in ("val", "val32") else "train", int(match["number"])
         sizes = {row[0]: row[1:] for row in run(self.db, "why/shards", split=split, shard=shard).fetchall()}
         shards, tokens = sizes.get(split, (0, None))
         if tokens is None:
             raise UsageError(f"there is no {split} shard {shard}", f"the plan has {counted(shards, 'shard')}, from 0")
-        file = BIN.files(split, shard, shards)[0]
-        found = run(self.db, "why/at", split=split, shard=shard, offset=offset).fetchone()
-        if found is None:
-            raise UsageError(
-                f"{file} holds {tokens:,} tokens, so it has no offset {offset:,}",
-                "an offset counts the shard's ids from 0, without separators",
-            )
-        source, ordinal, epoch, token = found
-        fates = fates_of(self.tables, self.db, [(source, ordinal)])
-        row = StagedRows(self.tables).get(source, ordinal, ["tokens"])
-        assert row  # the plan is made from this very stage
-        at = {"split": split, "shard": shard, "file": file, "offset": offset, "epoch": epoch, "token": token}
-        at |= {"id": row["tokens"][token], "excerpt": self._decoded(row["tokens"], token)}
-        return {"count": 1, "documents": fates, "at": at}
+        manifest = load_manifest(self.tables.export) if self.tables.export else {}
+        listed = manifest.get("shards" if split == "train" else "val_shards", [])
+        return listed[shard]["file"] if len(listed) == shards else BIN.files(split, shard, shards)[0]
 
     def _explained(
         self, found: list[tuple[Any, ...]], sought: Callable[[str], list[tuple[int, int]]] = lambda text: []
@@ -166,23 +179,16 @@ def _checked(value: str, flag: str) -> str:
     return value
 
 
-def _parse_place(place: str) -> tuple[str, str, int, int]:
+def _parse_place(place: str) -> tuple[str, int]:
     name, _, digits = place.rpartition(":")
-    match = _SHARD.fullmatch(name)
-    try:
-        offset = parse_count(digits.replace(",", ""))
-    except ValueError:
-        match = None
-    if not match:
-        raise UsageError(
-            f'"{place}" is not SHARD:OFFSET in a bin or bin32 export',
-            "write it as in 3:120000, mix/shard-0003.bin:120000 or val/shard-0000.bin:512",
-        )
-    return name, "val" if match["folder"] in ("val", "val32") else "train", int(match["number"]), offset
+    with suppress(ValueError):
+        if name:
+            return name, parse_count(digits.replace(",", ""))
+    raise UsageError(
+        f'"{place}" is not SHARD:OFFSET', "write it as in 3:120000, mix/shard-0003.bin:120000 or val/shard-0000.bin:512"
+    )
 
 
 def export_of(place: str) -> Path | None:
     """The export that SHARD:OFFSET lies in, if SHARD is a file that has not been copied away from its manifest."""
-    shard = Path(_parse_place(place)[0])
-    folder = shard.parent.parent if shard.parent.name else shard.resolve().parent.parent
-    return folder if shard.is_file() and manifest_path(folder) else None
+    return export_holding(Path(_parse_place(place)[0]))

@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from mixlake.attributes.declared import outside_table, table_pins
 from mixlake.catalog.model import FILE_STRIDE, ListCopy
 from mixlake.catalog.recipes import current_recipe, recorded_edits, recorded_recipe
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import SourceError, UsageError
+from mixlake.pipeline.pins import pins_of
+from mixlake.plan.after import resolve_after
+from mixlake.recipe.attributes import ByTable
 from mixlake.recipe.changes import changed_keys, describe
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Exclude, Recipe, with_sources
@@ -86,7 +90,7 @@ def _changed_inputs(tables: Tables, recipe: Recipe, network: bool, found: Freshn
     if snapshot.tokenizer and not pin_holds(snapshot.tokenizer, recipe, recipe.tokenizer):
         yield "the tokenizer has changed"
     lists = [(each, snapshot.benchmarks) for each in recipe.benchmarks] + [
-        (each, snapshot.exclusions) for each in recipe.excludes
+        (each.located, snapshot.exclusions) for each in recipe.excludes
     ]
     for entry, copy in ((entry, copies[entry.name]) for entry, copies in lists if entry.name in copies):
         if is_local(entry) or (network and isinstance(entry, Exclude)):
@@ -95,9 +99,24 @@ def _changed_inputs(tables: Tables, recipe: Recipe, network: bool, found: Freshn
                     yield f"{entry.label} is new or has changed"
             except (SourceError, UsageError) as error:
                 found.unchecked.append(f"could not check {entry.label} for new entries: {error.args[0]}")
+    yield from _changed_attributes(tables, recipe, found)
     folder = tables.catalog.mixes[tables.mix or ""].recipe.exclude_dir
     if folder and (not snapshot.masks or masks_changed(Path(folder), snapshot.masks)):
         yield f"the masks in {folder} are new or have changed"
+
+
+def _changed_attributes(tables: Tables, recipe: Recipe, found: Freshness) -> Iterator[str]:
+    """Functions, models, outside tables and `after`. What is out of reach is taken to be as it was."""
+    snapshot, lake = tables.snapshot, tables.lake
+    try:
+        pins = pins_of(recipe, lake, network=False)
+        tables_here = [each for each in recipe.attributes if isinstance(each, ByTable) and is_local(each)]
+        pins |= table_pins([outside_table(each, recipe, lake, Progress.silent()) for each in tables_here])
+        yield from (f"{name} has changed" for name, digest in pins.items() if snapshot.recipe.pins.get(name) != digest)
+        if snapshot.after != (after := resolve_after(lake, tables.catalog, recipe, tables.mix or "")):
+            yield f"mix.after ({recipe.mix.after}) now stands for the snapshot {after}, not {snapshot.after}"
+    except (SourceError, UsageError) as error:
+        found.absent_sources.append(f"could not check for changes: {error.args[0]}")
 
 
 def _has_changed(tables: Tables, entry: Location, copy: ListCopy, folder: Path) -> bool:

@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from mixlake.catalog.keys import address
 from mixlake.catalog.model import Stage, TokenizerPin
 from mixlake.errors import StaleError
+from mixlake.pipeline.erasing import erase, restorable_parts
 from mixlake.pipeline.run import Run
+from mixlake.pipeline.verdicts import judge_stages
 from mixlake.recipe.model import Source
 from mixlake.stage.reuse import has_settings, stage_key
 from mixlake.stage.tokenizer import described, pinned_tokenizer
@@ -28,15 +30,24 @@ def judge_staged(run: Run) -> None:
         _require([each for each in found if isinstance(each, str)])
         stages = [each for each in found if isinstance(each, Stage)]
         if not number:
+            run.declare()
             run.copy_lists(offline=True)
             run.begin()
-        run.judge(stages, keep_audited=True)
+        _require(
+            [
+                f"{each.source}: rows that are no longer listed are still erased"
+                for each in stages
+                if restorable_parts(run, each)
+            ]
+        )
+        judge_stages(run, stages, keep_audited=True)
         judged = zip(sources, stages, run.draft.verdicts, strict=True)
         _require(
             [why for source, stage, verdicts in judged if (why := _why_short(source, stage, verdicts.kept_tokens))]
         )
         if run.edits.has_enough(each.kept_tokens for each in run.draft.verdicts):
             break
+    erase(run)
 
 
 def _staged(run: Run, source: Source, pin: TokenizerPin) -> Stage | str:
@@ -46,6 +57,8 @@ def _staged(run: Run, source: Source, pin: TokenizerPin) -> Stage | str:
         stage for stage, is_own in known if stage.address.matches(wanted, is_own) and has_settings(stage, source, pin)
     ]
     if not fitting:
+        if any(has_settings(stage, source, pin) for stage, _ in known):
+            return f"{source.label} is not known to be staged from these files"
         return f"{source.label} " + ("was staged with other settings" if known else "is not staged")
     stage = fitting[0]
     with suppress(DamagedTable):

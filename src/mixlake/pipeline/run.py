@@ -4,31 +4,37 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from mixlake.attributes.compute import compute_missing
+from mixlake.attributes.compute import Computer, Failure, Parts
+from mixlake.attributes.declared import Declarations, declarations, table_pins
 from mixlake.attributes.protocol import Attribute
-from mixlake.attributes.token_hash import TokenHash
+from mixlake.catalog import schemas
+from mixlake.catalog.erasures import erasures_after
 from mixlake.catalog.keys import snapshot_id
-from mixlake.catalog.model import Catalog, MixRecord, Part, SnapshotRecord, Stage, Verdicts
+from mixlake.catalog.model import Catalog, MixRecord, SnapshotRecord, Stage
 from mixlake.catalog.recipes import current_recipe, record_of, recorded_edits
 from mixlake.catalog.retention import holds, with_kept_snapshots
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import ContaminationError, DiskFull, MixlakeError, UsageError, suggestion
 from mixlake.pipeline.collecting import collectable_bytes
-from mixlake.plan.planner import make_plan, plan_key
+from mixlake.pipeline.pins import pins_of
+from mixlake.plan.after import resolve_after
+from mixlake.plan.planner import make_plan, plan_attributes, plan_key
+from mixlake.plan.pools import check_pools
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import table_of
-from mixlake.recipe.model import Recipe, Source, with_sources
+from mixlake.recipe.model import Recipe, Source
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import show_size
 from mixlake.runtime.workers import Workers
 from mixlake.storage.files import digest_of, machine_faults
-from mixlake.verdicts.judge import Evidence, judge, reusable_verdicts
 from mixlake.verdicts.lists import ListCopier
 from mixlake.verdicts.masks import copy_masks
 
@@ -70,11 +76,17 @@ class Run:
         else:
             exclude_dir = os.path.abspath(request.exclude_dir) if request.exclude_dir else None
         self.draft = SnapshotRecord(recipe=record_of(written, self.edits, exclude_dir, self.lake.folder))
-        # What the lake had when the run began. Any of its tables may be reused.
-        self.own = change.catalog.snapshots_of(self.name)
-        self.others = [each for each in change.catalog.all_snapshots() if all(each is not own for own in self.own)]
-        self._known_verdicts = change.catalog.all_verdicts()
-        self._is_dry, self._has_begun = request.dry_run, False
+        self.is_dry, self._has_begun = request.dry_run, False
+        self.computer = Computer(self.lake, change.scratch, workers, progress)
+        self.declared = Declarations()
+        self.recall()
+
+    def recall(self) -> None:
+        """Note what the lake has now. Any of its tables may be reused."""
+        catalog = self.change.catalog
+        self.own = catalog.snapshots_of(self.name)
+        self.others = [each for each in catalog.all_snapshots() if all(each is not own for own in self.own)]
+        self.known_verdicts = catalog.all_verdicts()
 
     @property
     def mix(self) -> MixRecord:
@@ -91,6 +103,19 @@ class Run:
         every = [*((stage, True) for stage in own), *((stage, False) for stage in self.change.catalog.all_stages())]
         return [(stage, is_own) for stage, is_own in every if stage.source == source.name]
 
+    def declare(self) -> None:
+        """Find what the recipe's attributes, filters, pools and `after` stand for, and refuse any mistake in them."""
+        recipe, catalog = self.recipe, self.change.catalog
+        self.declared = declarations(recipe, self.lake, self.progress)
+        columns = self.declared.columns
+        check_pools(recipe.pools, [each.name for each in columns])
+        self.draft = replace(
+            self.draft,
+            recipe=replace(self.draft.recipe, pins=pins_of(recipe, self.lake) | table_pins(columns)),
+            after=resolve_after(self.lake, catalog, recipe, self.name),
+        )
+        self.computer.check([each for each in columns if each.key not in catalog.attributes and each.sources != ()])
+
     def copy_lists(self, refresh: bool = False, offline: bool = False) -> None:
         memory = self.workers.resources.memory
         copier = ListCopier(self.lake, self.recipe, self.own, self.others, memory, self.progress, refresh, offline)
@@ -100,7 +125,7 @@ class Run:
 
     def begin(self) -> None:
         """Enter the run in the catalog. Until now a mistake has cost nothing."""
-        if self._is_dry:
+        if self.is_dry:
             return
         catalog, self._has_begun = self.change.catalog, True
         last = catalog.mixes.get(catalog.last_mix or "")
@@ -108,6 +133,10 @@ class Run:
             self.name, replace(self.mix, recipe=self.mix.recipe if self.mix.present else self.draft.recipe)
         )
         self.change.change(last_mix=catalog.last_mix if last and last.present else self.name)
+        self.change.change(erasures=erasures_after(catalog, self.name, self.recipe, self.draft))
+        if self.change.catalog.erasures and not catalog.erased:  # staging may erase rows before any is recorded
+            write = partial(pq.write_table, schemas.ERASED.empty_table())
+            self.change.change(erased=self.lake.trust(self.lake.add("verdicts/erased", write)))
         # Readers see the draft while the mix has no snapshot. That of a killed run of the same recipe has got further.
         if not self.mix.present and not (self.mix.failed and self.mix.failed.recipe == self.draft.recipe):
             self._record_as_failed()
@@ -140,60 +169,23 @@ class Run:
 
     # The steps
 
-    def judge(self, stages: Sequence[Stage], keep_audited: bool = False) -> None:
-        """Give the draft these stages, and the verdicts on them.
-
-        With `keep_audited`, verdicts that masks were made for stay, even if an earlier release's rules made them.
-        """
-        by_source = {stage.source: stage for stage in stages}
-        recipe = with_sources(self.recipe, [source for source in self.recipe.sources if source.name in by_source])
-        evidence = Evidence(self.lake, recipe, replace(self.draft, stages=by_source))
-        judged = reusable_verdicts(evidence, self._known_verdicts)
-        if len(judged) < len(stages) and keep_audited:
-            judged = self._audited_verdicts(evidence) or judged
-        if len(judged) < len(stages):
-            self._compute(evidence.attributes, evidence.parts)
-            values = self.change.catalog.attributes
-            for verdicts in judge(evidence, values, judged, self.change.scratch, self.workers, self.progress):
-                judged = [*judged, verdicts]
-                self._known_verdicts.append(verdicts)
-                if self.name in self.change.catalog.mixes:
-                    self.change.change_mix(self.name, verdicts=tuple(judged))
-                    self.change.checkpoint()
-        keys = tuple(each.key for each in evidence.attributes)
-        self.draft = replace(
-            self.draft, stages=by_source, attributes=keys, verdicts=tuple(judged), masks=None, plan=None
-        )
-
-    def _audited_verdicts(self, evidence: Evidence) -> list[Verdicts]:
-        old = next(iter(self.own), None)
-        if not (old and old.masks and not old.superseded and old.recipe.exclude_dir == self.draft.recipe.exclude_dir):
-            return []
-        tables, stages = Tables(self.lake, self.change.catalog, old, ""), evidence.snapshot.stages
-        if {name: stage.parts for name, stage in old.stages.items()} != {
-            name: stage.parts for name, stage in stages.items()
-        }:
-            return []
-        before = Evidence(self.lake, tables.recipe, replace(old, stages=stages))
-        then, now = ([each.key(source, None) for source in each.recipe.sources] for each in (before, evidence))
-        if then != now or not all(map(self.lake.is_intact, old.small_files())):
-            return []
-        self.progress.warn(
-            "the verdicts are an earlier release's, and stay for the masks' sake; `mixlake build` corrects them"
-        )
-        return list(old.verdicts)
-
-    def _compute(self, attributes: Sequence[Attribute], parts: dict[str, list[Part]]) -> None:
-        change, tokenizer = self.change, self.draft.tokenizer
-        assert tokenizer
-        before = change.catalog
-        for files in compute_missing(
-            self.lake, before.attributes, attributes, parts, tokenizer, self.workers, self.progress
-        ):
-            change.change(attributes=change.catalog.attributes | files)
+    def compute(self, attributes: Sequence[Attribute], parts: Parts) -> list[Failure]:
+        """Work out what these stage files lack. Raises as soon as a row fails that a budget is sure to reach."""
+        change, computer, before = self.change, self.computer, self.change.catalog
+        assert self.draft.tokenizer
+        budgets = {source.name: source.tokens for source in self.recipe.sources}
+        for failures in computer.compute(before.attributes, attributes, parts, self.draft.tokenizer):
+            change.change(
+                attributes=change.catalog.attributes | {key: each for key, each in computer.files.items() if each.count}
+            )
             change.checkpoint()
+            for failure in failures:
+                tokens = sum(part.tokens for part in parts[failure.source] if part.end <= failure.part.end)
+                if (budget := budgets[failure.source]) is None or tokens <= budget:
+                    raise failure.error()
         if change.catalog is not before:
             change.commit()
+        return list(computer.failures(attributes, parts))
 
     def copy_masks(self, required: bool = True) -> None:
         """Without `required`, masks that do not fit wait for the plan to refuse them."""
@@ -206,16 +198,16 @@ class Run:
 
     def plan(self) -> None:
         self.copy_masks()
-        if self.recipe.mix.val_stride:
-            self.draft = replace(self.draft, attributes=(*self.draft.attributes, TokenHash.key))
+        attributes = plan_attributes(self.recipe)
+        self.draft = replace(self.draft, attributes=(*self.draft.attributes, *(each.key for each in attributes)))
         key = plan_key(self.tables)
         known = (each.plan for each in (*self.own, *self.others) if each.plan and each.plan.key == key)
         plan = next((each for each in known if all(map(self.lake.is_intact, each.files()))), None)
         if plan is None:
-            if self.recipe.mix.val_stride:
-                self._compute([TokenHash()], self.tables.parts)
+            self.compute(attributes, self.tables.parts)
+            self.workers.rest()
             plan, subjects = make_plan(self.tables, self.workers.resources, self.change.scratch, self.progress)
-            if not self._is_dry:
+            if not self.is_dry:
                 self.change.change(mask_subjects=subjects)
         self.draft = replace(self.draft, plan=plan, id=snapshot_id(self.draft))
 
@@ -228,7 +220,9 @@ class Run:
         snapshots, mixes = dict(catalog.snapshots), catalog.mixes
         if (old := snapshots.get(draft.id)) and old.plan:
             if draft.plan is None:
-                self.draft = replace(draft, plan=old.plan, attributes=old.attributes)
+                self.draft = replace(
+                    draft, plan=old.plan, attributes=tuple(dict.fromkeys(draft.attributes + old.attributes))
+                )
             elif old.plan.digest != draft.plan.digest:
                 # An earlier release planned the same rows in another order. Its exports still need that plan.
                 aside = digest_of(old.id, old.plan.digest)[:12]

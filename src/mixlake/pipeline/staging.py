@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
 from mixlake.catalog import format1
 from mixlake.catalog.keys import address
 from mixlake.catalog.model import Stage, TokenizerPin
-from mixlake.catalog.rewriting import stage_with_parts, with_parts_replaced
+from mixlake.catalog.rewriting import stage_with_parts, still_to_do, with_parts_replaced
 from mixlake.errors import MixlakeError, SourceError, UsageError
+from mixlake.pipeline.erasing import erase, redaction, restorable_parts
 from mixlake.pipeline.run import Run
+from mixlake.pipeline.verdicts import judge_stages
 from mixlake.recipe.model import Source
+from mixlake.sources.functions import blaming_functions
 from mixlake.sources.locate import Listing, read_options
 from mixlake.stage.columns import check_columns
 from mixlake.stage.feed import Feed, Input
-from mixlake.stage.repair import remake_damaged
+from mixlake.stage.repair import remake_damaged, restage_part
 from mixlake.stage.reuse import Reusable, correction_to, list_source, longest_reusable, rolled_back
 from mixlake.stage.scheduler import stage_until_fed, warm_up
 from mixlake.stage.tokenizer import pinned_tokenizer, resolve_tokenizer
@@ -34,6 +38,7 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
     faults: Faults = {}
     with progress.step("check the recipe's inputs"):
         listings = _list_sources(run, refresh, faults)
+        run.declare()
         old = None if refresh else pinned_tokenizer(recipe, run.own, run.others)
         pin = resolve_tokenizer(run.lake, recipe, old, run.workers, progress)
         run.draft = replace(run.draft, tokenizer=pin)
@@ -51,6 +56,7 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
 
     is_restaging = [_note_restaging(run, input, found) for input, found in opened]
     run.begin()
+    opened = [(changed(input, redact=redaction(run, input)), found) for input, found in opened]
     stages = [_open_stage(run, input, found.stage, listings[input.source.name]) for input, found in opened]
     run.record_stages(stages)
     run.give_up_older_snapshots() if any(is_restaging) else run.change.commit()
@@ -62,7 +68,14 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
         if not IS_FAST and any(feed.wanted_bytes() for feed in feeds):
             progress.warn(SLOW_WARNING)
         for count in run.edits.source_counts(len(feeds)):
-            _fill(run, feeds[:count])
+            with blaming_functions(
+                {
+                    f"an edit of {each.label}": ", ".join(each.clean.functions)
+                    for each in recipe.sources
+                    if each.clean.functions
+                }
+            ):
+                _fill(run, feeds[:count])
             if run.edits.has_enough(each.kept_tokens for each in run.draft.verdicts):
                 later = recipe.sources[recipe.sources.index(feeds[count - 1].source) :]
                 faults = {name: fault for name, fault in faults.items() if all(name != each.name for each in later)}
@@ -72,6 +85,7 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
             faults[feed.source.name] = feed.fault
     if faults:
         raise _combined(recipe.sources, faults)
+    erase(run)
 
 
 @contextmanager
@@ -123,8 +137,14 @@ def _open_stage(run: Run, input: Input, stage: Stage, listing: Listing) -> Stage
     lake, source = run.lake, input.source
     with run.progress.step(f"check the stage of {source.name}"):
         remade, whole_up_to = remake_damaged(input, stage, run.progress)
+        for start, part in restorable_parts(run, stage):
+            run.progress.note(f"{source.label}: rows that are no longer listed for erasure are staged again")
+            if part.id not in remade and (restored := restage_part(input, start, part)):
+                remade[part.id] = lake.trust(restored)
+            elif part.id not in remade:
+                whole_up_to = min(whole_up_to, start)
     if remade:
-        run.change.catalog = with_parts_replaced(lake, run.change.catalog, remade)
+        run.change.catalog = with_parts_replaced(lake, run.change.catalog, remade, still_to_do)
     stage = replace(
         rolled_back(lake, stage_with_parts(lake, stage, remade), whole_up_to),
         address=address(source, run.recipe.folder),
@@ -144,7 +164,7 @@ def _fill(run: Run, feeds: Sequence[Feed]) -> None:
                 run.change.commit(milestone=True) if has_ended else run.change.checkpoint()
         run.record_stages([feed.stage for feed in feeds])
         run.change.commit(milestone=True)
-        run.judge([feed.stage for feed in feeds])
+        judge_stages(run, [feed.stage for feed in feeds])
         for feed, verdicts in zip(feeds, run.draft.verdicts, strict=True):
             if verdicts.meets_budget:
                 feed.target = 0

@@ -1,12 +1,15 @@
 """Make the plan from a snapshot's verdicts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mixlake.attributes.pieces import Pieces
+from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.token_hash import TokenHash
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import masks_digest, table_key
@@ -14,9 +17,21 @@ from mixlake.catalog.model import Plan
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
 from mixlake.errors import EmptyMixError
-from mixlake.plan.quotas import Supply, quotas
-from mixlake.recipe.fields import non_default, table_of
-from mixlake.runtime.database import run
+from mixlake.plan.after import load_uses
+from mixlake.plan.pools import fill_pools
+from mixlake.plan.quotas import (
+    Quota,
+    Supply,
+    entries_of,
+    epochs_needed,
+    horizons,
+    max_epochs_of,
+    quota_warnings,
+    quotas,
+)
+from mixlake.recipe.fields import non_default
+from mixlake.recipe.model import Recipe
+from mixlake.runtime.database import Connection, run
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
 from mixlake.runtime.resources import Resources
@@ -24,21 +39,20 @@ from mixlake.storage.files import digest_of
 from mixlake.storage.lake_files import Stored
 from mixlake.verdicts.masks import apply_masks
 
-_QUOTA = pa.schema(
-    [
-        ("rank", pa.int32()),
-        ("source", pa.string()),
-        *((name, pa.int64()) for name in ("budget", "kept_tokens", "trainable", "epochs", "val_allowance")),
-        *((name, pa.float64()) for name in ("share", "train_allowance")),
-    ]
-)
-
 
 def plan_key(tables: Tables) -> str:
     recipe, snapshot = tables.recipe, tables.snapshot
     weights = [(source.weight, source.max_epochs) for source in recipe.sources]
     verdicts = [(each.key, each.rows) for each in snapshot.verdicts]
-    return table_key("plan", 1, non_default(recipe.mix), weights, verdicts, masks_digest(snapshot.masks))
+    mixing = list(map(non_default, (*recipe.pools, *recipe.phases)))
+    columns = [(each.name, each.key, each.sources) for each in snapshot.columns if recipe.pools]
+    inputs = (weights, verdicts, masks_digest(snapshot.masks), mixing, columns, snapshot.after)
+    return table_key("plan", 1, non_default(recipe.mix), *inputs)
+
+
+def plan_attributes(recipe: Recipe) -> list[Attribute]:
+    """Those that the planner reads."""
+    return [Pieces(), *([TokenHash()] if recipe.mix.val_stride else [])]
 
 
 def make_plan(
@@ -51,31 +65,108 @@ def make_plan(
         if masks:
             masked, subjects = apply_masks(lake, masks, subjects, db, progress)
             db.execute(view_over("internal.masked_files", lake, [masked], schemas.IDENTITIES))
-        older = tables.attribute_files(TokenHash.key, tables.all_parts) if mix.val_stride else []
-        db.execute(view_over("older_token_hashes", lake, older, schemas.TOKEN_HASHES))
+        db.execute("SET TimeZone = 'UTC'")
         run(db, "macros")
-        leaked = run(db, "plan/validation", val_stride=mix.val_stride).sql("FROM leaked ORDER BY ALL").to_arrow_table()
-        if len(leaked):
-            progress.note(f"{counted(len(leaked), 'document')} left out of validation, since a twin trains")
-        supplies = {rank: Supply(*rest) for rank, *rest in run(db, "plan/supply", exact=recipe.dedup.exact).fetchall()}
-        rows, tokens = quotas(recipe.sources, supplies, mix, progress)
-        db.from_arrow(pa.Table.from_pylist(rows, _QUOTA)).create("quota")
-        content = run(db, "plan/streams", **table_of(mix) | {"tokens": tokens}).fetchall()[0][0]
-        train_tokens, val_documents = run(db, "plan/sizes").fetchall()[0]
-        if mix.val_stride and mix.val_tokens and not val_documents:
-            progress.warn("the validation split is empty: no document is held out, or val_tokens admits none")
-        if not train_tokens:
+        leaked = _hold_out(db, tables, progress)
+        warnings = [*fill_pools(db, recipe.pools, list(tables.values)), *load_uses(db, tables)]
+        pools = _supplies(db, recipe)
+        phases = quotas(recipe, pools)
+        _create_quotas(db, recipe, pools, phases)
+        run(db, "plan/order", seed=mix.seed)
+        for number, phase in enumerate(phases):
+            run(db, "plan/phase", phase=number, tokens=phase.tokens, shard_tokens=mix.shard_tokens)
+        if not db.execute("SELECT coalesce(sum(n_tokens), 0) FROM stream").fetchall()[0][0]:
             raise EmptyMixError("the mix would be empty: max_epochs admits no whole document", "raise max_epochs")
+        run(db, "plan/held_out", val_tokens=mix.val_tokens, val_shard_tokens=mix.val_shard_tokens)
+        names = {"phases": [phase.name for phase in phases], "pools": [pool.name for pool in pools]}
 
         def write(name: str) -> Stored:
-            return lake.trust(lake.add(name, lambda path: run(db, name, path=str(path))))
+            return lake.trust(lake.add(name, lambda path: run(db, name, path=str(path), **names)))
 
         plan = Plan(
             key=plan_key(tables),
-            digest=digest_of(tables.tokenizer.sha256, content, masks_digest(masks)),
+            digest=digest_of(tables.tokenizer.sha256, run(db, "plan/digest").fetchall()[0][0], masks_digest(masks)),
             table=write("plan/shards"),
             mix=write("plan/mix"),
+            pools=write("plan/shares"),
             masked=masked,
             leaked=lake.trust(lake.add("plan/leaked", partial(pq.write_table, leaked))) if len(leaked) else None,
+            warnings=(*warnings, *quota_warnings(recipe, pools, phases)),
         )
     return plan, subjects
+
+
+def _hold_out(db: Connection, tables: Tables, progress: Progress) -> pa.Table:
+    """Divide the kept documents between the splits. Gives the held-out ones that validation must do without."""
+    stride, parts = tables.recipe.mix.val_stride, tables.all_parts
+    older = tables.attribute_files(TokenHash.key, parts) if stride else []
+    db.execute(view_over("older_token_hashes", tables.lake, older, schemas.TOKEN_HASHES))
+    db.execute(view_over("pieces", tables.lake, tables.attribute_files(Pieces.key, parts), schemas.PIECES))
+    leaked = run(db, "plan/validation", val_stride=stride).sql("FROM leaked ORDER BY ALL").to_arrow_table()
+    if len(leaked):
+        progress.note(f"{counted(len(leaked), 'document')} left out of validation, since a twin trains")
+    kept, trainable = db.execute("SELECT sum(kept_tokens), sum(trainable) FROM source_total").fetchall()[0]
+    if kept and not trainable:
+        raise EmptyMixError(
+            "the mix would be empty: every kept document is held out", "raise val_stride under [mix], or set it to 0"
+        )
+    if not kept:
+        most = run(db, "plan/commonest_drop").fetchall()
+        causes = [
+            f"the commonest reason is {reason}{f' ({detail})' if detail else ''}, for {counted(count, 'row')}"
+            for reason, detail, count in most
+        ]
+        raise EmptyMixError(
+            "the mix would be empty: no document is kept",
+            *causes,
+            'see them all with `mixlake sql "FROM funnel"`, then loosen that rule'
+            if most
+            else "its sources have no row",
+        )
+    return leaked
+
+
+def _supplies(db: Connection, recipe: Recipe) -> list[Supply]:
+    limits = max_epochs_of(recipe)
+    found: dict[int, list[list[Any]]] = {}
+    for entry, *row in run(db, "plan/supply", exact=recipe.dedup.exact, whole_epochs=list(map(int, limits))).fetchall():
+        found.setdefault(entry, []).append(row)
+    return [
+        Supply(entry, settings, limit, *row)
+        for entry, (settings, limit) in enumerate(zip(entries_of(recipe), limits, strict=True))
+        for row in found.get(entry, [[]])
+    ]
+
+
+def _create_quotas(db: Connection, recipe: Recipe, pools: Sequence[Supply], phases: Sequence[Quota]) -> None:
+    """Make the tables `source`, `pool` and `quota`."""
+    sizes = [phase.tokens or 1 for phase in phases]
+    # A source is owed a share only where it is a pool.
+    wanted = [
+        None
+        if recipe.pools
+        else float(sum(each.shares[rank] * size for each, size in zip(phases, sizes, strict=True)) / sum(sizes))
+        for rank in range(len(recipe.sources))
+    ]
+    tables = {
+        "source": {
+            "rank": pa.array(range(len(recipe.sources)), pa.int32()),
+            "source": [source.name for source in recipe.sources],
+            "budget": pa.array([source.tokens for source in recipe.sources], pa.int64()),
+            "wanted_share": pa.array(wanted, pa.float64()),
+        },
+        "pool": {
+            "pool": pa.array(range(len(pools)), pa.int32()),
+            **{name: [getattr(pool, name) for pool in pools] for name in ("name", "entry", "value", "available")},
+            "epochs": epochs_needed(pools, phases),
+            "allowance": [float(pool.allowance) for pool in pools],
+        },
+        "quota": {
+            "phase": [number for number in range(len(phases)) for _ in pools],
+            "pool": [number for _ in phases for number in range(len(pools))],
+            "share": [float(share) for phase in phases for share in phase.shares],
+            "horizon": [tokens for phase in phases for tokens in horizons(pools, phase)],
+        },
+    }
+    for name, columns in tables.items():
+        db.from_arrow(pa.table(columns)).create(name)

@@ -1,99 +1,205 @@
-"""From weights and what is kept to each source's share, epochs and allowances."""
+"""From weights and what the pools hold to each phase's size and each pool's share of it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from mixlake.errors import EmptyMixError, UsageError
-from mixlake.recipe.model import Mix, Source
-from mixlake.runtime.progress import Progress
+from mixlake.recipe.mixing import Phase, Pool
+from mixlake.recipe.model import Recipe, Source
 from mixlake.runtime.quantities import show_count
+
+_UNUSED_WORTH_WARNING = 0.1
+
+
+def _as_written(number: float) -> Fraction:
+    """A mix that just fits must not be refused for a rounding error."""
+    return Fraction(str(number))
 
 
 @dataclass(frozen=True)
 class Supply:
+    """One pool: a source, a `[[pool]]`, or one value of its `by`."""
+
+    entry: int  # the place of its settings in the recipe
+    settings: Pool | Source
+    max_epochs: Fraction
+    value: str = ""
     trainable: int = 0
-    held_out: int = 0
+    available: int = 0  # the tokens of one epoch, with `repeat`
     longest: int = 0
-    leaked: int = 0  # held out, but left out of validation
+    used_of_whole: int = 0  # what earlier runs took of the whole epochs that are allowed
+    used_of_part: int = 0  # and of the epoch after those
+
+    @property
+    def name(self) -> str:
+        is_divided = isinstance(self.settings, Pool) and self.settings.by and self.trainable
+        return f"{self.settings.name}/{self.value}" if is_divided else self.settings.name
+
+    @property
+    def label(self) -> str:
+        return f'pool "{self.name}"' if isinstance(self.settings, Pool) else self.settings.label
+
+    @property
+    def used(self) -> int:
+        return self.used_of_whole + self.used_of_part
+
+    @property
+    def allowance(self) -> Fraction:
+        """The tokens that it may still give."""
+        whole, part = divmod(self.max_epochs, 1)
+        return whole * self.available - self.used_of_whole + max(Fraction(0), part * self.available - self.used_of_part)
 
 
-def quotas(
-    sources: Sequence[Source], supplies: Mapping[int, Supply], mix: Mix, progress: Progress
-) -> tuple[list[dict[str, object]], int | None]:
-    """A row for each source, and the tokens at which the train stream ends (None: when all are used)."""
-    supply = [supplies.get(rank, Supply()) for rank in range(len(sources))]
-    available, held_out = sum(each.trainable for each in supply), sum(each.held_out for each in supply)
-    if not available:
+@dataclass(frozen=True)
+class Quota:
+    """One phase."""
+
+    name: str | None
+    tokens: int | None  # at which it ends; None when all that the pools allow is used
+    shares: list[Fraction]  # for each pool
+
+
+def entries_of(recipe: Recipe) -> Sequence[Pool | Source]:
+    return recipe.pools or recipe.sources
+
+
+def _is_plain(recipe: Recipe) -> bool:
+    """Whether the mix is simply every kept document once."""
+    is_weighted = any(source.weight is not None for source in recipe.sources)
+    return not (is_weighted or recipe.pools or recipe.phases or recipe.mix.after)
+
+
+def max_epochs_of(recipe: Recipe) -> list[Fraction]:
+    return [Fraction(1) if _is_plain(recipe) else _as_written(each.max_epochs) for each in entries_of(recipe)]
+
+
+def quotas(recipe: Recipe, pools: Sequence[Supply]) -> list[Quota]:
+    if not any(pool.available for pool in pools):
         raise EmptyMixError(
-            "the mix would be empty: " + ("every kept document is held out" if held_out else "no document is kept"),
-            "raise val_stride under [mix], or set it to 0"
-            if held_out
-            else 'see why with `mixlake sql "FROM funnel"`, then loosen that rule (often min_chars under [clean])',
+            "the mix would be empty: no pool takes a document", "loosen the pools' where, top or repeat"
         )
-    weighted = sources[0].weight is not None
-    # Fractions of the decimals as written: a mix that just fits must not be refused for a rounding error.
-    weights = [
-        Fraction(str(source.weight if weighted else each.trainable))
-        for source, each in zip(sources, supply, strict=True)
-    ]
-    if not any(weights):
-        raise EmptyMixError("the mix would be empty: every chosen source has weight 0", "choose another with --only")
-    shares = [weight / sum(weights) for weight in weights]
-    epochs = [Fraction(str(source.max_epochs)) if weighted else Fraction(1) for source in sources]
-    if weighted:
-        tokens: int | None = _weighted_size(sources, supply, shares, epochs, mix.tokens)
+    if not any(pool.allowance for pool in pools):
+        raise EmptyMixError(
+            f"the mix would be empty: mix.after ({recipe.mix.after}) has used every document as often as allowed",
+            "raise max_epochs, add a source, or set after_tokens if that run stopped early",
+        )
+    if recipe.phases:
+        found = [Quota(phase.name, phase.tokens, _shares(pools, phase)) for phase in recipe.phases]
     else:
-        tokens = mix.tokens
-        if tokens and tokens > available:
-            progress.warn(
-                f"mix.tokens is {show_count(tokens)}, but only {available:,} are kept for training: taking all"
-            )
-        if any(source.max_epochs != 1 for source in sources):
-            progress.warn("max_epochs has no effect without weights")
-    # The stream ends within one document of each source past `tokens`, so no later epoch can matter.
-    horizon = (tokens or available) + sum(each.longest for each in supply)
-    rows: list[dict[str, object]] = []
-    for rank, (source, each, share, limit) in enumerate(zip(sources, supply, shares, epochs, strict=True)):
-        needed = (share * horizon + each.longest) / each.trainable if share and each.trainable else 0
-        rows.append(
-            {
-                "rank": rank,
-                "source": source.name,
-                "budget": source.tokens,
-                "kept_tokens": each.trainable + each.held_out + each.leaked,
-                "trainable": each.trainable,
-                "share": float(share),
-                "epochs": math.ceil(min(limit, needed)),
-                "train_allowance": float(limit * each.trainable),
-                "val_allowance": each.held_out * min(mix.val_tokens, held_out) // max(held_out, 1),
-            }
-        )
-    return rows, tokens
+        shares, tokens = _shares(pools, None), recipe.mix.tokens
+        if not _is_weighted(pools):
+            return [Quota(None, tokens, shares)]
+        found = [Quota(None, tokens or max(_largest(pools, shares, [Fraction(0)] * len(pools)), 1), shares)]
+    if recipe.phases or recipe.mix.tokens:
+        _check_sizes(pools, found)
+    return found
 
 
-def _weighted_size(
-    sources: Sequence[Source], supply: list[Supply], shares: list[Fraction], epochs: list[Fraction], wanted: int | None
-) -> int:
-    used = [entry for entry in zip(sources, supply, shares, epochs, strict=True) if entry[2]]
-    for source, each, _, _ in used:
-        if not each.trainable:
+def _is_weighted(pools: Sequence[Supply]) -> bool:
+    return any(pool.settings.weight is not None or getattr(pool.settings, "temperature", 1) != 1 for pool in pools)
+
+
+def _shares(pools: Sequence[Supply], phase: Phase | None) -> list[Fraction]:
+    by_entry: dict[int, list[Supply]] = {}
+    for pool in pools:
+        by_entry.setdefault(pool.entry, []).append(pool)
+    weights = [each for own in by_entry.values() for each in _weights(own, phase.weights if phase else None)]
+    if not (total := sum(weights)):
+        raise EmptyMixError("the mix would be empty: every chosen source has weight 0", "choose another with --only")
+    return [weight / total for weight in weights]
+
+
+def _weights(pools: Sequence[Supply], of_phase: Mapping[str, float] | None) -> list[Fraction]:
+    """Of one entry's pools. Without a weight, they count for as much as they may give."""
+    first, settings = pools[0], pools[0].settings
+    written = settings.weight if of_phase is None else of_phase.get(settings.name, 0)
+    temperature = settings.temperature if isinstance(settings, Pool) else 1
+    if written is None and temperature == 1:
+        return [pool.allowance for pool in pools]
+    weight = sum((pool.allowance for pool in pools), Fraction(0)) if written is None else _as_written(written)
+    if not any(pool.available for pool in pools):
+        if weight:
             raise UsageError(
-                f"{source.label} has a weight, but no token to train on",
-                'see why with `mixlake sql "FROM funnel"`, or set its weight to 0',
+                f"{first.label} has a weight, but no token to train on",
+                "loosen its where, put it before the pool that takes its documents, or set its weight to 0"
+                if isinstance(settings, Pool)
+                else 'see why with `mixlake sql "FROM funnel"`, or set its weight to 0',
             )
-    largest = math.floor(min(limit * each.trainable / share for _, each, share, limit in used))
-    if wanted and wanted > largest:
-        raise UsageError(
-            f"a mix of {show_count(wanted)} tokens is impossible with these weights",
-            *(
-                f"{source.label} has {each.trainable:,} train tokens, so it would need "
-                f"{math.ceil(100 * share * wanted / each.trainable) / 100:g} epochs; "
-                f"its max_epochs is {source.max_epochs:g}"
-                for source, each, share, limit in used
-                if share * wanted > limit * each.trainable
-            ),
-            f"raise max_epochs, change the weights, or lower mix.tokens to {largest:_}",
+        return [Fraction(0)] * len(pools)
+    largest = max(pool.trainable for pool in pools if pool.available)
+    sizes = [Fraction(pool.trainable if pool.available else 0, largest) for pool in pools]
+    sizes = sizes if temperature == 1 else [Fraction(float(size) ** (1 / temperature)) for size in sizes]
+    total = sum(sizes)
+    return [weight * size / total for size in sizes]
+
+
+def _largest(pools: Sequence[Supply], shares: Sequence[Fraction], given: Sequence[Fraction]) -> int:
+    sizes = ((pool.allowance - gone) / share for pool, share, gone in zip(pools, shares, given, strict=True) if share)
+    return math.floor(min(sizes))
+
+
+def _check_sizes(pools: Sequence[Supply], phases: Sequence[Quota]) -> None:
+    given = [Fraction(0)] * len(pools)
+    for phase in phases:
+        tokens, largest = phase.tokens or 0, _largest(pools, phase.shares, given)
+        given = [gone + share * tokens for gone, share in zip(given, phase.shares, strict=True)]
+        if tokens > largest:
+            short = [(pool, gone) for pool, gone in zip(pools, given, strict=True) if gone > pool.allowance]
+            size = f"{show_count(tokens)} tokens"
+            raise UsageError(
+                (f'the phase "{phase.name}" of {size}' if phase.name else f"a mix of {size}")
+                + " is impossible with these weights",
+                *(
+                    f"{pool.label} has {pool.available:,} train tokens, so it would need "
+                    f"{math.ceil(100 * (gone + pool.used) / pool.available) / 100:g} epochs"
+                    f"{', with those of mix.after' if pool.used else ''}; its max_epochs is {float(pool.max_epochs):g}"
+                    for pool, gone in short[:10]
+                ),
+                "raise max_epochs, change the weights, "
+                f"or lower {'its tokens' if phase.name else 'mix.tokens'} to {largest:_}",
+            )
+
+
+def horizons(pools: Sequence[Supply], phase: Quota) -> list[int]:
+    """For each pool, more tokens than the phase can take of it: it ends within one document of each past its size."""
+    end = (phase.tokens or sum(pool.allowance for pool in pools)) + sum(pool.longest for pool in pools)
+    return [
+        math.ceil(share * end) + pool.longest if share else 0 for pool, share in zip(pools, phase.shares, strict=True)
+    ]
+
+
+def epochs_needed(pools: Sequence[Supply], phases: Sequence[Quota]) -> list[int]:
+    wanted = map(sum, zip(*(horizons(pools, phase) for phase in phases), strict=True))
+    return [
+        math.ceil(min(pool.max_epochs, Fraction(tokens + pool.used + len(phases) * pool.longest, pool.available)))
+        if tokens and pool.available
+        else 0
+        for pool, tokens in zip(pools, wanted, strict=True)
+    ]
+
+
+def quota_warnings(recipe: Recipe, pools: Sequence[Supply], phases: Sequence[Quota]) -> Iterator[str]:
+    allowed = math.floor(sum(pool.allowance for pool in pools))
+    if (tokens := recipe.mix.tokens) and tokens > allowed:
+        yield f"mix.tokens is {show_count(tokens)}, but only {allowed:,} are kept for training: taking all"
+    if any(source.max_epochs != 1 for source in recipe.sources) and (recipe.pools or _is_plain(recipe)):
+        yield (
+            "a source's max_epochs has no effect with pools"
+            if recipe.pools
+            else "max_epochs has no effect without weights"
         )
-    return wanted or max(largest, 1)
+    for pool in (pool for pool in pools if recipe.pools and not pool.trainable):
+        yield f"{pool.label} takes nothing; loosen its where, or put it before the pool that takes its documents"
+    # Without `mix.tokens`, the first pool to run out sets the size of the mix, which may be far below the hoped.
+    if not (recipe.phases or recipe.mix.tokens) and (size := phases[0].tokens):
+        used = [(pool, share) for pool, share in zip(pools, phases[0].shares, strict=True) if share]
+        left = sum(max(0.0, pool.available - pool.used - float(share) * size) for pool, share in used)
+        if (unused := left / sum(pool.available for pool, _ in used)) > _UNUSED_WORTH_WARNING:
+            pool, _ = min(used, key=lambda pair: pair[0].allowance / pair[1])
+            yield (
+                f"the mix ends where {pool.label} runs out, which leaves {unused:.0%} of the kept tokens unused; "
+                f"raise its max_epochs (now {float(pool.max_epochs):g}), lower its weight, "
+                "or set mix.tokens if this size is meant"
+            )

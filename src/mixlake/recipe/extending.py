@@ -2,16 +2,35 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from mixlake.errors import UsageError, suggestion
 from mixlake.recipe import fields
+from mixlake.recipe.origin import function_file, is_hub_file
 
-MERGED_BY_NAME = ("source", "benchmark", "exclude")
+MERGED_BY_NAME = ("source", "benchmark", "exclude", "attribute", "filter")
+_MODEL_KEYS = ("model", "fasttext", "language_model")
+_FUNCTION_KEYS = ("python", "edit")
 # An entry that sets one key of a group gives up the others that it would inherit.
-_ALTERNATIVES = (({"path"}, {"hub", "config", "split", "revision"}), ({"text"}, {"text_sql"}))
+_HUB_KEYS = {"hub", "config", "split", "revision"}
+_ALTERNATIVES: dict[str, list[list[set[str]]]] = {
+    "source": [[{"path"}, _HUB_KEYS], [{"text"}, {"text_sql"}]],
+    "benchmark": [[{"path"}, _HUB_KEYS]],
+    "exclude": [[{"path"}, _HUB_KEYS, {"domains"}]],
+    "attribute": [
+        [{"path"}, _HUB_KEYS],
+        [
+            {"use", "model"},
+            {"python", "columns", "version"},
+            {"fasttext", "label"},
+            {"sql"},
+            {"path", "on", "column", *_HUB_KEYS},
+        ],
+    ],
+    "filter": [],
+}
 
 
 def local_tokenizer(name: str, folder: Path) -> Path | None:
@@ -26,11 +45,22 @@ def local_tokenizer(name: str, folder: Path) -> Path | None:
 def resolved(data: Mapping[str, Any], folder: Path, file: Path | None) -> dict[str, Any]:
     """The keys with all that they inherit and without disabled entries. Paths are relative to `folder`."""
     whole = _with_inherited(data, folder, [file] if file else [])
+    disabled = [each.get("name") for each in _entries_in(whole, "source") if not _is_enabled(each, "source")]
     for kind in MERGED_BY_NAME:
         if _is_entries(whole.get(kind)):
             enabled = [entry for entry in whole[kind] if _is_enabled(entry, kind)]
             whole[kind] = [{key: value for key, value in entry.items() if key != "enabled"} for entry in enabled]
+    for entry in (*_entries_in(whole, "attribute"), *_entries_in(whole, "filter")):  # may name a source left out
+        if disabled and isinstance(names := entry.get("sources"), list | str):
+            entry["sources"] = [name for name in ([names] if isinstance(names, str) else names) if name not in disabled]
+    if disabled and not whole.get("pool") and "phase" not in data:
+        for phase in (each for each in _entries_in(whole, "phase") if isinstance(each.get("weights"), Mapping)):
+            phase["weights"] = {name: weight for name, weight in phase["weights"].items() if name not in disabled}
     return whole
+
+
+def _entries_in(data: Mapping[str, Any], kind: str) -> list[Any]:
+    return list(data[kind]) if _is_entries(data.get(kind)) else []
 
 
 def _is_entries(value: Any) -> bool:
@@ -79,7 +109,12 @@ def _merged_entries(base: list[Any], own: list[Any], kind: str) -> list[Any]:
             at = inherited.index(name)
             inherited[at] = None  # a second entry of this name is then reported as named twice
             lost = {
-                key for pair in _ALTERNATIVES for one, other in (pair, pair[::-1]) if one & set(entry) for key in other
+                key
+                for groups in _ALTERNATIVES[kind]
+                if any(group & set(entry) for group in groups)
+                for group in groups
+                if not group & set(entry)
+                for key in group
             }
             entries[at] = _merged({key: value for key, value in base[at].items() if key not in lost}, entry)
         elif set(entry) == {"name", "enabled"}:
@@ -95,10 +130,8 @@ def _merged_entries(base: list[Any], own: list[Any], kind: str) -> list[Any]:
 def _rebased(data: dict[str, Any], origin: Path, folder: Path) -> dict[str, Any]:
     """`data`, whose paths are relative to `origin`, with paths relative to `folder`."""
 
-    def moved(path: Any) -> Any:
-        if isinstance(path, list):
-            return list(map(moved, path))
-        if not isinstance(path, str) or not path or "://" in path or path.startswith(("/", "~")):
+    def moved(path: str) -> str:
+        if not path or "://" in path or path.startswith(("/", "~")):
             return path
         return os.path.normpath(os.path.join(os.path.relpath(origin, folder), path))
 
@@ -106,7 +139,26 @@ def _rebased(data: dict[str, Any], origin: Path, folder: Path) -> dict[str, Any]
         return data
     if isinstance(tokenizer := data.get("tokenizer"), str) and local_tokenizer(tokenizer, origin):
         data["tokenizer"] = moved(tokenizer)
-    for entries in filter(_is_entries, map(data.get, MERGED_BY_NAME)):
-        for entry in entries or ():
-            entry.update({"path": moved(entry["path"])} if "path" in entry else {})
+    tables = [data.get("clean"), *(entry for kind in MERGED_BY_NAME for entry in _entries_in(data, kind))]
+    for table in (table for table in tables if isinstance(table, dict)):
+        table.update(with_paths(table, moved, lambda model: not is_hub_file(model, origin)))
+    if isinstance(mix := data.get("mix"), dict) and isinstance(after := mix.get("after"), str) and "/" in after:
+        mix["after"] = os.path.join(".", moved(after))
     return data
+
+
+def with_paths(
+    table: Mapping[str, Any], change: Callable[[str], str], is_path: Callable[[str], bool] = lambda model: True
+) -> dict[str, Any]:
+    """Those of a table's keys that name files, with `change` applied to each path."""
+
+    def changed(key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(changed(key, each) for each in value)
+        if not isinstance(value, str) or (key in _MODEL_KEYS and not is_path(value)):
+            return value
+        if key in _FUNCTION_KEYS:
+            return change(file) + value[len(file) :] if (file := function_file(value)) else value
+        return change(value)
+
+    return {key: changed(key, table[key]) for key in ("path", "domains", *_MODEL_KEYS, *_FUNCTION_KEYS) if key in table}

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from mixlake.errors import UsageError
+from mixlake.errors import UsageError, suggestion
 from mixlake.recipe import fields
+from mixlake.recipe.attributes import Declared, Filter, parse_attribute
 from mixlake.recipe.clean import Clean
 from mixlake.recipe.extending import MERGED_BY_NAME, resolved
 from mixlake.recipe.fields import (
@@ -25,6 +26,7 @@ from mixlake.recipe.fields import (
     texts,
 )
 from mixlake.recipe.location import Location
+from mixlake.recipe.mixing import MOST_EPOCHS, Mix, Phase, Pool, check_mixing
 from mixlake.recipe.names import mix_name
 from mixlake.recipe.origin import Origin
 from mixlake.storage.folders import DEFAULT_MIX, local_path
@@ -48,16 +50,6 @@ class Contamination:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mix:
-    tokens: int | None = setting(count(1), None)
-    shard_tokens: int = setting(count(1, 2 * 10**9), 8_000_000)
-    val_stride: int = setting(count(), 50)
-    val_shard_tokens: int = setting(count(1, 2 * 10**9), 2_000_000)
-    val_tokens: int = setting(count(), 100_000_000)
-    seed: int = setting(count(), 20260919)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Source(Location):
     clean: Clean = field(default_factory=Clean)
     origin: Origin = field(default_factory=Origin, compare=False)
@@ -70,7 +62,7 @@ class Source(Location):
     where: str | None = setting(text, None)
     keep_columns: tuple[str, ...] = setting(texts, ())
     weight: float | None = setting(number(0), None)
-    max_epochs: float = setting(number(0, 10_000, above=True), 1.0)
+    max_epochs: float = setting(number(0, MOST_EPOCHS, above=True), 1.0)
     file_order: str = setting(choice("path", "shuffled"), "path")
     damaged_files: str = setting(choice("stop", "salvage"), "stop")
     text: str = setting(text, "text")
@@ -79,12 +71,25 @@ class Source(Location):
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(Location):
     columns: tuple[str, ...] = setting(texts)
+    ngram: int | None = setting(count(1, 200), None)
+    min_words: int | None = setting(count(1), None)
+    min_matches: int = setting(count(1), 1)
+
+    def matching(self, shared: Contamination) -> Contamination:
+        return replace(shared, ngram=self.ngram or shared.ngram, min_words=self.min_words or shared.min_words)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exclude(Location):
     where: str | None = setting(text, None)
     key: str | None = setting(text, None)
+    domains: tuple[str, ...] | None = setting(texts, None)
+    erase: bool = setting(flag, False)
+
+    @property
+    def located(self) -> "Exclude":
+        """With `path` for its files, whichever key names them."""
+        return replace(self, path=self.domains, format="text") if self.domains else self
 
 
 _TABLES = {"clean": Clean, "dedup": Dedup, "contamination": Contamination, "mix": Mix}
@@ -104,6 +109,11 @@ class Recipe:
     excludes: tuple[Exclude, ...]
     folder: Path
     file: Path | None = None
+    attributes: tuple[Declared, ...] = ()
+    filters: tuple[Filter, ...] = ()
+    pools: tuple[Pool, ...] = ()
+    phases: tuple[Phase, ...] = ()
+    origin: Origin = field(default_factory=Origin, compare=False)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
@@ -127,12 +137,17 @@ class Recipe:
             "source": [table_of(source) | table_of(source.clean) for source in self.sources],
             "benchmark": [table_of(benchmark) for benchmark in self.benchmarks],
             "exclude": [table_of(exclude) for exclude in self.excludes],
+            **{kind: list(map(table_of, entries)) for kind, entries in _optional_entries(self).items() if entries},
         }
+
+
+def _optional_entries(recipe: Recipe) -> dict[str, tuple[Any, ...]]:
+    return {"attribute": recipe.attributes, "filter": recipe.filters, "pool": recipe.pools, "phase": recipe.phases}
 
 
 def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
     origin = file.name if file else "the recipe"
-    fields.check_keys(data, ["name", "extends", "tokenizer", *_TABLES, *MERGED_BY_NAME], origin)
+    fields.check_keys(data, ["name", "extends", "tokenizer", *_TABLES, *MERGED_BY_NAME, "pool", "phase"], origin)
     name = data.get("name", file.stem if file and "extends" in data else DEFAULT_MIX)
     try:
         mix_name(name)
@@ -150,22 +165,51 @@ def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
         sources=tuple(_source(table, where, clean, Origin(folder)) for table, where in _entries(data, "source")),
         benchmarks=tuple(parse(Benchmark, table, where) for table, where in _entries(data, "benchmark")),
         excludes=tuple(parse(Exclude, table, where) for table, where in _entries(data, "exclude")),
+        attributes=tuple(parse_attribute(table, where) for table, where in _entries(data, "attribute")),
+        filters=tuple(parse(Filter, table, where) for table, where in _entries(data, "filter")),
+        pools=tuple(parse(Pool, table, where) for table, where in _entries(data, "pool")),
+        phases=tuple(parse(Phase, table, where) for table, where in _entries(data, "phase")),
+        origin=Origin(folder),
         folder=folder,
         file=file,
         **tables,
     )
     if not recipe.sources:
         raise UsageError(f"{origin} has no source", "add a [[source]] with a name and a path, or run `mixlake init`")
-    for entries in (recipe.sources, recipe.benchmarks, recipe.excludes):
-        _check_locations(entries)
-    _check_weights(recipe.sources)
+    _check(recipe)
+    return recipe
+
+
+def _check(recipe: Recipe) -> None:
+    source_names = [source.name for source in recipe.sources]
+    located = {"source": recipe.sources, "benchmark": recipe.benchmarks, "exclude": recipe.excludes}
+    for kind, entries in (located | _optional_entries(recipe)).items():
+        seen: set[str] = set()
+        for entry in entries:
+            if entry.name.lower() in seen:
+                raise UsageError(f'{kind} "{entry.name}" is named twice', "names must differ in more than case")
+            seen.add(entry.name.lower())
+            if isinstance(entry, Location):
+                _check_location(entry)
+    check_mixing(recipe.mix, recipe.pools, recipe.phases, {source.name: source.weight for source in recipe.sources})
+    limited: tuple[Declared | Filter, ...] = (*recipe.attributes, *recipe.filters)
+    for each in limited:
+        for name in (name for name in each.sources or () if name not in source_names):
+            raise UsageError(
+                f'{each.title} names the source "{name}", which the recipe lacks', suggestion(name, source_names)
+            )
     for benchmark in recipe.benchmarks:
         if not benchmark.columns:
             raise UsageError(f"{benchmark.label} lists no columns", 'name those to protect: columns = ["question"]')
     for exclude in recipe.excludes:
-        if exclude.key and exclude.where:
-            raise UsageError(f"{exclude.label} sets key, which names a list's column, and where", "remove key")
-    return recipe
+        if exclude.key and (exclude.where or exclude.domains):
+            other = "where" if exclude.where else "domains"
+            raise UsageError(f"{exclude.label} sets key, which names a list's column, and {other}", "remove key")
+        if exclude.erase and exclude.where:
+            raise UsageError(
+                f"{exclude.label} sets erase with where, which could not tell the rows again once they are erased",
+                "write their hashes to a file with `mixlake sql --out`, and name that in path",
+            )
 
 
 def _entries(data: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
@@ -192,26 +236,17 @@ def _source(table: Mapping[str, Any], where: str, shared: Clean, origin: Origin)
     return source
 
 
-def _check_locations(entries: tuple[Location, ...]) -> None:
-    seen: set[str] = set()
-    for entry in entries:
-        if entry.name.lower() in seen:
-            raise UsageError(f"{entry.label} is named twice", "names must differ in more than case")
-        seen.add(entry.name.lower())
-        ways = ["path", "where", "hub"] if isinstance(entry, Exclude) else ["path", "hub"]
-        if sum(bool(getattr(entry, way)) for way in ways) != 1:
-            raise UsageError(f"{entry.label} must set exactly one of: {', '.join(ways)}")
-        for key in ("config", "split", "revision"):
-            if getattr(entry, key) and not entry.hub:
-                raise UsageError(f"{entry.label} sets {key}, which applies only with hub", f"remove {key}")
+def _check_location(entry: Location) -> None:
+    ways = ["path", "where", "hub", "domains"] if isinstance(entry, Exclude) else ["path", "hub"]
+    if sum(bool(getattr(entry, way)) for way in ways) != 1:
+        raise UsageError(f"{entry.label} must set exactly one of: {', '.join(ways)}")
+    for key in ("config", "split", "revision"):
+        if getattr(entry, key) and not entry.hub:
+            raise UsageError(f"{entry.label} sets {key}, which applies only with hub", f"remove {key}")
 
 
-def _check_weights(sources: tuple[Source, ...]) -> None:
-    unweighted = [source.name for source in sources if source.weight is None]
-    if unweighted and len(unweighted) < len(sources):
-        raise UsageError(f"weight is missing from: {', '.join(unweighted)}", "set weight on every source or on none")
-    if not unweighted and not any(source.weight for source in sources):
-        raise UsageError("every weight is 0", "give at least one source a weight above 0")
+def with_origin(recipe: Recipe, origin: Origin) -> Recipe:
+    return replace(recipe, origin=origin, sources=tuple(replace(each, origin=origin) for each in recipe.sources))
 
 
 def with_sources(recipe: Recipe, sources: Sequence[Source]) -> Recipe:
@@ -226,5 +261,6 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
         "source": [non_default(source) | non_default(source.clean) for source in recipe.sources],
         "benchmark": list(map(non_default, recipe.benchmarks)),
         "exclude": list(map(non_default, recipe.excludes)),
+        **{kind: list(map(non_default, entries)) for kind, entries in _optional_entries(recipe).items()},
     }
     return json.loads(json.dumps({key: value for key, value in settings.items() if value}))

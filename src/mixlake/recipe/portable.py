@@ -5,15 +5,16 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from mixlake.recipe.location import Location
+from mixlake.recipe.extending import with_paths
+from mixlake.recipe.fields import table_of
 from mixlake.recipe.model import Recipe, settings_of
 
 ELSEWHERE = "(elsewhere)"  # stands for a folder of another machine; the lake's copies then stay in force
 NOT_SHOWN = "(not shown)"
 _ALWAYS_HIDDEN = ("where", "ignore")
-_EXPRESSIONS = ("text_sql",)
+_EXPRESSIONS = ("text_sql", "sql", "keep", "order_by", "by", "repeat")
 
-L = TypeVar("L", bound=Location)
+T = TypeVar("T")
 
 
 def portable_path(path: str) -> str:
@@ -35,15 +36,17 @@ def tokenizer_name(recipe: Recipe) -> str:
     return Path(recipe.tokenizer).name if recipe.tokenizer.startswith(("/", "~")) else recipe.tokenizer
 
 
-def portable_entry(entry: L) -> L:
-    return replace(entry, path=tuple(map(portable_path, entry.path))) if entry.path else entry
+def portable_entry(entry: T) -> T:
+    return replace(entry, **with_paths(table_of(entry), portable_path))  # type: ignore[type-var]
 
 
 def portable_recipe(recipe: Recipe) -> Recipe:
     return replace(
         recipe,
         tokenizer=tokenizer_name(recipe),
-        sources=tuple(map(portable_entry, recipe.sources)),
+        sources=tuple(replace(portable_entry(each), clean=portable_entry(each.clean)) for each in recipe.sources),
+        attributes=tuple(map(portable_entry, recipe.attributes)),
+        mix=replace(recipe.mix, after=recipe.mix.after and portable_path(recipe.mix.after)),
         benchmarks=tuple(map(portable_entry, recipe.benchmarks)),
         excludes=tuple(map(portable_entry, recipe.excludes)),
     )
@@ -56,6 +59,8 @@ def shown_settings(recipe: Recipe) -> dict[str, Any]:
 
 def _without_quotes(value: Any, key: str = "") -> Any:
     """An expression may quote the very text that it keeps out."""
+    if key == "weights":  # its keys are names
+        return value
     if key in _ALWAYS_HIDDEN or (key in _EXPRESSIONS and re.search(r"['$]", value)):
         return NOT_SHOWN
     if isinstance(value, dict):

@@ -1,21 +1,21 @@
 """Run the verdict SQL for each source in turn."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 
-from mixlake.attributes.caught import Caught
+from mixlake.attributes.declared import Declarations
 from mixlake.attributes.matches import Matches
 from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.sketch import Sketch
+from mixlake.attributes.sql import Caught, Rejected
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import parts_digest, table_key
-from mixlake.catalog.model import AttributeFiles, Part, SnapshotRecord, Verdicts
-from mixlake.catalog.views import blaming_damage, rows_digest, stage_view, view_over
-from mixlake.errors import UsageError
+from mixlake.catalog.model import AttributeFiles, ListCopy, Part, SnapshotRecord, Verdicts
+from mixlake.catalog.views import blaming_damage, list_views, rows_digest, stage_view, view_over
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe, Source
 from mixlake.runtime.database import Connection, connect, run, script
@@ -37,23 +37,30 @@ class Evidence:
     lake: LakeFiles
     recipe: Recipe
     snapshot: SnapshotRecord
+    declared: Declarations
+    part_counts: Mapping[str, int] = field(default_factory=dict)  # by source, where only leading stage files are tried
 
     @cached_property
     def parts(self) -> dict[str, list[Part]]:
-        return {each.name: self.snapshot.stages[each.name].parts.read(self.lake) for each in self.recipe.sources}
+        stages = ((each.name, self.snapshot.stages[each.name]) for each in self.recipe.sources)
+        return {name: stage.parts.read(self.lake)[: self.part_counts.get(name)] for name, stage in stages}
 
     @cached_property
     def attributes(self) -> list[Attribute]:
+        """Those that the verdicts read."""
         recipe, items = self.recipe, self.snapshot.benchmarks
         return [
-            *(Matches(each.name, items[each.name].table, recipe.contamination) for each in recipe.benchmarks),
-            *(Caught(each.name, each.where) for each in recipe.excludes if each.where),
+            *(
+                Matches(each.name, items[each.name].table, each.matching(recipe.contamination), each.min_matches)
+                for each in recipe.benchmarks
+            ),
+            *self.declared.tests,
             *([Sketch(band_width(recipe.dedup.near))] if recipe.dedup.near else []),
         ]
 
     @cached_property
-    def entry_lists(self) -> list[Stored]:
-        return [self.snapshot.exclusions[each.name].table for each in self.recipe.excludes if not each.where]
+    def entry_lists(self) -> list[ListCopy]:
+        return [self.snapshot.exclusions[each.name] for each in self.recipe.excludes if not each.where]
 
     def key(self, source: Source, before: Verdicts | None) -> str:
         """The key of the verdicts on `source`, after the verdicts on the source `before` it."""
@@ -61,9 +68,9 @@ class Evidence:
             "verdicts",
             1,
             non_default(self.recipe.dedup) | ({"budget": source.tokens} if source.tokens else {}),
-            [each.key for each in self.attributes],
-            [each.sha256 for each in self.entry_lists],
-            [each.name for each in self.recipe.excludes],
+            [each.key for each in self.attributes if each.sources is None or source.name in each.sources],
+            [each.table.sha256 for each in self.entry_lists],
+            [(each.name, each.erase and bool(each.domains)) for each in self.recipe.excludes],
             self.snapshot.stages[source.name].key,
             before and (before.key, before.rows),
         )
@@ -97,8 +104,12 @@ def judge(
     scratch: Path,
     workers: Workers,
     progress: Progress,
+    check: Callable[[str, int], None],
 ) -> Iterator[Verdicts]:
-    """The verdicts on each source after those of `reused`. `values` must have the evidence's attributes."""
+    """The verdicts on each source after those of `reused`. `values` must have the evidence's attributes.
+
+    `check` is told each source and the ordinal at which its budget is met, and may refuse.
+    """
     judged, sources = list(reused), evidence.recipe.sources
     parts = [part for own in evidence.parts.values() for part in own]
     workers.rest()
@@ -108,7 +119,7 @@ def judge(
         connect(workers.resources, scratch) as connection,
     ):
         connection.execute(stage_view("whole_stage", evidence.lake, parts))
-        judging = _Judge(connection, evidence, values, scratch, workers, progress)
+        judging = _Judge(connection, evidence, values, scratch, workers, progress, check)
         for source in sources[len(judged) :]:
             judged.append(judging.decide(source, judged))
             meter.update(len(judged))
@@ -126,31 +137,37 @@ class _Judge:
         scratch: Path,
         workers: Workers,
         progress: Progress,
+        check: Callable[[str, int], None],
     ) -> None:
         self._db, self._evidence, self._lake, self._recipe = connection, evidence, evidence.lake, evidence.recipe
-        self._scratch, self._workers, self._progress = scratch, workers, progress
+        self._scratch, self._workers, self._progress, self._check = scratch, workers, progress, check
         self._values = [
             (each, values.get(each.key, AttributeFiles()).by_part(self._lake)) for each in evidence.attributes
         ]
         self._admitted = 0  # the sources whose kept documents the near index knows
         dedup, keyed = self._recipe.dedup, [source.name for source in self._recipe.sources if source.key]
         run(connection, "verdicts/setup", exact=dedup.exact, keys=dedup.keys, keyed=keyed)
-        self._attach("entries", evidence.entry_lists, schemas.ENTRIES)
+        connection.execute(list_views(self._lake, evidence.entry_lists))
 
     def _attach(self, name: str, files: Sequence[Stored | None], schema: pa.Schema) -> None:
         self._db.execute(view_over(name, self._lake, files, schema))
 
-    def _files_of(self, kind: type, parts: Sequence[Part]) -> list[Stored | None]:
-        return [files[part.id] for each, files in self._values if isinstance(each, kind) for part in parts]
+    def _files_of(self, kind: type, parts: Mapping[str, Sequence[Part]]) -> list[Stored | None]:
+        return [
+            entries[part.id].table
+            for each, entries in self._values
+            if isinstance(each, kind)
+            for source, own in parts.items()
+            for part in own
+            if each.applies_to(source, part)
+        ]
 
     @cached_property
     def _near(self) -> NearIndex | None:
         threshold, stage, tokenizer = self._recipe.dedup.near, self._evidence.parts, self._evidence.snapshot.tokenizer
         if not (threshold and tokenizer):
             return None
-        self._attach(
-            "sketches", self._files_of(Sketch, [part for own in stage.values() for part in own]), schemas.SKETCHES
-        )
+        self._attach("sketches", self._files_of(Sketch, stage), schemas.SKETCHES)
         return NearIndex(
             self._db,
             self._lake,
@@ -167,24 +184,23 @@ class _Judge:
         parts = self._evidence.parts[source.name]
         db.execute(stage_view("staged", lake, parts))
         self._attach("earlier_verdicts", [each.table for each in earlier], schemas.VERDICTS)
-        self._attach("matches", matches := self._files_of(Matches, parts), schemas.CONTAMINATION)
-        self._attach("caught", self._files_of(Caught, parts), schemas.CAUGHT)
+        self._attach("matches", matches := self._files_of(Matches, own := {source.name: parts}), schemas.CONTAMINATION)
+        self._attach("caught", self._files_of(Caught, own), schemas.CAUGHT)
+        self._attach("rejections", self._files_of(Rejected, own), schemas.REJECTED)
         contested = run(
             db,
             "verdicts/candidates",
             rank=rank,
             source=source.name,
             lists=[exclude.name for exclude in self._recipe.excludes],
+            erasing=[exclude.name for exclude in self._recipe.excludes if exclude.erase],
+            filters=[each.name for each in self._recipe.filters],
             benchmarks=[benchmark.name for benchmark in self._recipe.benchmarks],
         ).fetchall()[0][0]
         if contested:
             self._settle_duplicates(rank)
         kept_tokens, last_ordinal = run(db, "verdicts/budget", budget=source.tokens).fetchall()[0]
-        for name, ordinal in run(db, "verdicts/unevaluated").fetchall():
-            raise UsageError(
-                f'exclude "{name}": its where fails on the row {source.name}:{ordinal}',
-                "make it hold for every row, for example with TRY_CAST",
-            )
+        self._check(source.name, last_ordinal)
         if near and contested and source.tokens:
             for document in self._column("near/beyond_budget"):
                 near.withdraw(document)
@@ -203,6 +219,7 @@ class _Judge:
             rows=rows_digest(db, lake, read, table, contamination),
             budget=source.tokens,
             kept_tokens=kept_tokens,
+            last_ordinal=min(last_ordinal, read[-1].end if read else 0),
             table=table,
             contamination=contamination,
             warnings=tuple(self._warnings(source, read)),
@@ -223,6 +240,11 @@ class _Judge:
             yield (
                 f"{source.label}: {counted(count, 'row')} passed min_score with a score that is null or no number; "
                 "to drop them, ask for the score in where"
+            )
+        for name, count in run(self._db, "verdicts/rejected_for_null").fetchall() if self._recipe.filters else ():
+            yield (
+                f'filter "{name}" rejects {counted(count, "row")} of {source.label} for a null; '
+                "to keep such rows, use coalesce or IS NULL in keep, or limit the filter with sources"
             )
         for name, count, examples in (
             run(self._db, "verdicts/earlier_copies").fetchall() if self._evidence.entry_lists else ()

@@ -2,32 +2,30 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import structs
 
-from mixlake.attributes.caught import Caught
 from mixlake.attributes.matches import load_patterns
-from mixlake.attributes.patterns import Patterns
-from mixlake.attributes.protocol import Chunk
 from mixlake.catalog import schemas
-from mixlake.catalog.keys import address, list_key
-from mixlake.catalog.model import ListCopy, SnapshotRecord
+from mixlake.catalog.keys import address, list_key, table_key
+from mixlake.catalog.model import ListCopy, Protection, SnapshotRecord
 from mixlake.errors import ContaminationError, SourceError, UsageError
+from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
-from mixlake.recipe.model import Benchmark, Exclude, Recipe, Source
+from mixlake.recipe.model import Benchmark, Recipe, Source
 from mixlake.runtime.progress import Progress
 from mixlake.runtime.quantities import counted
-from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.files import InputFile
 from mixlake.sources.listing import format_of
 from mixlake.sources.locate import is_local, is_out_of_reach, local_files, locate, read_options
-from mixlake.sources.reading import require_columns
-from mixlake.stage.columns import key_text
 from mixlake.stage.reuse import file_read, unchanged_count
 from mixlake.storage.lake_files import LakeFiles
-from mixlake.verdicts.items import read_items, whole_rows
+from mixlake.verdicts.entries import read_entries
+from mixlake.verdicts.items import read_items
 
 
 @dataclass(frozen=True)
@@ -51,28 +49,33 @@ class ListCopier:
         copies = {}
         for benchmark in self.recipe.benchmarks:
             try:
-                copy = copies[benchmark.name] = self._copy(benchmark, "contamination/items", read_items)
+                copy = self._copy(benchmark, "contamination/items", read_items)
             except SourceError as error:
                 raise ContaminationError(*benchmark.labelled(error.args)) from None
             except UsageError as error:
                 raise UsageError(*benchmark.labelled(error.args)) from None
             if not copy.entries:
                 raise ContaminationError(f"{benchmark.label} is empty", "check its files and its columns, or remove it")
-            _check_protection(
-                benchmark, copy, load_patterns(self.lake, copy.table, self.recipe.contamination), self.progress
-            )
+            protection = self._protection(benchmark, copy)
+            _check_protection(benchmark, copy, protection, self.progress)
+            copies[benchmark.name] = structs.replace(copy, protection=protection)
         return copies
 
+    def _protection(self, benchmark: Benchmark, copy: ListCopy) -> Protection:
+        lake, settings = self.lake, benchmark.matching(self.recipe.contamination)
+        key = table_key("protection", 1, non_default(settings), copy.table.sha256)
+        if copy.protection and copy.protection.key == key and lake.is_intact(copy.protection.table):
+            return copy.protection
+        protected = load_patterns(lake, copy.table, settings).protected
+        write = partial(pq.write_table, pa.table([protected], schemas.PROTECTED))
+        table = lake.trust(lake.add("contamination/protected", write))
+        return Protection(key=key, table=table, unprotected=int((~protected).sum()))
+
     def exclusions(self) -> dict[str, ListCopy]:
-        """Refuses a `where` that cannot be run."""
         copies = {}
-        for exclude in self.recipe.excludes:
+        for exclude in (each for each in self.recipe.excludes if not each.where):
             try:
-                if exclude.where:
-                    no_rows = Chunk(pa.RecordBatch.from_pylist([], schemas.stage_schema()))
-                    Caught(exclude.name, exclude.where).compute(self.lake, no_rows)
-                    continue
-                copy = copies[exclude.name] = self._copy(exclude, "verdicts/entries", _entries)
+                copy = copies[exclude.name] = self._copy(exclude.located, "verdicts/entries", read_entries)
             except (SourceError, UsageError) as error:
                 raise (SourceError if isinstance(error, SourceError) else UsageError)(
                     *exclude.labelled(error.args)
@@ -114,7 +117,15 @@ class ListCopier:
         files = tuple(file_read(lake, file) for file in listing.files)
         table = read(entry, listing.files, read_options(entry, self.memory))
         stored = lake.trust(lake.add(stem, lambda path: pq.write_table(table, path, compression="zstd")))
-        return ListCopy(key=key, address=wanted, commit=listing.commit, files=files, table=stored, entries=len(table))
+        return ListCopy(
+            key=key,
+            address=wanted,
+            commit=listing.commit,
+            files=files,
+            table=stored,
+            entries=len(table),
+            of_domains=table.schema == schemas.DOMAINS,
+        )
 
 
 def _key(entry: Location, files: Sequence[Any]) -> str:
@@ -131,47 +142,18 @@ def lists_among(
     files: Mapping[str, Sequence[InputFile]], recipe: Recipe
 ) -> Iterator[tuple[Source, InputFile, Location]]:
     """The first file that a source shares with a benchmark or an exclusion list. `files` are by source name."""
-    for entry in filter(is_local, (*recipe.benchmarks, *recipe.excludes)):
+    for entry in filter(is_local, (*recipe.benchmarks, *(each.located for each in recipe.excludes))):
         own = {file.location for file in local_files(entry, recipe.folder) or ()}
         for source in recipe.sources:
             if shared := next((file for file in files.get(source.name, ()) if file.location in own), None):
                 yield source, shared, entry
 
 
-def _check_protection(benchmark: Benchmark, copy: ListCopy, patterns: Patterns, progress: Progress) -> None:
+def _check_protection(benchmark: Benchmark, copy: ListCopy, protection: Protection, progress: Progress) -> None:
     why = "each is under min_words long, or is all template or ignored phrases"
     way_out = "list other columns, or lower min_words or raise template_items under [contamination]"
-    if patterns.unprotected == copy.entries:
+    if protection.unprotected == copy.entries:
         raise ContaminationError(f"{benchmark.label} has no protected item among its {copy.entries:,}: {why}", way_out)
-    if patterns.unprotected:
-        share = f"{patterns.unprotected:,} of {counted(copy.entries, 'item')}"
+    if protection.unprotected:
+        share = f"{protection.unprotected:,} of {counted(copy.entries, 'item')}"
         progress.warn(f"{benchmark.label}: {share} unprotected: {why}; to protect more, {way_out}")
-
-
-def _entries(exclude: Exclude, files: list[InputFile], options: ReadOptions) -> pa.Table:
-    key = exclude.key or "key"
-    for file in files:
-        require_columns(file, options, [(key,) if exclude.key else ("hash", "key")], "key")
-    batches = []
-    for before, file, rows in whole_rows(files, options, [key, "hash"] if exclude.key else ["hash", key]):
-        hashes = [_hash(value, file, number) for number, value in zip(rows.numbers, rows.column("hash"), strict=True)]
-        columns = [
-            [exclude.name] * len(rows),
-            [before + n for n in rows.numbers],
-            hashes,
-            map(key_text, rows.column(key)),
-        ]
-        batches.append(pa.RecordBatch.from_arrays([list(column) for column in columns], schema=schemas.ENTRIES))  # type: ignore[call-overload]
-    return pa.Table.from_batches(batches, schemas.ENTRIES)
-
-
-def _hash(value: Any, file: InputFile, row: int) -> int | None:
-    digits = "" if value is None else str(value).strip()
-    if not digits:
-        return None
-    if not (digits.isascii() and digits.isdigit() and len(digits) <= 20 and int(digits) < 2**64):
-        raise UsageError(
-            f"the hash {digits:.40} in row {row} of {file.name} is not a uint64 or its decimal digits",
-            "a float has lost digits, as spreadsheets make it: write the hashes again, as text",
-        )
-    return int(digits)

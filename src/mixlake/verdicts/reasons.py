@@ -13,6 +13,7 @@ def reasons() -> dict[str, str]:
         "too_few_tokens": "too few tokens",
         "excluded": "covered by an [[exclude]]",
         "contaminated": "shares words with a benchmark",
+        "rejected": "a [[filter]] is not true of it",
         "exact_dup": "a kept document has the same text",
         "key_dup": "a kept document has the same key",
         "near_dup": "a kept document is nearly the same",

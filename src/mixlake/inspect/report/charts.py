@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from mixlake.inspect.report.figures import BINS_PER_DECADE, Figures, Rows
 from mixlake.inspect.report.markup import Content, Markup, table, tag
@@ -12,7 +13,7 @@ from mixlake.verdicts.reasons import reasons
 _KEPT_COLOUR = "#3f9b6d"
 # Counted back from the last reason: masks, then duplicates in blue and removals in red. The gates before those are
 # warm, grey or dark, and take their colours in turn.
-_LAST_COLOURS = ("#e58fb8", "#6db9e6", "#8464c9", "#3268c4", "#d93a3a", "#8f2d56")
+_LAST_COLOURS = ("#e58fb8", "#6db9e6", "#8464c9", "#3268c4", "#e0705a", "#d93a3a", "#8f2d56")
 _GATE_COLOURS = (
     "#4a4038",
     "#7a5c45",
@@ -27,7 +28,7 @@ _GATE_COLOURS = (
     "#9c6b1f",
     "#8f9a7a",
 )
-_SOURCE_COLOURS = ("#3268c4", "#ec8a36", "#3f9b6d", "#c9486b", "#8464c9", "#ecc25a", "#49b3c2", "#8c6a4f", "#9aa3b2")
+PALETTE = ("#3268c4", "#ec8a36", "#3f9b6d", "#c9486b", "#8464c9", "#ecc25a", "#49b3c2", "#8c6a4f", "#9aa3b2")
 
 
 def colour_of(reason: str) -> str:
@@ -58,23 +59,21 @@ def key(label: Content, colour: str) -> Markup:
     return tag("span.key", tag("i", style=f"background:{colour}"), label)
 
 
-def _source_colours(figures: Figures) -> dict[str, str]:
+def source_colours(figures: Figures) -> dict[str, str]:
     names = dict.fromkeys(row["source"] for row in figures.funnel + figures.mix)
     return {
-        name: _SOURCE_COLOURS[at]
-        if at < len(_SOURCE_COLOURS)
-        else f"hsl({at * 137.5 % 360:.0f} 50% {45 + at % 3 * 12}%)"
+        name: PALETTE[at] if at < len(PALETTE) else f"hsl({at * 137.5 % 360:.0f} 50% {45 + at % 3 * 12}%)"
         for at, name in enumerate(names)
     }
 
 
-def _stack(kind: str, parts: Iterable[tuple[float, str, str]]) -> Markup:
+def stack(kind: str, parts: Iterable[tuple[float, str, str]]) -> Markup:
     """Boxes that share a bar. Each part is a share, a colour and a tooltip."""
     boxes = (tag("i", style=f"flex:{1000 * share:.2f};background:{colour}", title=tip) for share, colour, tip in parts)
     return tag(f"div.{kind}", boxes)
 
 
-def _bar(share: float, colour: str) -> Markup:
+def bar(share: float, colour: str) -> Markup:
     return tag("i.fill", style=f"width:{100 * share:.2f}%;background:{colour}")
 
 
@@ -95,11 +94,16 @@ def funnel(figures: Figures) -> Content:
             for reason in reasons()
             if reason in counts
         ]
+        drops += [
+            tag("span.quiet", f"by {row['filter']} {row['documents']:,}")
+            for row in figures.filters
+            if row["source"] == source
+        ]
         cut = facts[source]["cut_documents"]
         lines.append(
             [
                 source,
-                [_stack("stack", parts), tag("div.legend", drops)],
+                [stack("stack", parts), tag("div.legend", drops)],
                 *(f"{read:,}", f"{kept:,}", percent(kept / read), show_count(tokens)),
                 f"{cut:,} ({percent(facts[source]['cut_share'])})" if cut else "0",
             ]
@@ -108,18 +112,27 @@ def funnel(figures: Figures) -> Content:
     return lines and table(headers, lines, ["name", "chart", *["number"] * 5])
 
 
+def _gauge(row: dict[str, Any], most: float, colour: str) -> list[Content]:
+    """The cells for a share that was achieved, and the one that was wanted, if any."""
+    wanted = row["wanted_share"]
+    tick = None if wanted is None else tag("i.tick", style=f"left:{100 * wanted / most:.2f}%", title="wanted")
+    return [
+        tag("div.gauge", bar(row["share"] / most, colour), tick),
+        "" if wanted is None else percent(wanted),
+        percent(row["share"]),
+    ]
+
+
+def _largest_share(rows: Rows) -> float:
+    return max((max(row["share"], row["wanted_share"] or 0) for row in rows), default=0) or 1
+
+
 def mix(figures: Figures) -> Content:
-    colours = _source_colours(figures)
-    most = max((max(row["share"], row["wanted_share"]) for row in figures.mix), default=0) or 1
+    colours, most = source_colours(figures), _largest_share(figures.mix)
     lines = [
         [
             row["source"],
-            tag(
-                "div.gauge",
-                _bar(row["share"] / most, colours[row["source"]]),
-                tag("i.tick", style=f"left:{100 * row['wanted_share'] / most:.2f}%", title="wanted"),
-            ),
-            *(percent(row[name]) for name in ("wanted_share", "share")),
+            *_gauge(row, most, colours[row["source"]]),
             *(show_count(row[name]) for name in ("train_tokens", "val_tokens", "unused_tokens")),
             f"{row['epochs']:.2f}",
         ]
@@ -129,8 +142,30 @@ def mix(figures: Figures) -> Content:
     return lines and table(headers, lines, ["name", "chart", *["number"] * 6])
 
 
+def pools(figures: Figures) -> Content:
+    names, epochs = list(grouped(figures.pools, "pool")), Counter[str]()
+    headers = ["pool", "share of train tokens", "wanted", "achieved", "train", "available", "epochs", "so far"]
+    charts = []
+    for phase, rows in grouped(figures.pools, "phase").items():
+        epochs.update({row["pool"]: row["epochs"] for row in rows})
+        most = _largest_share(rows)
+        lines = [
+            [
+                row["pool"],
+                *_gauge(row, most, PALETTE[names.index(row["pool"]) % len(PALETTE)]),
+                *(show_count(row[name]) for name in ("train_tokens", "available_tokens")),
+                *(f"{each:.2f}" for each in (row["epochs"], epochs[row["pool"]])),
+            ]
+            for row in rows
+            if row["wanted_share"] or not phase
+        ]
+        title = phase and tag("h3", f"{phase}: {show_count(sum(row['train_tokens'] for row in rows))} tokens")
+        charts.append([title, table(headers, lines, ["name", "chart", *["number"] * 6])])
+    return charts
+
+
 def shards(figures: Figures) -> Content:
-    colours = _source_colours(figures)
+    colours = source_colours(figures)
     stretches = list(grouped(figures.shards, "first").values())
     columns = []
     for index, rows in enumerate(stretches):
@@ -142,7 +177,7 @@ def shards(figures: Figures) -> Content:
             if tokens.get(source)
         )
         label = str(first) if index % math.ceil(len(stretches) / 12) == 0 else ""
-        columns.append(tag("div", _stack("column", parts), tag("span", label), style=f"flex:{total}"))
+        columns.append(tag("div", stack("column", parts), tag("span", label), style=f"flex:{total}"))
     used = {row["source"] for row in figures.shards}
     return columns and [
         tag("div.shards", tag("div.scale", (tag("span", each) for each in ("100%", "50%", "0%"))), columns),
@@ -153,7 +188,7 @@ def shards(figures: Figures) -> Content:
 def lengths(figures: Figures) -> Content:
     if not figures.lengths:
         return None
-    colours, used = _source_colours(figures), [row["bin"] for row in figures.lengths]
+    colours, used = source_colours(figures), [row["bin"] for row in figures.lengths]
     first = min(used) - min(used) % BINS_PER_DECADE
     bins = range(first, max(used) + 2)  # the spare bin is room for the last label
     charts = []
@@ -206,7 +241,7 @@ def contamination(figures: Figures) -> Content:
     lines = [
         [
             row["benchmark"],
-            tag("div.gauge", _bar(row["documents"] / most, colour_of("contaminated"))),
+            tag("div.gauge", bar(row["documents"] / most, colour_of("contaminated"))),
             *(f"{row[name]:,}" for name in ("documents", "items", "entries", "unprotected")),
         ]
         for row in figures.benchmarks

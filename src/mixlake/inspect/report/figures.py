@@ -6,6 +6,7 @@ from typing import Any
 from mixlake.attributes.matches import load_patterns
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
+from mixlake.inspect.distributions import Distribution, distributions
 from mixlake.inspect.fates import Fate, fates_of
 from mixlake.inspect.summary import SourceFacts, summarise
 from mixlake.runtime.database import Connection, records, run
@@ -18,6 +19,7 @@ Rows = list[dict[str, Any]]
 BINS_PER_DECADE = 6
 _STRETCHES = 100
 _NGRAMS = 10
+_DOMAINS = 15
 _SAMPLES = 3
 
 
@@ -38,6 +40,12 @@ class Figures:
     benchmarks: Rows
     ngrams: Rows
     samples: list[Fate]
+    filters: Rows
+    pools: Rows  # empty where the sources are the pools, in one phase
+    edits: Rows
+    rules: Rows
+    domains: Rows
+    distributions: list[Distribution]
 
 
 def gather(tables: Tables, stale: list[str], resources: Resources, progress: Progress) -> Figures:
@@ -61,6 +69,12 @@ def gather(tables: Tables, stale: list[str], resources: Resources, progress: Pro
                 overlap=records(db.execute("FROM overlap")),
                 benchmarks=_benchmarks(tables, db),
                 ngrams=records(run(db, "report/ngrams", most=_NGRAMS)),
+                filters=summary["filters"],
+                pools=summary["pools"] if tables.recipe.pools or tables.recipe.phases else [],
+                edits=summary["edits"],
+                rules=records(run(db, "report/rules")),
+                domains=records(run(db, "report/domains", most=_DOMAINS)),
+                distributions=list(distributions(tables, db)),
                 samples=fates_of(tables, db, run(db, "report/samples", most=_SAMPLES).fetchall()),
             )
 
@@ -71,7 +85,9 @@ def _benchmarks(tables: Tables, db: Connection) -> Rows:
         found.get(name, {"benchmark": name, "documents": 0, "items": 0})
         | {
             "entries": copy.entries,
-            "unprotected": load_patterns(tables.lake, copy.table, tables.recipe.contamination).unprotected,
+            "unprotected": copy.protection.unprotected
+            if copy.protection
+            else int((~load_patterns(tables.lake, copy.table, tables.recipe.contamination).protected).sum()),
         }
         for name, copy in tables.snapshot.benchmarks.items()
     ]

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mixlake import __version__
-from mixlake.inspect.report import charts
+from mixlake.inspect.report import charts, cleaning
+from mixlake.inspect.report.attributes import attributes
 from mixlake.inspect.report.figures import Figures
 from mixlake.inspect.report.markup import Content, Markup, tag
 from mixlake.inspect.report.samples import samples
@@ -17,10 +18,16 @@ _HEAD = Markup(
 )
 _NO_VERDICTS, _NO_PLAN = "There are no verdicts yet.", "There is no plan yet."
 
-# Each section's title, its content, how to read it, and what to say when it has no content.
+# Each section's title, its content, how to read it, and what to say when it has no content, unless it is then left out.
 _SECTIONS: list[tuple[str, Callable[[Figures], Content], str, str]] = [
     ("Funnel", charts.funnel, "Every row read is kept (green) or dropped for one reason.", _NO_VERDICTS),
+    ("Edits", cleaning.edits, "A change is a line or a match. The share is of the text before the edits.", ""),
+    ("Languages", cleaning.languages, "The rows dropped as `wrong_language`.", ""),
+    ("Rules", cleaning.rules, "The rows dropped as `low_quality`.", ""),
+    ("Attributes", attributes, "Over the rows that passed the gates. A tick is a filter's threshold.", ""),
+    ("Domains", cleaning.domains, "The web sites with the most rows. The bar is what is kept, and the tick all.", ""),
     ("Mix", charts.mix, "The bar is the share achieved, and the tick the share wanted.", _NO_PLAN),
+    ("Pools", charts.pools, "The bar is the share achieved in the phase, and the tick the share wanted.", ""),
     ("Shards", charts.shards, "The mix along the train shards, by shard number. Width stands for tokens.", _NO_PLAN),
     ("Lengths", charts.lengths, "Kept documents by their tokens, on a logarithmic scale.", "Nothing is kept."),
     (
@@ -47,15 +54,20 @@ def render(figures: Figures) -> str:
         figures.plan and f"plan {figures.plan[:12]}",
         f"mixlake {__version__}",
     ]
+    sections = [
+        (title, content, reading, absent)
+        for title, make, reading, absent in _SECTIONS
+        if (content := make(figures)) or absent
+    ]
     body = tag(
         "main",
         tag("h1", "Report on ", figures.name),
         tag("p.quiet", " · ".join(filter(None, about))),
-        tag("nav", (tag("a", title, href=f"#{title.lower()}") for title, *_ in _SECTIONS)),
+        tag("nav", (tag("a", title, href=f"#{title.lower()}") for title, *_ in sections)),
         _notice("stale", "Out of date: `mixlake build` brings the lake up to date", figures.stale),
         _totals(figures),
         _notice("warnings", counted(len(figures.warnings), "warning"), figures.warnings),
-        (_section(title, make(figures), reading, absent) for title, make, reading, absent in _SECTIONS),
+        (_section(*each) for each in sections),
     )
     head = tag("head", _HEAD, tag("title", f"{figures.name}: mixlake report"), tag("style", style))
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"

@@ -1,0 +1,12 @@
+-- The snapshot's documents that are erased: how many, the first, and the lists that did it.
+WITH lost AS (
+    SELECT source, ordinal, row
+    FROM internal.stage_files
+    SEMI JOIN (FROM internal.verdicts WHERE reason IS NULL) USING (source, ordinal)
+    WHERE text_hash IS NULL AND (NOT $planned OR (source, ordinal) IN (SELECT (source, ordinal) FROM plan))
+)
+SELECT
+    count(*),
+    min(source || ':' || ordinal),
+    (SELECT list(DISTINCT list ORDER BY list) FROM erased SEMI JOIN lost USING (source, row))
+FROM lost;

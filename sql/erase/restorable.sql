@@ -1,0 +1,2 @@
+-- The stage files that lack the text of a row which no list names any more.
+SELECT DISTINCT filename FROM every_row ANTI JOIN doomed USING (filename, ordinal) WHERE is_erased;

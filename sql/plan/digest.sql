@@ -1,0 +1,18 @@
+-- The same for any lake that plans the same documents in the same shards.
+WITH content AS (
+    SELECT
+        *,
+        xor(text_hash, stir(xor(stir(ordinal::UBIGINT), n_tokens::UBIGINT + (piece::UBIGINT << 32)))) AS content
+    FROM stream
+),
+portion AS (
+    SELECT
+        held_out, nullif(phase, 0) AS later_phase, slot, rank,
+        sum(stir(xor(content, stir(place::UBIGINT)))) AS contents,
+        sum(n_tokens) AS tokens
+    FROM content
+    GROUP BY ALL
+)
+SELECT sum(md5_number_lower(concat_ws(':', held_out, slot, source, contents, tokens, later_phase)))::VARCHAR
+FROM portion
+JOIN source USING (rank);

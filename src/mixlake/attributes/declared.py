@@ -1,0 +1,93 @@
+"""From a recipe to its attributes, checked as far as can be without running any."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mixlake.attributes.classifier import Classifier
+from mixlake.attributes.function import Scored
+from mixlake.attributes.language import Language
+from mixlake.attributes.outside import Outside
+from mixlake.attributes.protocol import Attribute
+from mixlake.attributes.quality import Quality
+from mixlake.attributes.sql import Caught, Derived, Expression, Rejected, names_in
+from mixlake.catalog import schemas
+from mixlake.errors import SourceError, UsageError, suggestion
+from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction, BySql, ByTable, Declared
+from mixlake.recipe.model import Recipe
+from mixlake.runtime.progress import Progress
+from mixlake.sources.functions import user_function
+from mixlake.sources.locate import locate
+from mixlake.sources.models import model_file
+from mixlake.stage.reuse import file_read
+from mixlake.storage.files import digest_of
+from mixlake.storage.lake_files import LakeFiles
+
+E = TypeVar("E", bound=Expression)
+
+_TAKEN = {*schemas.PUBLIC_STAGE_COLUMNS, *schemas.JUDGED_COLUMNS, *schemas.PLAN.names} - {"place"}
+_INTERNAL = {"text_hash"}
+
+
+@dataclass
+class Declarations:
+    columns: list[Attribute] = field(default_factory=list)  # of the `[[attribute]]`s, in order
+    tests: list[Attribute] = field(default_factory=list)  # of the exclusions' `where`s and of the filters
+
+
+def declarations(recipe: Recipe, lake: LakeFiles, progress: Progress) -> Declarations:
+    columns: list[Attribute] = []
+    for entry in recipe.attributes:
+        if entry.name.lower() in _TAKEN | _INTERNAL:
+            raise UsageError(f"{entry.title} has the name of a column of the views", "give it another")
+        columns.append(_attribute(entry, columns, recipe, lake, progress))
+    caught = [_expression(Caught, each.where, columns, exclude=each.name) for each in recipe.excludes if each.where]
+    rejected = [
+        _expression(Rejected, each.keep, columns, filter=each.name, sources=each.sources) for each in recipe.filters
+    ]
+    return Declarations(columns, [*caught, *rejected])
+
+
+def _expression(kind: type[E], sql: str, offered: list[Attribute], **fields: Any) -> E:
+    attribute = kind(sql=sql, inputs=tuple(each for each in offered if each.name.lower() in names_in(sql)), **fields)
+    attribute.try_out(offered)
+    return attribute
+
+
+def _attribute(
+    entry: Declared, earlier: list[Attribute], recipe: Recipe, lake: LakeFiles, progress: Progress
+) -> Attribute:
+    origin = recipe.origin
+    shared: dict[str, Any] = {"name": entry.name, "sources": entry.sources}
+    match entry:
+        case BuiltIn(use="quality"):
+            return Quality(**shared)
+        case BuiltIn(model=model):
+            return Language(model_file(model, origin, lake.digests) if model else None, **shared)
+        case ByClassifier():
+            return Classifier(model_file(entry.fasttext, origin, lake.digests), entry.label, **shared)
+        case BySql():
+            return _expression(Derived, entry.sql, earlier, **shared)
+        case ByFunction():
+            known = [*schemas.PUBLIC_STAGE_COLUMNS, *(each.name for each in earlier)]
+            for name in (name for name in entry.columns if name not in known):
+                raise UsageError(f'{entry.title}: there is no column "{name}"', suggestion(name, known))
+            inputs = tuple(each for each in earlier if each.name in entry.columns)
+            return Scored(user_function(entry.python, origin), entry.columns, entry.version, inputs=inputs, **shared)
+    assert isinstance(entry, ByTable)
+    return outside_table(entry, recipe, lake, progress)
+
+
+def outside_table(entry: ByTable, recipe: Recipe, lake: LakeFiles, progress: Progress) -> Outside:
+    if (pins := recipe.origin.pins) is not None:
+        return Outside(entry, pins.get(entry.title, ""), None, name=entry.name, sources=entry.sources)
+    try:
+        files = locate(entry, recipe.folder, progress).files
+    except SourceError as error:
+        raise SourceError(*entry.labelled(error.args)) from None
+    digest = digest_of([file_read(lake, file).digest for file in files])
+    return Outside(entry, digest, files, name=entry.name, sources=entry.sources)
+
+
+def table_pins(columns: Sequence[Attribute]) -> dict[str, str]:
+    return {each.title: each.digest for each in columns if isinstance(each, Outside)}

@@ -1,0 +1,138 @@
+"""`path` or `hub`: a table that was made elsewhere. The lake keeps only the values of its own rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mixlake.attributes.function import KINDS_ALLOWED
+from mixlake.attributes.objects import array_of
+from mixlake.attributes.protocol import Attribute, Chunk, Setting
+from mixlake.catalog.keys import LOCATION_KEYS, table_key
+from mixlake.catalog.kinds import Kind, KindsDiffer, conformed, kind_of, merged
+from mixlake.catalog.views import stage_view, values_view
+from mixlake.errors import SourceError, UsageError
+from mixlake.recipe.attributes import ByTable
+from mixlake.recipe.fields import non_default
+from mixlake.runtime.database import connect, run
+from mixlake.sources.files import InputFile
+from mixlake.sources.locate import read_options
+from mixlake.sources.reading import require_columns
+from mixlake.sources.rows import number_in
+from mixlake.stage.columns import key_text
+from mixlake.stage.tables import hashes_in, whole_rows
+from mixlake.storage.files import temporary
+from mixlake.storage.lake_files import LakeFiles, Stored
+
+_CELLS = dict.fromkeys(("", "na", "n/a", "nan", "null", "none")) | {"true": True, "false": False}
+
+
+class _IsText(Exception):
+    """A cell of a CSV file spells neither a number nor a truth value, so its whole column is text."""
+
+
+@dataclass(frozen=True)
+class Outside(Attribute):
+    entry: ByTable
+    digest: str  # of its files
+    files: Sequence[InputFile] | None  # None where they are out of reach
+    joined: Path | None = None  # once prepared: the values of the rows that lack them, in order
+
+    columns = ()
+
+    @property
+    def key(self) -> str:
+        settings = non_default(self.entry, (*LOCATION_KEYS, "name", "sources")) | {"column": self._column}
+        return table_key("outside", 1, settings, self.digest)
+
+    @property
+    def _column(self) -> str:
+        return self.entry.column or self.name
+
+    def check(self) -> None:
+        if self.files is None:
+            raise SourceError(
+                f"{self.title}: its table is needed, and is out of reach", "name a recipe that leads to it"
+            )
+        for file in self.files:
+            for key, name in (("on", self.entry.on), ("column", self._column)):
+                try:
+                    require_columns(file, read_options(self.entry, 1 << 30), [(name,)], key)
+                except UsageError as error:
+                    raise UsageError(*self.entry.labelled(error.args)) from None
+
+    def prepared(self, setting: Setting) -> "Outside":
+        self.check()
+        spool, joined = LakeFiles(temporary(setting.scratch)), temporary(setting.scratch)
+        with setting.progress.step(f"join the table of {self.name}"):
+            try:
+                try:
+                    files, kind = self._spooled(spool, setting, as_text=False)
+                except _IsText:
+                    files, kind = self._spooled(spool, setting, as_text=True)
+            except KindsDiffer as error:
+                raise UsageError(f"{self.title}: the type of {self._column} changes {error}", KINDS_ALLOWED) from None
+            except (SourceError, UsageError) as error:
+                raise type(error)(*self.entry.labelled(error.args)) from None
+            if not files:
+                return replace(self, files=None)
+            with connect(setting.resources, setting.scratch) as db:
+                db.execute(values_view("outside", spool, files, kind))
+                db.execute(stage_view("staged", setting.lake, setting.parts))
+                for subject, *values in run(db, "attributes/conflicts").fetchall():
+                    raise UsageError(
+                        f"{self.title}: its table has conflicting entries for the {self.entry.on} {subject}: "
+                        + " and ".join(f"{value!r:.80}" for value in values),
+                        f"leave one entry for each {self.entry.on}",
+                    )
+                run(db, "attributes/joined", on=self.entry.on, path=str(joined))
+            spool.remove([file.path for file, _ in files])
+        return replace(self, files=None, joined=joined)
+
+    def _spooled(self, spool: LakeFiles, setting: Setting, as_text: bool) -> tuple[list[tuple[Stored, Kind]], Kind]:
+        """The table as Parquet files, each with the kind of its values, and the kind that holds them all."""
+
+        def write(batches: Iterator[pa.RecordBatch], path: Path) -> None:
+            first = next(batches)
+            with pq.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
+                for batch in chain([first], batches):
+                    writer.write_batch(batch)
+
+        files, kind = [], None
+        for type, alike in groupby(self._batches(setting, as_text), lambda batch: batch["value"].type):
+            kind = merged(kind, kind_of(type))
+            files.append((spool.add("entries", partial(write, alike)), kind_of(type)))
+        return list({file.path: (file, own) for file, own in files}.values()), kind
+
+    def _batches(self, setting: Setting, as_text: bool) -> Iterator[pa.RecordBatch]:
+        on, options = self.entry.on, read_options(self.entry, setting.resources.memory)
+        for _, file, rows in whole_rows(list(self.files or ()), options, [on, self._column]):
+            if on == "hash":
+                subjects = pa.array(hashes_in(rows, file), pa.uint64())
+            else:
+                subjects = pa.array(map(key_text, rows.column(on)), pa.string(), size=len(rows))
+            cells = rows.column(self._column)
+            values = array_of(list(map(_cell, cells)) if rows.untyped and not as_text else cells)
+            yield pa.record_batch({"subject": subjects, "value": values})
+
+    def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
+        if self.joined is None:
+            return chunk.with_values(pa.nulls(len(chunk.rows))).slice(0, 0)
+        source, ordinals = chunk.rows["source"][0].as_py(), chunk.rows["ordinal"].to_numpy()
+        wanted = [("source", "=", source), ("ordinal", ">=", int(ordinals[0])), ("ordinal", "<=", int(ordinals[-1]))]
+        found = pq.read_table(self.joined, filters=wanted, use_threads=False)
+        source, ordinal, values = (column.combine_chunks() for column in found.columns)
+        return pa.record_batch({"source": source, "ordinal": ordinal, "value": conformed(values, kind_of(values.type))})
+
+
+def _cell(text: str | None) -> Any:
+    if text is None or (spelt := text.strip().lower()) in _CELLS:
+        return None if text is None else _CELLS[spelt]
+    if (number := number_in(text)) is None:
+        raise _IsText
+    return number

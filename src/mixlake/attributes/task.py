@@ -1,0 +1,88 @@
+"""The task: one stage file in, and a file out for each attribute that has a value there."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mixlake.attributes.function import KINDS_ALLOWED
+from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed, chunks, passed_rows
+from mixlake.catalog.kinds import Kind, KindsDiffer, conformed, kind_of, merged
+from mixlake.catalog.model import Computed, Part, TokenizerPin
+from mixlake.catalog.values import Values
+from mixlake.storage.lake_files import LakeFiles, Stored
+
+
+@dataclass(frozen=True)
+class Task:
+    source: str
+    part: Part
+    attributes: list[Attribute]
+    inputs: dict[str, Values]  # of the attributes that those read, by name
+
+
+def run_task(lake: LakeFiles, tokenizer: TokenizerPin, task: Task) -> list[tuple[Computed, tuple[str, ...]]]:
+    """For each attribute, what it has made and why it stopped short, if it is itself the cause."""
+    works = [_Work(lake, each, task) for each in task.attributes]
+    inputs = {name: values.read(lake, task.part.id) for name, values in task.inputs.items()}
+    for rows in passed_rows(lake, task.part, [name for each in task.attributes for name in each.columns], tokenizer):
+        for name, values in inputs.items():
+            rows = rows.append_column(name, values.at(rows["ordinal"].to_numpy()))
+        for chunk in chunks(rows):
+            for work in works:
+                work.take(chunk)
+    return [(work.stored(task.part), work.cause) for work in works]
+
+
+def write_values(lake: LakeFiles, table: pa.Table) -> Stored | None:
+    return (
+        lake.add("attributes/values", partial(pq.write_table, table, use_dictionary=["source"])) if len(table) else None
+    )
+
+
+class _Work:
+    """One attribute's way through a stage file. It ends at the first row that fails, or for which an input did."""
+
+    def __init__(self, lake: LakeFiles, attribute: Attribute, task: Task) -> None:
+        self._lake, self._attribute = lake, attribute
+        self._batches: list[pa.RecordBatch] = []
+        self._kind: Kind = None
+        stops = (task.inputs[each.name].stops.get(task.part.id) for each in attribute.inputs)
+        self._stops_at = min(filter(None, stops), default=None)
+        self.cause: tuple[str, ...] = ()
+
+    def take(self, chunk: Chunk) -> None:
+        chunk = chunk if self._attribute.sees_erased_rows else chunk.unerased
+        if self._stops_at is not None:
+            chunk = Chunk(chunk.rows.slice(0, chunk.rows["ordinal"].to_numpy().searchsorted(self._stops_at)))
+        if len(chunk.rows):
+            self._compute(chunk)
+
+    def _compute(self, chunk: Chunk) -> bool:
+        """False if it fails. A chunk that does is halved, so that the row at fault is named whatever the batching."""
+        kept = len(self._batches)
+        try:
+            batch = self._attribute.compute(self._lake, chunk)
+            if self._attribute.name:
+                self._kind = merged(self._kind, kind_of(batch["value"].type))
+            self._batches.append(batch)
+            return True
+        except RowsFailed as error:
+            cause = error.args
+        except KindsDiffer as error:
+            cause = f"{self._attribute.title}: the type of its values changes {error}, on {chunk.label}", KINDS_ALLOWED
+        half = len(chunk.rows) // 2
+        if not half or all(self._compute(Chunk(rows)) for rows in (chunk.rows[:half], chunk.rows[half:])):
+            del self._batches[kept:]
+            self._stops_at, self.cause = chunk.rows["ordinal"][0].as_py(), cause
+        return False
+
+    def stored(self, part: Part) -> Computed:
+        batches = self._batches
+        if self._attribute.name:
+            batches = [
+                each.set_column(2, "value", conformed(each["value"], self._kind)) for each in batches if self._kind
+            ]
+        table = write_values(self._lake, pa.Table.from_batches(batches)) if batches else None
+        return Computed(part.id, table, self._kind if table else None, self._stops_at)

@@ -1,0 +1,98 @@
+"""Give a run's draft its attributes and its verdicts."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import replace as changed
+from functools import partial
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from mixlake.attributes.compute import Failure
+from mixlake.attributes.declared import declarations
+from mixlake.attributes.sql import Caught
+from mixlake.catalog.model import Column, Stage, Verdicts
+from mixlake.catalog.snapshots import Tables
+from mixlake.pipeline.run import Run
+from mixlake.recipe.model import with_sources
+from mixlake.verdicts.judge import Evidence, judge, reusable_verdicts
+
+_GROWTH = 3  # a stage may be far longer than a budget needs, so only this many times the budget is tried at first
+
+
+def judge_stages(run: Run, stages: Sequence[Stage], keep_audited: bool = False) -> None:
+    """With `keep_audited`, verdicts that masks were made for stay, even if an earlier release's rules made them."""
+    by_source = {stage.source: stage for stage in stages}
+    recipe = with_sources(run.recipe, [source for source in run.recipe.sources if source.name in by_source])
+    evidence = Evidence(run.lake, recipe, replace(run.draft, stages=by_source), run.declared)
+    judged = reusable_verdicts(evidence, run.known_verdicts)
+    if len(judged) < len(stages) and keep_audited:
+        judged = _audited_verdicts(run, evidence) or judged
+    reach = dict.fromkeys(by_source, _GROWTH)
+    while len(judged) < len(stages):
+        if short := _judge_more(run, evidence, judged, reach):
+            reach[short] *= _GROWTH
+    columns = run.declared.columns
+    failures = run.compute(columns, {each.source: evidence.parts[each.source][: each.part_count] for each in judged})
+    for each in judged:
+        _refuse_reached(failures, each.source, each.last_ordinal or by_source[each.source].cursor)
+    run.draft = replace(
+        run.draft,
+        stages=by_source,
+        attributes=tuple(dict.fromkeys(each.key for each in (*columns, *evidence.attributes))),
+        columns=tuple(Column(name=each.name, key=each.key, sources=each.sources) for each in columns),
+        conditions={each.title: each.key for each in run.declared.tests if isinstance(each, Caught)},
+        verdicts=tuple(judged),
+        masks=None,
+        plan=None,
+    )
+
+
+def _judge_more(run: Run, whole: Evidence, judged: list[Verdicts], reach: dict[str, int]) -> str | None:
+    """Add to `judged`, trying `reach` times each budget. Gives the source for which that was too little, if any."""
+    counts = {
+        source.name: 1
+        + bisect_left(
+            list(accumulate(part.tokens for part in whole.parts[source.name])), reach[source.name] * source.tokens
+        )
+        for source in whole.recipe.sources
+        if source.tokens
+    }
+    evidence = changed(whole, part_counts=counts | {each.source: each.part_count for each in judged})
+    failures = run.compute([*run.declared.columns, *evidence.attributes], evidence.parts)
+    change, check = run.change, partial(_refuse_reached, failures)
+    for verdicts in judge(
+        evidence, change.catalog.attributes, judged, change.scratch, run.workers, run.progress, check
+    ):
+        if not verdicts.meets_budget and evidence.parts[verdicts.source] != whole.parts[verdicts.source]:
+            return verdicts.source
+        judged.append(verdicts)
+        run.known_verdicts.append(verdicts)
+        if run.name in change.catalog.mixes:
+            change.change_mix(run.name, verdicts=tuple(judged))
+            change.checkpoint()
+    return None
+
+
+def _refuse_reached(failures: Sequence[Failure], source: str, last_ordinal: int) -> None:
+    if reached := [each for each in failures if each.source == source and each.ordinal <= last_ordinal]:
+        raise min(reached, key=lambda each: each.ordinal).error()
+
+
+def _audited_verdicts(run: Run, evidence: Evidence) -> list[Verdicts]:
+    old, stages = next(iter(run.own), None), evidence.snapshot.stages
+    if not (old and old.masks and not old.superseded and old.recipe.exclude_dir == run.draft.recipe.exclude_dir):
+        return []
+    recipe = Tables(run.lake, run.change.catalog, old, "").recipe
+    if recipe.attributes or list(old.stages) != list(stages):
+        return []
+    if [each.parts for each in old.stages.values()] != [each.parts for each in stages.values()]:
+        return []
+    before = Evidence(run.lake, recipe, replace(old, stages=stages), declarations(recipe, run.lake, run.progress))
+    then, now = ([each.key(source, None) for source in each.recipe.sources] for each in (before, evidence))
+    if then != now or not all(map(run.lake.is_intact, old.small_files())):
+        return []
+    run.progress.warn(
+        "the verdicts are an earlier release's, and stay for the masks' sake; `mixlake build` corrects them"
+    )
+    return list(old.verdicts)

@@ -1,0 +1,109 @@
+"""The keys of `[[attribute]]` and `[[filter]]`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mixlake.errors import UsageError
+from mixlake.recipe.fields import check_keys, choice, keys_of, parse, setting, text, texts
+from mixlake.recipe.location import Location
+from mixlake.recipe.names import mix_name
+from mixlake.recipe.origin import GivenFunction, function_spec
+
+
+def _identifier(value: Any) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,119}", value):
+        raise ValueError("a plain identifier, of letters, digits and _, that starts with no digit")
+    return value
+
+
+def _version(value: Any) -> str | int | float:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("a number or text")
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared:
+    """What every `[[attribute]]` has."""
+
+    name: str = setting(_identifier)
+    sources: tuple[str, ...] | None = setting(texts, None)
+
+    @property
+    def title(self) -> str:
+        return f'attribute "{self.name}"'
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuiltIn(Declared):
+    use: str = setting(choice("language", "quality"))
+    model: str | None = setting(text, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByFunction(Declared):
+    python: str = setting(function_spec)
+    columns: tuple[str, ...] = setting(texts, ("text",))
+    version: str | int | float | None = setting(_version, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByClassifier(Declared):
+    fasttext: str = setting(text)
+    label: str = setting(text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BySql(Declared):
+    sql: str = setting(text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ByTable(Declared, Location):
+    on: str = setting(choice("key", "hash"), "key")
+    column: str | None = setting(text, None)
+
+    @property
+    def label(self) -> str:
+        return self.title
+
+
+KINDS: dict[str, type[Declared]] = {
+    "use": BuiltIn,
+    "python": ByFunction,
+    "fasttext": ByClassifier,
+    "sql": BySql,
+    "path": ByTable,
+    "hub": ByTable,
+}
+
+
+def parse_attribute(table: Mapping[str, Any], where: str) -> Declared:
+    kinds = {kind for key, kind in KINDS.items() if table.get(key) is not None}
+    if len(kinds) != 1:
+        check_keys(table, list(dict.fromkeys(key for kind in KINDS.values() for key in keys_of(kind))), where)
+        raise UsageError(f"{where} must set exactly one of: {', '.join(KINDS)}")
+    entry = parse(kinds.pop(), table, where)
+    if isinstance(entry, BuiltIn) and entry.model and entry.use != "language":
+        raise UsageError(f'{where} sets model, which applies only with use = "language"', "remove model")
+    if isinstance(entry, ByFunction) and not entry.columns:
+        raise UsageError(f"{where} lists no columns", 'name those that the function takes: columns = ["text"]')
+    if isinstance(entry, ByFunction) and isinstance(entry.python, GivenFunction) and entry.version is None:
+        raise UsageError(
+            f"{where} is given a function, and no version",
+            "set version, and change it whenever the function changes: nothing else tells when to run it again",
+        )
+    return entry
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    name: str = setting(mix_name)
+    keep: str = setting(text)
+    sources: tuple[str, ...] | None = setting(texts, None)
+
+    @property
+    def title(self) -> str:
+        return f'filter "{self.name}"'

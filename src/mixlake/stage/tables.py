@@ -1,0 +1,43 @@
+"""Read a table that must be had whole: a benchmark, an exclusion list, an attribute's values."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mixlake.errors import SourceError, UsageError
+from mixlake.sources.files import InputFile, ReadOptions
+from mixlake.sources.reading import read_rows
+from mixlake.sources.rows import Rows
+
+
+def whole_rows(
+    files: list[InputFile], options: ReadOptions, wanted: list[str]
+) -> Iterator[tuple[int, InputFile, Rows]]:
+    """Every row, with the count of those in earlier files. A list with a hole in it cannot be trusted."""
+    before = 0
+    for file in files:
+        last = 0
+        for rows in read_rows(file, options, wanted):
+            for index, fault in rows.faults.items():
+                raise SourceError(
+                    f"row {rows.numbers[index]} of {file.name} is {fault.gate}: {fault.detail}", "mend it"
+                )
+            last = rows.numbers[-1]
+            yield before, file, rows
+        file.check_unchanged()
+        before += last
+
+
+def hashes_in(rows: Rows, file: InputFile) -> list[int | None]:
+    return [_hash(value, file, number) for number, value in zip(rows.numbers, rows.column("hash"), strict=True)]
+
+
+def _hash(value: Any, file: InputFile, row: int) -> int | None:
+    digits = "" if value is None else str(value).strip()
+    if not digits:
+        return None
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= 20 and int(digits) < 2**64):
+        raise UsageError(
+            f"the hash {digits:.40} in row {row} of {file.name} is not a uint64 or its decimal digits",
+            "a float has lost digits, as spreadsheets make it: write the hashes again, as text",
+        )
+    return int(digits)
