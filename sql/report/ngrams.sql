@@ -2,6 +2,7 @@
 WITH counted AS (
     SELECT benchmark, evidence, count(DISTINCT (source, ordinal)) AS documents, min(item) AS item
     FROM contamination
+    WHERE evidence IS NOT NULL
     GROUP BY benchmark, evidence
 )
 FROM counted

@@ -165,7 +165,7 @@ def test_a_shard_is_named_by_number_or_file(lake):
         (["--text", " "], "empty"),
         (["--at", "3"], "not SHARD:OFFSET"),
         (["--at", "0:-1"], "not SHARD:OFFSET"),
-        (["--at", "train/shard-0000.ds:0"], "bin or bin32"),
+        (["--at", "train/shard-0000.ds:0"], "not a file of an export"),
         (["--at", "99:0"], "no train shard 99"),
         (["--at", "0:1M"], "no offset 1,000,000"),
     ],

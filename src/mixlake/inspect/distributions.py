@@ -39,16 +39,14 @@ def distributions(tables: Tables, db: Connection) -> Iterator[Distribution]:
     stride = 1 + sum(part.rows for part in tables.all_parts) // _SAMPLE_ROWS
     for attribute, values in tables.values.items():
         db.execute(
-            f'CREATE OR REPLACE VIEW judged_values AS SELECT rank, source, ordinal, value FROM internal."attribute {attribute}" '
-            "JOIN internal.loop_verdicts_files USING (source, ordinal)"
+            f"CREATE OR REPLACE VIEW judged_values AS SELECT rank, source, ordinal, value "
+            f'FROM internal."attribute {attribute}" JOIN internal.loop_verdicts_files USING (source, ordinal)'
         )
         for path, kind in _fields(settled(values.kind)):
             field, name = "value" + "".join(f"[{quoted(step)}]" for step in path), ".".join([attribute, *path])
             is_number = kind in ("DOUBLE", "BIGINT", "UBIGINT")
-            db.execute(
-                f"CREATE OR REPLACE VIEW measured AS SELECT * REPLACE ({field}::{'DOUBLE' if is_number else 'VARCHAR'} AS value) "
-                "FROM judged_values"
-            )
+            value = f"{field}::{'DOUBLE' if is_number else 'VARCHAR'}"
+            db.execute(f"CREATE OR REPLACE VIEW measured AS SELECT * REPLACE ({value} AS value) FROM judged_values")
             if not is_number:
                 yield Distribution(attribute, name, None, records(run(db, "report/values", most=_VALUES_SHOWN)), [])
                 continue
