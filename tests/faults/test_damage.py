@@ -149,6 +149,11 @@ def test_a_readers_files_outlive_a_build_that_replaces_them(built):
     assert built.litter() == []
 
 
+def test_a_reader_that_is_still_writing_its_lease_fails_no_writer(built):
+    with LakeFiles(built.path).leasing(b'{"format_ver'):
+        assert built.lake.gc()["bytes"] == 0
+
+
 def test_a_moved_lake_needs_none_of_its_sources(site, undisturbed):
     inputs = site.own_inputs()
     site.lake.stage(site.recipe)

@@ -98,7 +98,8 @@ class Transaction:
         if unneeded and lake.has_readers_of_everything():
             return unneeded
         for lease in lake.leases():
-            leased |= files_of(lake, decode_catalog(lease, "a reader's lease"))
+            with suppress(ValueError):  # one that is still being written is for the committed catalog
+                leased |= files_of(lake, decode_catalog(lease, "a reader's lease"))
         lake.remove([path for path in unneeded if path not in leased])
         lake.digests.compact(lambda name: name in needed or name.startswith("/"))
         return [path for path in unneeded if path in leased]
