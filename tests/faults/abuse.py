@@ -7,7 +7,17 @@ import shutil
 import signal
 from contextlib import contextmanager, suppress
 
-from making import contents, documents, listed_files, rows, stage_files, write_jsonl, write_recipe, write_tokenizer
+from making import (
+    contents,
+    documents,
+    listed_files,
+    rows,
+    stage_files,
+    write_jsonl,
+    write_recipe,
+    write_tokenizer,
+    write_toml,
+)
 
 from mixlake import Lake
 
@@ -59,6 +69,16 @@ class Site:
         """Copy the inputs, so that a test may change them."""
         self.recipe = shutil.copytree(self.recipe.parent, self.folder / "inputs") / self.recipe.name
         return self.recipe.parent
+
+    def copy(self, name):
+        """Another site with the same recipe, and a copy of the lake."""
+        other = Site(self.folder.with_name(str(name)), self.recipe, self._launcher)
+        shutil.copytree(self.path, other.path, symlinks=True)
+        return other
+
+    def extend(self, stem, **keys):
+        """Write a recipe that extends the site's, and make it the site's."""
+        self.recipe = write_toml(self.folder / f"{stem}.toml", extends=str(self.recipe), **keys)
 
     def build(self, **options):
         """Build in this process. Gives all that must not depend on the lake's history."""

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import shutil
 import signal
 
 import pytest
@@ -19,13 +18,6 @@ def names(site):
     return {each["name"]: each["snapshot"] for each in site.lake.mixes()}
 
 
-def copy_of(site, new_site, name):
-    copy = new_site(name)
-    shutil.copytree(site.path, copy.path, symlinks=True)
-    copy.recipe = site.recipe
-    return copy
-
-
 @pytest.fixture
 def ablation(built):
     """A recipe that shares one source's stage with the site's own, and stages the other again."""
@@ -33,12 +25,12 @@ def ablation(built):
     return write_toml(built.folder / "ablation.toml", extends=str(built.recipe), source=source, mix={"seed": 1})
 
 
-def test_a_kill_after_each_rename_of_a_second_mix(built, ablation, new_site, undisturbed):
+def test_a_kill_after_each_rename_of_a_second_mix(built, ablation, undisturbed):
     first, built.recipe = names(built), ablation
-    whole = copy_of(built, new_site, "whole")
+    whole = built.copy("whole")
     expected = whole.build()
     for count in itertools.count(1, 2):
-        site = copy_of(built, new_site, count)
+        site = built.copy(count)
         code = site.run(at=ANY_BUT_THE_BACKUP, count=count)
         assert code in (0, KILLED), site.log
         assert first.items() <= names(site).items(), f"killed after rename {count}"
@@ -77,10 +69,10 @@ def test_a_bad_edit_that_is_stopped_moves_no_name_and_is_undone_for_nothing(buil
     assert names(built) == before and built.litter() == []
 
 
-def test_a_kill_while_a_mix_is_dropped(built, ablation, new_site, undisturbed):
+def test_a_kill_while_a_mix_is_dropped(built, ablation, undisturbed):
     built.lake.stage(ablation)
     for count in itertools.count(1):
-        site = copy_of(built, new_site, count)
+        site = built.copy(count)
         code = site.run(command=["gc", "--drop", "ablation"], count=count)
         assert mixlake.verify(site.path).faults == []
         assert list(names(site)) == ["default"]
@@ -92,11 +84,11 @@ def test_a_kill_while_a_mix_is_dropped(built, ablation, new_site, undisturbed):
     assert count > 2
 
 
-def test_a_kill_at_each_rename_of_the_upgrade(site, new_site, release, undisturbed, tokenised):
+def test_a_kill_at_each_rename_of_the_upgrade(site, release, undisturbed, tokenised):
     release("build", site.recipe, "--lake", site.path, "--out", site.out)
     stage = contents(site.path / "stage")
     for count in itertools.count(1):
-        copy = copy_of(site, new_site, count)
+        copy = site.copy(count)
         code = copy.run(command=["gc"], count=count)
         assert code in (0, KILLED), copy.log
         assert rows(copy.lake, VIEWS) == undisturbed[1], f"killed after rename {count}"

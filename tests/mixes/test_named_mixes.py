@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -196,6 +197,19 @@ def test_an_export_that_was_renamed_keeps_its_snapshot_once_it_is_exported_again
     lake.export(out="run-1", mix="./run-1")
     lake.gc()
     assert lake.snapshot("./run-1").id == first and stamps(Path("run-1/mix")) == shards
+
+
+def test_a_snapshot_is_kept_for_the_mix_that_goes_on_from_it(lake):
+    shutil.rmtree("export")
+    first, phases = lake.snapshot().id, [{"name": "anneal", "tokens": 900, "weights": {"books": 1}}]
+    sources = [{"name": "books", "max_epochs": 2}]
+    later = lake.build(ablation("later", mix={"after": "default"}, phase=phases, source=sources))["snapshot"]
+    assert re.search(r"anneal +books +0 → 9\d\d", mixlake("diff", "default").stdout)
+    assert lake.gc(drop="default")["snapshots"] == []
+    assert f"the snapshot {later}, which goes on from it" in lake.notes[-1]
+    assert [(each["name"], each["followers"]) for each in lake.mixes()] == [("later", []), (None, ["later"])]
+    shutil.rmtree("export")
+    assert sorted(lake.gc(drop="later")["snapshots"]) == sorted([first, later])
 
 
 def test_an_older_snapshot_warns_of_rows_that_are_now_excluded(lake):

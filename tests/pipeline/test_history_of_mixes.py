@@ -21,6 +21,13 @@ CHANGES = [
     {"source": [{"name": "b", "enabled": False}]},
     {"benchmark": [{"name": "quiz", "path": "quiz.jsonl", "columns": ["text"]}]},
     {"exclude": [{"name": "odd", "where": "n_tokens % 7 = 0"}]},
+    {"attribute": [{"name": "size", "sql": "length(text)"}], "filter": [{"name": "long", "keep": "size > 200"}]},
+    {"attribute": [{"name": "size", "sql": "length(text)"}], "filter": [{"name": "long", "keep": "size > 300"}]},
+    {"attribute": [{"name": "q", "use": "quality"}], "filter": [{"name": "wordy", "keep": "q.words > 30"}]},
+    {"clean": {"min_chars": 1, "long": "split", "max_tokens": 50}},
+    {"clean": {"edit": ["emails", "c4_lines"]}},
+    {"pool": [{"name": "all", "by": "source", "weight": 1, "max_epochs": 2, "repeat": "copies"}]},
+    {"phase": [{"name": "first", "tokens": 200}, {"name": "second", "tokens": 100}]},
 ]
 
 
@@ -54,6 +61,8 @@ class History:
         fresh = self.folder / f"fresh{self.rng.random()}"
         Lake(fresh / "lake", progress=lambda _: None).build(recipe, out=fresh / "out")
         assert self.exports[out] == contents(fresh / "out")
+        everything = "FROM documents ORDER BY source, ordinal"
+        assert self.lake.sql(everything) == Lake(fresh / "lake").sql(everything)
 
     def stage(self):
         recipe = self.recipe()

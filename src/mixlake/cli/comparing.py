@@ -36,11 +36,11 @@ def _show_mixes(kept: list["KeptSnapshot"]) -> None:
             each["recipe"] or "",
             "no plan" if each["tokens"] is None else show_count(each["tokens"]),
             show_size(each["bytes"]),
-            "\n".join(each["exports"]),
+            "\n".join([*each["exports"], *(f"after, in {name}" for name in each["followers"])]),
         ]
         for each in kept
     ]
-    show_table(["", "mix", "snapshot", "recipe", "tokens", "own disk", "exports"], rows, right=(4, 5))
+    show_table(["", "mix", "snapshot", "recipe", "tokens", "own disk", "held by"], rows, right=(4, 5))
     say("\n* is read when --mix is unset. Own disk is what no other snapshot needs.")
 
 
@@ -83,13 +83,21 @@ def show_diff(diff: "Diff") -> None:
     if any(share["train_tokens_before"] != share["train_tokens_after"] for share in diff["shares"]):
         say()
         show_table(["source", "share", "train tokens"], map(_share, diff["shares"]), right=(1, 2))
+    if any(pool["before"] != pool["after"] for pool in diff["pools"]):
+        say()
+        rows = [
+            [each["phase"] or "", each["pool"], f"{show_count(each['before'])} → {show_count(each['after'])}"]
+            for each in diff["pools"]
+        ]
+        first = 0 if any(row[0] for row in rows) else 1
+        show_table(["phase", "pool", "train tokens"][first:], (row[first:] for row in rows), right=(2 - first,))
     if diff["samples"]:
         say()
         rows = [
             [
                 f"{each['reason_before']} → {each['reason_after']}",
                 _origin(each),
-                " ".join(each["text"].split())[:_SAMPLE_CHARS],
+                " ".join(each["text"].split())[:_SAMPLE_CHARS] or "(no text, or erased)",
             ]
             for each in diff["samples"]
         ]

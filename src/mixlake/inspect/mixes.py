@@ -13,11 +13,12 @@ from mixlake.storage.lake_files import LakeFiles
 
 
 class KeptSnapshot(TypedDict):
-    name: str | None  # NAME, NAME~1 or NAME~failed; None if only an export holds it
+    name: str | None  # NAME, NAME~1 or NAME~failed; None if only an export or an `after` holds it
     snapshot: str
     recipe: str | None  # its file
     tokens: int | None  # in train; None without a plan
     exports: list[str]
+    followers: list[str]  # the names, or else the ids, of the snapshots whose `after` names it
     bytes: int  # of the files that no other snapshot needs
     last: bool  # whether it is what commands read when --mix is unset
 
@@ -38,6 +39,7 @@ def kept_snapshots(lake: LakeFiles, catalog: Catalog) -> list[KeptSnapshot]:
             recipe=_short(os.path.join(*recipe.folders[-1:], recipe.file_name)) if recipe.file_name else None,
             tokens=_train_tokens(lake, snapshot),
             exports=sorted(_short(str(hold.folder)) for hold in exports if hold.snapshot == snapshot.id),
+            followers=[other or each.id for other, each, _ in named if each.after and each.after == snapshot.id],
             bytes=sum(stored.size for path, stored in files[snapshot.id].items() if users[path] == 1),
             last=name == last,
         )

@@ -45,6 +45,8 @@ def collect_garbage(change: Transaction, drop: PathLike | None, progress: Progre
     if dropped and dropped.snapshot.id in after.snapshots:
         keepers = [f'the mix "{name}"' for name, mix in after.mixes.items() if mix.present == dropped.snapshot.id]
         keepers += [f"the export {hold.folder}" for hold in holds(lake, after) if hold.snapshot == dropped.snapshot.id]
+        followers = (each.id for each in after.snapshots.values() if each.after == dropped.snapshot.id)
+        keepers += [f"the snapshot {id}, which goes on from it" for id in followers]
         progress.note(f"the snapshot {dropped.snapshot.id} stays for {' and '.join(keepers)}; --drop frees those too")
     if held := change.sweep():
         progress.warn(f"a reader still holds {counted(len(held), 'file')}; the next command that writes deletes them")
