@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mixlake.catalog.erasures import refuse_erased
 from mixlake.catalog.model import FORMAT_VERSION
 from mixlake.catalog.retention import record_export
 from mixlake.catalog.snapshots import Tables
@@ -56,6 +57,7 @@ def export_plan(
     check_folder(out, lake.folder)
     filters = {f"filter/{name}": stored for name, stored in masks.by_name.items()} if masks else {}
     lake.require_intact(plan.table, plan.masked, *(each.table for each in tables.snapshot.verdicts), *filters.values())
+    refuse_erased(tables, workers.resources)
     work = out.absolute() / _WORK
     with ExitStack() as holding_folder:
         with open_views(tables, workers.resources) as db:

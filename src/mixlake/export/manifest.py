@@ -93,6 +93,8 @@ def manifest_of(
         manifest["tokenizer"]["file"] = TOKENIZER
     if encoding.more_columns:
         manifest["layout"]["columns"] = list(encoding.more_columns)
+    if snapshot.after:
+        manifest["after"] = snapshot.after
     if phases := _phases(shards):
         manifest["phases"] = phases
     if options.val_by:

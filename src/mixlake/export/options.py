@@ -11,6 +11,7 @@ from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats import bin, ds, flat, jsonl, llmc, megatron, olmo, parquet
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.runtime.progress import Progress
+from mixlake.sources.expressions import columns_in
 from mixlake.sources.tokenizer import fetch_tokenizer
 from mixlake.stage.tokenizer import chosen_eos, eos_candidates, known_ids
 from mixlake.storage.lake_files import LakeFiles
@@ -71,6 +72,8 @@ class ExportOptions:
         if self.columns and not self.format.is_table:
             tables = ", ".join(name for name, format in FORMATS.items() if format.is_table)
             raise UsageError(f"the format {self.format_name} takes no more columns", f"--columns is for {tables}")
+        if self.val_by is not None:
+            columns_in(self.val_by, "--val-by")
         if self.tokenizer == "":
             raise UsageError("--tokenizer is empty", "name a Hub model or a tokenizer.json, or leave it out")
 

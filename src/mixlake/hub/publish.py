@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from mixlake.catalog import schemas
+from mixlake.catalog.erasures import refuse_erased
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
 from mixlake.errors import DamageError, SourceError, StaleError, UsageError
@@ -56,7 +57,7 @@ class Publisher:
             state = repo.open_for_writing()
             self._check_repo(state)
             files = self._write(shards, temporary(lake.folder))
-            title = commit_title("Publish the dataset", getattr(self._tables.catalog, "erasures", None))
+            title = commit_title("Publish the dataset", self._tables.catalog.erased)
             with self._progress.step(f"upload to {self._name}", unit="B") as meter:
                 done = repo.sync(files, _OWN_PATH.fullmatch, self._check_repo, title, meter)
             if squash:
@@ -114,6 +115,7 @@ class Publisher:
         for sentence in (*found.failed, *found.unchecked, *found.absent_sources):
             self._progress.warn(sentence)
         tables.lake.require_intact(*tables.all_parts, *tables.snapshot.small_files())
+        refuse_erased(tables, self._resources, planned=False)
         return self._shards(self._export) if self._export else {}
 
     def _shards(self, folder: Path) -> dict[str, Upload]:

@@ -50,7 +50,7 @@ class Offer:
             path: Upload(lake.local(each), each.size, each.sha256) for path, each in files_of(lake, catalog).items()
         }
         files[CATALOG] = Upload.of(encode_catalog(catalog))
-        return cls(files[CATALOG].sha256, files, commit_title("Push the lake", getattr(catalog, "erasures", None)))
+        return cls(files[CATALOG].sha256, files, commit_title("Push the lake", catalog.erased))
 
 
 class Replica:

@@ -10,7 +10,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
-import msgspec
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.utils import disable_progress_bars
 
@@ -20,7 +19,8 @@ from mixlake.runtime.progress import Meter, Progress
 from mixlake.runtime.retries import Setback
 from mixlake.sources.remote.downloads import check_wanted
 from mixlake.sources.remote.hub_repo import HubRepo, NoSuchRepo
-from mixlake.storage.files import digest_of, sha256_of
+from mixlake.storage.files import sha256_of
+from mixlake.storage.lake_files import Stored
 
 CARD = "README.md"
 BLANK = {".gitattributes", CARD}  # what a repo made on the Hub's site starts with
@@ -252,6 +252,6 @@ class Repo:
         self.caller.retry("download", f"{path} from {self._label}", attempt)
 
 
-def commit_title(action: str, erasures: object) -> str:
+def commit_title(action: str, erased: Stored | None) -> str:
     """After an erasure a commit's title says so, which tells the commits that came before it."""
-    return f"{action} (after erasure {digest_of(msgspec.to_builtins(erasures))[:8]})" if erasures else action
+    return f"{action} (after erasure {erased.sha256[:8]})" if erased else action

@@ -1,0 +1,110 @@
+"""After an erasure the text leaves a repo's head, and with --squash its history. And what else travels with a push."""
+
+import io
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from making import build, contents, documents, rows, write_jsonl
+
+from mixlake import Lake
+from mixlake.cli.main import main
+from mixlake.errors import StaleError
+
+SECRET = "Quillon Vexbury of Saltmarsh Lane keeps nine zebras, and asked us to forget it."
+ROWS = [row | {"id": f"k{n}"} for n, row in enumerate([*documents(20), {"text": SECRET}, *documents(20, 1)])]
+SOURCES = {"a": {"rows": ROWS}}
+RECIPE = {"mix": {"val_stride": 0}, "attribute": [{"name": "opening", "sql": "left(text, 30)"}]}
+
+
+def traces(files, ids):
+    """The files that hold the secret's text or its tokens, as they are or within Parquet."""
+    found = []
+    for path, data in files:
+        table = repr(pq.read_table(io.BytesIO(data)).to_pylist()) if data.startswith(b"PAR1") else ""
+        is_in_table = "Vexbury" in table or str(ids[:6])[1:-1] in table
+        if is_in_table or b"Vexbury" in data or np.array(ids[:6], "<u2").tobytes() in data:
+            found.append(path)
+    return found
+
+
+def erase(folder, **options):
+    write_jsonl(folder / "gone.jsonl", [{"key": "k20"}])
+    return build(folder, SOURCES, options, **RECIPE, exclude=[{"name": "gone", "path": "gone.jsonl", "erase": True}])
+
+
+@pytest.mark.parametrize("command", ["push", "publish"])
+def test_erased_text_leaves_the_head_and_with_squash_the_history(hub, tmp_path, command):
+    def send(lake):
+        lake.warnings.clear()
+        getattr(lake, command)("me/a", **({"with_export": tmp_path / "out"} if command == "publish" else {}))
+        return any("history still has it" in each and f"{command} me/a --squash" in each for each in lake.warnings)
+
+    lake = build(tmp_path, SOURCES, **RECIPE)
+    [(ids,)] = rows(lake, "SELECT tokens FROM kept WHERE key = 'k20'")
+    assert not send(lake) and len(traces(hub.repos["me/a"].files.items(), ids)) >= 2
+    lake = erase(tmp_path)
+    assert send(lake) and send(lake)
+    assert not traces(hub.repos["me/a"].files.items(), ids) and traces(hub.everything_in("me/a"), ids)
+    assert main([command, "me/a", "--squash", "--lake", str(lake.path)]) == 0
+    assert not traces(hub.everything_in("me/a"), ids)
+    assert not send(lake) and not traces(hub.everything_in("me/a"), ids)
+
+
+def test_a_mirrored_build_warns_and_another_machine_follows_the_squash(hub, tmp_path):
+    lake = build(tmp_path, SOURCES, {"hub_repo": "me/a"}, **RECIPE)
+    [(ids,)] = rows(lake, "SELECT tokens FROM kept WHERE key = 'k20'")
+    (other := Lake(tmp_path / "other")).pull("me/a")
+    lake = erase(tmp_path, hub_repo="me/a")
+    assert any("history still has it" in warning for warning in lake.warnings)
+    lake.push("me/a", squash=True)
+    other.pull("me/a")
+    assert not traces([*hub.everything_in("me/a"), *contents(other.path).items()], ids)
+    other.export(out=tmp_path / "there")
+    assert contents(tmp_path / "there") == contents(tmp_path / "out")
+
+
+def test_a_mix_that_holds_an_erased_row_is_neither_exported_nor_published(hub, tmp_path):
+    build(tmp_path / "old", SOURCES, **RECIPE)
+    lake = Lake(shutil.move(tmp_path / "old/lake", tmp_path / "lake"))
+    lake.build(tmp_path / "old/recipe.toml", out=tmp_path / "old/out")
+    erase(tmp_path, mix="new")
+    with pytest.raises(StaleError, match='the list "gone"'):
+        lake.export(out=tmp_path / "again", mix="default")
+    with pytest.raises(StaleError, match='the list "gone"'):
+        lake.publish("me/a", mix="default")
+    assert not (tmp_path / "again").exists() and "me/a" not in hub.repos
+
+
+def test_a_pulled_lake_plans_and_exports_without_running_its_function(hub, tmp_path):
+    ran = tmp_path / "ran"
+    home = tmp_path / "home"
+    home.mkdir()
+    (home / "far_scorer.py").write_text(
+        f"def score(texts):\n    open({str(ran)!r}, 'w').close()\n    return [len(t) for t in texts]\n"
+    )
+    tables = {
+        "attribute": [{"name": "size", "python": "far_scorer.py:score", "columns": ["text"]}],
+        "filter": [{"name": "long", "keep": "size > 200"}],
+    }
+    build(home, SOURCES, **tables).push("me/a")
+    ran.unlink()
+    (copy := Lake(tmp_path / "copy")).pull("me/a")
+    shutil.copy(home / "far_scorer.py", copy.path)
+    copy.export(out=tmp_path / "out")
+    assert contents(tmp_path / "out") == contents(home / "out")
+    assert sum(row["train_tokens"] for row in copy.plan(merge_budget_tokens=500)["mix"]) < 700
+    copy.export("jsonl", tmp_path / "scored", columns="size")
+    assert b'"size":' in (tmp_path / "scored/train/shard-0000.jsonl").read_bytes() and not ran.exists()
+
+
+def test_the_run_that_a_mix_goes_on_from_travels_with_it(hub, tmp_path):
+    first = build(tmp_path, SOURCES, mix={"tokens": 900}).snapshot().id
+    build(tmp_path, SOURCES, {"mix": "more", "out": tmp_path / "more"}, mix={"tokens": 900, "after": first})
+    lake = build(tmp_path, SOURCES, mix={"tokens": 500})  # no name points at the first run any more
+    lake.push("me/a")
+    (copy := Lake(tmp_path / "copy")).pull("me/a")
+    assert copy.sql("FROM plan", mix=first) == lake.sql("FROM plan", mix=first)
+    assert copy.export(out=tmp_path / "there", mix="more")["after"] == first
+    assert contents(tmp_path / "there") == contents(tmp_path / "more")
