@@ -115,7 +115,7 @@ def transaction(lake: LakeFiles) -> Iterator[Transaction]:
                 change.scratch.mkdir()
             if change.catalog.format_version < FORMAT_VERSION:
                 change.commit()
-            for paged in set(paged_lists(change.catalog)):
+            for paged in paged_lists(change.catalog):
                 with suppress(DamagedTable):
                     paged.repair(lake)
             change.delete_unneeded_files()
