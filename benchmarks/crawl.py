@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
-from harness import Run, floor, fresh_build, megabytes, report, timed, tokenizer_file, workspace, write_recipe
+from harness import Run, floor, fresh_build, megabytes, timed, tokenizer_file, workspace, write_recipe
 
 from mixlake import Lake
 from mixlake.recipe.quality_rules import RULE_SETS
@@ -90,6 +90,10 @@ def cost_of_rules(texts: list[str]) -> float:
     return (time.process_time() - started) / base
 
 
+def shard_megabytes(folder: Path, pattern: str) -> float:
+    return sum(file.stat().st_size for file in folder.rglob(pattern)) / 1e6
+
+
 def race(folder: Path, files: list[Path], copies: int, python: str, runs: int) -> None:
     """Copies of the pages, a file for each core. Duplicates are kept, so that both sides export every copy."""
     pages = b"".join(file.read_bytes() for file in files)
@@ -97,11 +101,19 @@ def race(folder: Path, files: list[Path], copies: int, python: str, runs: int) -
     for core in range(usable_cores()):
         (folder / f"input/{core}.warc.gz").write_bytes(pages * len(range(core, copies, usable_cores())))
     theirs = peer(python, "datatrove_crawl", folder / "input", folder / "work")
+    print(
+        f"datatrove: {theirs.seconds:.1f} s, {theirs.processor:.1f} s of processor time, peak {theirs.peak:.0f} MB, "
+        f"{shard_megabytes(folder / 'work/shards', '*.ds'):.1f} MB of shards"
+    )
     for extract in EXTRACTORS:
         source = {"name": "web", "path": "input", "extract": extract, **FILTERS}
         recipe = write_recipe(folder / "recipe.toml", [source], "dedup.exact = false")
         ours = [fresh_build(folder, recipe) for _ in range(runs)]
-        report("datatrove", [theirs], [each.seconds for each in ours], f"mixlake with {extract}")
+        seconds, peak = statistics.median(each.seconds for each in ours), max(each.peak for each in ours)
+        print(
+            f"mixlake with {extract}: {seconds:.1f} s, {theirs.seconds / seconds:.1f} times as fast, "
+            f"peak {peak:.0f} MB, {shard_megabytes(folder / 'export/bin', '*.bin'):.1f} MB of shards"
+        )
 
 
 def main() -> None:

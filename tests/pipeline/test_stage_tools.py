@@ -51,12 +51,14 @@ def test_html_is_extracted_by_default_only_in_the_formats_for_pages(tmp_path, ex
 @pytest.mark.parametrize("extract", ["resiliparse", "trafilatura"])
 def test_a_monstrous_page_costs_only_its_row(tmp_path, extract):
     deep = {"deep": "<div>" * 100_000 + "x", "nested": "<div>" * 500 + STORY, "many": "<br>" * 100_001}
+    deep["endless"] = "<p " + " ".join(f"a{number}=1" for number in range(30_000))
     write_pages(tmp_path, {**deep, "huge": "x" * (9 << 20), "empty": "<script>1</script>", "sound": PAGE + "<p>."})
     found = fates(build(tmp_path, {"s": {"path": "pages", "extract": extract}}, mix=NO_VAL, dedup={"exact": False}))
     assert found.pop("nested")[0] != "too_large"
     assert found == {
         "deep": ["too_large", "the page is nested over 512 deep"],
         "many": ["too_large", "the page has over 100,000 tags"],
+        "endless": ["too_large", "a tag has over 20,000 attributes"],
         "huge": ["too_large", "the page is over 8 MiB"],
         "empty": ["no_text", "the page has no main text"],
         "sound": [None, None],

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
@@ -43,10 +43,7 @@ class Task:
     seconds: float  # it stops after this long, which bounds what a kill can cost
     part_bytes: float = math.inf  # a stage file ends once it has this much text
     redact: Redact | None = None
-    tools: Tools | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "tools", self.tools or Tools.of(self.source))
+    tools: Tools = field(default_factory=Tools)
 
     @property
     def end(self) -> int:
@@ -87,7 +84,6 @@ def run_task(task: Task) -> Staged:
 def _staged_batches(task: Task, reader: "_TaskReader", tokenizer: Tokenizer) -> Iterator[StageRows]:
     """The task's stage rows. They end before a row on which a user's function fails, and that is the reader's fault."""
     schema = stage_schema(id_type(task.tokenizer.vocab_size), extra_columns_of(task.source.clean))
-    assert task.tools
     for batch in reader.batches():
         sound = len(batch)
         while sound:

@@ -1,5 +1,7 @@
 """Run a fastText classifier over texts."""
 
+import os
+import struct
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,8 @@ import numpy as np
 
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
 from mixlake.storage.files import stamp_of
+
+_HEADER = struct.Struct("<8xi60xi")  # of a model's file: the size of its vectors, and its number of labels
 
 
 def _load(model: Path) -> Any:
@@ -24,14 +28,33 @@ def _read(model: Path, stamp: str) -> Any:
             "the recipe names a fastText model, and fastText is not installed",
             'install the extra: pip install ".[fasttext]"',
         ) from None
+    cause = "it is cut short, or is another kind of file"
     try:
-        loaded = fasttext.load_model(str(model))
-        loaded.predict([""])  # word vectors load too, and fail only here
+        if _is_whole(model):
+            return fasttext.load_model(str(model))
     except (ValueError, RuntimeError) as error:
-        raise SourceError(
-            f"{model} is not a fastText classifier: {first_line(error)}", "name a supervised model's .bin or .ftz file"
-        ) from None
-    return loaded
+        cause = first_line(error)
+    raise SourceError(
+        f"{model} is not a fastText classifier: {cause}", "name a supervised model's .bin or .ftz, or download it again"
+    )
+
+
+def _is_whole(model: Path) -> bool:
+    """Whether the file ends with the output matrix that its header announces.
+
+    fastText loads a file that is cut short with no complaint, and then gives wrong probabilities.
+    """
+    size = model.stat().st_size
+    with model.open("rb") as file:
+        dim, label_count = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size, b"\0"))
+        # How each kind of last block begins, and the floats after that: plain, quantised, quantised with norms.
+        endings = [
+            (struct.pack("<2q", label_count, dim), label_count * dim),
+            (struct.pack("<i", dim), 3 + 256 * dim),
+            (struct.pack("<4i", 1, 1, 1, 1), 256),
+        ]
+        starts = [(head, size - 4 * floats - len(head)) for head, floats in endings if min(dim, label_count) > 0]
+        return any(start > 0 and os.pread(file.fileno(), len(head), start) == head for head, start in starts)
 
 
 def labels(model: Path) -> list[str]:

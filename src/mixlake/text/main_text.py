@@ -5,6 +5,7 @@ A page is refused by its size, never by the clock, so its fate is the same on ev
 
 import os
 import pickle
+import re
 import resource
 import signal
 import subprocess
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 from mixlake.errors import MachineError, first_line
 
 _MAX_TAGS = 100_000  # a news page has one to three thousand
+_MAX_ATTRIBUTES = 20_000
 _MAX_DEPTH = 512  # where browsers stop nesting; the time to extract grows with the square of the depth
 _MAX_MEMORY = 1 << 30  # unclosed tags are copied into each later paragraph, so a small page can make a vast tree
 _TOO_DEEP = ">".join("*" * (_MAX_DEPTH + 1))
@@ -60,11 +62,20 @@ def extractor_version(extractor: str) -> str | None:
         return None
 
 
+def _has_endless_tag(html: str) -> bool:
+    """The parser compares each attribute of a tag with all before it. A `<` that is never closed starts such a tag."""
+    long = (stretch for stretch in html.split(">") if len(stretch) > 2 * _MAX_ATTRIBUTES)
+    tags = (stretch[opening.start() :] for stretch in long if (opening := re.search("<[A-Za-z]", stretch)))
+    return any(len(set(re.sub("\"[^\"]*\"|'[^']*'", "", tag).split())) > _MAX_ATTRIBUTES for tag in tags)
+
+
 def _extract(html: str, extractor: str) -> str | Refusal:
     from resiliparse.parse.html import HTMLTree
 
     if html.count("<") > _MAX_TAGS:
         return Refusal("too_large", f"the page has over {_MAX_TAGS:,} tags")
+    if _has_endless_tag(html):
+        return Refusal("too_large", f"a tag has over {_MAX_ATTRIBUTES:,} attributes")
     try:
         tree = HTMLTree.parse(html)
         if tree.document.query_selector(_TOO_DEEP) is not None:
