@@ -47,7 +47,11 @@ def collect_garbage(change: Transaction, drop: PathLike | None, progress: Progre
         keepers += [f"the export {hold.folder}" for hold in holds(lake, after) if hold.snapshot == dropped.snapshot.id]
         followers = (each.id for each in after.snapshots.values() if each.after == dropped.snapshot.id)
         keepers += [f"the snapshot {id}, which goes on from it" for id in followers]
-        progress.note(f"the snapshot {dropped.snapshot.id} stays for {' and '.join(keepers)}; --drop frees those too")
+        progress.note(f"the snapshot {dropped.snapshot.id} stays for {' and '.join(keepers)}; drop that too to free it")
+    for erasure in (each for each in after.erasures if dropped and each.mix == dropped.mix):
+        progress.note(
+            f'what the list "{erasure.name}" names stays erased; to undo that, build "{erasure.mix}" again without it'
+        )
     if held := change.sweep():
         progress.warn(f"a reader still holds {counted(len(held), 'file')}; the next command that writes deletes them")
     staged = {stage.source for stage in after.all_stages()}
