@@ -2,12 +2,15 @@
 
 import importlib.metadata
 import json
+import shutil
+from pathlib import Path
 
+import plain_gates
 import pyarrow.parquet as pq
 import pytest
 from making import build, documents, rows, stage_files
 
-from mixlake import MixlakeError, UsageError
+from mixlake import Lake, MixlakeError, UsageError
 from mixlake.text.main_text import extractor_version
 
 NO_VAL = {"val_stride": 0}
@@ -195,3 +198,26 @@ def test_a_fasttext_language_model_is_known_by_its_bytes(tmp_path):
     (tmp_path / "lid.bin").write_text("<html>Sign in</html>")
     with pytest.raises(MixlakeError, match="not a fastText classifier"):
         build(tmp_path, sources)
+
+
+def test_finewebs_recipe_stages_a_crawl(tmp_path):
+    def record(number, html):
+        body = f"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n{html}".encode()
+        headers = f"WARC-Type: response\r\nWARC-Target-URI: http://example.org/{number}\r\n"
+        headers += f"Content-Type: application/http; msgtype=response\r\nContent-Length: {len(body)}"
+        return f"WARC/1.0\r\n{headers}\r\n\r\n".encode() + body + b"\r\n\r\n"
+
+    article = (
+        "The keeper climbed the stairs each evening, and lit the lamp before dark. Boats that came round the headland "
+        "steered by it.[1] In winter he was often alone for weeks with his books. A supply ship called when the sea "
+        "allowed. Today a machine does all of this work, and visitors may write to keeper@mail.org for a tour."
+    )
+    texts = [f"{article}</p><p>This site uses cookies, as all do.", GERMAN * 4, STORY]
+    pages = [record(number, PAGE.replace(STORY, text)) for number, text in enumerate(texts)]
+    (tmp_path / "crawl").mkdir()
+    (tmp_path / "crawl/a.warc").write_bytes(b"".join(pages))
+    recipe = shutil.copy(Path(__file__).parents[2] / "lake/recipes/fineweb.toml", tmp_path)
+    (lake := Lake(tmp_path / "lake")).stage(recipe)
+    assert rows(lake, "SELECT reason FROM documents ORDER BY row") == [(None,), ("wrong_language",), ("low_quality",)]
+    expected = article.replace("[1]", "").replace("keeper@mail.org", plain_gates.email_stand_in("keeper@mail.org"))
+    assert rows(lake, "SELECT text FROM kept") == [(expected,)]
