@@ -193,6 +193,7 @@ def test_a_crawl_gets_a_web_recipe(draft):
         ({"mix": {"near": 0.8}}, r"it belongs under \[dedup\]$"),
         ({"clean": {"columns": ["q"]}}, r"\[\[benchmark\]\]"),
         ({"mix": {"tokenizer": "t"}}, "at the top of the file"),
+        ({"dedup": {"fasttext": "m.bin"}}, r"\[\[attribute\]\]"),
         ({"mix": {"sead": 1}}, 'did you mean "seed"'),
     ],
 )

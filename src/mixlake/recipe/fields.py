@@ -33,7 +33,7 @@ def check_keys(table: Any, known: list[str], where: str) -> None:
         if key not in known:
             from mixlake.recipe.key_homes import homes_of  # it knows every table, and those are built on this module
 
-            homes = " or ".join(homes_of(str(key)))
+            homes = " or ".join(homes_of(str(key), where))
             way_out = f"it belongs under {homes}" if homes else suggestion(str(key), known)
             raise UsageError(f'unknown key "{key}" in {where}', way_out)
 

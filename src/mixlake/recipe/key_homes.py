@@ -1,16 +1,20 @@
 """Where in a recipe a key belongs, for the message about one that stands elsewhere."""
 
-from dataclasses import is_dataclass
-
-from mixlake.recipe import model
+from mixlake.recipe.attributes import KINDS, Filter
+from mixlake.recipe.clean import Clean
 from mixlake.recipe.fields import keys_of
+from mixlake.recipe.mixing import Mix, Phase, Pool
+from mixlake.recipe.model import Benchmark, Contamination, Dedup, Exclude, Source
+
+_KEYS = {
+    "no heading, at the top of the file": ["tokenizer", "extends"],
+    **{f"[{kind.__name__.lower()}]": keys_of(kind) for kind in (Clean, Dedup, Contamination, Mix)},
+    **{f"[[{kind.__name__.lower()}]]": keys_of(kind) for kind in (Source, Benchmark, Exclude, Filter, Pool, Phase)},
+    "[[attribute]]": [key for kind in KINDS.values() for key in keys_of(kind)],
+}
 
 
-def homes_of(key: str) -> list[str]:
-    """The headings of the tables that take `key`. Each table is a class of the model, of the same name."""
-    if key in ("tokenizer", "extends"):
-        return ["no heading, at the top of the file"]
-    kinds = [each for each in vars(model).values() if isinstance(each, type) and is_dataclass(each)]
-    names = [kind.__name__.lower() for kind in kinds if key in keys_of(kind)]
-    repeated = {name for name in names if f"{name}s" in model.Recipe.__annotations__}
-    return [f"[[{name}]]" if name in repeated else f"[{name}]" for name in names if name != "location"]
+def homes_of(key: str, where: str) -> list[str]:
+    """The headings of the tables that take `key`. None if it stands under one of them already."""
+    homes = [heading for heading, keys in _KEYS.items() if key in keys]
+    return [] if where.startswith(tuple(homes)) else homes

@@ -9,29 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from mixlake.catalog import schemas
-from mixlake.errors import SourceError
 from mixlake.recipe.model import Benchmark
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.reading import find_columns, missing_column, read_rows
+from mixlake.sources.reading import find_columns, missing_column
 from mixlake.sources.rows import Rows, strings_by_path, values_below
-
-
-def whole_rows(
-    files: list[InputFile], options: ReadOptions, wanted: list[str]
-) -> Iterator[tuple[int, InputFile, Rows]]:
-    """Every row, with the count of those in earlier files. A list with a hole in it cannot be trusted."""
-    before = 0
-    for file in files:
-        last = 0
-        for rows in read_rows(file, options, wanted):
-            for index, fault in rows.faults.items():
-                raise SourceError(
-                    f"row {rows.numbers[index]} of {file.name} is {fault.gate}: {fault.detail}", "mend it"
-                )
-            last = rows.numbers[-1]
-            yield before, file, rows
-        file.check_unchanged()
-        before += last
+from mixlake.stage.tables import whole_rows
 
 
 def read_items(benchmark: Benchmark, files: list[InputFile], options: ReadOptions) -> pa.Table:
