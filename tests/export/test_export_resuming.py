@@ -66,7 +66,7 @@ def test_a_second_export_writes_only_what_is_missing_or_damaged(mixed, exported,
     assert contents(out) == contents(exported("ds"))
 
 
-@pytest.mark.parametrize(("format", "moment"), [("bin", 1), ("parquet", 3), ("megatron", 6)])
+@pytest.mark.parametrize(("format", "moment"), [("bin", 1), ("parquet", 3), ("megatron", 6), ("olmo", 9)])
 def test_a_killed_export_resumes_to_the_same_bytes(mixed, exported, copy_of, format, moment):
     out = copy_of("llmc")
     kill(mixed, format, out, moment)

@@ -97,9 +97,17 @@ def test_the_reader_and_load_dataset_start_at_a_phase(phased, tmp_path):
     assert [ids[:-1] for ids in loaded["input_ids"]] == anneal
 
 
-def test_megatron_is_told_each_phases_prefix(phased, tmp_path, capsys):
-    assert main(["export", "--lake", str(phased.path), "--format", "megatron", "--out", str(tmp_path)]) == 0
-    assert f"for anneal: --train-data-path {tmp_path}/train-0001 " in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("format", "words"),
+    [
+        ("megatron", "for anneal: --train-data-path OUT/train-0001 "),
+        ("llmc", "one phase's files"),
+        ("hf", "train-stable"),
+    ],
+)
+def test_a_trainer_that_shuffles_is_given_one_phase_at_a_time(phased, tmp_path, capsys, format, words):
+    assert main(["export", "--lake", str(phased.path), "--format", format, "--out", str(tmp_path)]) == 0
+    assert words.replace("OUT", str(tmp_path)) in capsys.readouterr().out
 
 
 def test_verify_finds_phases_that_are_moved_or_lost(phased, tmp_path):

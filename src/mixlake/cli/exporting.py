@@ -40,12 +40,20 @@ def _in_shell(*steps: str) -> str:
     return shlex.quote(os.path.abspath(os.path.join(*steps)))
 
 
+def _of_shuffling(manifest: dict[str, Any]) -> Iterator[str]:
+    if len(manifest.get("phases", ())) > 1:
+        yield "  It shuffles all that it is given: to keep the phases apart, give it one phase's files at a time."
+
+
 def _reader(manifest: dict[str, Any], out: str) -> Iterator[str]:
     yield f"Read it with: mixlake.ShardReader({_quoted(out)})"
 
 
 def _datasets(manifest: dict[str, Any], out: str) -> Iterator[str]:
     yield f'Read it with: datasets.load_dataset({_quoted(out)}, split="train")'
+    if manifest["format"] == "hf" and len(phases := manifest.get("phases", ())) > 1:
+        config = f"train-{phases[0]['name']}"
+        yield f'  Trainer shuffles all that it is given: load one phase at a time, as in the config "{config}".'
 
 
 def _megatron(manifest: dict[str, Any], out: str) -> Iterator[str]:
@@ -72,6 +80,7 @@ def _llmc(manifest: dict[str, Any], out: str) -> Iterator[str]:
         yield "llm.c's C loader and modded-nanogpt refuse these uint32 ids; its train_llama3.py reads them."
         return
     yield f"llm.c: -i {_in_shell(out, 'mix_train_*.bin')} -j {_in_shell(out, 'mix_val_*.bin')}"
+    yield from _of_shuffling(manifest)
     if not val:
         yield "  It needs a validation split, and there is none: set val_stride."
     elif min(train + val) <= _LLMC_BATCH:
@@ -103,8 +112,7 @@ def _olmo(manifest: dict[str, Any], out: str) -> Iterator[str]:
         f' dtype="{manifest["layout"]["dtype"]}",'
         f" tokenizer=TokenizerConfig(vocab_size={size}, eos_token_id={eos}, pad_token_id={eos}))"
     )
-    if len(manifest.get("phases", ())) > 1:
-        yield "  It shuffles all that it is given: to keep the phases apart, give it one phase's files at a time."
+    yield from _of_shuffling(manifest)
 
 
 def _nanochat(manifest: dict[str, Any], out: str) -> Iterator[str]:
