@@ -63,10 +63,12 @@ def loop(
     excluded=lambda source, hash, key, tokens: False,
     listed_keys=(),
     decode=None,
+    keeps=lambda source, text, tokens: True,
 ):
     """Yield `(source, row, reason, twin, tokens)` for every row read. A source's `where` is a Python function.
 
     `listed_keys` are those of an exclusion list. `decode` is needed where `max_tokens` cuts and `near` is on.
+    `keeps` stands for the filters.
     """
     dedup = {"exact": True, "keys": "auto", "near": False, **dict(dedup)}
     banned = patterns(benchmark)
@@ -94,6 +96,8 @@ def loop(
                     gram in banned for size in {len(each) for each in banned} for gram in grams(words(body), size)
                 ):
                     reason = "contaminated"
+                elif keeps(name, body, tokens) is not True:
+                    reason = "rejected"
                 elif dedup["exact"] and (twin := hashes.get(digest)):
                     reason = "exact_dup"
                 elif twin := keys.get(scoped):

@@ -1,6 +1,7 @@
 """The SQL keeps what the plain loop keeps, and gives every other row the same reason and twin."""
 
 import random
+from collections import Counter
 
 import plain
 import plain_gates
@@ -21,6 +22,8 @@ def check(lake, out, expected):
     expected = [(name, row, reason, *(twin or (None, None)), tokens) for name, row, reason, twin, tokens in expected]
     assert sorted(rows(lake, VERDICTS), key=lambda row: row[:2]) == sorted(expected, key=lambda row: row[:2])
     kept = {(name, row): tokens for name, row, reason, _, _, tokens in expected if reason is None}
+    copies = Counter(row[3:5] for row in expected)
+    assert set(rows(lake, "SELECT source, row, copies FROM kept")) == {(*each, 1 + copies[each]) for each in kept}
     planned = rows(lake, "SELECT source, ordinal FROM plan ORDER BY split, shard, position")
     trained = [kept[each] for each in rows(lake, "SELECT source, ordinal FROM plan WHERE split = 'train'")]
     held_out = [kept[each] for each in rows(lake, "SELECT source, ordinal FROM plan WHERE split = 'val'")]
@@ -122,7 +125,18 @@ def test_random_recipes(tmp_path, encode, tokenizer_path, first_seed):
                 {"name": "gone", "path": "gone.jsonl"},
                 {"name": "odd", "where": "source = 'a' AND n_tokens % 9 = 0"},
             ],
+            "attribute": [
+                {"name": "stones", "sql": "len(regexp_extract_all(text, 'stone'))", "sources": ["a", "c"]},
+                {"name": "rare", "sql": "{'few': stones < 3 OR n_tokens % 2 = 0, 'odd': nullif(n_tokens % 11, 0)}"},
+            ],
+            "filter": [
+                {"name": "few", "keep": "rare.few", "sources": ["a"]},
+                {"name": "known", "keep": "rare.odd > 0"},
+            ],
         }
+
+        def keeps(source, text, tokens):
+            return bool(len(tokens) % 11) and (source != "a" or text.count("stone") < 3 or len(tokens) % 2 == 0)
 
         def excluded(source, digest, key, tokens, listed=plain_gates.hash_of(texts[0])):  # noqa: B008
             return digest == listed or (source == "a" and len(tokens) % 9 == 0)
@@ -131,10 +145,12 @@ def test_random_recipes(tmp_path, encode, tokenizer_path, first_seed):
         for _ in range(2):
             lake = build(folder, sources, **tables)
             reasons |= check(
-                lake, folder / "out", plain.loop(for_loop(sources), encode, dedup, items, excluded, keys[:1], decode)
+                lake,
+                folder / "out",
+                plain.loop(for_loop(sources), encode, dedup, items, excluded, keys[:1], decode, keeps),
             )
             sources[rng.choice("ac")]["tokens"] = rng.randint(1, 3000)
-    assert len(reasons) == 15, "the cases must meet every reason but too_large and masked"
+    assert len(reasons) == 16, "the cases must meet every reason but too_large, wrong_language and masked"
 
 
 def test_a_long_chain_of_hashes_and_keys(tmp_path, encode):

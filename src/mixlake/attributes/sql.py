@@ -108,7 +108,19 @@ class Derived(Expression):
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
         values = self.evaluated(chunk.rows)
-        return chunk.with_values(conformed(values, self._kind_of(values)))
+        kind = self._kind_of(values)
+        return chunk.with_values(conformed(values, kind if self.kind else _loose(values, kind)))
+
+
+def _loose(values: pa.Array, kind: Kind) -> Kind:
+    """The kind for an expression whose inputs have no type until they have a value, so that DuckDB guesses one."""
+    if values.null_count == len(values):
+        return None
+    if isinstance(kind, dict):
+        return {name: _loose(field, kind[name]) for name, field in zip(kind, values.flatten(), strict=True)}
+    if isinstance(kind, list):
+        return [_loose(values.flatten(), kind[0])]
+    return "DOUBLE" if kind == "BIGINT" else kind
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """The task: one stage file in, and a file out for each attribute that has a value there."""
 
+import json
 from dataclasses import dataclass
 from functools import partial
 
@@ -85,4 +86,4 @@ class _Work:
                 each.set_column(2, "value", conformed(each["value"], self._kind)) for each in batches if self._kind
             ]
         table = write_values(self._lake, pa.Table.from_batches(batches)) if batches else None
-        return Computed(part.id, table, self._kind if table else None, self._stops_at)
+        return Computed(part.id, table, json.dumps(self._kind if table else None), self._stops_at)

@@ -4,6 +4,7 @@ A release refuses a catalog that has a field which it does not know. Defaults ar
 later needs only a default; any other change needs a new format version.
 """
 
+import json
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -92,8 +93,13 @@ class Computed(Struct, frozen=True, array_like=True):
 
     part: str
     table: Stored | None  # None where no row has a value
-    kind: Any = None  # of the values: see catalog/kinds.py
+    structure: str = "null"  # `kind`, as JSON
     stops_at: int | None = None  # the first row that is still to be done
+
+    @property
+    def kind(self) -> Any:
+        """Of the values: see catalog/kinds.py."""
+        return json.loads(self.structure)
 
 
 class AttributeFiles(Paged[Computed], frozen=True, kw_only=True):

@@ -119,7 +119,7 @@ def _rewrite(run: Run, doomed: Doomed) -> None:
 
     def carried(entry: Computed, part: Part) -> Computed:
         if entry.table and not lake.is_intact(entry.table):
-            return Computed(part.id, None, None, 1)
+            return Computed(part.id, None, stops_at=1)
         table = entry.table and write_values(lake, _without(lake, entry.table, by_id[entry.part]))
         return replace(entry, part=part.id, table=table and lake.trust(table))
 
@@ -175,8 +175,9 @@ def _without(lake: LakeFiles, stored: Stored, ordinals: np.ndarray) -> pa.Table:
     with open_part(lake, stored) as file:
         table = file.read()
     if "evidence" in table.schema.names:
+        batches = table.cast(schemas.CONTAMINATION).to_batches()
         return pa.Table.from_batches(
-            [blanked(rows, ordinals, ("evidence",)) for rows in table.to_batches()], table.schema
+            [blanked(rows, ordinals, ("evidence",)) for rows in batches], schemas.CONTAMINATION
         )
     if {"value", "bands"} & set(table.schema.names):
         return table.filter(pc.invert(pc.is_in(table["ordinal"], pa.array(ordinals))))

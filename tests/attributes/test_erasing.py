@@ -1,0 +1,183 @@
+"""`erase = true` and lists of domains."""
+
+import shutil
+
+import plain_gates
+import pyarrow.parquet as pq
+import pytest
+from making import contents, documents, open_lake, rows, write_jsonl
+
+from mixlake.errors import StaleError, UsageError
+
+SECRET = "Zanzibar  keeps the copper ladder behind the quiet harbour window every winter, said Quillfeather."
+PAGES = [
+    {"text": row["text"], "url": f"https://site{at}.org/", "note": f"n{at}"} for at, row in enumerate(documents(30))
+]
+LISTED = {"text": SECRET, "url": "https://bad.org/page", "note": "Zanzibar"}
+COPY = {"text": SECRET, "url": "https://mirror.org/", "note": "Zanzibar"}
+WEB = {"web": {"rows": [*PAGES[:10], LISTED, *PAGES[10:], COPY], "keep_columns": ["note"]}}
+ERASING = {"name": "takedown", "path": "takedown.jsonl", "erase": True}
+RICH = {
+    "attribute": [{"name": "start", "sql": "text[:20]"}],
+    "benchmark": [{"name": "quiz", "path": "quiz.jsonl", "columns": ["q"]}],
+    "dedup": {"near": 0.8},
+}
+
+
+@pytest.fixture(autouse=True)
+def _lists(tmp_path):
+    write_jsonl(tmp_path / "takedown.jsonl", [{"key": LISTED["url"]}])
+    write_jsonl(tmp_path / "quiz.jsonl", [{"q": "an unrelated question that has more than eight words in it"}])
+
+
+def holders(folder, words="zanzibar"):
+    """The files that hold the words, as bytes or in a table."""
+    return [
+        path.name
+        for path in folder.rglob("*")
+        if path.is_file()
+        and words
+        in (
+            str(pq.ParquetFile(path).read().to_pylist()) if path.suffix == ".parquet" else str(path.read_bytes())
+        ).lower()
+    ]
+
+
+def test_erasing_reaches_every_table_and_ends_as_a_fresh_lake(made, tmp_path):
+    made(WEB, {"mix": "other", "out": tmp_path / "other"}, clean={"min_chars": 1, "whitespace": "collapse"})
+    lake = made(WEB, {"out": tmp_path / "old"}, **RICH)
+    assert len(holders(lake.path)) >= 3
+    lake = made(WEB, exclude=[ERASING], **RICH)
+    assert holders(lake.path) == [] and "anzibar" not in lake.snapshot("default~1").report()
+    query = "SELECT row, hash, key, reason, n_chars, n_tokens, text, tokens, meta, start FROM dropped ORDER BY row"
+    assert rows(lake, query) == [
+        (row, plain_gates.hash_of(SECRET), each["url"], "excluded", len(SECRET) - 1, 16, None, None, None, None)
+        for row, each in ((11, LISTED), (32, COPY))
+    ]
+    assert sum("the export" in each and '"takedown"' in each for each in lake.warnings) == 2
+
+    fresh = open_lake(tmp_path / "fresh")
+    fresh.build(tmp_path / "recipe.toml", out=tmp_path / "fresh/out")
+    assert holders(fresh.path) == [] and rows(fresh, query) == rows(lake, query)
+    assert contents(tmp_path / "fresh/out") == contents(tmp_path / "out")
+
+    # What trained on it can be queried, but neither exported nor built again.
+    assert lake.sql("SELECT text FROM kept WHERE row = 11", mix="other").to_pylist() == [{"text": None}]
+    assert lake.snapshot("other").why("web:11")["documents"][0]["erased"]
+    assert lake.snapshot().diff("other")["trained_count"] == 1
+    with pytest.raises(StaleError, match='"takedown"'):
+        lake.export(out=tmp_path / "again", mix="default~1")
+    with pytest.raises(StaleError, match=r'would keep 1 document .* "takedown"'):
+        made(WEB, {"mix": "third"}, clean={"min_chars": 2})
+    assert holders(lake.path) == []
+
+
+def test_taking_the_entry_away_stages_the_rows_again(made, tmp_path):
+    lake = made(WEB, **RICH)
+    before, shards = lake.sql("FROM documents ORDER BY ordinal"), contents(tmp_path / "out")
+    made(WEB, exclude=[ERASING], **RICH)
+    write_jsonl(tmp_path / "takedown.jsonl", [{"key": "https://other.org/"}])
+    with pytest.raises(StaleError, match="still erased"):
+        lake.plan()
+    made(WEB, exclude=[ERASING], **RICH)
+    assert lake.sql("FROM documents ORDER BY ordinal") == before
+    made(WEB, **RICH)
+    assert contents(tmp_path / "out") == shards
+
+
+def test_a_hash_erases_the_same_row_under_other_settings_and_its_evidence(made, tmp_path):
+    write_jsonl(tmp_path / "quiz.jsonl", [{"q": SECRET.removeprefix("Zanzibar")}])
+    shouting = {"web": WEB["web"] | {"text_sql": "upper(text)"}}
+    lake = made(shouting, {"mix": "upper", "out": tmp_path / "upper"}, **RICH)
+    assert rows(lake, "SELECT count(evidence) FROM contamination") == [(2,)]
+    write_jsonl(tmp_path / "takedown.jsonl", [{"hash": plain_gates.hash_of(SECRET)}])
+    made(WEB, exclude=[ERASING], **RICH)
+    assert holders(lake.path) == []
+    assert lake.sql("SELECT evidence FROM contamination", mix="upper")["evidence"].to_pylist() == [None, None]
+    assert "erased" in lake.snapshot("upper").report()
+    # A stage that is made later never has them, though the list cannot know their hashes there.
+    with pytest.raises(StaleError, match="takedown"):
+        made({"web": WEB["web"] | {"text_sql": "text || '!'"}}, {"mix": "later"})
+    assert holders(lake.path) == []
+
+
+def test_gated_rows_and_rows_read_ahead_are_erased_but_a_kept_copy_stays(made, tmp_path):
+    found = [{"text": "Zanzibar", "url": LISTED["url"]}, *PAGES, LISTED]
+    lake = made({"web": {"rows": found, "tokens": 200, "min_chars": 20}}, exclude=[ERASING])
+    assert holders(lake.path) == [] and rows(lake, "SELECT reason FROM dropped") == [("too_short",)]
+    shutil.rmtree(lake.path)
+    lake = made({"web": {"rows": [COPY, COPY | {"url": "https://third.org/"}, LISTED, *PAGES]}}, exclude=[ERASING])
+    query = "SELECT reason, text FROM documents WHERE row < 4 ORDER BY row"
+    assert rows(lake, query) == [(None, SECRET), ("exact_dup", None), ("excluded", None)]
+    assert any("earlier kept document (web:1)" in each for each in lake.warnings)
+
+
+def test_a_reader_that_holds_the_old_files_is_named(made, tmp_path):
+    lake = made(WEB)
+    with lake.snapshot().stream("FROM kept"):
+        assert any("an open reader still holds parts/web/" in each for each in made(WEB, exclude=[ERASING]).warnings)
+    lake.gc()
+    assert holders(lake.path) == []
+
+
+def test_erase_needs_a_list(made):
+    with pytest.raises(UsageError, match="erase with where"):
+        made(exclude=[{"name": "x", "where": "row = 1", "erase": True}])
+
+
+def test_a_listed_hash_matches_the_text_before_edits(made, tmp_path):
+    text = "Write to someone@company.com about the copper ladder."
+    write_jsonl(tmp_path / "takedown.jsonl", [{"hash": plain_gates.hash_of(text)}])
+    lake = made({"web": {"rows": [{"text": text}, *PAGES], "edit": ["emails"]}}, exclude=[ERASING | {"erase": False}])
+    assert rows(lake, "SELECT row, reason, edits FROM dropped") == [(1, "excluded", '{"emails": 1}')]
+    assert not any("match nothing" in each for each in lake.warnings)
+    assert [(each["edit"], each["documents"]) for each in lake.status()["edits"]] == [("emails", 1)]
+    assert lake.snapshot().why("web:1")["documents"][0]["edits"] == {"emails": 1}
+    assert all(f'id="{section}"' in lake.snapshot().report() for section in ("edits", "domains"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_domains_match_a_host_and_its_subdomains(made, tmp_path, encoding):
+    lines = [
+        "# spam",
+        "Spam.COM  # and more",
+        "",
+        "*.ads.net",
+        "0.0.0.0 tracker.io",
+        "https://front.org/",
+        "bücher.de",
+        "10.0.0.1",
+    ]
+    (tmp_path / "blocked.txt").write_bytes("\r\n".join(lines).encode(encoding))
+    blocked = [
+        "https://spam.com",
+        "HTTP://me:pw@WWW.a.spam.com.:80/x",
+        "https://ads.net/?q",
+        "http://tracker.io#x",
+        "https://front.org/a",
+    ]
+    blocked += ["https://bücher.de/", "https://www.xn--bcher-kva.de/", "http://10.0.0.1/"]
+    free = [
+        "https://notspam.com/",
+        "https://spam.com.au/",
+        "https://ok.org/spam.com",
+        "https://spam.com@ok.org/",
+        "spam.com",
+        "https://ok.org?@spam.com",
+    ]
+    found = [row | {"url": url} for row, url in zip(documents(20), blocked + free, strict=False)]
+    found.append(found[0] | {"url": "https://original.org/"})
+    lake = made({"web": {"rows": found}}, exclude=[{"name": "spam", "domains": "blocked.txt"}])
+    assert rows(lake, "SELECT key, reason, detail FROM dropped ORDER BY row") == [
+        (url, "excluded", "spam") for url in blocked
+    ]
+
+
+def test_a_domain_list_erases_and_refuses_what_is_no_domain(made, tmp_path):
+    (tmp_path / "blocked.txt").write_text("bad.org\n")
+    lake = made(WEB, exclude=[{"name": "bad", "domains": "blocked.txt", "erase": True}])
+    assert holders(lake.path) == [] and rows(lake, "SELECT row FROM dropped ORDER BY row") == [(11,), (32,)]
+    (tmp_path / "blocked.txt").write_text("bad.org\nhttps://wiki.org/one/page\n")
+    assert "has changed" in lake.status()["stale"][0]
+    with pytest.raises(UsageError, match=r"line 2 of blocked.txt is no domain"):
+        lake.plan()
