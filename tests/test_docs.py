@@ -1,11 +1,14 @@
 """The manual's examples run, and it leaves nothing out."""
 
 import os
+import pkgutil
 import re
 import shutil
 import subprocess
 import sys
 import tomllib
+from dataclasses import is_dataclass
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,13 +16,12 @@ import click
 import pytest
 from running import mixlake
 
-from mixlake import Lake, Recipe, ShardReader
+from mixlake import Lake, Recipe, ShardReader, recipe
 from mixlake.catalog.views import VIEWS
 from mixlake.cli.main import COMMANDS
 from mixlake.cli.main import mixlake as group
 from mixlake.export.options import FORMATS
-from mixlake.recipe import model
-from mixlake.recipe.clean import Clean
+from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import keys_of
 from mixlake.recipe.quality_rules import RULE_SETS
 from mixlake.verdicts.reasons import reasons
@@ -27,7 +29,7 @@ from mixlake.verdicts.reasons import reasons
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 OWN_INPUTS = {"pack.md", "index-tars.md", "npz.md"}  # tests/arrays runs these
-KEY_PAGES = ("recipe.md", "inputs.md", "cleaning.md")
+KEY_PAGES = ("recipe.md", "inputs.md", "cleaning.md", "attributes.md", "takedowns.md", "mixing.md")
 BLOCK = re.compile(r"^```(sh|python|sql|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -79,14 +81,15 @@ def missing(names, *pages):
 
 def test_nothing_is_undocumented(demo):
     lake = Lake(demo[0] / "lake")
-    tables = (Clean, model.Dedup, model.Contamination, model.Mix, model.Source, model.Benchmark, model.Exclude)
+    modules = (import_module(f"mixlake.recipe.{each.name}") for each in pkgutil.iter_modules(recipe.__path__))
+    tables = {each for module in modules for each in vars(module).values() if is_dataclass(each)} - {Edits}
     parameters = [each for name in COMMANDS for each in group.get_command(click.Context(group), name).params]
     columns = [column for view in VIEWS for column in lake.sql(f"FROM {view} LIMIT 0").column_names]
     rules = [rule for rules in RULE_SETS.values() for rule in rules]
     assert missing(COMMANDS, "commands.md") == []
     assert missing([each.opts[0] for each in parameters if isinstance(each, click.Option)], *PAGES) == []
     assert missing([key for table in tables for key in keys_of(table)], *KEY_PAGES) == []
-    assert missing([*VIEWS, *reasons(), *columns, *rules], "reasons.md", "cleaning.md") == []
+    assert missing([*VIEWS, *reasons(), *columns, *rules], "reasons.md", *KEY_PAGES) == []
     assert missing(FORMATS, "formats.md") == []
 
 
