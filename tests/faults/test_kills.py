@@ -3,13 +3,14 @@
 import itertools
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
 
 import psutil
 import pytest
-from making import documents
+from making import documents, write_recipe, write_tokenizer
 from running import COMMAND
 
 KILLED = -signal.SIGKILL
@@ -136,3 +137,18 @@ def test_a_signal_in_the_middle_of_a_query(built, number):
         finally:
             process.kill()
     assert process.returncode == 128 + number and said.startswith("error: interrupted"), said
+
+
+def test_a_disk_that_fills_under_the_mapped_arrays_of_near(tmp_path):
+    """Only a disk that is really full makes a SIGBUS of a store into a map, so this mounts a small one of its own."""
+    pairs = [{"text": row["text"] + end} for row in documents(2000, words=(30, 30)) for end in ("", " river")]
+    recipe = write_recipe(
+        tmp_path, {"a": {"rows": pairs}}, tokenizer=write_tokenizer(tmp_path).name, dedup={"near": 0.8}
+    )
+    (tmp_path / "lake").mkdir()
+    mounted = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=3m none lake && exec "$@"', "-"]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"], cwd=tmp_path).returncode:
+        pytest.skip("a process may not mount a file system of its own here")
+    result = subprocess.run([*mounted, *COMMAND, "build", recipe], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1 and "Traceback" not in result.stderr, result.stderr
+    assert "the disk is full" in result.stderr and "`mixlake gc` would free" in result.stderr

@@ -7,6 +7,7 @@ from making import build, contents, documents, rows, write_jsonl, write_recipe
 from running import hub_tokenizer, mixlake, mixlake_json
 
 from mixlake import Lake, MixlakeError, Recipe, SourceError, UsageError
+from mixlake.stage.gates import GATES, Gate
 from mixlake.storage.locks import sole_writer
 
 GOOD = {"a": {"path": "a.jsonl"}}
@@ -185,3 +186,11 @@ def test_a_misspelt_keyword(built):
         built.build(overwite=True)
     with pytest.raises(UsageError, match='did you mean "budget_tokens"'):
         built.stage(budget_token=5)
+
+
+def test_a_gate_that_is_added_as_the_docs_say_is_known_to_why_and_the_report(tmp_path, monkeypatch):
+    monkeypatch.setitem(GATES, "first", Gate("is the first row", lambda _, rows: [(rows[0], "no luck")]))
+    snapshot = build(tmp_path, {"a": {"rows": documents(9)}}).snapshot()
+    [fate] = snapshot.why("a:1")["documents"]
+    assert (fate["reason"], fate["detail"]) == ("first", "no luck")
+    assert "is the first row" in snapshot.report()

@@ -26,7 +26,9 @@ def stored(request, tmp_path):
 
 def test_a_stored_lake_and_export_open_whole(stored):
     lake, expected = Lake(stored / "lake"), json.loads((stored / "views.json").read_text())
-    assert freeze.views_of(lake) == expected
+    found = freeze.views_of(lake)
+    for view, rows in expected.items():  # a view's new columns come last
+        assert [list(row.items())[: len(rows[0])] for row in found[view]] == [list(row.items()) for row in rows], view
     assert len({row["reason"] for row in expected["documents"]}) == 8
     assert lake.status()["stale"] == []
     assert mixlake_json("verify", "lake", cwd=stored)["ok"]
