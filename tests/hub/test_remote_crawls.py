@@ -11,7 +11,9 @@ from faults import abuse
 from making import documents, rows, write_recipe, write_tokenizer
 from remote_data import save
 from sources.input_files import response, tarred, zipped
-from test_remote_urls import Plain, Signing, _loopback, s3, serving  # noqa: F401
+from test_remote_urls import Plain, Signing, _loopback, files_at, s3, serving  # noqa: F401
+
+from mixlake.errors import SourceError
 
 TEXTS = [each["text"] for each in documents(150, 5, (80, 120))]
 PADDING = "<!--" + "-" * 30_000 + "-->"  # so that a few pages make several tasks
@@ -64,3 +66,10 @@ def test_a_killed_build_under_a_budget_ends_as_one_from_the_disk(tmp_path, launc
     assert 40 < len(texts) < len(TEXTS)
     assert texts == [" ".join(text.split()) for text in TEXTS[: len(texts)]]
     assert killed.litter() == []
+
+
+@pytest.mark.parametrize("ending", ["", "/*.parquet"])
+def test_a_delta_table_in_s3_is_refused_rather_than_read_with_its_deleted_rows(s3, ending):  # noqa: F811
+    s3.pipe({"corpus/table/old.parquet": b"x", f"corpus/table/_delta_log/{0:020}.json": b"{}"})
+    with pytest.raises(SourceError, match="Delta"):
+        files_at(f"s3://corpus/table{ending}")
