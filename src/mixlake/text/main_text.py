@@ -64,6 +64,9 @@ def extractor_version(extractor: str) -> str | None:
 
 def _has_endless_tag(html: str) -> bool:
     """The parser compares each attribute of a tag with all before it. A `<` that is never closed starts such a tag."""
+    step = _MAX_ATTRIBUTES
+    if all(html.find(">", start, start + step) >= 0 for start in range(0, len(html) - step + 1, step)):
+        return False  # as in most pages, no stretch without a `>` is long enough
     long = (stretch for stretch in html.split(">") if len(stretch) > 2 * _MAX_ATTRIBUTES)
     tags = (stretch[opening.start() :] for stretch in long if (opening := re.search("<[A-Za-z]", stretch)))
     return any(len(set(re.sub("\"[^\"]*\"|'[^']*'", "", tag).split())) > _MAX_ATTRIBUTES for tag in tags)
