@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from making import build, contents, documents, rows, write_jsonl
 
-from mixlake import Lake
+from mixlake import Lake, verify
 from mixlake.cli.main import main
 from mixlake.errors import StaleError
 
@@ -75,6 +75,8 @@ def test_a_mix_that_holds_an_erased_row_is_neither_exported_nor_published(hub, t
     with pytest.raises(StaleError, match='the list "gone"'):
         lake.publish("me/a", mix="default")
     assert not (tmp_path / "again").exists() and "me/a" not in hub.repos
+    [fault] = verify(tmp_path / "old/out", lake=lake.path).faults
+    assert '1 document (such as a:21) that the list "gone" has had erased' in fault["problem"]
 
 
 def test_a_pulled_lake_plans_and_exports_without_running_its_function(hub, tmp_path):

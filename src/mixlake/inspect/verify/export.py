@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from mixlake.audit import Audit, Checksums
+from mixlake.catalog.erasures import erased_among
 from mixlake.catalog.reading import reading
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import views_script
@@ -119,6 +120,12 @@ def _open_plan(
     if lost := [stored.path for stored in needed if not lake.is_intact(stored)]:
         for path in lost:
             audit.fault(f"{lake}/{path}", "is damaged or missing, so no document was compared")
+        return set()
+    if erased := erased_among(tables, workers.resources, planned=True):
+        audit.fault(
+            inventory.manifest,
+            f"is of an export that holds {erased[0]} that {erased[1]} has had erased: delete or overwrite the export",
+        )
         return set()
     if inventory.val_by == NOT_SHOWN:
         progress.warn("the manifest hides --val-by, so the parts were compared with the validation split alone")
