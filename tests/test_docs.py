@@ -61,6 +61,8 @@ def test_the_demo_shows_several_reasons_and_a_query_that_works(demo):
 def test_the_examples_run(page, demo, tmp_path):
     folder = shutil.copytree(demo[0], tmp_path / "demo")
     shutil.copy(ROOT / "export/train_example.py", folder / "export")
+    if "extends" in PAGES[page]:  # a new mix can be planned only once the lake knows where the copy's sources are
+        Lake(folder / "lake").stage()
     for language, body in BLOCK.findall(PAGES[page]):
         if language == "sh":
             shell(body, folder)
@@ -75,7 +77,9 @@ def test_the_examples_run(page, demo, tmp_path):
 
 
 def missing(names, *pages):
-    quoted = " ".join(re.findall(r"`([^`\n]+)`", "".join(PAGES[page] for page in pages)))
+    """Those that the pages neither quote nor set in an example recipe."""
+    text = "".join(PAGES[page] for page in pages)
+    quoted = " ".join([*re.findall(r"`([^`\n]+)`", text), *re.findall(r"(?m)^(\w+) = ", text)])
     return [name for name in names if not re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", quoted)]
 
 
