@@ -8,6 +8,7 @@ import pytest
 from making import contents, documents, open_lake, rows, write_jsonl
 
 from mixlake.errors import StaleError, UsageError
+from mixlake.sources import text_files
 
 SECRET = "Zanzibar  keeps the copper ladder behind the quiet harbour window every winter, said Quillfeather."
 PAGES = [
@@ -181,3 +182,10 @@ def test_a_domain_list_erases_and_refuses_what_is_no_domain(made, tmp_path):
     assert "has changed" in lake.status()["stale"][0]
     with pytest.raises(UsageError, match=r"line 2 of blocked.txt is no domain"):
         lake.plan()
+
+
+def test_a_list_of_domains_may_be_larger_than_a_row(made, tmp_path, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_ROW_BYTES", 5000)
+    (tmp_path / "blocked.txt").write_text("".join(f"site{at}.org\r\n" for at in range(29, 2000)))
+    lake = made({"web": {"rows": PAGES}}, exclude=[{"name": "spam", "domains": "blocked.txt"}])
+    assert rows(lake, "SELECT key FROM dropped") == [("https://site29.org/",)]

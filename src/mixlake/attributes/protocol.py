@@ -150,23 +150,27 @@ def chunks(rows: pa.RecordBatch) -> Iterator[Chunk]:
 
 
 def passed_rows(
-    lake: LakeFiles, part: Part, columns: Sequence[str], tokenizer: TokenizerPin
+    lake: LakeFiles, part: Part, columns: Sequence[str], tokenizer: TokenizerPin, only: np.ndarray | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """The rows of a stage file that passed the gates, with their identity and `columns`."""
+    """The rows of a stage file that passed the gates, with their identity and `columns`; `only` those ordinals."""
     asked = dict.fromkeys(["source", "ordinal", "gate", "truncated", "text_hash", *columns])
     absent = [name for name in asked if name in EXTRA_COLUMNS and name not in part.extra_columns]
     stored = [name for name in asked if name != DECODED and name not in absent]
     with open_part(lake, part) as file:
         for group in range(file.num_row_groups):
+            wanted = None if only is None else np.isin(read_group(file, group, ["ordinal"])[0].to_numpy(), only)
+            if wanted is not None and not wanted.any():
+                continue
             rows = read_group(file, group, stored)
+            passed = rows["gate"].is_null() if wanted is None else pc.and_(rows["gate"].is_null(), wanted)
             for name in absent:
                 rows = rows.append_column(name, pa.nulls(len(rows), EXTRA_COLUMNS[name]))
             if DECODED in columns:
                 decoded: list[str | None] = [None] * len(rows)
-                if cut := pc.indices_nonzero(pc.and_(rows["truncated"], rows["gate"].is_null())).to_pylist():
+                if cut := pc.indices_nonzero(pc.and_(rows["truncated"], passed)).to_pylist():
                     tokens = read_group(file, group, ["tokens"])["tokens"]
                     decode = load_tokenizer(lake.local(tokenizer.file), tokenizer.sha256).decode
                     for row in (row for row in cut if tokens[row].is_valid):
                         decoded[row] = decode(tokens[row].values.to_numpy().tolist())
                 rows = rows.append_column(DECODED, pa.array(decoded, pa.string()))
-            yield rows if rows["gate"].null_count == len(rows) else rows.filter(rows["gate"].is_null())
+            yield rows if passed.true_count == len(rows) else rows.filter(passed)

@@ -1,4 +1,4 @@
-"""Read a text file as one document, as the documents that a separator parts, or as a benchmark's lines."""
+"""Read a text file as one document, as the documents that a separator parts, or as the lines of a list."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,14 +32,19 @@ def _texts(stream: TextStream, options: ReadOptions) -> Iterator[tuple[int, str 
         if options.separator:
             parts = (each if isinstance(each, Fault) else each.decode() for each in _parts(stream, options.separator))
             yield from enumerate((each for each in parts if isinstance(each, Fault) or each.strip()), 1)
+        elif options.by_line:
+            yield from (row for row in enumerate(_lines(stream), 1) if isinstance(row[1], Fault) or row[1].strip())
         elif (data := stream.read(MAX_ROW_BYTES)) is None:
             yield 1, too_large(preview(stream.head))
-        elif options.by_line:
-            yield from (row for row in enumerate(re.split(r"\r\n?|\n", data.decode()), 1) if row[1].strip())
         else:
             yield 1, data.decode()
     except UnicodeDecodeError:
         raise stream.undecodable() from None
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[str | Fault]:
+    for part in _parts(chunks, "\n"):
+        yield from [part] if isinstance(part, Fault) else part.decode().split("\r")
 
 
 def _parts(chunks: Iterable[bytes], separator: str) -> Iterator[bytes | Fault]:

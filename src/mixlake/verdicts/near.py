@@ -6,7 +6,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from mixlake.attributes.protocol import chunks, passed_rows
 from mixlake.attributes.sketch import Sketch
@@ -124,8 +123,8 @@ def _write_shingles(lake: LakeFiles, tokenizer: TokenizerPin, folder: Path, task
     ordinals = np.load(folder / f"{index}-ordinals.npy")
     sizes = []
     with open(folder / f"{index}-shingles", "wb") as file:
-        for rows in passed_rows(lake, part, Sketch.columns, tokenizer):
-            for chunk in chunks(rows.filter(pa.array(np.isin(rows["ordinal"].to_numpy(), ordinals)))):
+        for rows in passed_rows(lake, part, Sketch.columns, tokenizer, ordinals):
+            for chunk in chunks(rows):
                 shingles, offsets = shingles_of(chunk.trained_words)
                 for start, end in pairwise(offsets.tolist()):
                     shingles[start:end].sort()
