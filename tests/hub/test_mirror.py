@@ -264,7 +264,7 @@ def test_many_files_go_in_several_commits_with_the_catalog_last(hub, lake, monke
     hub.page_size = 4
     push(lake)
     replan(lake, 900)
-    assert push(lake)["removed"] == 2
+    assert push(lake)["removed"] == 3  # the plan's tables
     assert max(len(commit.changed) for commit in hub.repos[REPO].commits) == 3
     assert_always_whole(hub)
     assert {path for path in hub.repos[REPO].files if "/" in path} == pushed_paths(hub)

@@ -183,6 +183,8 @@ def s3(tmp_path_factory):
         for name, data in (FILES | CLUTTER).items():
             client.pipe_file(f"corpus/web/{name}", data.encode() if isinstance(data, str) else data)
         yield client
+        client.invalidate_cache()
+        client.rm("corpus", recursive=True)  # moto's buckets outlive its server, and another module makes this one too
         s3fs.S3FileSystem.clear_instance_cache()
     server.stop()
 
