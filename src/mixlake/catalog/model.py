@@ -219,6 +219,7 @@ class RecipeRecord(Record, frozen=True, kw_only=True):
     name: str = DEFAULT_MIX  # the recipe's own, which --mix may have overridden
     file_name: str | None = None
     folders: tuple[str, ...] = ()  # relative to the lake, then absolute: whichever survives a move. None if pulled
+    is_pulled: bool = False  # whether `content` came from the Hub, though a file here may have `file_name`
     pins: dict[str, str] = {}  # the digest of each function, model and outside table
 
 

@@ -49,7 +49,9 @@ def recorded_recipe(record: RecipeRecord, lake: Path = Path("/")) -> Recipe:
     recipe = Recipe.from_dict(
         record.content | {"name": record.name}, folders[-1] if folders[-1].is_dir() else folders[0]
     )
-    return recipe if record.folders else with_origin(recipe, Origin(recipe.folder, record.pins))
+    return (
+        recipe if record.folders and not record.is_pulled else with_origin(recipe, Origin(recipe.folder, record.pins))
+    )
 
 
 def recipe_file(record: RecipeRecord, lake: Path) -> Path | None:

@@ -25,7 +25,7 @@ def portable(catalog: Catalog) -> Catalog:
 
 def _record(record: RecipeRecord) -> RecipeRecord:
     content = content_of(portable_recipe(recorded_recipe(record)))
-    return replace(record, content=content, folders=(), exclude_dir=record.exclude_dir and ELSEWHERE)
+    return replace(record, content=content, folders=(), is_pulled=False, exclude_dir=record.exclude_dir and ELSEWHERE)
 
 
 def _list(copy: ListCopy) -> ListCopy:
@@ -43,15 +43,18 @@ def _snapshot(snapshot: SnapshotRecord) -> SnapshotRecord:
 
 def with_local_recipes(catalog: Catalog, lake: Path, before: Catalog) -> Catalog:
     """Join each mix of a downloaded catalog to this machine's file of the same recipe, if there is one."""
+    # Whatever the download says, none of its recipes is one of this machine's, whose code may run.
+    catalog = map_snapshots(catalog, lambda each: replace(each, recipe=replace(each.recipe, folders=())))
     mixes = {}
     for name, mix in catalog.mixes.items():
-        record, old = mix.recipe, before.mixes.get(name)
+        record = pulled = replace(mix.recipe, folders=())
+        old = before.mixes.get(name)
         if old and old.recipe.file_name == record.file_name:
-            record = replace(record, folders=old.recipe.folders)
+            record = replace(record, folders=old.recipe.folders, is_pulled=True)
         with suppress(UsageError):  # a broken file is reported by the command that needs it
             if (file := recipe_file(record, lake)) is None:
-                record = mix.recipe  # with no folder, it is known to have come from elsewhere
+                record = pulled  # with no folder, it is known to have come from elsewhere
             elif content_of(portable_recipe(here := Recipe.load(file))) == record.content:
-                record = replace(record, content=content_of(here))
+                record = replace(record, content=content_of(here), is_pulled=False)
         mixes[name] = replace(mix, recipe=record)
     return replace(catalog, mixes=mixes)
