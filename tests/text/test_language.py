@@ -43,3 +43,11 @@ def test_a_result_depends_on_its_own_text_alone():
     for row in rng.sample(range(len(texts)), 80):
         [code], [score] = identify([texts[row]], None)
         assert (code, score) == (codes[row], scores[row])
+
+
+def test_standard_arabic_with_latin_words_is_arabic():
+    texts = [
+        "الحزمة apache2 هي مخدم الوب، ويمكن ضبط sendmail من خلال الملف main.cf بعد تثبيت postfix على النظام",
+        "هاد المدينة كاينة ف الشمال ديال المغريب و فيها بزاف ديال الناس لي خدامين ف الفلاحة",
+    ]
+    assert identify(texts, None)[0] == ["ar", "ar"]

@@ -20,6 +20,8 @@ _BLOCK = 1024  # texts walked through the automaton at once
 _STEPS_PER_NAT = 12  # the model's log-probabilities are rounded to this, and then fit a byte
 _STEPS_PER_WEIGHT = 16
 _NO_LANGUAGE = "zxx"
+# The model takes half of the standard Arabic that has some Latin words in it for a dialect, so dialects are pooled.
+_DIALECTS = {"ary": "ar", "arz": "ar", "wuu": "zh", "yue": "zh"}
 
 
 def detector_version(model: Path | None) -> str:
@@ -117,7 +119,7 @@ class _NaiveBayes:
             costs = np.rint((part.max(axis=1, keepdims=True) - part) * _STEPS_PER_NAT)
             self._costs[start : start + 4096] = np.minimum(costs, 255)
         # Serbian and Uzbek have a column for each of their two scripts.
-        self.labels, self._label_of = np.unique(classes, return_inverse=True)
+        self.labels, self._label_of = np.unique([_DIALECTS.get(each, each) for each in classes], return_inverse=True)
 
     def classify(self, samples: list[bytes]) -> list[tuple[str, float]]:
         sizes = np.array([len(sample) for sample in samples])
