@@ -136,7 +136,7 @@ def test_a_signal_in_the_middle_of_a_query(built, number):
             said = process.communicate(timeout=20)[1]
         finally:
             process.kill()
-    assert process.returncode == 128 + number and said.startswith("error: interrupted"), said
+    assert process.returncode == 128 + number and said.lstrip().startswith("error: interrupted"), said
 
 
 def test_a_disk_that_fills_under_the_mapped_arrays_of_near(tmp_path):
