@@ -47,7 +47,11 @@ class FileRead(Struct, frozen=True, array_like=True):
     """An input file as it was when it was read."""
 
     name: str
-    digest: str
+    digest: str  # a second line has the release that parsed it, where that shapes the rows
+
+    @property
+    def content(self) -> str:
+        return self.digest.partition("\n")[0]
 
 
 class FilesRead(Paged[FileRead], frozen=True, kw_only=True):

@@ -56,7 +56,7 @@ def redaction(run: Run, input: Input) -> Redaction | None:
         index * FILE_STRIDE + row
         for index, file in enumerate(input.files)
         if file.name in names
-        for row in erased.get((file.name, file_read(run.lake, file).digest), ())
+        for row in erased.get((file.name, file_read(run.lake, file).content), ())
     ]
     return Redaction(run.lake, tuple(each.entries for each in catalog.erasures), np.array(ordinals, np.int64))
 

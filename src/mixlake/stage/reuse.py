@@ -60,7 +60,7 @@ def file_read(lake: LakeFiles, file: InputFile) -> FileRead:
     """What identifies an input file: its name, its content, and for web pages the release that parses them."""
     digest = file.digest() if file.is_remote else lake.digests.of(file.location, file.stamp, file.digest, file.name)
     # The key cannot cover this: a recipe need not say that its folder holds web pages.
-    parser = f" {extractor_version(DEFAULT_EXTRACTOR)}" if file.format in WEB_FORMATS else ""
+    parser = f"\n{extractor_version(DEFAULT_EXTRACTOR)}" if file.format in WEB_FORMATS else ""
     return FileRead(file.name, digest + parser)
 
 

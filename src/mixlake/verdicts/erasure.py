@@ -35,7 +35,7 @@ def searching(
                 parts[name] = part
                 indexes = range(start // FILE_STRIDE, min(len(files), -(-part.end // FILE_STRIDE)))
                 inputs += [
-                    dict(zip(_INPUTS.names, (name, at, files[at].name, files[at].digest), strict=True))
+                    dict(zip(_INPUTS.names, (name, at, files[at].name, files[at].content), strict=True))
                     for at in indexes
                 ]
             start = part.end
