@@ -18,10 +18,10 @@ from harness import Run, floor, fresh_build, megabytes, timed, tokenizer_file, w
 
 from mixlake import Lake
 from mixlake.recipe.quality_rules import RULE_SETS
-from mixlake.runtime.resources import usable_cores
 from mixlake.text.addresses import emails, ips
 from mixlake.text.lines import c4_lines
 from mixlake.text.quality import failed_rules
+from mixlake.workers.resources import usable_cores
 
 EXTRACTORS = ("resiliparse", "trafilatura")
 FILTERS = {"edit": ["c4_lines", "emails", "ips"], "quality": list(RULE_SETS), "key": False}

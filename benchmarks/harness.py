@@ -20,13 +20,13 @@ import psutil
 import tokenizers
 
 import mixlake
+from mixlake.progress import Progress
 from mixlake.recipe.clean import Clean
 from mixlake.recipe.model import DEFAULT_TOKENIZER
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import usable_cores
 from mixlake.sources.files import ReadOptions
 from mixlake.sources.listing import list_files
 from mixlake.sources.reading import read_rows
+from mixlake.workers.resources import usable_cores
 
 MIXLAKE = [sys.executable, "-m", "mixlake"]
 

@@ -11,7 +11,7 @@ import numpy as np
 from crawl import processor_floor
 from harness import bodies, megabytes, parser, read_corpus
 
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 from mixlake.sources.files import ReadOptions
 from mixlake.sources.listing import list_files
 from mixlake.sources.reading import read_rows

@@ -38,12 +38,12 @@ from mixlake.arrays.npz import open_npz
 from mixlake.arrays.packing.inputs import from_files
 from mixlake.arrays.packing.shards import pack_records
 from mixlake.arrays.packing.spec import load_spec
+from mixlake.progress import Progress
 from mixlake.recipe.model import DEFAULT_TOKENIZER
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
 from mixlake.sources.tokenizer import fetch_tokenizer
 from mixlake.storage.files import sha256_of
 from mixlake.text.tokenizer import Tokenizer
+from mixlake.workers.resources import Resources
 
 SHARD = 5000
 WORDS = ["the", "key", "is", "under", "a", "red", "mat", "where", "did", "Anna", "leave", "it", "on", "Tuesday"]

@@ -19,7 +19,7 @@ from harness import (
 )
 from scans import NEAR, added
 
-from mixlake.runtime.resources import usable_cores
+from mixlake.workers.resources import usable_cores
 
 SOURCES: list[dict[str, object]] = [{"name": "all", "path": "input"}]
 JOBS = ("loop", "build", "old-tokenizers", "contamination", "near")

@@ -16,7 +16,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 from mixlake.sources.archives import contents_of
 from mixlake.sources.expressions import evaluate
 from mixlake.sources.files import InputFile, ReadOptions

@@ -35,8 +35,8 @@ import plain
 
 NEAR = 0.8
 TIME_SCAN = """
-import pathlib, time, mixlake, mixlake.runtime.startup
-mixlake.runtime.startup.tune_process()
+import pathlib, time, mixlake, mixlake.workers.startup
+mixlake.workers.startup.tune_process()
 times = []
 note = lambda event: event.text == "scan" and times.append(time.perf_counter())
 mixlake.Lake("copy", progress=note).stage("more.toml")

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from mixlake.arrays.tar_index import TarIndex
     from mixlake.export.reader import ShardReader
     from mixlake.lake import Lake
+    from mixlake.progress import Event
     from mixlake.recipe.model import Recipe
-    from mixlake.runtime.progress import Event
     from mixlake.snapshot import Snapshot
     from mixlake.verifying import verify
 
@@ -49,7 +49,7 @@ __all__ = [
 
 # Imported on first use: a trainer that wants ShardReader should not wait for DuckDB and Arrow.
 _HOMES = {
-    "Event": "mixlake.runtime.progress",
+    "Event": "mixlake.progress",
     "Lake": "mixlake.lake",
     "Recipe": "mixlake.recipe.model",
     "ShardReader": "mixlake.export.reader",

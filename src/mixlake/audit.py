@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import first_line
-from mixlake.runtime.progress import Meter
+from mixlake.progress import Meter
 
 _PIECE_BYTES = 1 << 20
 

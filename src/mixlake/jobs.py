@@ -19,11 +19,11 @@ from mixlake.pipeline.freshness import freshness
 from mixlake.pipeline.judging import judge_staged
 from mixlake.pipeline.run import Run
 from mixlake.pipeline.staging import stage_recipe
-from mixlake.runtime.progress import Event, Progress
-from mixlake.runtime.resources import Resources
-from mixlake.runtime.workers import Workers
+from mixlake.progress import Event, Progress
 from mixlake.storage.folders import PathLike, export_folder
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.workers.executors import Workers
+from mixlake.workers.resources import Resources
 
 
 class Built(Summary):

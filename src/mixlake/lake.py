@@ -12,15 +12,15 @@ import pyarrow as pa
 from mixlake.catalog.reading import reading, reading_everything
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import ContaminationError, UsageError
+from mixlake.progress import Event, Progress
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import check_keys, keys_of, parse, table_of
 from mixlake.recipe.model import Recipe
 from mixlake.recipe.names import mix_name
-from mixlake.runtime.progress import Event, Progress
-from mixlake.runtime.resources import Resources
 from mixlake.snapshot import Snapshot
 from mixlake.storage.folders import PathLike, lake_folder, local_path
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.workers.resources import Resources
 
 if TYPE_CHECKING:  # the methods import these when they are called, so that a query starts quickly
     from mixlake.hub.mirror import Pulled, Pushed

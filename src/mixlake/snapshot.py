@@ -12,11 +12,11 @@ from mixlake.catalog.recipes import recorded_edits, recorded_recipe
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import StaleError, UsageError
 from mixlake.inspect.query import connected, query_batches, script_for
+from mixlake.progress import Event, Progress
 from mixlake.recipe.model import Recipe
-from mixlake.runtime.progress import Event, Progress
-from mixlake.runtime.resources import Resources
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.workers.resources import Resources
 
 if TYPE_CHECKING:  # the methods import these when they are called, so that a query starts quickly
     from mixlake.inspect.diff import Diff

@@ -6,11 +6,11 @@ from typing import Any
 
 from mixlake.audit import Audit
 from mixlake.errors import UsageError
-from mixlake.runtime.progress import Event, Progress
-from mixlake.runtime.resources import Resources
+from mixlake.progress import Event, Progress
 from mixlake.storage.folders import PathLike, is_lake, lake_folder, local_path
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.storage.manifests import manifest_path
+from mixlake.workers.resources import Resources
 
 
 def verify(

@@ -7,7 +7,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from mixlake.arrays.npz import open_npz
 from mixlake.arrays.verify import verify_npz
 from mixlake.cli.main import main
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 
 
 def run(*arguments, code=0):

@@ -14,7 +14,7 @@ from unittest import mock
 from mixlake import Lake
 from mixlake.catalog.views import open_views
 from mixlake.export import exporter
-from mixlake.runtime.resources import Resources
+from mixlake.workers.resources import Resources
 
 EOS = 0  # <|endoftext|> in the default tokenizer
 MIX = {"shard_tokens": 6_000, "val_stride": 6, "val_shard_tokens": 2_500}
@@ -65,7 +65,7 @@ def _export_until_killed(path, format, out, moment):
 
 
 if __name__ == "__main__":
-    from mixlake.runtime.startup import import_arrow_alone
+    from mixlake.workers.startup import import_arrow_alone
 
     import_arrow_alone()
     _export_until_killed(*sys.argv[1:])

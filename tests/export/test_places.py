@@ -11,7 +11,7 @@ from making import tables_of
 from mixlake.catalog.views import open_views
 from mixlake.errors import UsageError
 from mixlake.export.places import export_holding, place_in
-from mixlake.runtime.resources import Resources
+from mixlake.workers.resources import Resources
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import resource
 import sys
 import threading
 
-from mixlake.runtime.startup import import_arrow_alone, tune_process
+from mixlake.workers.startup import import_arrow_alone, tune_process
 
 tune_process()
 import_arrow_alone()
@@ -22,8 +22,8 @@ import mixlake.lake  # noqa: E402
 import mixlake.pipeline.building  # noqa: E402, F401
 from mixlake.catalog.transaction import Transaction  # noqa: E402
 from mixlake.cli.main import run  # noqa: E402
-from mixlake.runtime import workers  # noqa: E402
 from mixlake.stage import scheduler  # noqa: E402
+from mixlake.workers import executors  # noqa: E402
 
 
 def child(arguments, log, at, count, before, signal, processes, file_limit):
@@ -35,7 +35,7 @@ def child(arguments, log, at, count, before, signal, processes, file_limit):
     scheduler._LARGEST_TASK = scheduler._LARGEST_WHOLE = scheduler._TAIL_TASK = 1
     Transaction.checkpoint = Transaction.commit
     if processes:
-        workers.WORTH_PROCESSES = 1
+        executors.WORTH_PROCESSES = 1
     if file_limit:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_limit, file_limit))
     replace, lock, seen = os.replace, threading.Lock(), 0

@@ -8,7 +8,7 @@ from making import build, documents, rows, write_jsonl
 from remote_data import jsonl
 
 from mixlake import StaleError
-from mixlake.runtime import retries
+from mixlake.sources.remote import retries
 
 PAGES = [row | {"url": f"https://example.org/{number}"} for number, row in enumerate(documents(20), 1)]
 FIRST, SECOND = ({"key": page["url"]} for page in PAGES[:2])

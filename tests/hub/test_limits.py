@@ -12,11 +12,10 @@ from remote_data import DATA, jsonl, jsonl_gz, parquet, records, result, save
 from mixlake import Lake
 from mixlake.errors import SourceError, UsageError
 from mixlake.hub import repo
+from mixlake.progress import Progress
 from mixlake.recipe.model import Source
-from mixlake.runtime import retries
-from mixlake.runtime.progress import Progress
 from mixlake.sources.locate import locate
-from mixlake.sources.remote import downloads, readers
+from mixlake.sources.remote import downloads, readers, retries
 
 CONVERTED = "refs/convert/parquet"
 

@@ -19,7 +19,7 @@ from mixlake.catalog.retention import files_named_in
 from mixlake.errors import DamageError, EmptyMixError, SourceError, StaleError, UsageError
 from mixlake.hub import repo
 from mixlake.recipe.portable import portable_path
-from mixlake.runtime import retries
+from mixlake.sources.remote import retries
 from mixlake.stage import task
 from mixlake.storage.folders import PUBLICATION_MARKER
 

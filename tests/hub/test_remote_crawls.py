@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 from faults import abuse
+from input_files import response, tarred, zipped
 from making import documents, rows, write_recipe, write_tokenizer
 from remote_data import save
-from sources.input_files import response, tarred, zipped
 from test_remote_urls import Plain, Signing, _loopback, files_at, s3, serving  # noqa: F401
 
 from mixlake.errors import SourceError

@@ -21,11 +21,10 @@ from standin import TOKEN
 
 from mixlake import Recipe
 from mixlake.errors import ContaminationError, SourceError, UsageError
+from mixlake.progress import Progress
 from mixlake.recipe.model import Benchmark, Source
-from mixlake.runtime import retries
-from mixlake.runtime.progress import Progress
 from mixlake.sources.locate import locate
-from mixlake.sources.remote import downloads
+from mixlake.sources.remote import downloads, retries
 from mixlake.sources.remote import spans as remote_spans
 
 

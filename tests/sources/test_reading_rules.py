@@ -10,7 +10,7 @@ from input_files import COMPRESSORS, arrow, lines, listed, parquet, read, texts,
 
 from mixlake import Recipe
 from mixlake.errors import SourceError, UsageError
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 from mixlake.sources.listing import list_files
 from mixlake.sources.rows import number_in
 

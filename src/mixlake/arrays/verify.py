@@ -14,8 +14,8 @@ from mixlake.arrays.checks.teacher import TeacherChecks, TeacherNames
 from mixlake.arrays.npz import FORMAT_VERSION, UNREADABLE
 from mixlake.audit import Audit, Checksums
 from mixlake.errors import UsageError, first_line
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.storage.versions import refuse_newer
 
 _DATASET = "dataset.json"

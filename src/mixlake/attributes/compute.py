@@ -13,10 +13,10 @@ from mixlake.catalog.kinds import KindsDiffer, merged
 from mixlake.catalog.model import AttributeFiles, Computed, Part, TokenizerPin
 from mixlake.catalog.values import Values
 from mixlake.errors import UsageError
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.workers import WORTH_PROCESSES, Workers
+from mixlake.progress import Progress
 from mixlake.sources.functions import blaming_functions
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
+from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 Parts = Mapping[str, Sequence[Part]]  # by source
 

@@ -13,9 +13,9 @@ from mixlake.attributes.quality import Quality
 from mixlake.attributes.sql import Caught, Derived, Expression, Rejected, names_in
 from mixlake.catalog import schemas
 from mixlake.errors import SourceError, UsageError, suggestion
+from mixlake.progress import Progress
 from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction, BySql, ByTable, Declared
 from mixlake.recipe.model import Recipe
-from mixlake.runtime.progress import Progress
 from mixlake.sources.functions import user_function
 from mixlake.sources.locate import locate
 from mixlake.sources.models import model_file

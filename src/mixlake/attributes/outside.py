@@ -16,10 +16,10 @@ from mixlake.attributes.protocol import Attribute, Chunk, Setting
 from mixlake.catalog.keys import LOCATION_KEYS, table_key
 from mixlake.catalog.kinds import Kind, KindsDiffer, conformed, kind_of, merged
 from mixlake.catalog.views import stage_view, values_view
+from mixlake.database import connect, run
 from mixlake.errors import SourceError, UsageError
 from mixlake.recipe.attributes import ByTable
 from mixlake.recipe.fields import non_default
-from mixlake.runtime.database import connect, run
 from mixlake.sources.files import InputFile
 from mixlake.sources.locate import read_options
 from mixlake.sources.reading import require_columns

@@ -15,13 +15,13 @@ from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.catalog.parts import open_part, read_group
 from mixlake.catalog.schemas import EXTRA_COLUMNS
 from mixlake.errors import UsageError
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
+from mixlake.progress import Progress
 from mixlake.sources.functions import UserFunction
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.strings import buffers
 from mixlake.text.tokenizer import load_tokenizer
 from mixlake.text.words import Words, words_of
+from mixlake.workers.resources import Resources
 
 DECODED = "(decoded)"  # a column that can be asked for: a truncated document's tokens as text, else null
 

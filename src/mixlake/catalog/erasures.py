@@ -4,11 +4,11 @@ from mixlake.catalog import schemas
 from mixlake.catalog.model import Catalog, Erasure, SnapshotRecord
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
+from mixlake.database import run
 from mixlake.errors import StaleError
+from mixlake.quantities import counted
 from mixlake.recipe.model import Recipe
-from mixlake.runtime.database import run
-from mixlake.runtime.quantities import counted
-from mixlake.runtime.resources import Resources
+from mixlake.workers.resources import Resources
 
 
 def erasures_after(catalog: Catalog, mix: str, recipe: Recipe, draft: SnapshotRecord) -> tuple[Erasure, ...]:

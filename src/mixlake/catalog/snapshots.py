@@ -10,8 +10,8 @@ from mixlake.catalog.recipes import recorded_edits, recorded_recipe
 from mixlake.catalog.retention import exported_snapshot
 from mixlake.catalog.values import Values
 from mixlake.errors import StaleError, UsageError, suggestion
+from mixlake.progress import Progress
 from mixlake.recipe.model import Recipe, with_sources
-from mixlake.runtime.progress import Progress
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.storage.manifests import load_manifest

@@ -10,9 +10,9 @@ from mixlake.catalog.model import FORMAT_VERSION, Catalog, Parts, SnapshotRecord
 from mixlake.catalog.retention import exported_snapshot, plan_exported_to, record_export
 from mixlake.catalog.rewriting import map_snapshots, map_stages
 from mixlake.catalog.views import rows_digest
-from mixlake.runtime.database import connect
-from mixlake.runtime.resources import Resources
+from mixlake.database import connect
 from mixlake.storage.lake_files import LakeFiles, S, Stored
+from mixlake.workers.resources import Resources
 
 
 def with_ids(lake: LakeFiles, catalog: Catalog) -> Catalog:

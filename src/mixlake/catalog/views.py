@@ -14,10 +14,10 @@ from mixlake.catalog import schemas
 from mixlake.catalog.kinds import Kind, settled
 from mixlake.catalog.model import ListCopy, Part
 from mixlake.catalog.snapshots import Tables
-from mixlake.runtime.database import Connection, connect, literal_path, run, script
-from mixlake.runtime.resources import Resources
+from mixlake.database import Connection, connect, literal_path, run, script
 from mixlake.storage.files import digest_of, sha256_of
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.workers.resources import Resources
 
 VIEWS = (
     "documents",

@@ -19,9 +19,9 @@ from mixlake.cli.command import (
 )
 from mixlake.cli.terminal import Display, say, show_table
 from mixlake.errors import UsageError
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
-from mixlake.runtime.resources import Resources
+from mixlake.progress import Progress
+from mixlake.quantities import counted
+from mixlake.workers.resources import Resources
 
 _output_options = options(
     click.option("--out", type=OUT_FOLDER, required=True, metavar="DIR", help="The folder to write."),

@@ -20,7 +20,7 @@ from mixlake.cli.comparing import show_diff
 from mixlake.cli.exporting import show_export
 from mixlake.cli.summary import show_summary
 from mixlake.cli.terminal import Display, say
-from mixlake.runtime.quantities import counted, show_size
+from mixlake.quantities import counted, show_size
 from mixlake.storage.folders import export_folder
 
 if TYPE_CHECKING:

@@ -11,9 +11,9 @@ import click
 
 from mixlake.cli import completing
 from mixlake.cli.terminal import Display
-from mixlake.runtime.progress import Event
-from mixlake.runtime.startup import import_arrow_alone
+from mixlake.progress import Event
 from mixlake.storage.folders import lake_folder, local_path
+from mixlake.workers.startup import import_arrow_alone
 
 if TYPE_CHECKING:
     from mixlake import Lake
@@ -73,8 +73,8 @@ def open_lake(display: Callable[[Event], None], arguments: dict[str, Any]) -> "L
 
 def _head_start(arguments: dict[str, Any]) -> AbstractContextManager[None]:
     """Start a staging worker on a core that would idle through this process's imports."""
-    from mixlake.runtime.processes import spare_children
-    from mixlake.runtime.resources import Resources
+    from mixlake.workers.processes import spare_children
+    from mixlake.workers.resources import Resources
 
     wanted = Resources.resolve(arguments["workers"], arguments["memory"]).processes > 1 and not arguments["scheduler"]
     return spare_children(int(wanted), "mixlake.stage.task")

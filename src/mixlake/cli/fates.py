@@ -12,7 +12,7 @@ from mixlake.cli.terminal import say
 from mixlake.inspect.excerpts import Excerpt, stretches
 from mixlake.inspect.fates import Fate, show_value
 from mixlake.inspect.why import Answer
-from mixlake.runtime.quantities import counted
+from mixlake.quantities import counted
 from mixlake.text.controls import harmless
 from mixlake.verdicts.reasons import reasons
 

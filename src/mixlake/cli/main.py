@@ -13,10 +13,10 @@ import click
 
 from mixlake import __version__
 from mixlake.errors import MixlakeError, UsageError, suggestion
-from mixlake.runtime.signals import watch_signals
-from mixlake.runtime.startup import tune_process
 from mixlake.storage.files import machine_faults
 from mixlake.text.controls import harmless
+from mixlake.workers.signals import watch_signals
+from mixlake.workers.startup import tune_process
 
 # Each command's module in this package, in the order of `--help`.
 COMMANDS = {

@@ -7,7 +7,7 @@ from operator import itemgetter
 from typing import Any
 
 from mixlake.cli.terminal import say, show_table
-from mixlake.runtime.quantities import counted, show_count
+from mixlake.quantities import counted, show_count
 from mixlake.storage.folders import DEFAULT_MIX
 
 _POOLS_SHOWN = 20

@@ -23,11 +23,11 @@ from mixlake.export.routing import run_tasks, tasks_for
 from mixlake.export.stream import more_columns, open_stream
 from mixlake.export.tasks import Destination
 from mixlake.export.trainers import check_for_trainers
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.workers import Workers
+from mixlake.progress import Progress
 from mixlake.storage.files import digest_of, remove_temporaries, write_bytes, write_json
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.output import output_folder
+from mixlake.workers.executors import Workers
 
 _WORK = ".mixlake-work"
 

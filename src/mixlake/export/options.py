@@ -10,7 +10,7 @@ from mixlake.catalog.model import TokenizerPin
 from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats import bin, ds, flat, jsonl, llmc, megatron, olmo, parquet
 from mixlake.export.formats.base import Encoding, Format
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 from mixlake.sources.expressions import columns_in
 from mixlake.sources.tokenizer import fetch_tokenizer
 from mixlake.stage.tokenizer import chosen_eos, eos_candidates, known_ids

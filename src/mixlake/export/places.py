@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from mixlake.catalog.snapshots import Tables
+from mixlake.database import Connection, run
 from mixlake.errors import DamageError, UsageError
 from mixlake.export.formats.base import Encoding
 from mixlake.export.layout import shards_of
 from mixlake.export.options import FORMATS
 from mixlake.export.stream import open_stream
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.portable import NOT_SHOWN
-from mixlake.runtime.database import Connection, run
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
 from mixlake.storage.manifests import load_manifest, manifest_path
 
 # Their names tell the format, so they can be found without their export.

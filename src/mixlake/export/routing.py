@@ -9,14 +9,14 @@ import numpy as np
 
 from mixlake.catalog.model import Part
 from mixlake.catalog.snapshots import Tables
+from mixlake.database import Connection, run
 from mixlake.export.documents import Origin, stage_files
 from mixlake.export.layout import DOCUMENT_OVERHEAD, Shard, jobs_of
 from mixlake.export.tasks import Destination, GatherTask, Spool, WriteTask, gather, write
-from mixlake.runtime.database import Connection, run
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.workers import Workers
+from mixlake.progress import Progress
 from mixlake.storage.files import digest_of
 from mixlake.storage.output import OutputFolder
+from mixlake.workers.executors import Workers
 
 _COPIES = 4  # a task holds its bucket twice while it joins the pieces, and the allocator keeps some more
 _SMALLEST_BUCKET = 4 << 20

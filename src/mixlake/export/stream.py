@@ -2,11 +2,11 @@
 
 import duckdb
 
+from mixlake.database import Connection, run
 from mixlake.errors import UsageError, first_line, suggestion
 from mixlake.export.formats.base import Format
-from mixlake.runtime.database import Connection, run
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.sources.expressions import columns_in
 
 _MOST_PARTS = 1000

@@ -4,8 +4,8 @@ from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.formats.parquet import NANOCHAT_GROUPS
 from mixlake.export.layout import Shard
 from mixlake.export.stream import no_validation
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 
 
 def check_for_trainers(format: Format, encoding: Encoding, shards: list[Shard], progress: Progress) -> None:

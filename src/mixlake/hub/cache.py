@@ -13,9 +13,9 @@ from typing import Any
 
 from mixlake.errors import SourceError, UsageError
 from mixlake.hub.cache_file import CacheFile, locked, scratch_of
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.model import Source
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
 from mixlake.sources.cutter import Cutter
 from mixlake.sources.files import FailedChecksum, InputFile, ReadOptions
 from mixlake.sources.locate import address_of, is_hub_id, locate

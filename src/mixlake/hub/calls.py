@@ -11,8 +11,8 @@ from huggingface_hub import get_session
 from huggingface_hub.errors import OfflineModeIsEnabled
 
 from mixlake.errors import SourceError, first_line
-from mixlake.runtime.retries import Setback
 from mixlake.sources.remote.downloads import called_off_by, check_wanted, retrying
+from mixlake.sources.remote.retries import Setback
 from mixlake.sources.remote.web import PASSING, setback_for, status_of
 
 T = TypeVar("T")

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.hub.publication import SPLITS, published_attributes
+from mixlake.quantities import counted, show_count
 from mixlake.recipe.model import Recipe, Source
 from mixlake.recipe.portable import ELSEWHERE, NOT_SHOWN, portable_path, shown_settings
-from mixlake.runtime.quantities import counted, show_count
 from mixlake.text.controls import harmless
 
 _SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M", "100M<n<1B", "1B<n<10B")

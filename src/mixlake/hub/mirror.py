@@ -11,7 +11,7 @@ from mixlake.catalog.transaction import Transaction, transaction
 from mixlake.errors import MixlakeError, StaleError, first_line
 from mixlake.hub.replica import Offer, Replica
 from mixlake.hub.repo import Changes, Repo
-from mixlake.runtime.progress import Event, Progress
+from mixlake.progress import Event, Progress
 from mixlake.sources.remote.downloads import CalledOff
 from mixlake.storage.lake_files import LakeFiles
 

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from mixlake.catalog.kinds import conformed, holds_text, settled
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
-from mixlake.runtime.database import Connection, script
-from mixlake.runtime.progress import Meter
+from mixlake.database import Connection, script
+from mixlake.progress import Meter
 from mixlake.sources.rows import PREVIEW_CHARS
 
 SPLITS = ("train", "validation", "dropped")

@@ -9,6 +9,7 @@ from mixlake.catalog import schemas
 from mixlake.catalog.erasures import refuse_erased
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
+from mixlake.database import records
 from mixlake.errors import DamageError, SourceError, StaleError, UsageError
 from mixlake.export.manifest import listed_files
 from mixlake.export.options import FORMATS
@@ -17,13 +18,12 @@ from mixlake.hub.publication import SPLITS, write_source
 from mixlake.hub.repo import BLANK, CARD, Repo, State, Upload, commit_title
 from mixlake.hub.withholding import find_withheld
 from mixlake.pipeline.freshness import freshness
-from mixlake.runtime.database import records
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
+from mixlake.progress import Progress
 from mixlake.storage.files import TEMPORARY_NAME, sha256_of, temporary
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
 from mixlake.storage.manifests import load_manifest, manifest_path
 from mixlake.storage.output import holding, output_folder, stays_inside
+from mixlake.workers.resources import Resources
 
 _OWN_PATH = re.compile(rf"data/[^/]+/({'|'.join(SPLITS)})-\d+\.parquet|export/.+")
 _MARKER = b"`mixlake publish` wrote this dataset, and replaces README.md, data/ and export/ when it runs again.\n"

@@ -15,10 +15,10 @@ from huggingface_hub.utils import disable_progress_bars
 
 from mixlake.errors import DamageError, SourceError, UsageError
 from mixlake.hub.calls import Caller
-from mixlake.runtime.progress import Meter, Progress
-from mixlake.runtime.retries import Setback
+from mixlake.progress import Meter, Progress
 from mixlake.sources.remote.downloads import check_wanted
 from mixlake.sources.remote.hub_repo import HubRepo, NoSuchRepo
+from mixlake.sources.remote.retries import Setback
 from mixlake.storage.files import sha256_of
 from mixlake.storage.lake_files import Stored
 

@@ -12,10 +12,10 @@ from mixlake.catalog import schemas
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import list_views
+from mixlake.database import Connection, run
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.model import Contamination
-from mixlake.runtime.database import Connection, run
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
 from mixlake.sources.rows import PREVIEW_CHARS
 from mixlake.storage.lake_files import LakeFiles
 

@@ -5,14 +5,14 @@ from typing import Any, TypedDict, cast
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import list_views, open_views
+from mixlake.database import records, run
 from mixlake.inspect.query import connected
 from mixlake.inspect.staged_rows import StagedRows
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.changes import KeyChange, changed_keys
-from mixlake.runtime.database import records, run
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
-from mixlake.runtime.resources import Resources
 from mixlake.sources.rows import PREVIEW_CHARS
+from mixlake.workers.resources import Resources
 
 _SAMPLES = 2
 _MOST_PLACES = 1000

@@ -8,8 +8,8 @@ from typing import Any
 from mixlake.catalog.kinds import Kind, settled
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import quoted
+from mixlake.database import Connection, records, run
 from mixlake.inspect.fates import Fate, fates_of
-from mixlake.runtime.database import Connection, records, run
 
 BINS = 24
 _VALUES_SHOWN = 8

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from mixlake.catalog.snapshots import Tables
+from mixlake.database import Connection, literal_path, records, run
 from mixlake.export.formats.bin import BIN
 from mixlake.inspect.excerpts import differences, excerpt, find_words, shared_words
 from mixlake.inspect.staged_rows import StagedRows
-from mixlake.runtime.database import Connection, literal_path, records, run
 from mixlake.sources.rows import PREVIEW_CHARS
 
 Identity = tuple[str, int]

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import VIEWS, blaming_damage, views_script
+from mixlake.database import Connection, connect, script
 from mixlake.errors import UsageError
-from mixlake.runtime.database import Connection, connect, script
-from mixlake.runtime.resources import Resources
+from mixlake.workers.resources import Resources
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 

@@ -6,12 +6,12 @@ from typing import Any, TypedDict
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import list_views, open_views
+from mixlake.database import records, run
 from mixlake.plan.quotas import entries_of
-from mixlake.runtime.database import records, run
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted, show_count
-from mixlake.runtime.resources import Resources
+from mixlake.progress import Progress
+from mixlake.quantities import counted, show_count
 from mixlake.stage.warnings import stage_warnings
+from mixlake.workers.resources import Resources
 
 _CUT_WORTH_WARNING = 0.02
 

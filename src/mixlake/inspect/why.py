@@ -12,14 +12,14 @@ import numpy as np
 
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.catalog.snapshots import Tables
+from mixlake.database import Connection, run
 from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats.bin import BIN
 from mixlake.export.places import export_holding, place_in
 from mixlake.inspect.excerpts import Excerpt
 from mixlake.inspect.fates import Fate, fates_of
 from mixlake.inspect.staged_rows import StagedRows
-from mixlake.runtime.database import Connection, run
-from mixlake.runtime.quantities import counted, parse_count
+from mixlake.quantities import counted, parse_count
 from mixlake.storage.manifests import load_manifest
 from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 

@@ -7,10 +7,10 @@ from typing import TypeVar
 from mixlake.catalog.model import Catalog
 from mixlake.catalog.transaction import Transaction, transaction
 from mixlake.pipeline.run import Request, Run
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
-from mixlake.runtime.workers import Workers
+from mixlake.progress import Progress
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
+from mixlake.workers.executors import Workers
+from mixlake.workers.resources import Resources
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from mixlake.catalog.retention import bytes_of, files_of, holds, with_kept_snaps
 from mixlake.catalog.snapshots import resolve
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import UsageError
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import LakeFiles
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from msgspec import structs
 from msgspec.structs import replace
 
+from mixlake import database
 from mixlake.attributes.task import write_values
 from mixlake.catalog import schemas
 from mixlake.catalog.erasures import erased_among, erasures_after
@@ -23,8 +24,7 @@ from mixlake.catalog.snapshots import resolve
 from mixlake.catalog.views import view_over
 from mixlake.errors import StaleError
 from mixlake.pipeline.run import Run
-from mixlake.runtime import database
-from mixlake.runtime.quantities import counted
+from mixlake.quantities import counted
 from mixlake.stage.feed import Input
 from mixlake.stage.redaction import Redaction, blanked
 from mixlake.stage.reuse import file_read

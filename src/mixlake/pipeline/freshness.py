@@ -14,11 +14,11 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.errors import SourceError, UsageError
 from mixlake.pipeline.pins import pins_of
 from mixlake.plan.after import resolve_after
+from mixlake.progress import Progress
 from mixlake.recipe.attributes import ByTable
 from mixlake.recipe.changes import changed_keys, describe
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Exclude, Recipe, with_sources
-from mixlake.runtime.progress import Progress
 from mixlake.sources.locate import is_local, is_out_of_reach, locate
 from mixlake.stage.reuse import list_source, unchanged_count
 from mixlake.stage.tokenizer import pin_holds

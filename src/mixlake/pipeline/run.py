@@ -28,15 +28,15 @@ from mixlake.pipeline.pins import pins_of
 from mixlake.plan.after import resolve_after
 from mixlake.plan.planner import make_plan, plan_attributes, plan_key
 from mixlake.plan.pools import check_pools
+from mixlake.progress import Progress
+from mixlake.quantities import show_size
 from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import table_of
 from mixlake.recipe.model import Recipe, Source
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import show_size
-from mixlake.runtime.workers import Workers
 from mixlake.storage.files import digest_of, machine_faults
 from mixlake.verdicts.lists import ListCopier
 from mixlake.verdicts.masks import copy_masks
+from mixlake.workers.executors import Workers
 
 
 @dataclass(frozen=True)

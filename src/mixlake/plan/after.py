@@ -7,9 +7,9 @@ from mixlake.catalog.model import Catalog, SnapshotRecord
 from mixlake.catalog.recipes import is_pulled
 from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.catalog.views import views_script
+from mixlake.database import Connection, run
 from mixlake.errors import StaleError, UsageError
 from mixlake.recipe.model import Recipe
-from mixlake.runtime.database import Connection, run
 from mixlake.storage.lake_files import LakeFiles
 
 

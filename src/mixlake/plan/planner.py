@@ -16,6 +16,7 @@ from mixlake.catalog.keys import masks_digest, table_key
 from mixlake.catalog.model import Plan
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
+from mixlake.database import Connection, run
 from mixlake.errors import EmptyMixError
 from mixlake.plan.after import load_uses
 from mixlake.plan.pools import fill_pools
@@ -29,15 +30,14 @@ from mixlake.plan.quotas import (
     quota_warnings,
     quotas,
 )
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe
-from mixlake.runtime.database import Connection, run
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
-from mixlake.runtime.resources import Resources
 from mixlake.storage.files import digest_of
 from mixlake.storage.lake_files import Stored
 from mixlake.verdicts.masks import apply_masks
+from mixlake.workers.resources import Resources
 
 
 def plan_key(tables: Tables) -> str:

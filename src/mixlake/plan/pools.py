@@ -10,10 +10,10 @@ import duckdb
 from mixlake.attributes.sql import names_in, refusal
 from mixlake.catalog import schemas
 from mixlake.catalog.views import attribute_joins
+from mixlake.database import Connection, run
 from mixlake.errors import UsageError, first_line
+from mixlake.quantities import counted
 from mixlake.recipe.mixing import Pool
-from mixlake.runtime.database import Connection, run
-from mixlake.runtime.quantities import counted
 from mixlake.sources.expressions import columns_in
 
 _MOST_VALUES = 1000

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from mixlake.errors import EmptyMixError, UsageError
+from mixlake.quantities import show_count
 from mixlake.recipe.mixing import Phase, Pool
 from mixlake.recipe.model import Recipe, Source
-from mixlake.runtime.quantities import show_count
 
 _UNUSED_WORTH_WARNING = 0.1
 

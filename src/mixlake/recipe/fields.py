@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from mixlake.errors import UsageError, first_line, suggestion
-from mixlake.runtime.quantities import parse_count
+from mixlake.quantities import parse_count
 
 T = TypeVar("T")
 Check = Callable[[Any], Any]  # returns the value to keep, or raises ValueError with what it must be

@@ -16,7 +16,7 @@ from functools import lru_cache, partial
 from typing import IO, Any, BinaryIO, NamedTuple, cast
 
 from mixlake.errors import SourceError, first_line
-from mixlake.runtime.quantities import show_size
+from mixlake.quantities import show_size
 from mixlake.sources.files import DamagedFile, FailedChecksum, InputFile, ReadOptions
 from mixlake.sources.naming import format_of, is_hidden, sort_out, without_compression
 from mixlake.sources.signatures import TAR, ZIP, is_all_text, is_stray_binary

@@ -32,7 +32,7 @@ def sandbox() -> Any:
     if not hasattr(_local, "connection"):
         import duckdb  # most sources have no SQL, and their workers start faster without it
 
-        from mixlake.runtime.database import OFFLINE
+        from mixlake.database import OFFLINE
 
         config: dict[str, Any] = OFFLINE | {"threads": 1, "memory_limit": "400MB", "temp_directory": ""}
         _local.connection = duckdb.connect(config=config)

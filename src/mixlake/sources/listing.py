@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from mixlake.errors import SourceError, first_line
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.sources.files import InputFile, NoInput, ReadOptions
 from mixlake.sources.naming import EXTENSIONS, format_of, format_to_read, is_named_compressed, some, sort_out
 from mixlake.sources.signatures import is_all_text, is_archive, is_stray_binary

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mixlake.errors import SourceError
+from mixlake.progress import Progress
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Benchmark, Source
-from mixlake.runtime.progress import Progress
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import list_files
 from mixlake.sources.naming import format_of, format_to_read

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, Self
 from isal import igzip_lib
 
 from mixlake.errors import SourceError, first_line
-from mixlake.runtime.quantities import show_size
+from mixlake.quantities import show_size
 from mixlake.sources.files import Damage, DamagedFile, FailedChecksum, InputFile, ReadOptions
 from mixlake.sources.signatures import compression_of, is_binary, looks_like_utf16, marked_encoding, refuse_impostor
 

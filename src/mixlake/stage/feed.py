@@ -14,9 +14,9 @@ from msgspec import structs
 
 from mixlake.catalog.model import FILE_STRIDE, Stage, TokenizerPin
 from mixlake.errors import MixlakeError, SourceError
+from mixlake.progress import Meter, Progress
+from mixlake.quantities import counted
 from mixlake.recipe.model import Source
-from mixlake.runtime.progress import Meter, Progress
-from mixlake.runtime.quantities import counted
 from mixlake.sources.archives import contents_of
 from mixlake.sources.cutter import Cutter
 from mixlake.sources.files import FailedChecksum, InputFile, ReadOptions

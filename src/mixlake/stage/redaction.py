@@ -35,7 +35,7 @@ class Redaction:
     ordinals: np.ndarray  # of the rows that were erased before, which these settings may give other hashes
 
     def __call__(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        from mixlake.runtime.database import script
+        from mixlake.database import script
 
         subject = rows.select(["ordinal", "hash", "key"])
         unedited = rows["unedited_hash"] if "unedited_hash" in rows.schema.names else pa.nulls(len(rows), pa.uint64())

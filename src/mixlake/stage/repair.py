@@ -7,7 +7,7 @@ from math import inf
 
 from mixlake.catalog.model import FILE_STRIDE, Part, Stage
 from mixlake.errors import SourceError
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 from mixlake.sources.files import ReadOptions
 from mixlake.sources.rows import Rows
 from mixlake.sources.spans import Cutting, Span, cut

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from mixlake.catalog import format1
 from mixlake.catalog.keys import LOCATION_KEYS, table_key
 from mixlake.catalog.model import FILE_STRIDE, FileRead, Stage, TokenizerPin
+from mixlake.progress import Progress
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe, Source
-from mixlake.runtime.progress import Progress
 from mixlake.sources.files import InputFile
 from mixlake.sources.listing import shuffled
 from mixlake.sources.locate import Listing, locate

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from mixlake.errors import SourceError
 from mixlake.recipe.model import Source
-from mixlake.runtime.workers import WORTH_PROCESSES, Workers
 from mixlake.sources.files import InputFile
 from mixlake.sources.spans import Failure, Span, text_size
 from mixlake.stage.feed import Feed
 from mixlake.stage.task import Staged, Task, run_task
+from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 _LARGEST_TASK = 64 << 20  # a second or two of work, and a stage file of about 60 MB
 _LARGEST_WHOLE = 512 << 20  # of a file that one worker reads from end to end

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 from mixlake.catalog.model import SnapshotRecord, TokenizerPin
 from mixlake.catalog.recipes import is_pulled
 from mixlake.errors import SourceError
+from mixlake.progress import Progress
 from mixlake.recipe.extending import local_tokenizer
 from mixlake.recipe.model import Recipe
 from mixlake.recipe.portable import tokenizer_name
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.workers import Workers
 from mixlake.sources.tokenizer import FetchedTokenizer, fetch_tokenizer
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer, load_tokenizer
+from mixlake.workers.executors import Workers
 
 
 def pin_holds(pin: TokenizerPin, recipe: Recipe, recorded_name: str) -> bool:

@@ -11,10 +11,10 @@ from statistics import median
 from typing import Any
 
 from mixlake.errors import SourceError, UsageError
+from mixlake.progress import Progress
+from mixlake.quantities import counted, show_size
 from mixlake.recipe.clean import Clean
 from mixlake.recipe.model import DEFAULT_TOKENIZER, Contamination, Source
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted, show_size
 from mixlake.sources.files import DamagedFile, InputFile, NoInput, ReadOptions
 from mixlake.sources.locate import is_hub_id, locate
 from mixlake.sources.naming import some

@@ -9,7 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from mixlake.runtime.quantities import counted
+from mixlake.quantities import counted
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import head_of
 from mixlake.sources.naming import format_of, is_description, is_hidden, is_named_compressed, some

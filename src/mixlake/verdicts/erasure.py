@@ -9,9 +9,9 @@ import pyarrow as pa
 from mixlake.catalog import schemas
 from mixlake.catalog.model import FILE_STRIDE, Erasure, Part, Stage
 from mixlake.catalog.views import blaming_damage, list_views, stage_view, view_over
-from mixlake.runtime.database import Connection, connect, run
-from mixlake.runtime.resources import Resources
+from mixlake.database import Connection, connect, run
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.workers.resources import Resources
 
 _INPUTS = pa.schema({"filename": pa.string(), "file_index": pa.int64(), "file": pa.string(), "digest": pa.string()})
 

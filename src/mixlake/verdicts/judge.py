@@ -16,15 +16,15 @@ from mixlake.catalog import schemas
 from mixlake.catalog.keys import parts_digest, table_key
 from mixlake.catalog.model import AttributeFiles, ListCopy, Part, SnapshotRecord, Verdicts
 from mixlake.catalog.views import blaming_damage, list_views, rows_digest, stage_view, view_over
+from mixlake.database import Connection, connect, run, script
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe, Source
-from mixlake.runtime.database import Connection, connect, run, script
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
-from mixlake.runtime.workers import Workers
 from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.text.minhash import band_width
 from mixlake.verdicts.near import NearIndex
+from mixlake.workers.executors import Workers
 
 _ROUNDS = 3  # each settles one more link of every chain; what is left after these goes through one ordered pass
 _SETTLED = pa.schema([("ordinal", pa.int64()), ("twin", pa.int64()), ("similarity", pa.float64())])

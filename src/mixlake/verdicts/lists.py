@@ -14,11 +14,11 @@ from mixlake.catalog import schemas
 from mixlake.catalog.keys import address, list_key, table_key
 from mixlake.catalog.model import ListCopy, Protection, SnapshotRecord
 from mixlake.errors import ContaminationError, SourceError, UsageError
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Benchmark, Recipe, Source
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
 from mixlake.sources.files import InputFile
 from mixlake.sources.listing import format_of
 from mixlake.sources.locate import is_local, is_out_of_reach, local_files, locate, read_options

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from mixlake.catalog import schemas
 from mixlake.catalog.model import Masks
+from mixlake.database import Connection, run
 from mixlake.errors import ContaminationError, first_line
-from mixlake.runtime.database import Connection, run
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 from mixlake.storage.files import digest_of, sha256_of
 from mixlake.storage.lake_files import LakeFiles, Stored
 

@@ -10,14 +10,14 @@ import numpy as np
 from mixlake.attributes.protocol import chunks, passed_rows
 from mixlake.attributes.sketch import Sketch
 from mixlake.catalog.model import Part, TokenizerPin
-from mixlake.runtime.database import Connection, run, script
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.workers import Workers
+from mixlake.database import Connection, run, script
+from mixlake.progress import Progress
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.minhash import band_count, band_width, jaccard
 from mixlake.text.strings import offsets_of
 from mixlake.text.words import shingles_of
+from mixlake.workers.executors import Workers
 
 # These two bound the work for each document, so that a crowd of look-alikes costs linear time.
 _BUCKET_SIZE = 32  # a bucket remembers this many of its earliest kept documents

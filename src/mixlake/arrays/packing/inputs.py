@@ -11,12 +11,12 @@ from mixlake.arrays.packing.json_lines import Survey, read_lines, retyped
 from mixlake.arrays.packing.spec import PackSpec
 from mixlake.arrays.schemas import Clash, merged, plain
 from mixlake.errors import SourceError, UsageError
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.resources import Resources
+from mixlake.progress import Progress
 from mixlake.sources.arrow_files import open_parquet
 from mixlake.sources.expressions import sandbox
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import list_files
+from mixlake.workers.resources import Resources
 
 _BATCH_BYTES = 4 * 2**20
 _BATCH_ROWS = 4096  # dictionary encoding hides a record's real size

@@ -16,13 +16,13 @@ from mixlake.arrays.packing.inputs import InputBatch, Records
 from mixlake.arrays.packing.layout import fitted_type
 from mixlake.arrays.packing.spec import PackSpec, heading
 from mixlake.errors import EmptyMixError, MachineError
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted, show_size
-from mixlake.runtime.resources import Resources
+from mixlake.progress import Progress
+from mixlake.quantities import counted, show_size
 from mixlake.sources.tokenizer import fetch_tokenizer
 from mixlake.storage.output import WholeOutput, arrays_folder
 from mixlake.text.strings import offsets_of
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING, Tokenizer
+from mixlake.workers.resources import Resources
 
 
 def pack_records(

@@ -7,7 +7,7 @@ from typing import Any
 
 from mixlake.inspect.report.figures import BINS_PER_DECADE, Figures, Rows
 from mixlake.inspect.report.markup import Content, Markup, table, tag
-from mixlake.runtime.quantities import counted, show_count
+from mixlake.quantities import counted, show_count
 from mixlake.verdicts.reasons import reasons
 
 _KEPT_COLOUR = "#3f9b6d"

@@ -3,7 +3,7 @@
 from mixlake.inspect.report.charts import PALETTE, bar, colour_of, grouped, key, percent, stack
 from mixlake.inspect.report.figures import Figures, Rows
 from mixlake.inspect.report.markup import Content, table, tag
-from mixlake.runtime.quantities import show_count
+from mixlake.quantities import show_count
 
 _NAMED = 12
 

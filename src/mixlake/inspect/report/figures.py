@@ -6,13 +6,13 @@ from typing import Any
 from mixlake.attributes.matches import load_patterns
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
+from mixlake.database import Connection, records, run
 from mixlake.inspect.distributions import Distribution, distributions
 from mixlake.inspect.fates import Fate, fates_of
 from mixlake.inspect.summary import SourceFacts, summarise
-from mixlake.runtime.database import Connection, records, run
-from mixlake.runtime.progress import Event, Progress
-from mixlake.runtime.resources import Resources
+from mixlake.progress import Event, Progress
 from mixlake.storage.folders import DEFAULT_MIX
+from mixlake.workers.resources import Resources
 
 Rows = list[dict[str, Any]]
 

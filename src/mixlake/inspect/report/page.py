@@ -9,7 +9,7 @@ from mixlake.inspect.report.attributes import attributes
 from mixlake.inspect.report.figures import Figures
 from mixlake.inspect.report.markup import Content, Markup, tag
 from mixlake.inspect.report.samples import samples
-from mixlake.runtime.quantities import counted, show_count
+from mixlake.quantities import counted, show_count
 
 # The policy is a second line of defence behind escaping: the browser may run nothing and fetch nothing.
 _HEAD = Markup(

@@ -7,7 +7,7 @@ from mixlake.inspect.fates import Fate, show_value
 from mixlake.inspect.report.charts import colour_of, key
 from mixlake.inspect.report.figures import Figures
 from mixlake.inspect.report.markup import Content, Markup, tag
-from mixlake.runtime.quantities import counted
+from mixlake.quantities import counted
 from mixlake.verdicts.reasons import reasons
 
 _KEY_CHARS = 200

@@ -14,7 +14,7 @@ from xxhash import xxh3_64_intdigest
 from mixlake.catalog.snapshots import Tables
 from mixlake.export.documents import Origin, documents_of, stage_files
 from mixlake.export.formats.base import Documents, Encoding, Format
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 from mixlake.text.strings import buffers, offsets_of, range_hashes
 
 _SCHEMA = pa.schema(

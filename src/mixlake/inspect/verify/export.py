@@ -14,6 +14,7 @@ from mixlake.catalog.erasures import erased_among
 from mixlake.catalog.reading import reading
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import views_script
+from mixlake.database import Connection, connect, literal_path, run, script
 from mixlake.errors import StaleError, UsageError
 from mixlake.export.documents import Origin, prepare_documents
 from mixlake.export.extra_files import TOKENIZER
@@ -24,13 +25,12 @@ from mixlake.export.stream import more_columns, open_stream
 from mixlake.inspect.verify.digests import digest_file, digest_stage, digests_of
 from mixlake.inspect.verify.inventory import Inventory, read_inventory
 from mixlake.inspect.verify.shard import Findings, read_shard
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.portable import NOT_SHOWN
-from mixlake.runtime.database import Connection, connect, literal_path, run, script
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
-from mixlake.runtime.resources import Resources
-from mixlake.runtime.workers import Workers
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
+from mixlake.workers.executors import Workers
+from mixlake.workers.resources import Resources
 
 Place = tuple[str, int]  # a shard's split and number
 

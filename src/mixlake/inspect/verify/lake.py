@@ -5,8 +5,8 @@ from mixlake.catalog.codec import decode_catalog
 from mixlake.catalog.model import FORMAT_VERSION, Catalog, Part
 from mixlake.catalog.retention import files_of
 from mixlake.errors import first_line
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.storage.folders import CATALOG, CATALOG_BACKUP
 from mixlake.storage.lake_files import OWN_PATH, LakeFiles
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixlake.export.formats.base import Documents, Encoding, Flaw, Format, Target, cut
-from mixlake.runtime.quantities import counted
+from mixlake.quantities import counted
 from mixlake.text.strings import offsets_of
 
 _LONGEST_DOCUMENT = 1 << 26  # a row has at most this many bytes

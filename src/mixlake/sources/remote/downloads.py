@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from mixlake.errors import SourceError
-from mixlake.runtime.retries import Backoff
+from mixlake.sources.remote.retries import Backoff
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import BinaryIO, ClassVar, NamedTuple, cast
 
 from mixlake.errors import SourceError
-from mixlake.runtime.retries import Setback
 from mixlake.sources.files import InputFile
 from mixlake.sources.remote.downloads import check_wanted, retrying
 from mixlake.sources.remote.readers import ParquetReader, Plan, RangeReader, SequentialReader
+from mixlake.sources.remote.retries import Setback
 
 _REMEMBERED = 4 << 20
 _SMALL_PARQUET = 1 << 16  # Arrow reads this much of any file to find its footer

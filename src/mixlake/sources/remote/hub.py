@@ -11,10 +11,10 @@ import yaml
 from fsspec import AbstractFileSystem, register_implementation
 
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Benchmark
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
 from mixlake.sources.files import InputFile
 from mixlake.sources.listing import choose_data
 from mixlake.sources.naming import EXTENSIONS, format_of

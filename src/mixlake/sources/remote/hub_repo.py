@@ -20,9 +20,9 @@ from huggingface_hub.utils import build_hf_headers
 
 from mixlake import __version__
 from mixlake.errors import SourceError
-from mixlake.runtime.retries import Setback
 from mixlake.sources.remote.downloads import retrying
 from mixlake.sources.remote.files import Memory, RemoteFile
+from mixlake.sources.remote.retries import Setback
 from mixlake.sources.remote.web import answer, bytes_from, range_headers, status_of
 
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"

@@ -12,14 +12,14 @@ from urllib.parse import unquote
 from fsspec.core import url_to_fs
 
 from mixlake.errors import SourceError, UsageError, first_line
-from mixlake.runtime.progress import Progress
-from mixlake.runtime.quantities import counted
-from mixlake.runtime.retries import Setback
+from mixlake.progress import Progress
+from mixlake.quantities import counted
 from mixlake.sources.files import InputFile
 from mixlake.sources.listing import choose_data
 from mixlake.sources.naming import EXTENSIONS, format_of
 from mixlake.sources.remote.downloads import Downloads, retrying
 from mixlake.sources.remote.files import Memory, RemoteFile
+from mixlake.sources.remote.retries import Setback
 from mixlake.sources.remote.web import web_file, without_secrets
 from mixlake.sources.table_folders import refuse_remote_table
 from mixlake.sources.walking import alternatives, is_named_by_extension

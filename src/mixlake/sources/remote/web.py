@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import httpx2
 
 from mixlake.errors import SourceError, first_line
-from mixlake.runtime.retries import Setback, wait_asked
 from mixlake.sources.remote.downloads import retrying
 from mixlake.sources.remote.files import Memory, RemoteFile
+from mixlake.sources.remote.retries import Setback, wait_asked
 
 STALL_SECONDS = 30.0
 # The statuses that are tried again, whoever sends them. 409 and 412 say that another commit came first.

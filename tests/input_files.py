@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from mixlake import Recipe
 from mixlake.catalog.model import FILE_STRIDE
-from mixlake.runtime.progress import Progress
+from mixlake.progress import Progress
 from mixlake.sources.listing import list_files
 from mixlake.sources.locate import read_options
 from mixlake.sources.spans import Cutting, cut

@@ -21,11 +21,11 @@ from subprocess import PIPE
 from typing import Any, TypeVar
 
 from mixlake.errors import WorkerDied
-from mixlake.runtime.startup import import_arrow_alone, tune_process
+from mixlake.workers.startup import import_arrow_alone, tune_process
 
 T = TypeVar("T")
 
-_SERVE = "import sys; sys.path[:] = sys.argv[3:]; from mixlake.runtime.processes import serve; serve(*sys.argv[1:3])"
+_SERVE = "import sys; sys.path[:] = sys.argv[3:]; from mixlake.workers.processes import serve; serve(*sys.argv[1:3])"
 
 
 _spares: list[subprocess.Popen[bytes]] = []

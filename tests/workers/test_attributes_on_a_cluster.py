@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 from making import LENIENT, documents, write_jsonl, write_tokenizer
-from pipeline.test_cluster import Dask
+from test_cluster import Dask
 
 from mixlake import Lake, Recipe
 

@@ -7,9 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
-from mixlake.runtime.cluster import Cluster
-from mixlake.runtime.processes import ProcessPool
-from mixlake.runtime.resources import Resources
+from mixlake.workers.cluster import Cluster
+from mixlake.workers.processes import ProcessPool
+from mixlake.workers.resources import Resources
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -11,12 +11,12 @@ from typing import Any
 import duckdb
 
 from mixlake.errors import DiskFull, MachineError, first_line
-from mixlake.runtime.resources import Resources
-from mixlake.runtime.signals import on_signal
+from mixlake.workers.resources import Resources
+from mixlake.workers.signals import on_signal
 
 Connection = duckdb.DuckDBPyConnection
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parent
 SQL_FOLDER = _PACKAGE / "sql" if (_PACKAGE / "sql" / "views.sql").exists() else _PACKAGE.parent.parent / "sql"
 
 _MEMORY_PER_THREAD = 200 * 10**6  # with less, a thread's sort or join buffers cannot spill

@@ -1,1 +1,0 @@
-"""What every step runs on: durable files, locks, progress, workers and DuckDB."""

@@ -1,0 +1,1 @@
+"""Where tasks run, and with how many cores and how much memory."""
