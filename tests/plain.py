@@ -80,18 +80,19 @@ def loop(
                 break
             reason, body, tokens = gate(row, settings, encode)
             twin = None
-            if not reason:
+            if body is not None:
                 digest, columns = hash_of(row["text"]), [source["key"]] if source.get("key") else KEYS
                 key = next(
                     (row[column] for column in columns if isinstance(row.get(column), str) and row[column]), None
                 )
+                barred |= {digest} if key in listed_keys else set()
+            if not reason:
                 everywhere = dedup["keys"] == "global" or (key or "").startswith(("http://", "https://"))
                 counts = key and dedup["keys"] != "off" and (everywhere or source.get("key"))
                 scoped = counts and (None if everywhere else name, key)
                 own = shingles(decode(tokens) if decode else body) if dedup["near"] else None
-                if key in listed_keys or digest in barred or excluded(name, digest, key, tokens):
+                if digest in barred or excluded(name, digest, key, tokens):
                     reason = "excluded"
-                    barred |= {digest} if key in listed_keys else set()
                 elif any(
                     gram in banned for size in {len(each) for each in banned} for gram in grams(words(body), size)
                 ):

@@ -46,7 +46,7 @@ def queue(name, pool, documents, seed, uses):
         repeat, copy = pool.get("repeat", lambda _: 1)(document), copies[document["hash"]]
         copies[document["hash"]] += 1
         for piece, tokens in enumerate(document["pieces"]):
-            used, size = uses[document["hash"], piece], size + tokens * repeat
+            used, size = uses[document["rank"], document["ordinal"], piece], size + tokens * repeat
             spent += tokens * min(max(used - math.floor(limit) * repeat, 0), repeat)
             for use in range(used, math.ceil(limit) * repeat):
                 epoch, again = divmod(use, repeat)
@@ -60,6 +60,17 @@ def queue(name, pool, documents, seed, uses):
                 return
             room -= tokens
         yield document, piece, epoch
+
+
+def dealt(uses, pooled):
+    """The uses by rank, ordinal and piece. Those of a text are dealt out to its copies, one at a time."""
+    copies, found = defaultdict(list), Counter()
+    for _, documents in pooled.values():
+        for each in documents:
+            copies[each["hash"]].append((each["rank"], each["ordinal"]))
+    for (hash, piece), count in uses.items():
+        found.update((*copy, piece) for copy in itertools.islice(itertools.cycle(sorted(copies[hash])), count))
+    return found
 
 
 def shares(pooled, weights):
@@ -79,7 +90,7 @@ def shares(pooled, weights):
 def plan(documents, pools, phases, seed, uses):
     """Yield `(phase, pool, document, piece, epoch)` for the train stream. `uses` counts by hash and piece."""
     pooled = members(documents, pools)
-    queues = {name: list(queue(name, *each, seed, uses)) for name, each in pooled.items()}
+    queues = {name: list(queue(name, *each, seed, dealt(uses, pooled))) for name, each in pooled.items()}
     for phase in phases:
         own = shares(pooled, phase.get("weights") or {pool["name"]: pool["weight"] for pool in pools})
         given = Counter()

@@ -7,6 +7,18 @@ FROM member
 WHERE NOT $exact
 QUALIFY copy > 0;
 
+-- The copies of a text share the uses that earlier runs made of it, as evenly as whole numbers allow.
+CREATE TABLE sharing_copy AS
+SELECT
+    rank,
+    ordinal,
+    count(*) OVER (PARTITION BY hash) AS sharers,
+    row_number() OVER (PARTITION BY hash ORDER BY rank, ordinal) AS sharer
+FROM member
+SEMI JOIN earlier_use USING (hash)
+WHERE NOT $exact
+QUALIFY sharers > 1;
+
 CREATE TABLE used_before AS SELECT hash, piece, count(*) AS uses FROM earlier_use GROUP BY ALL;
 DROP TABLE earlier_use;
 
@@ -19,10 +31,12 @@ WITH cut AS (
     LEFT JOIN pieces USING (source, ordinal)
 )
 SELECT
-    entry, coalesce(value, '') AS value, rank, ordinal, piece, text_hash, n_tokens, repeat, coalesce(uses, 0) AS uses,
+    entry, coalesce(value, '') AS value, rank, ordinal, piece, text_hash, n_tokens, repeat,
+    coalesce((uses + sharers - sharer) // sharers, uses, 0) AS uses,
     xor(hash, stir(stir(coalesce(copy, 0)::UBIGINT + (piece::UBIGINT << 32)))) AS shuffle_hash
 FROM cut
 LEFT JOIN later_copy USING (rank, ordinal)
+LEFT JOIN sharing_copy USING (rank, ordinal)
 LEFT JOIN used_before USING (hash, piece);
 
 -- `max_epochs` is some whole epochs and a part of one more. Earlier runs may have used some of either.

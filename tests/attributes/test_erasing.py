@@ -189,3 +189,35 @@ def test_a_list_of_domains_may_be_larger_than_a_row(made, tmp_path, monkeypatch)
     (tmp_path / "blocked.txt").write_text("".join(f"site{at}.org\r\n" for at in range(29, 2000)))
     lake = made({"web": {"rows": PAGES}}, exclude=[{"name": "spam", "domains": "blocked.txt"}])
     assert rows(lake, "SELECT key FROM dropped") == [("https://site29.org/",)]
+
+
+def test_a_listed_row_that_a_gate_drops_still_bars_later_copies(made):
+    sources = {"strict": {"rows": [LISTED, COPY], "min_chars": 500}, "web": {"rows": [*PAGES, COPY]}}
+    lake = made(sources, exclude=[ERASING | {"erase": False}])
+    assert rows(lake, "SELECT reason FROM dropped ORDER BY source, row") == [*[("too_short",)] * 2, ("excluded",)]
+    lake = made({"web": {"rows": [LISTED, COPY, *PAGES], "where": "url NOT LIKE '%bad%'"}}, exclude=[ERASING])
+    assert rows(lake, "SELECT reason FROM dropped ORDER BY row") == [("filtered",), ("excluded",)]
+    assert holders(lake.path) == []
+
+
+def test_an_erased_copy_that_cannot_be_compared_again_stays_out(made):
+    twin = {"text": SECRET.replace("Zanzibar", "Somebody"), "url": "https://twin.org/"}
+    web, query = {"web": {"rows": [twin, COPY, *PAGES, LISTED]}}, "SELECT row, reason FROM dropped ORDER BY row"
+    lake = made(web, exclude=[ERASING], dedup={"near": 0.7})
+    assert rows(lake, query) == [(2, "near_dup"), (33, "excluded")] and holders(lake.path) == []
+    lake = made(web, exclude=[ERASING], dedup={"near": 0.75})
+    assert rows(lake, query) == [(2, "excluded"), (33, "excluded")]
+
+
+def test_a_pool_is_not_left_with_an_erased_value_as_its_name(made, tmp_path):
+    pooled = {"attribute": [{"name": "start", "sql": "text[:8]"}], "pool": [{"name": "all", "by": "start"}]}
+    lake = made(WEB, {"mix": "old", "out": tmp_path / "old"}, **pooled)
+    query = "SELECT pool, train_tokens FROM pools ORDER BY ALL"
+    before = lake.sql(query).to_pylist()
+    made(WEB, exclude=[ERASING], **pooled)
+    assert holders(lake.path) == []
+    hidden = [each | {"pool": each["pool"].replace("Zanzibar", "(erased 1)")} for each in before]
+    assert lake.sql(query, mix="old").to_pylist() == sorted(hidden, key=lambda each: each["pool"]) != before
+    assert lake.sql("SELECT pool FROM plan WHERE ordinal = 11", mix="old")["pool"].to_pylist() == ["all/(erased 1)"]
+    made(WEB, **pooled)
+    assert made(WEB, {"mix": "old", "out": tmp_path / "old"}, **pooled).sql(query).to_pylist() == before

@@ -239,3 +239,14 @@ def test_a_benchmark_has_its_own_settings(tmp_path):
     assert rows(lake, "FROM benchmark_items ORDER BY item") == [
         ("quiz", 1, items[0], True, 1), ("quiz", 2, items[1], True, 1), ("quiz", 3, items[2], False, 0),
     ]  # fmt: skip
+
+
+def test_two_files_with_the_same_bytes_are_two_functions(made, tmp_path):
+    for name, score in (("a", "1"), ("b", "2")):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "model").write_text(score)
+        (tmp_path / name / "s.py").write_text(
+            "def f(texts): return [float(open(__file__[:-4] + 'model').read())] * len(texts)"
+        )
+    lake = made(attribute=[{"name": name, "python": f"{name}/s.py:f"} for name in "ab"])
+    assert rows(lake, "SELECT DISTINCT a, b FROM kept") == [(1, 2)]

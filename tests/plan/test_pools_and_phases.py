@@ -251,3 +251,22 @@ def test_a_piece_that_trains_is_not_in_validation(made, tmp_path):
     excerpt = answer["at"]["excerpt"]
     assert (answer["documents"][0]["ordinal"], answer["at"]["piece"]) == (ordinal, 1)
     assert excerpt["text"][slice(*excerpt["marks"][0])].strip() == "stone"
+
+
+def test_top_never_takes_a_document_whose_score_is_not_a_number(made):
+    best = {"name": "best", "top": 0.2, "order_by": "(row % 2) / (row % 2) * edu"}
+    assert {row % 2 for (row,) in trained(made(pool=[best]), columns="row")} == {1}
+
+
+def test_a_weighted_source_that_the_earlier_run_used_up_is_refused(made):
+    old, new = {"rows": documents(100), "weight": 1}, {"rows": documents(100, seed=1), "weight": 1}
+    made({"old": old}, name="first")
+    with pytest.raises(UsageError, match=r'source "old" has a weight, but mix.after \(first\) has used all'):
+        made({"old": old, "new": new}, mix=SMALL | {"after": "first"})
+
+
+def test_copies_share_the_uses_that_an_earlier_run_made_of_their_text(made):
+    web, tables = {"rows": documents(20) * 3, "weight": 1}, {"dedup": {"exact": False}}
+    first = trained(made({"web": web}, name="first", **tables))
+    lake = made({"web": web | {"max_epochs": 2}}, mix=SMALL | {"after": "first"}, **tables)
+    assert sorted(trained(lake)) == sorted(first)

@@ -20,8 +20,8 @@ from mixlake.catalog.model import FILE_STRIDE, Computed, Part, SnapshotRecord, S
 from mixlake.catalog.parts import open_part, read_part, write_part
 from mixlake.catalog.retention import holds
 from mixlake.catalog.rewriting import map_snapshots, stage_with_parts, with_parts_replaced
-from mixlake.catalog.snapshots import resolve
-from mixlake.catalog.views import view_over
+from mixlake.catalog.snapshots import Tables, resolve
+from mixlake.catalog.views import open_views, view_over
 from mixlake.errors import StaleError
 from mixlake.pipeline.run import Run
 from mixlake.quantities import counted
@@ -79,6 +79,7 @@ def erase(run: Run) -> None:
         with run.progress.step("erase"):
             if doomed := _find(run):
                 _rewrite(run, doomed)
+            _hide_pool_names(run)
         for hold in (each for each in holds(run.lake, run.change.catalog) if each.snapshot and not each.is_gone):
             if found := erased_among(resolve(run.lake, run.change.catalog, hold.snapshot), resources, planned=True):
                 run.progress.warn(
@@ -157,6 +158,31 @@ def _rewrite(run: Run, doomed: Doomed) -> None:
             f"an open reader still holds {', '.join(held[:5])}{' and more' * (len(held) > 5)}, with the erased text; "
             "run `mixlake gc` when it has ended"
         )
+
+
+def _hide_pool_names(run: Run) -> None:
+    """Write the plans again in which a pool may be named after an erased row's attribute."""
+    lake, change = run.lake, run.change
+
+    def without_names(snapshot: SnapshotRecord) -> SnapshotRecord:
+        tables, plan = Tables(lake, change.catalog, snapshot, ""), snapshot.plan
+        if not (plan and any(pool.by for pool in tables.recipe.pools)):
+            return snapshot
+        with open_views(tables, run.workers.resources, change.scratch) as db:
+            if not database.run(db, "erase/pool_names").fetchall()[0][0]:
+                return snapshot
+            query = "SELECT * REPLACE (coalesce(getvariable('renamed')[pool], pool) AS pool) FROM internal.{}_files"
+            table, pools = (
+                lake.trust(lake.add(stem, lambda path, view=view: db.sql(query.format(view)).to_parquet(str(path))))  # type: ignore[misc]
+                for stem, view in (("plan/shards", "plan"), ("plan/shares", "pools"))
+            )
+        return replace(snapshot, plan=replace(plan, key="", table=table, pools=pools, warnings=()))
+
+    if (catalog := map_snapshots(change.catalog, without_names)) != change.catalog:
+        change.catalog = catalog
+        change.commit(milestone=True)
+        run.recall()
+        change.sweep()
 
 
 def _erased_part(lake: LakeFiles, task: tuple[Part, np.ndarray]) -> Part:

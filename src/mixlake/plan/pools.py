@@ -59,7 +59,7 @@ def fill_pools(db: Connection, pools: Sequence[Pool], attributes: Sequence[str])
         together = dict(group)
         first = next(iter(together.values()))
         with _failing_rows(list(together.values())):
-            db.execute(_offer(together))
+            db.execute(_offer(db, together))
             if first.top:
                 top = Fraction(str(first.top))
                 run(db, "plan/top", numerator=top.numerator, denominator=top.denominator)
@@ -117,13 +117,15 @@ def _check_types(db: Connection, pool: Pool, attributes: Sequence[str]) -> None:
             )
 
 
-def _offer(pools: dict[int, Pool]) -> str:
+def _offer(db: Connection, pools: dict[int, Pool]) -> str:
     """The view of the documents that are in no pool yet, and that one of these would take."""
     cases = []
     for entry, pool in pools.items():
         value = f"({pool.by}\n)::VARCHAR" if pool.by else "NULL::VARCHAR"
         condition = f"({pool.where or 'true'}\n)" + (f" AND {value} IS NOT NULL" if pool.by else "")
         priority = f"({pool.order_by}\n)" if pool.order_by else "NULL::INTEGER"
+        if db.sql(f"SELECT {priority} FROM described").types[0].id in ("float", "double"):
+            priority = f"nullif({priority}, 'nan'::DOUBLE)"  # DuckDB sorts NaN above every number
         fields = f"'entry': {entry}, 'value': {value}, 'repeat': ({pool.repeat or 1}\n)::DOUBLE, 'priority': {priority}"
         cases.append(f"WHEN {condition} THEN {{{fields}}}")
     return f"""

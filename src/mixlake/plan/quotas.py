@@ -91,7 +91,7 @@ def quotas(recipe: Recipe, pools: Sequence[Supply]) -> list[Quota]:
         shares, tokens = _shares(pools, None), recipe.mix.tokens
         if not _is_weighted(pools):
             return [Quota(None, tokens, shares)]
-        found = [Quota(None, tokens or max(_largest(pools, shares, [Fraction(0)] * len(pools)), 1), shares)]
+        found = [Quota(None, tokens or _until_one_runs_out(recipe, pools, shares), shares)]
     if recipe.phases or recipe.mix.tokens:
         _check_sizes(pools, found)
     return found
@@ -133,6 +133,16 @@ def _weights(pools: Sequence[Supply], of_phase: Mapping[str, float] | None) -> l
     sizes = sizes if temperature == 1 else [Fraction(float(size) ** (1 / temperature)) for size in sizes]
     total = sum(sizes)
     return [weight * size / total for size in sizes]
+
+
+def _until_one_runs_out(recipe: Recipe, pools: Sequence[Supply], shares: Sequence[Fraction]) -> int:
+    for pool, share in zip(pools, shares, strict=True):
+        if share and pool.used and pool.allowance < 1:
+            raise UsageError(
+                f"{pool.label} has a weight, but mix.after ({recipe.mix.after}) has used all that it may give",
+                f"raise its max_epochs (now {float(pool.max_epochs):g}), or set its weight to 0",
+            )
+    return max(_largest(pools, shares, [Fraction(0)] * len(pools)), 1)
 
 
 def _largest(pools: Sequence[Supply], shares: Sequence[Fraction], given: Sequence[Fraction]) -> int:

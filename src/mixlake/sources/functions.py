@@ -35,7 +35,7 @@ class UserFunction:
     """It can be sent to a worker."""
 
     spec: str
-    digest: str  # of its name and its file's bytes
+    digest: str  # of its file's or module's name, its own, and the file's bytes
     file: Path | None = None
     file_digest: str = ""
     folder: Path | None = None  # where its imports are also looked for
@@ -129,7 +129,16 @@ def user_function(spec: str, origin: Origin) -> UserFunction:
             f"{spec} cannot be imported: cannot read {file}: {first_line(error)}", "its path is relative to the recipe"
         ) from None
     folder = file.parent if file and path else origin.folder
-    return UserFunction(spec, digest_of(spec.rpartition(":")[2], content), file, content, folder)
+    return UserFunction(spec, digest_of(_identity(spec), content), file, content, folder)
+
+
+def _identity(spec: str) -> str:
+    """Two files with the same bytes may load different neighbours, so a function is also known by where it lies.
+
+    The steps up that `extends` puts before a path are left out, and so are the folders of this machine.
+    """
+    steps = [step for step in Path(os.path.normpath(spec)).parts if step != ".."]
+    return "/".join(steps[-2:] if spec.startswith(("/", "~")) else steps)
 
 
 def _pickled(given: GivenFunction) -> bytes:
