@@ -1,6 +1,9 @@
 """The errors that users see. Each names the thing, the cause and the way out, and has an exit code."""
 
 from collections.abc import Iterable
+from typing import TypeVar
+
+AnyError = TypeVar("AnyError", bound=BaseException)
 
 
 class MixlakeError(Exception):
@@ -65,6 +68,15 @@ class BusyError(MixlakeError):
     """Another process is writing the same lake or export."""
 
     exit_code = 7
+
+
+def detached(error: AnyError) -> AnyError:
+    """`error`, less its traceback and the exceptions that led to it, so that it can go to another process.
+
+    Once Dask is imported, pickle takes those along, and a library's exception may not be picklable.
+    """
+    error.__cause__ = error.__context__ = error.__traceback__ = None
+    return error
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:

@@ -127,8 +127,8 @@ from mixlake import Lake
 from mixlake.hub import mirror
 from mixlake.stage import scheduler
 scheduler._LARGEST_TASK, scheduler._LARGEST_WHOLE, mirror._INTERVAL = 1, 1, 0
-real, calls = scheduler.run_task, itertools.count()
-scheduler.run_task = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
+real, calls = scheduler.stage_task, itertools.count()
+scheduler.stage_task = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
 Lake("lake", workers=1).build("recipe.toml", out="out", hub_repo=sys.argv[1])
 """
 

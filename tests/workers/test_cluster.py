@@ -58,7 +58,7 @@ def test_the_same_bytes_while_workers_come_and_go(tmp_path, dask):
     mixlake("build", "recipe.toml", "--lake", "local", "--out", "expected", cwd=tmp_path)
     command = [*COMMAND, "build", "recipe.toml", "--scheduler", dask.address, "--out", "out"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as run:
-        wait_for(lambda: run.poll() is not None or any(tmp_path.glob("lake/stage/a/part-*")))
+        wait_for(lambda: run.poll() is not None or any(tmp_path.glob("lake/parts/a/part-*")))
         first.kill()
         assert not (tmp_path / "out").exists()
         dask.worker()
@@ -70,7 +70,7 @@ def test_the_same_bytes_while_workers_come_and_go(tmp_path, dask):
 
     with Client(dask.address) as client:
         prefixes = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
-    assert {"run_task", "compute_part", "gather", "write"} <= set(prefixes)
+    assert {"stage_task", "run_task", "gather", "write"} <= set(prefixes)
 
 
 def test_a_worker_that_cannot_see_the_lake(tmp_path, dask):

@@ -14,7 +14,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from mixlake.errors import MixlakeError
+from mixlake.errors import MixlakeError, detached
 from mixlake.sources.arrow_files import chunks_of, needed_columns, open_parquet, read_parquet
 from mixlake.sources.files import InputFile, IsArchive, ReadOptions
 from mixlake.sources.json_files import LineBlock, has_a_record_a_line, line_blocks, parse_lines
@@ -153,7 +153,7 @@ def to_the_end(spans: Iterator[Span], file: InputFile, after: int) -> Iterator[S
             yield span
             after = span.last or after
     except MixlakeError as error:
-        yield Failure(file=file, after=after, error=error, position=file.size)
+        yield Failure(file=file, after=after, error=detached(error), position=file.size)
     else:
         yield Span(file=file, after=after, position=file.size)
 

@@ -13,7 +13,7 @@ from mixlake.sources.rows import Rows
 from mixlake.sources.spans import Cutting, Span, cut
 from mixlake.stage.columns import wanted_columns
 from mixlake.stage.feed import Input
-from mixlake.stage.task import Task, run_task
+from mixlake.stage.task import Task, stage_task
 from mixlake.stage.tools import Tools
 
 _RESTAGED_SPAN = 8 << 20
@@ -49,7 +49,7 @@ def restage_part(input: Input, start: int, part: Part) -> Part | None:
                     whole = spans[-1][1]
                     spans[-1] = index, _Head(file=span.file, after=span.after, last=last, spool=whole.spool, of=whole)
                     break
-        staged = run_task(
+        staged = stage_task(
             Task(
                 input.lake,
                 input.source,

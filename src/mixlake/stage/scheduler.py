@@ -4,12 +4,12 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
 from dataclasses import replace
 
-from mixlake.errors import SourceError
+from mixlake.errors import SourceError, detached
 from mixlake.recipe.model import Source
 from mixlake.sources.files import InputFile
 from mixlake.sources.spans import Failure, Span, text_size
 from mixlake.stage.feed import Feed
-from mixlake.stage.task import Staged, Task, run_task
+from mixlake.stage.task import Staged, Task, stage_task
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 _LARGEST_TASK = 64 << 20  # a second or two of work, and a stage file of about 60 MB
@@ -50,7 +50,7 @@ def stage_until_fed(feeds: Sequence[Feed], workers: Workers) -> Generator[bool, 
                 if hungry.is_remote:
                     hungry.running.append((task, fetchers.submit(_fetch_and_stage, task, executor)))
                 else:
-                    hungry.running.append((task, executor.submit(run_task, task)))
+                    hungry.running.append((task, executor.submit(stage_task, task)))
             elif not running:
                 return
             elif not any(feed.running and feed.running[0][1].done() for feed in feeds):
@@ -67,6 +67,6 @@ def _fetch_and_stage(task: Task, executor: Executor) -> Staged:
         try:
             spans.append((index, span.fetched()))
         except SourceError as error:  # the spans before it may be enough for the budget
-            spans.append((index, Failure(file=span.file, after=span.after, error=error)))
+            spans.append((index, Failure(file=span.file, after=span.after, error=detached(error))))
             break
-    return executor.submit(run_task, replace(task, spans=tuple(spans))).result()
+    return executor.submit(stage_task, replace(task, spans=tuple(spans))).result()

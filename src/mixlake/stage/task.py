@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from mixlake.catalog.model import FILE_STRIDE, Part, TokenizerPin
 from mixlake.catalog.parts import write_part
 from mixlake.catalog.schemas import stage_schema
-from mixlake.errors import MixlakeError, SourceError, UsageError
+from mixlake.errors import MixlakeError, SourceError, UsageError, detached
 from mixlake.recipe.model import Source
 from mixlake.sources.files import DamagedFile, FailedChecksum, ReadOptions
 from mixlake.sources.reading import find_columns, missing_column, rest_of_file
@@ -62,7 +62,7 @@ def _end_of(index: int, span: Span) -> int:
     return (index + 1) * FILE_STRIDE if span.last is None else index * FILE_STRIDE + span.last
 
 
-def run_task(task: Task) -> Staged:
+def stage_task(task: Task) -> Staged:
     tokenizer = load_tokenizer(
         task.lake.local(task.tokenizer.file), task.tokenizer.sha256, special_tokens=task.source.clean.special_tokens
     )
@@ -77,8 +77,8 @@ def run_task(task: Task) -> Staged:
         for file in {span.file for index, span in task.spans if index * FILE_STRIDE <= reader.cursor}:
             file.check_unchanged()
     except SourceError as error:
-        return Staged([], task.start, error)
-    return Staged(parts, reader.cursor, reader.fault, time.monotonic() - started)
+        return Staged([], task.start, detached(error))
+    return Staged(parts, reader.cursor, reader.fault and detached(reader.fault), time.monotonic() - started)
 
 
 def _staged_batches(task: Task, reader: "_TaskReader", tokenizer: Tokenizer) -> Iterator[StageRows]:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from mixlake import __version__
 from mixlake.errors import MachineError, UsageError, first_line
 from mixlake.storage.files import drafting
+from mixlake.workers.processes import sendable
 
 T = TypeVar("T")
 
@@ -31,7 +32,11 @@ def _guarded(version: str, markers: list[Path], function: Callable[..., T], *arg
                 f"the worker on {socket.gethostname()} cannot see {marker.parent}",
                 "put the lake, the sources and the export on a disk that every worker mounts at the same path",
             )
-    return function(*args)
+    try:
+        return function(*args)
+    except Exception as error:
+        failure = sendable(error)
+    raise failure  # raised outside the handler, so that it is not chained to the original again
 
 
 class Cluster(Executor):

@@ -20,7 +20,7 @@ from importlib import import_module
 from subprocess import PIPE
 from typing import Any, TypeVar
 
-from mixlake.errors import WorkerDied
+from mixlake.errors import WorkerDied, detached
 from mixlake.workers.startup import import_arrow_alone, tune_process
 
 T = TypeVar("T")
@@ -51,6 +51,17 @@ def _death(code: int) -> WorkerDied:
         "run the same command again, if need be with fewer --workers; finished work is kept",
     )
     error.cause, error.was_killed = cause, -code in (signal.SIGKILL, signal.SIGTERM)
+    return error
+
+
+def sendable(error: Exception) -> Exception:
+    """A task's error in a form that can be pickled, with its traceback as a note."""
+    trace = "".join(traceback.format_exception(error))
+    try:
+        pickle.loads(pickle.dumps(detached(error)))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    error.add_note(trace)
     return error
 
 
@@ -130,8 +141,7 @@ def serve(parent: str, preload: str) -> None:
             try:
                 answer = pickle.dumps((True, function(*args, **kwargs)))
             except Exception as error:
-                error.add_note(traceback.format_exc())
-                answer = pickle.dumps((False, error))
+                answer = pickle.dumps((False, sendable(error)))
             answers.write(answer)
             answers.flush()
     os._exit(0)
