@@ -3,4 +3,5 @@
 CREATE MACRO IF NOT EXISTS fold(x) AS
 xor((x >> 32) * 2654435761::UBIGINT, (x & 4294967295::UBIGINT) * 4246822519::UBIGINT);
 
+-- A macro is expanded in place, so each stir within another takes four times as long to plan. Use a step for each.
 CREATE MACRO IF NOT EXISTS stir(x) AS fold(fold(x));

@@ -1,14 +1,14 @@
 -- The same for any lake that plans the same documents in the same shards.
-WITH content AS (
-    SELECT
-        *,
-        xor(text_hash, stir(xor(stir(ordinal::UBIGINT), n_tokens::UBIGINT + (piece::UBIGINT << 32)))) AS content
-    FROM stream
+WITH identified AS (
+    SELECT *, xor(stir(ordinal::UBIGINT), n_tokens::UBIGINT + (piece::UBIGINT << 32)) AS identity FROM stream
+),
+content AS (
+    SELECT *, xor(xor(text_hash, stir(identity)), stir(place::UBIGINT)) AS content FROM identified
 ),
 portion AS (
     SELECT
         held_out, nullif(phase, 0) AS later_phase, slot, rank,
-        sum(stir(xor(content, stir(place::UBIGINT)))) AS contents,
+        sum(stir(content)) AS contents,
         sum(n_tokens) AS tokens
     FROM content
     GROUP BY ALL

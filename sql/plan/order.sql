@@ -14,13 +14,16 @@ WITH numbered AS (
     JOIN pool USING (entry, value)
 ),
 dated AS (
-    SELECT *, (use // repeat)::INTEGER AS epoch, (use % repeat)::UBIGINT AS again FROM numbered
+    SELECT *, (use // repeat)::INTEGER AS epoch, stir((use % repeat)::UBIGINT) AS again FROM numbered
+),
+stirred AS (
+    SELECT * REPLACE (stir(again) AS again) FROM dated
+),
+salted AS (
+    SELECT *, xor(xor(shuffle_hash, salt), stir(again)) AS lot FROM stirred JOIN epoch USING (pool, epoch)
 )
-SELECT
-    pool, rank, ordinal, piece, epoch, n_tokens, text_hash, use = uses AS is_first,
-    stir(xor(xor(shuffle_hash, salt), stir(stir(stir(again))))) AS lot
-FROM dated
-JOIN epoch USING (pool, epoch);
+SELECT pool, rank, ordinal, piece, epoch, n_tokens, text_hash, use = uses AS is_first, stir(lot) AS lot
+FROM salted;
 
 CREATE TABLE queue AS
 WITH shuffled AS (

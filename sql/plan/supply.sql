@@ -29,13 +29,17 @@ WITH cut AS (
         coalesce(piece, 0) AS piece
     FROM member
     LEFT JOIN pieces USING (source, ordinal)
+),
+numbered AS (
+    SELECT *, stir(coalesce(copy, 0)::UBIGINT + (piece::UBIGINT << 32)) AS number
+    FROM cut
+    LEFT JOIN later_copy USING (rank, ordinal)
 )
 SELECT
     entry, coalesce(value, '') AS value, rank, ordinal, piece, text_hash, n_tokens, repeat,
     coalesce((uses + sharers - sharer) // sharers, uses, 0) AS uses,
-    xor(hash, stir(stir(coalesce(copy, 0)::UBIGINT + (piece::UBIGINT << 32)))) AS shuffle_hash
-FROM cut
-LEFT JOIN later_copy USING (rank, ordinal)
+    xor(hash, stir(number)) AS shuffle_hash
+FROM numbered
 LEFT JOIN sharing_copy USING (rank, ordinal)
 LEFT JOIN used_before USING (hash, piece);
 

@@ -37,6 +37,9 @@ WHERE gate IS NULL AND key IS NOT NULL AND getvariable('keys') <> 'off'
 GROUP BY print
 HAVING count(*) > 1;
 
+-- Filled by barred.sql when there is an exclusion list.
+CREATE TABLE barred (ordinal BIGINT, list VARCHAR);
+
 -- Filled by near/buckets.sql when near duplicates are looked for.
 CREATE TABLE linked (document BIGINT, rank INTEGER, source VARCHAR, ordinal BIGINT, follows_another BOOLEAN);
 

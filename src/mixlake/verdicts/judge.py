@@ -147,7 +147,8 @@ class _Judge:
         self._admitted = 0  # the sources whose kept documents the near index knows
         dedup, keyed = self._recipe.dedup, [source.name for source in self._recipe.sources if source.key]
         run(connection, "verdicts/setup", exact=dedup.exact, keys=dedup.keys, keyed=keyed)
-        connection.execute(list_views(self._lake, evidence.entry_lists))
+        if evidence.entry_lists:
+            connection.execute(list_views(self._lake, evidence.entry_lists))
 
     def _attach(self, name: str, files: Sequence[Stored | None], schema: pa.Schema) -> None:
         self._db.execute(view_over(name, self._lake, files, schema))
@@ -187,13 +188,14 @@ class _Judge:
         self._attach("matches", matches := self._files_of(Matches, own := {source.name: parts}), schemas.CONTAMINATION)
         self._attach("caught", self._files_of(Caught, own), schemas.CAUGHT)
         self._attach("rejections", self._files_of(Rejected, own), schemas.REJECTED)
+        if self._evidence.entry_lists:
+            run(db, "verdicts/barred", erasing=[each.name for each in self._recipe.excludes if each.erase])
         contested = run(
             db,
             "verdicts/candidates",
             rank=rank,
             source=source.name,
             lists=[exclude.name for exclude in self._recipe.excludes],
-            erasing=[exclude.name for exclude in self._recipe.excludes if exclude.erase],
             filters=[each.name for each in self._recipe.filters],
             benchmarks=[benchmark.name for benchmark in self._recipe.benchmarks],
         ).fetchall()[0][0]
