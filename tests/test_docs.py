@@ -50,8 +50,10 @@ def test_the_demo_shows_several_reasons_and_a_query_that_works(demo):
     folder, printed = demo
     funnel = Lake(folder / "lake").status()["funnel"]
     assert len({row["source"] for row in funnel}) == 3
-    assert {row["reason"] for row in funnel} >= {"too_short", "non_english", "contaminated", "exact_dup", "near_dup"}
-    assert "near_dup" in shell(printed.splitlines()[-1], folder)
+    assert {row["reason"] for row in funnel} >= {"too_short", "contaminated", "rejected", "exact_dup", "near_dup"}
+    assert list(ShardReader(folder / "export/bin").phases) == ["stable", "anneal"]
+    *_, query, _, explore = printed.splitlines()
+    assert "near_dup" in shell(query, folder) and explore.endswith("mixlake explore")
     assert "kept" in shell('mixlake sql "FROM funnel" && mixlake export --format bin', folder)
 
 

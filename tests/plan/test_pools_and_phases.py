@@ -270,3 +270,10 @@ def test_copies_share_the_uses_that_an_earlier_run_made_of_their_text(made):
     first = trained(made({"web": web}, name="first", **tables))
     lake = made({"web": web | {"max_epochs": 2}}, mix=SMALL | {"after": "first"}, **tables)
     assert sorted(trained(lake)) == sorted(first)
+
+
+def test_merge_budget_tokens_scales_the_phases(made):
+    lake = made(phase=[{"name": "stable", "tokens": 9000}, {"name": "anneal", "tokens": 3000}])
+    lake.plan(merge_budget_tokens=4000)
+    stable, anneal = (tokens for (tokens,) in rows(lake, "SELECT train_tokens FROM pools"))
+    assert 3000 <= stable < 3125 and 1000 <= anneal < 1125

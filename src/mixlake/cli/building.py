@@ -43,7 +43,7 @@ _editing = options(
     click.option("--only", metavar="A,B", shell_complete=completing.sources, help="Use these sources alone."),
     click.option("--cap-tokens-per-source", metavar="N", help="Lower every source's budget to N."),
     click.option("--budget-tokens", metavar="N", help="Use only the leading sources that it takes to keep N tokens."),
-    click.option("--merge-budget-tokens", metavar="N", help="Set mix.tokens."),
+    click.option("--merge-budget-tokens", metavar="N", help="Set mix.tokens, or scale the phases to N in all."),
     click.option(
         "--exclude-dir",
         type=click.Path(),

@@ -39,6 +39,8 @@ def demo(display: Display, **arguments: Any) -> Outcome:
         outcome.show()
         say(f"\nThe recipe is {lake.path / 'recipe.toml'}. Now ask what was dropped, and why:")
         say(_suggested(f'sql "{_DEMO_QUERY}"', lake.path))
+        say("Or read the documents in your browser:")
+        say(_suggested("explore", lake.path))
 
     return Outcome(outcome.data, show)
 

@@ -42,9 +42,9 @@ class Edits:
             sources = tuple(source for source in sources if source.name in self.only)
         if cap := self.cap_tokens_per_source:
             sources = tuple(replace(source, tokens=min(source.tokens or cap, cap)) for source in sources)
-        if self.merge_budget_tokens and recipe.phases:
-            raise UsageError(
-                "--merge-budget-tokens sets mix.tokens, which a mix in phases has not", "change their tokens"
-            )
+        if (size := self.merge_budget_tokens) and recipe.phases:
+            whole = sum(phase.tokens for phase in recipe.phases)
+            phases = tuple(replace(phase, tokens=max(1, phase.tokens * size // whole)) for phase in recipe.phases)
+            return replace(recipe, sources=sources, phases=phases)
         mix = replace(recipe.mix, tokens=self.merge_budget_tokens or recipe.mix.tokens)
         return replace(recipe, sources=sources, mix=mix)

@@ -51,6 +51,35 @@ max_tokens = 0
 name = "quiz"
 path = "demo/quiz.jsonl"
 columns = ["question"]
+
+[[attribute]]             # worked out once; it could as well be a classifier of yours
+name = "letters"
+sql = "len(regexp_replace(text, '[^a-z]+', '', 'g')) / n_chars"
+
+[[filter]]                # another threshold reads and scores nothing again
+name = "wordy"
+keep = "letters >= 0.25"
+
+[[pool]]
+name = "best"
+top = 0.3
+order_by = "letters"
+weight = 3
+max_epochs = 8
+
+[[pool]]
+name = "rest"
+weight = 7
+max_epochs = 8
+
+[[phase]]
+name = "stable"
+tokens = "750k"
+
+[[phase]]
+name = "anneal"
+tokens = "100k"
+weights = { best = 1 }
 """
 
 
