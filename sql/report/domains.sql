@@ -1,6 +1,6 @@
 -- The web sites with the most rows.
 WITH sited AS (
-    SELECT regexp_extract(lower(key), '^https?://(?:[^/?#]*@)?(?:www\.)?([^/:?#]+)', 1) AS domain, reason, n_tokens
+    SELECT regexp_extract(lower(key), $pattern, 1) AS domain, reason, n_tokens
     FROM internal.verdicts
     WHERE key IS NOT NULL
 )

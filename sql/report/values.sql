@@ -1,6 +1,6 @@
 -- Each source's commonest values, and the rest together as null.
 WITH counted AS (
-    SELECT rank, source, left(value, 40) AS value, count(*) AS documents FROM measured WHERE value IS NOT NULL GROUP BY ALL
+    SELECT rank, source, left(value, 200) AS value, count(*) AS documents FROM measured WHERE value IS NOT NULL GROUP BY ALL
 ),
 ranked AS (
     SELECT *, row_number() OVER (PARTITION BY rank ORDER BY documents DESC, value) <= $most AS is_common FROM counted

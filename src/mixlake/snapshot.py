@@ -125,12 +125,14 @@ class Snapshot:
 
     def report(self) -> str:
         """The funnel, the mix and sample documents as one page of HTML."""
-        from mixlake.inspect.report.figures import gather
+        from mixlake.inspect.report.figures import gather, gather_samples
         from mixlake.inspect.report.page import render
 
         progress = Progress(self._callback)
         with self._open(need_ids=True) as [tables]:
-            return render(gather(tables, _stale(tables, progress, sources=True), self._resources, progress))
+            stale = _stale(tables, progress, sources=True)
+            with progress.step("report"):
+                return render(gather(tables, self._resources), gather_samples(tables, self._resources), stale)
 
     def diff(self, before: "Snapshot | PathLike") -> "Diff":
         """What has changed from `before` to this snapshot."""

@@ -1,7 +1,7 @@
 """How an attribute's values are spread in each source, and which documents lie nearest to a filter's threshold."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,87 +10,117 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import quoted
 from mixlake.database import Connection, records, run
 from mixlake.inspect.fates import Fate, fates_of
+from mixlake.recipe.attributes import Filter
 
 BINS = 24
-_VALUES_SHOWN = 8
 _NEAREST = 2
 _SAMPLE_ROWS = 100_000
 _NUMBER = r"[-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 
 
 @dataclass(frozen=True)
+class Field:
+    """An attribute that is a single value, or one field of an attribute that is a struct."""
+
+    attribute: str
+    path: tuple[str, ...]
+    kind: str  # its type in SQL
+    sources: tuple[str, ...] | None = None  # those that have it, unless all do
+
+    @property
+    def name(self) -> str:
+        """As in `lang.score`."""
+        return ".".join([self.attribute, *self.path])
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind in ("DOUBLE", "BIGINT", "UBIGINT")
+
+    def query(self) -> str:
+        """SQL for the narrow columns of every judged row, with this field as `value`."""
+        rows = "SELECT rank, source, ordinal, reason, detail, n_tokens, {} AS value FROM internal.verdicts"
+        if self == LENGTH:
+            return rows.format("n_tokens::DOUBLE")
+        value = "value" + "".join(f"[{quoted(step)}]" for step in self.path)
+        joined = f' LEFT JOIN internal."attribute {self.attribute}" USING (source, ordinal)'
+        return rows.format(f"{value}::{'DOUBLE' if self.is_number else 'VARCHAR'}") + joined
+
+
+LENGTH = Field("n_tokens", (), "BIGINT")  # no attribute, but a filter can decide on it as on one
+
+
+@dataclass(frozen=True)
 class Threshold:
-    filter: str
+    """A number with which a filter compares a field."""
+
+    filter: Filter
     value: float
-    below: list[tuple[float, Fate]]  # the nearest documents, each with its value
-    above: list[tuple[float, Fate]]
+    sign: str  # as the filter would be written with the field on the left
 
 
 @dataclass(frozen=True)
 class Distribution:
-    attribute: str
-    name: str  # of the attribute or its field, as in `lang.score`
-    bounds: tuple[float, float] | None  # of the bins; None for values that are no numbers
-    counts: list[dict[str, Any]]  # source, bin or value, documents
+    field: Field
+    bounds: tuple[float, float] | None  # of the bins; None unless the values are numbers
+    counts: list[dict[str, Any]]  # source, documents, and either bin, least and most, or value
     thresholds: list[Threshold]
 
 
-def distributions(tables: Tables, db: Connection) -> Iterator[Distribution]:
-    stride = 1 + sum(part.rows for part in tables.all_parts) // _SAMPLE_ROWS
-    for attribute, values in tables.values.items():
-        db.execute(
-            f"CREATE OR REPLACE VIEW judged_values AS SELECT rank, source, ordinal, value "
-            f'FROM internal."attribute {attribute}" JOIN internal.loop_verdicts_files USING (source, ordinal)'
-        )
-        for path, kind in _fields(settled(values.kind)):
-            field, name = "value" + "".join(f"[{quoted(step)}]" for step in path), ".".join([attribute, *path])
-            is_number = kind in ("DOUBLE", "BIGINT", "UBIGINT")
-            value = f"{field}::{'DOUBLE' if is_number else 'VARCHAR'}"
-            db.execute(f"CREATE OR REPLACE VIEW measured AS SELECT * REPLACE ({value} AS value) FROM judged_values")
-            if not is_number:
-                yield Distribution(attribute, name, None, records(run(db, "report/values", most=_VALUES_SHOWN)), [])
-                continue
-            thresholds = list(_thresholds(tables, db, name))
-            ends = [each for each in run(db, "report/bounds", stride=stride).fetchall()[0] if each is not None]
-            if ends := ends + [each.value for each in thresholds]:
-                low, high = min(ends), max(ends)
-                counts = records(run(db, "report/histogram", low=low, high=high, bins=BINS))
-                yield Distribution(attribute, name, (low, high), counts, thresholds)
+def fields_of(tables: Tables) -> list[Field]:
+    return [
+        Field(column.name, path, kind, column.sources)
+        for column in tables.snapshot.columns
+        for path, kind in _leaves(settled(tables.values[column.name].kind))
+    ]
 
 
-def _fields(kind: Kind) -> Iterator[tuple[list[str], Kind]]:
+def _leaves(kind: Kind) -> Iterator[tuple[tuple[str, ...], str]]:
     if isinstance(kind, dict):
-        yield from (([name, *path], leaf) for name, inner in kind.items() for path, leaf in _fields(inner))
-    elif not isinstance(kind, list):
-        yield [], kind
+        yield from (((name, *path), leaf) for name, inner in kind.items() for path, leaf in _leaves(inner))
+    elif isinstance(kind, str):
+        yield (), kind
 
 
-def _thresholds(tables: Tables, db: Connection, name: str) -> Iterator[Threshold]:
-    column = rf"(?<![\w.]){re.escape(name)}(?![\w.])"
-    for each in tables.recipe.filters:
+def distribution(db: Connection, field: Field, filters: Sequence[Filter], most: int = 8) -> Distribution:
+    """The spread of `field`, whose query is the view `measured`. Values that are no numbers give the `most` common."""
+    if not field.is_number:
+        return Distribution(field, None, records(run(db, "report/values", most=most)), [])
+    thresholds = thresholds_of(field, filters)
+    [(rows,)] = db.execute("SELECT count(*) FROM internal.loop_verdicts_files").fetchall()
+    [ends] = run(db, "report/bounds", stride=1 + rows // _SAMPLE_ROWS).fetchall()
+    if not (known := [each for each in ends if each is not None] + [each.value for each in thresholds]):
+        return Distribution(field, None, [], [])
+    low, high = min(known), max(known)
+    counts = records(run(db, "report/histogram", low=low, high=high, bins=BINS))
+    return Distribution(field, (low, high), counts, thresholds)
+
+
+def thresholds_of(field: Field, filters: Sequence[Filter]) -> list[Threshold]:
+    column, mirrored = rf"(?<![\w.]){re.escape(field.name)}(?![\w.])", str.maketrans("<>", "><")
+    thresholds = []
+    for each in filters:
         keep, flags = each.keep.replace('"', ""), re.IGNORECASE
-        # Each threshold, and whether a value that equals it counts as above.
-        found = [
-            (number, sign in (">=", "<"))
-            for sign, number in re.findall(rf"{column}\s*([<>]=?)\s*({_NUMBER})", keep, flags)
-        ]
-        found += [
-            (number, sign in ("<=", ">"))
-            for number, sign in re.findall(rf"({_NUMBER})\s*([<>]=?)\s*{column}", keep, flags)
-        ]
+        found = re.findall(rf"{column}\s*([<>]=?)\s*({_NUMBER})", keep, flags)
+        for number, sign in re.findall(rf"({_NUMBER})\s*([<>]=?)\s*{column}", keep, flags):
+            found.append((sign.translate(mirrored), number))
         for low, high in re.findall(rf"{column}\s+between\s+({_NUMBER})\s+and\s+({_NUMBER})", keep, flags):
-            found += [(low, True), (high, False)]
-        for number, is_tie_above in dict.fromkeys(found):
-            values = {
-                "threshold": float(number),
-                "is_tie_above": is_tie_above,
-                "sources": each.sources,
-                "most": _NEAREST,
-            }
-            nearest = run(db, "report/nearest", **values).fetchall()
-            fates = fates_of(tables, db, [(source, ordinal) for _, _, source, ordinal in nearest])
-            below, above = (
-                [(value, fate) for (is_above, value, *_), fate in zip(nearest, fates, strict=True) if is_above == side]
-                for side in (False, True)
-            )
-            yield Threshold(each.name, float(number), below, above)
+            found += [(">=", low), ("<=", high)]
+        thresholds += [Threshold(each, float(number), sign) for sign, number in dict.fromkeys(found)]
+    return thresholds
+
+
+def nearest(tables: Tables, db: Connection, threshold: Threshold) -> list[list[tuple[float, Fate]]]:
+    """The documents of the view `measured` just below a threshold, and those just above it, each with its value."""
+    found = run(
+        db,
+        "report/nearest",
+        threshold=threshold.value,
+        is_tie_above=threshold.sign in (">=", "<"),
+        sources=threshold.filter.sources,
+        most=_NEAREST,
+    ).fetchall()
+    fates = fates_of(tables, db, [(source, ordinal) for _, _, source, ordinal in found])
+    return [
+        [(value, fate) for (is_above, value, *_), fate in zip(found, fates, strict=True) if is_above == side]
+        for side in (False, True)
+    ]

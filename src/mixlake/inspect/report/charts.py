@@ -1,13 +1,13 @@
-"""The report's charts. They are plain boxes sized by CSS, so they fit any width and print well."""
+"""The colours and the arithmetic of the charts in `templates/charts.html`, which are plain boxes sized by CSS."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
-from mixlake.inspect.report.figures import BINS_PER_DECADE, Figures, Rows
-from mixlake.inspect.report.markup import Content, Markup, table, tag
-from mixlake.quantities import counted, show_count
+from mixlake.inspect.distributions import BINS, Distribution
+from mixlake.inspect.report.figures import BINS_PER_DECADE, Rows
+from mixlake.quantities import show_count
 from mixlake.verdicts.reasons import reasons
 
 _KEPT_COLOUR = "#3f9b6d"
@@ -29,6 +29,16 @@ _GATE_COLOURS = (
     "#8f9a7a",
 )
 PALETTE = ("#3268c4", "#ec8a36", "#3f9b6d", "#c9486b", "#8464c9", "#ecc25a", "#49b3c2", "#8c6a4f", "#9aa3b2")
+
+
+class Bin(NamedTuple):
+    """One bar of a histogram."""
+
+    documents: int
+    label: str  # on the axis, or ""
+    span: str  # of its values, in words
+    least: float | None
+    most: float | None
 
 
 def colour_of(reason: str) -> str:
@@ -55,207 +65,61 @@ def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
-def key(label: Content, colour: str) -> Markup:
-    return tag("span.key", tag("i", style=f"background:{colour}"), label)
-
-
-def source_colours(figures: Figures) -> dict[str, str]:
-    names = dict.fromkeys(row["source"] for row in figures.funnel + figures.mix)
-    return {
+def colours(names: Iterable[str | None]) -> dict[str | None, str]:
+    """A colour for each name, in order. None stands for all other names."""
+    return {None: "#9aa3b255"} | {
         name: PALETTE[at] if at < len(PALETTE) else f"hsl({at * 137.5 % 360:.0f} 50% {45 + at % 3 * 12}%)"
-        for at, name in enumerate(names)
+        for at, name in enumerate(dict.fromkeys(name for name in names if name is not None))
     }
 
 
-def stack(kind: str, parts: Iterable[tuple[float, str, str]]) -> Markup:
-    """Boxes that share a bar. Each part is a share, a colour and a tooltip."""
-    boxes = (tag("i", style=f"flex:{1000 * share:.2f};background:{colour}", title=tip) for share, colour, tip in parts)
-    return tag(f"div.{kind}", boxes)
-
-
-def bar(share: float, colour: str) -> Markup:
-    return tag("i.fill", style=f"width:{100 * share:.2f}%;background:{colour}")
-
-
-def funnel(figures: Figures) -> Content:
-    facts = {source["source"]: source for source in figures.sources}
-    lines = []
-    for source, rows in grouped(figures.funnel, "source").items():
-        counts = {row["reason"]: row["documents"] for row in rows}
-        read, kept = sum(counts.values()), counts.get("kept", 0)
-        tokens = sum(row["tokens"] for row in rows if row["reason"] == "kept")
-        parts = (
-            (count / read, colour_of(reason), f"{reason}: {counted(count, 'row')}, {percent(count / read)}")
-            for reason in ("kept", *reasons())
-            if (count := counts.get(reason))
-        )
-        drops = [
-            key(tag("a", f"{reason} {counts[reason]:,}", href=f"#{reason}"), colour_of(reason))
-            for reason in reasons()
-            if reason in counts
-        ]
-        drops += [
-            tag("span.quiet", f"by {row['filter']} {row['documents']:,}")
-            for row in figures.filters
-            if row["source"] == source
-        ]
-        cut = facts[source]["cut_documents"]
-        lines.append(
-            [
-                source,
-                [stack("stack", parts), tag("div.legend", drops)],
-                *(f"{read:,}", f"{kept:,}", percent(kept / read), show_count(tokens)),
-                f"{cut:,} ({percent(facts[source]['cut_share'])})" if cut else "0",
-            ]
-        )
-    headers = ["source", "rows by fate", "rows", "kept", "share", "tokens", "cut (text lost)"]
-    return lines and table(headers, lines, ["name", "chart", *["number"] * 5])
-
-
-def _gauge(row: dict[str, Any], most: float, colour: str) -> list[Content]:
-    """The cells for a share that was achieved, and the one that was wanted, if any."""
-    wanted = row["wanted_share"]
-    tick = None if wanted is None else tag("i.tick", style=f"left:{100 * wanted / most:.2f}%", title="wanted")
-    return [
-        tag("div.gauge", bar(row["share"] / most, colour), tick),
-        "" if wanted is None else percent(wanted),
-        percent(row["share"]),
-    ]
-
-
-def _largest_share(rows: Rows) -> float:
+def largest_share(rows: Rows) -> float:
     return max((max(row["share"], row["wanted_share"] or 0) for row in rows), default=0) or 1
 
 
-def mix(figures: Figures) -> Content:
-    colours, most = source_colours(figures), _largest_share(figures.mix)
-    lines = [
-        [
-            row["source"],
-            *_gauge(row, most, colours[row["source"]]),
-            *(show_count(row[name]) for name in ("train_tokens", "val_tokens", "unused_tokens")),
-            f"{row['epochs']:.2f}",
-        ]
-        for row in figures.mix
-    ]
-    headers = ["source", "share of train tokens", "wanted", "achieved", "train", "val", "unused", "epochs"]
-    return lines and table(headers, lines, ["name", "chart", *["number"] * 6])
+def with_epochs_so_far(pools: Rows) -> Rows:
+    epochs: Counter[str] = Counter()
+    rows: list[dict[str, Any]] = []
+    for row in pools:
+        epochs[row["pool"]] += row["epochs"]
+        rows.append(row | {"so_far": epochs[row["pool"]]})
+    return rows
 
 
-def pools(figures: Figures) -> Content:
-    names, epochs = list(grouped(figures.pools, "pool")), Counter[str]()
-    headers = ["pool", "share of train tokens", "wanted", "achieved", "train", "available", "epochs", "so far"]
-    charts = []
-    for phase, rows in grouped(figures.pools, "phase").items():
-        epochs.update({row["pool"]: row["epochs"] for row in rows})
-        most = _largest_share(rows)
-        lines = [
-            [
-                row["pool"],
-                *_gauge(row, most, PALETTE[names.index(row["pool"]) % len(PALETTE)]),
-                *(show_count(row[name]) for name in ("train_tokens", "available_tokens")),
-                *(f"{each:.2f}" for each in (row["epochs"], epochs[row["pool"]])),
-            ]
-            for row in rows
-            if row["wanted_share"] or not phase
-        ]
-        title = phase and tag("h3", f"{phase}: {show_count(sum(row['train_tokens'] for row in rows))} tokens")
-        charts.append([title, table(headers, lines, ["name", "chart", *["number"] * 6])])
-    return charts
+def length_bins(rows: Rows, of_all_sources: Rows) -> list[Bin]:
+    """One source's lengths, on the axis that all sources share."""
 
+    def edge(bin: int) -> int:
+        return math.ceil(10 ** (bin / BINS_PER_DECADE))
 
-def shards(figures: Figures) -> Content:
-    colours = source_colours(figures)
-    stretches = list(grouped(figures.shards, "first").values())
-    columns = []
-    for index, rows in enumerate(stretches):
-        first, last, tokens = rows[0]["first"], rows[0]["last"], {row["source"]: row["tokens"] for row in rows}
-        name, total = f"shard {first}" if first == last else f"shards {first}–{last}", sum(tokens.values())
-        parts = (
-            (tokens[source] / total, colour, f"{name}, {source}: {percent(tokens[source] / total)} of {total:,} tokens")
-            for source, colour in colours.items()
-            if tokens.get(source)
+    used, counts = [row["bin"] for row in of_all_sources], {row["bin"]: row["documents"] for row in rows}
+    return [
+        Bin(
+            counts.get(at, 0),
+            "" if at % BINS_PER_DECADE else show_count(edge(at)).replace(".0", ""),
+            f"{edge(at):,} to {edge(at + 1) - 1:,} tokens",
+            edge(at) if at else 0,
+            edge(at + 1) - 1,
         )
-        label = str(first) if index % math.ceil(len(stretches) / 12) == 0 else ""
-        columns.append(tag("div", stack("column", parts), tag("span", label), style=f"flex:{total}"))
-    used = {row["source"] for row in figures.shards}
-    return columns and [
-        tag("div.shards", tag("div.scale", (tag("span", each) for each in ("100%", "50%", "0%"))), columns),
-        tag("div.legend", (key(source, colour) for source, colour in colours.items() if source in used)),
+        for at in range(min(used) - min(used) % BINS_PER_DECADE, max(used) + 2)  # a spare bin holds the last label
     ]
 
 
-def lengths(figures: Figures) -> Content:
-    if not figures.lengths:
-        return None
-    colours, used = source_colours(figures), [row["bin"] for row in figures.lengths]
-    first = min(used) - min(used) % BINS_PER_DECADE
-    bins = range(first, max(used) + 2)  # the spare bin is room for the last label
-    charts = []
-    for source, rows in grouped(figures.lengths, "source").items():
-        counts = Counter({row["bin"]: row["documents"] for row in rows})
-        bars = (
-            tag(
-                "div",
-                tag("i", style=f"height:{100 * counts[at] / max(counts.values()):.1f}%") if counts[at] else None,
-                None if at % BINS_PER_DECADE else tag("span", show_count(_edge(at)).replace(".0", "")),
-                title=f"{_edge(at):,} to {_edge(at + 1) - 1:,} tokens: {counts[at]:,}" if counts[at] else None,
-            )
-            for at in bins
-        )
-        typical = f"median {rows[0]['median']:,}, longest {rows[0]['longest']:,}"
-        caption = tag("figcaption", tag("b", source), " ", tag("span.quiet", typical))
-        charts.append(tag("figure", caption, tag("div.histogram", bars, style=f"--bar:{colours[source]}")))
-    return tag("div.multiples", charts)
+def value_bins(rows: Rows, spread: Distribution) -> list[Bin]:
+    """One source's values of an attribute."""
+    low, high = spread.bounds or (0, 0)
+    width, by_bin = (high - low) / BINS, {row["bin"]: row for row in rows}
+    bins = []
+    for at in range(BINS):
+        label = "" if at % 6 or (at and not width) else brief(low + at * width)
+        if row := by_bin.get(at):
+            span = f"{row['least']:.6g} to {row['most']:.6g}"
+            bins.append(Bin(row["documents"], label, span, row["least"], row["most"]))
+        else:
+            bins.append(Bin(0, label, "", None, None))
+    return bins
 
 
-def _edge(bin: int) -> int:
-    return math.ceil(10 ** (bin / BINS_PER_DECADE))
-
-
-def overlap(figures: Figures) -> Content:
-    read = {source: sum(row["documents"] for row in rows) for source, rows in grouped(figures.funnel, "source").items()}
-    holders = [source for source in read if any(row["duplicate_of_source"] == source for row in figures.overlap)]
-    lines = []
-    for source, rows in grouped(figures.overlap, "source").items():
-        by_holder = grouped(rows, "duplicate_of_source")
-        lines.append([source, *(_heat(by_holder.get(holder, []), read[source]) for holder in holders)])
-    return lines and table(["dropped from ↓   kept in →", *holders], lines, ["name", *["heat"] * len(holders)])
-
-
-def _heat(rows: Rows, read: int) -> Markup:
-    if not rows:
-        return tag("div.quiet", "·")
-    count = sum(row["documents"] for row in rows)
-    return tag(
-        "div",
-        f"{count:,} ",
-        tag("small", f"({percent(count / read)})"),
-        style=f"background:rgb(50 104 196 / {0.08 + 0.55 * math.sqrt(count / read):.2f})",
-        title=", ".join(f"{row['reason']} {row['documents']:,}" for row in rows),
-    )
-
-
-def contamination(figures: Figures) -> Content:
-    most = max((row["documents"] for row in figures.benchmarks), default=0) or 1
-    lines = [
-        [
-            row["benchmark"],
-            tag("div.gauge", bar(row["documents"] / most, colour_of("contaminated"))),
-            *(f"{row[name]:,}" for name in ("documents", "items", "entries", "unprotected")),
-        ]
-        for row in figures.benchmarks
-    ]
-    headers = ["benchmark", "documents that match", "documents", "items found", "items", "unprotected"]
-    ngrams = [
-        [
-            tag("h3", f"The n-grams of {benchmark} that dropped most"),
-            table(
-                ["matched words", "item", "documents"],
-                ([row["evidence"], str(row["item"]), f"{row['documents']:,}"] for row in rows),
-                ["words", "number", "number"],
-            ),
-        ]
-        for benchmark, rows in grouped(figures.ngrams, "benchmark").items()
-    ]
-    return lines and [table(headers, lines, ["name", "chart", *["number"] * 4]), ngrams]
+def brief(number: float) -> str:
+    """A number for an axis."""
+    return show_count(number) if 999 < abs(number) < 1e15 else f"{number:.3g}"

@@ -1,4 +1,4 @@
-"""Gather what the report shows. Only the samples' text is read, so its size hardly depends on the lake's."""
+"""Gather what the report and the explorer draw. Only the samples' text is read."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ from mixlake.attributes.matches import load_patterns
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
 from mixlake.database import Connection, records, run
-from mixlake.inspect.distributions import Distribution, distributions
+from mixlake.inspect.distributions import Distribution, distribution, fields_of, nearest
 from mixlake.inspect.fates import Fate, fates_of
 from mixlake.inspect.summary import SourceFacts, summarise
 from mixlake.progress import Event, Progress
@@ -17,6 +17,7 @@ from mixlake.workers.resources import Resources
 Rows = list[dict[str, Any]]
 
 BINS_PER_DECADE = 6
+DOMAIN = r"^https?://(?:[^/?#]*@)?(?:www\.)?([^/:?#]+)"  # finds the web site in a key in lower case
 _STRETCHES = 100
 _NGRAMS = 10
 _DOMAINS = 15
@@ -25,11 +26,12 @@ _SAMPLES = 3
 
 @dataclass(frozen=True)
 class Figures:
+    """A snapshot's counts."""
+
     name: str
     snapshot: str
     tokenizer: str | None
     plan: str | None
-    stale: list[str]
     warnings: list[str]
     sources: list[SourceFacts]
     funnel: Rows
@@ -39,44 +41,57 @@ class Figures:
     overlap: Rows
     benchmarks: Rows
     ngrams: Rows
-    samples: list[Fate]
     filters: Rows
     pools: Rows  # empty where the sources are the pools, in one phase
     edits: Rows
     rules: Rows
     domains: Rows
-    distributions: list[Distribution]
 
 
-def gather(tables: Tables, stale: list[str], resources: Resources, progress: Progress) -> Figures:
+@dataclass(frozen=True)
+class Samples:
+    """The documents that the report quotes."""
+
+    fates: list[Fate]  # a few for each reason
+    # Each field's spread, and for each of its thresholds the documents on either side.
+    attributes: list[tuple[Distribution, list[list[list[tuple[float, Fate]]]]]]
+
+
+def gather(tables: Tables, resources: Resources) -> Figures:
     events: list[Event] = []
     snapshot, lake_name = tables.snapshot, tables.lake.folder.resolve().name
-    with progress.step("report"):
-        summary = summarise(tables, stale, resources, Progress(events.append))
-        with open_views(tables, resources) as db:
-            return Figures(
-                name=lake_name if tables.mix == DEFAULT_MIX else f"{tables.mix or tables.label} in {lake_name}",
-                snapshot=snapshot.id,
-                tokenizer=snapshot.tokenizer.id if snapshot.tokenizer else None,
-                plan=snapshot.plan.digest if snapshot.plan else None,
-                stale=stale,
-                warnings=[event.text for event in events if event.kind == "warning"],
-                sources=summary["sources"],
-                funnel=summary["funnel"],
-                mix=summary["mix"],
-                shards=records(run(db, "report/shards", most=_STRETCHES)),
-                lengths=records(run(db, "report/lengths", bins=BINS_PER_DECADE)),
-                overlap=records(db.execute("FROM overlap")),
-                benchmarks=_benchmarks(tables, db),
-                ngrams=records(run(db, "report/ngrams", most=_NGRAMS)),
-                filters=summary["filters"],
-                pools=summary["pools"] if tables.recipe.pools or tables.recipe.phases else [],
-                edits=summary["edits"],
-                rules=records(run(db, "report/rules")),
-                domains=records(run(db, "report/domains", most=_DOMAINS)),
-                distributions=list(distributions(tables, db)),
-                samples=fates_of(tables, db, run(db, "report/samples", most=_SAMPLES).fetchall()),
-            )
+    summary = summarise(tables, [], resources, Progress(events.append))
+    with open_views(tables, resources) as db:
+        return Figures(
+            name=lake_name if tables.mix == DEFAULT_MIX else f"{tables.mix or tables.label} in {lake_name}",
+            snapshot=snapshot.id,
+            tokenizer=snapshot.tokenizer.id if snapshot.tokenizer else None,
+            plan=snapshot.plan.digest if snapshot.plan else None,
+            warnings=[event.text for event in events if event.kind == "warning"],
+            sources=summary["sources"],
+            funnel=summary["funnel"],
+            mix=summary["mix"],
+            shards=records(run(db, "report/shards", most=_STRETCHES)),
+            lengths=records(run(db, "report/lengths", bins=BINS_PER_DECADE)),
+            overlap=records(db.execute("FROM overlap")),
+            benchmarks=_benchmarks(tables, db),
+            ngrams=records(run(db, "report/ngrams", most=_NGRAMS)),
+            filters=summary["filters"],
+            pools=summary["pools"] if tables.recipe.pools or tables.recipe.phases else [],
+            edits=summary["edits"],
+            rules=records(run(db, "report/rules")),
+            domains=records(run(db, "report/domains", most=_DOMAINS, pattern=DOMAIN)),
+        )
+
+
+def gather_samples(tables: Tables, resources: Resources) -> Samples:
+    with open_views(tables, resources) as db:
+        attributes = []
+        for field in fields_of(tables):
+            db.execute(f"CREATE OR REPLACE VIEW measured AS {field.query()}")
+            spread = distribution(db, field, tables.recipe.filters)
+            attributes.append((spread, [nearest(tables, db, each) for each in spread.thresholds]))
+        return Samples(fates_of(tables, db, run(db, "report/samples", most=_SAMPLES).fetchall()), attributes)
 
 
 def _benchmarks(tables: Tables, db: Connection) -> Rows:
