@@ -27,7 +27,8 @@ from mixlake.recipe.quality_rules import RULE_SETS
 from mixlake.verdicts.reasons import reasons
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PATHS = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
+PAGES = {name: path.read_text(encoding="utf-8") for name, path in PATHS.items()}
 OWN_INPUTS = {"pack.md", "index-tars.md", "npz.md"}  # tests/arrays runs these
 KEY_PAGES = ("recipe.md", "inputs.md", "cleaning.md", "attributes.md", "takedowns.md", "mixing.md")
 BLOCK = re.compile(r"^```(sh|python|sql|toml)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -101,12 +102,12 @@ def test_nothing_is_undocumented(demo):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    folder = ROOT if page == "README.md" else ROOT / "docs"
+    folder = PATHS[page].parent
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
         assert (folder / (target or page)).exists(), target
         headings = re.findall(r"^#+ (.*)", PAGES[Path(target or page).name], re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-    assert page == "README.md" or f"docs/{page}" in PAGES["README.md"]
+    assert page == "README.md" or str(PATHS[page].relative_to(ROOT)) in PAGES["README.md"]
 
 
 @pytest.mark.parametrize("worker", [None, SimpleNamespace(id=1, num_workers=4)], ids=["no workers", "a worker"])
