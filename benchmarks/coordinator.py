@@ -52,7 +52,7 @@ def synthetic_lake(folder: Path, rows: int) -> None:
                 stored = change.lake.trust(change.lake.add(f"parts/{name}/part-{start}", partial(write_rows, values)))
                 parts.append(Part(**asdict(stored), end=end, rows=end - start, tokens=1, text_bytes=0))
             stages[name] = replace(stage, parts=Parts().extended(change.lake, parts), cursor=FILE_STRIDE)
-        change.change(snapshots={id: replace(snapshot, stages=stages, verdicts=())})
+        change.update(snapshots={id: replace(snapshot, stages=stages, verdicts=())})
         change.commit()
 
 

@@ -21,8 +21,8 @@ from mixlake.catalog.views import VIEWS
 from mixlake.cli.main import COMMANDS
 from mixlake.cli.main import mixlake as group
 from mixlake.export.options import FORMATS
-from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import keys_of
+from mixlake.recipe.overrides import Overrides
 from mixlake.recipe.quality_rules import RULE_SETS
 from mixlake.verdicts.reasons import reasons
 
@@ -89,7 +89,7 @@ def missing(names, *pages):
 def test_nothing_is_undocumented(demo):
     lake = Lake(demo[0] / "lake")
     modules = (import_module(f"mixlake.recipe.{each.name}") for each in pkgutil.iter_modules(recipe.__path__))
-    tables = {each for module in modules for each in vars(module).values() if is_dataclass(each)} - {Edits}
+    tables = {each for module in modules for each in vars(module).values() if is_dataclass(each)} - {Overrides}
     parameters = [each for name in COMMANDS for each in group.get_command(click.Context(group), name).params]
     columns = [column for view in VIEWS for column in lake.sql(f"FROM {view} LIMIT 0").column_names]
     rules = [rule for rules in RULE_SETS.values() for rule in rules]

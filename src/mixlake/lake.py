@@ -13,10 +13,10 @@ from mixlake.catalog.reading import reading, reading_everything
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import ContaminationError, UsageError
 from mixlake.progress import Event, Progress
-from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import check_keys, keys_of, parse, table_of
 from mixlake.recipe.model import Recipe
-from mixlake.recipe.names import mix_name
+from mixlake.recipe.names import plain_name
+from mixlake.recipe.overrides import Overrides
 from mixlake.snapshot import Snapshot
 from mixlake.storage.folders import PathLike, lake_folder, local_path
 from mixlake.storage.lake_files import LakeFiles
@@ -174,7 +174,7 @@ class Lake:
         """
         from mixlake import jobs
 
-        request = _request(self.plan, recipe, mix, exclude_dir, edits, keeps_edits=True, dry_run=dry_run)
+        request = _request(self.plan, recipe, mix, exclude_dir, edits, keeps_overrides=True, dry_run=dry_run)
         return self._run(request, jobs.try_plan) if dry_run else self._run(request, jobs.plan)
 
     def export(
@@ -309,15 +309,15 @@ def _request(
     from mixlake.pipeline.run import Request
 
     check_keys(
-        edits, [name for name in signature(method).parameters if name != "edits"] + keys_of(Edits), "the options"
+        edits, [name for name in signature(method).parameters if name != "edits"] + keys_of(Overrides), "the options"
     )
     if mix is not None:
         try:
-            mix_name(mix)
+            plain_name(mix)
         except ValueError as error:
             raise UsageError(f"--mix must here be a name, which is {error}, not {mix!r}") from None
     loaded = recipe if recipe is None or isinstance(recipe, Recipe) else Recipe.load(recipe)
     if exclude_dir and not os.path.isdir(exclude_dir):
         raise ContaminationError(f"--exclude-dir {exclude_dir} is not a folder", "name the one that holds filter.json")
     folder = None if exclude_dir is None else os.fspath(exclude_dir)
-    return Request(loaded, mix, table_of(parse(Edits, edits, "the options")), folder, **options)
+    return Request(loaded, mix, table_of(parse(Overrides, edits, "the options")), folder, **options)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from mixlake.catalog.reading import reading
-from mixlake.catalog.recipes import recorded_edits, recorded_recipe
+from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import StaleError, UsageError
 from mixlake.inspect.query import connected, query_batches, script_for
@@ -53,7 +53,7 @@ class Snapshot:
     def recipe(self) -> Recipe:
         """The recipe as it was, with the flags that edited it."""
         record = self._record.recipe
-        return recorded_edits(record).applied_to(recorded_recipe(record, self._path))
+        return recorded_overrides(record).applied_to(recorded_recipe(record, self._path))
 
     def sql(
         self,

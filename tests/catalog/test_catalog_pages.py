@@ -30,7 +30,7 @@ def test_the_catalog_does_not_grow_with_the_stage(lake):
             stage = tables_of(lake.path).snapshot.stages["web"]
             [part] = stage.parts.read(change.lake)
             longer = replace(stage, parts=Parts().extended(change.lake, (replace(part, end=n) for n in range(count))))
-            change.change_mix("default", stages=(longer,))
+            change.update_mix("default", stages=(longer,))
             change.commit()
         return (lake.path / "lake.json").stat().st_size
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from mixlake.catalog import model
 from mixlake.catalog.keys import LOCATION_KEYS, address, list_key, masks_digest
-from mixlake.catalog.recipes import recorded_edits, recorded_recipe
+from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Source
@@ -188,7 +188,7 @@ class _Converter:
     def _fits_recipe(self) -> bool:
         """Whether the verdicts and the plan are those of the recorded recipe, by the digests that format 1 kept."""
         old, content = self._old, self._record.content
-        recipe = recorded_edits(self._record).applied_to(self._recipe)
+        recipe = recorded_overrides(self._record).applied_to(self._recipe)
         sources = recipe.sources[: len(old.verdicts)]
         try:
             scans = [

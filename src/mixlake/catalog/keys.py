@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.catalog.model import Address, Masks, Part, SnapshotRecord
-from mixlake.catalog.recipes import recorded_edits, recorded_recipe
+from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import settings_of
@@ -56,6 +56,6 @@ def snapshot_id(snapshot: SnapshotRecord) -> str:
     recipe = settings_of(portable_recipe(recorded_recipe(snapshot.recipe)))
     tokenizer = snapshot.tokenizer.sha256 if snapshot.tokenizer else None
     rows = [each.key if snapshot.superseded else each.rows for each in snapshot.verdicts]
-    edits, masks = non_default(recorded_edits(snapshot.recipe)), masks_digest(snapshot.masks)
+    overrides, masks = non_default(recorded_overrides(snapshot.recipe)), masks_digest(snapshot.masks)
     others = [*(column.key for column in snapshot.columns), *filter(None, [snapshot.after])]
-    return digest_of(recipe, edits, tokenizer, masks, rows, *others)[:12]
+    return digest_of(recipe, overrides, tokenizer, masks, rows, *others)[:12]

@@ -42,11 +42,11 @@ def in_words(kind: Kind) -> str:
     return {"VARCHAR": "text", "BOOLEAN": "true or false"}.get(kind, "a number")
 
 
-def settled(kind: Kind) -> Kind:
+def concrete(kind: Kind) -> Kind:
     """With numbers for what has only been null."""
     if isinstance(kind, dict):
-        return {name: settled(each) for name, each in kind.items()}
-    return [settled(kind[0])] if isinstance(kind, list) else kind or "DOUBLE"
+        return {name: concrete(each) for name, each in kind.items()}
+    return [concrete(kind[0])] if isinstance(kind, list) else kind or "DOUBLE"
 
 
 def holds_text(kind: Kind) -> bool:

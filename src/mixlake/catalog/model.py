@@ -218,7 +218,7 @@ class RecipeRecord(Record, frozen=True, kw_only=True):
     """A resolved recipe, the flags that go with it, and where it came from."""
 
     content: dict[str, Any]
-    edits: dict[str, Any] = {}
+    edits: dict[str, Any] = {}  # the `Overrides`
     exclude_dir: str | None = None
     name: str = DEFAULT_MIX  # the recipe's own, which --mix may have overridden
     file_name: str | None = None

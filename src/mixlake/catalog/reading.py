@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from mixlake.catalog.codec import encode_catalog, load_catalog
 from mixlake.catalog.model import FORMAT_VERSION, Catalog
-from mixlake.catalog.retention import only
+from mixlake.catalog.retention import only_snapshots
 from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.catalog.upgrade import with_ids
 from mixlake.storage.folders import PathLike
@@ -35,7 +35,9 @@ def reading_chosen(lake: LakeFiles, choose: Callable[[Catalog], list[Tables]]) -
         tables = choose(catalog)
         if catalog.format_version == FORMAT_VERSION:  # reading a format 1 lake writes nothing in it
             with suppress(OSError):  # nor can a reader write in another user's lake
-                lease.enter_context(lake.leasing(encode_catalog(only(catalog, (each.snapshot for each in tables)))))
+                lease.enter_context(
+                    lake.leasing(encode_catalog(only_snapshots(catalog, (each.snapshot for each in tables))))
+                )
                 lease.enter_context(remembering_digests(lake))
                 everything.close()
         yield tables

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from mixlake.catalog.model import RecipeRecord
 from mixlake.errors import UsageError
-from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import parse, table_of
 from mixlake.recipe.model import Recipe, with_origin
 from mixlake.recipe.origin import Origin
+from mixlake.recipe.overrides import Overrides
 from mixlake.recipe.portable import ELSEWHERE
 
 DEFAULT_RECIPE = "recipe.toml"
@@ -19,10 +19,10 @@ def content_of(recipe: Recipe) -> dict:
     return json.loads(json.dumps({key: value for key, value in recipe.to_dict().items() if key != "name"}))
 
 
-def record_of(recipe: Recipe, edits: Edits, exclude_dir: str | None, lake: Path) -> RecipeRecord:
+def record_of(recipe: Recipe, overrides: Overrides, exclude_dir: str | None, lake: Path) -> RecipeRecord:
     return RecipeRecord(
         content=content_of(recipe),
-        edits=json.loads(json.dumps(table_of(edits))),
+        edits=json.loads(json.dumps(table_of(overrides))),
         exclude_dir=exclude_dir,
         name=recipe.name,
         file_name=recipe.file.name if recipe.file else None,
@@ -35,8 +35,8 @@ def is_pulled(recipe: Recipe) -> bool:
     return recipe.origin.pins is not None
 
 
-def recorded_edits(record: RecipeRecord) -> Edits:
-    return parse(Edits, record.edits, "the recorded edits")
+def recorded_overrides(record: RecipeRecord) -> Overrides:
+    return parse(Overrides, record.edits, "the recorded edits")
 
 
 def _folders(record: RecipeRecord, lake: Path) -> list[Path]:

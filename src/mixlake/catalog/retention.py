@@ -56,7 +56,7 @@ def plan_exported_to(folder: Path) -> object:
     return None
 
 
-def holds(lake: LakeFiles, catalog: Catalog) -> list[Hold]:
+def export_holds(lake: LakeFiles, catalog: Catalog) -> list[Hold]:
     found = {}
     for name, data in lake.export_records().items():
         with suppress(ValueError):
@@ -80,7 +80,7 @@ def with_kept_snapshots(catalog: Catalog, held: Iterable[str | None]) -> Catalog
     return replace(catalog, snapshots={id: snapshot for id, snapshot in catalog.snapshots.items() if id in kept})
 
 
-def only(catalog: Catalog, snapshots: Iterable[SnapshotRecord]) -> Catalog:
+def only_snapshots(catalog: Catalog, snapshots: Iterable[SnapshotRecord]) -> Catalog:
     """A catalog with just these snapshots, and their attributes."""
     chosen = {str(number): snapshot for number, snapshot in enumerate(snapshots)}
     keys = {key for snapshot in chosen.values() for key in snapshot.attributes}

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from mixlake.catalog.model import AttributeFiles, Catalog, Computed, Part, Plan, SnapshotRecord, TokenizerPin
-from mixlake.catalog.recipes import recorded_edits, recorded_recipe
+from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
 from mixlake.catalog.retention import exported_snapshot
 from mixlake.catalog.values import Values
 from mixlake.errors import StaleError, UsageError, suggestion
@@ -32,7 +32,7 @@ class Tables:
     def recipe(self) -> Recipe:
         """The recipe with its flags applied, and only the sources that were judged."""
         record = self.snapshot.recipe
-        recipe = recorded_edits(record).applied_to(recorded_recipe(record, self.lake.folder))
+        recipe = recorded_overrides(record).applied_to(recorded_recipe(record, self.lake.folder))
         return with_sources(recipe, [source for source in recipe.sources if source.name in self.parts])
 
     @cached_property

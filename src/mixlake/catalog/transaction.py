@@ -15,7 +15,7 @@ from mixlake.catalog.retention import files_of, paged_lists
 from mixlake.catalog.upgrade import upgraded
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import DamagedTable, LakeFiles, Stored
-from mixlake.storage.output import holding
+from mixlake.storage.output import write_lock
 
 
 class Transaction:
@@ -32,13 +32,13 @@ class Transaction:
         self._links = Links(lake)
         self._next_checkpoint = 0.0
 
-    def change(self, **fields: Any) -> None:
+    def update(self, **fields: Any) -> None:
         self.catalog = replace(self.catalog, **fields)
 
     def put_mix(self, name: str, mix: MixRecord) -> None:
-        self.change(mixes=self.catalog.mixes | {name: mix})
+        self.update(mixes=self.catalog.mixes | {name: mix})
 
-    def change_mix(self, name: str, **fields: Any) -> None:
+    def update_mix(self, name: str, **fields: Any) -> None:
         self.put_mix(name, replace(self.catalog.mixes[name], **fields))
 
     def roll_back(self) -> None:
@@ -78,7 +78,7 @@ class Transaction:
                 entries = [each for each in files.read(self.lake) if each.part in parts]
                 if len(entries) < files.count:
                     pruned = type(files)().extended(self.lake, entries)
-                    self.change(attributes=self.catalog.attributes | {key: pruned})
+                    self.update(attributes=self.catalog.attributes | {key: pruned})
 
     def sweep(self) -> list[str]:
         """Free the room of what has been committed away, and go on. Gives the files that only a reader still holds."""
@@ -108,7 +108,7 @@ class Transaction:
 @contextmanager
 def transaction(lake: LakeFiles) -> Iterator[Transaction]:
     """Hold the lake against other writers. A lake of format 1 is upgraded first."""
-    with holding(lake.folder, "--lake"):
+    with write_lock(lake.folder, "--lake"):
         change = Transaction(lake)
         with remembering_digests(lake):
             with lake.as_reader(create=True):

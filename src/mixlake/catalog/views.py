@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from mixlake.catalog import schemas
-from mixlake.catalog.kinds import Kind, settled
+from mixlake.catalog.kinds import Kind, concrete
 from mixlake.catalog.model import ListCopy, Part
 from mixlake.catalog.snapshots import Tables
 from mixlake.database import Connection, connect, literal_path, run, script
@@ -85,7 +85,7 @@ def stage_view(name: str, lake: LakeFiles, parts: Sequence[Part], also: Sequence
 
 def values_view(name: str, lake: LakeFiles, files: Iterable[tuple[Stored, Kind]], kind: Kind) -> str:
     """The statement for a view of files that have a column `value`, each of its own kind, with that as `kind`."""
-    structure = quoted(json.dumps(settled(kind)))
+    structure = quoted(json.dumps(concrete(kind)))
     by_kind: dict[str, list[Stored]] = {}
     for file, own in files:
         by_kind.setdefault(quoted(json.dumps(own)), []).append(file)

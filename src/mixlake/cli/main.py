@@ -13,7 +13,7 @@ import click
 
 from mixlake import __version__
 from mixlake.errors import MixlakeError, UsageError, suggestion
-from mixlake.storage.files import machine_faults
+from mixlake.storage.files import machine_errors
 from mixlake.text.controls import harmless
 from mixlake.workers.signals import watch_signals
 from mixlake.workers.startup import tune_process
@@ -88,7 +88,7 @@ def _run_command(arguments: list[str]) -> Any:
 def main(arguments: list[str]) -> int:
     wants_json = "--json" in arguments
     try:
-        with machine_faults(Path.cwd()):
+        with machine_errors(Path.cwd()):
             result = _run_command(arguments)
             if not isinstance(result, tuple):  # --help or --version
                 return 0

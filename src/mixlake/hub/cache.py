@@ -23,7 +23,7 @@ from mixlake.sources.reading import find_columns, missing_column
 from mixlake.sources.rows import Rows
 from mixlake.sources.spans import Cutting, Span
 from mixlake.sources.streams import check_members
-from mixlake.storage.files import digest_of, machine_faults, remove_temporaries
+from mixlake.storage.files import digest_of, machine_errors, remove_temporaries
 
 _SPAN = 4 << 20
 _SPANS_AHEAD = 12
@@ -50,7 +50,7 @@ def cache_texts(source: Source, wanted: int, out: Path, progress: Progress) -> C
     """Make `out` hold the first `wanted` non-empty texts of `source`, unless it holds that many already."""
     if out.is_dir() or out.suffix in (".gz", ".zst", ".bz2", ".xz", ".parquet"):
         raise UsageError(f"--out must name a plain JSON Lines file, not {out}", "name one such as texts.jsonl")
-    with machine_faults(out.parent), locked(out) as file:
+    with machine_errors(out.parent), locked(out) as file:
         cache = CacheFile(file, out, digest_of(address_of(source), source.text))
         held = cache.texts + cache.unverified
         if held >= wanted:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mixlake.catalog.kinds import conformed, holds_text, settled
+from mixlake.catalog.kinds import concrete, conformed, holds_text
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
 from mixlake.database import Connection, script
@@ -79,7 +79,7 @@ def _staged_rows(tables: Tables, source: str, columns: list[str], attributes: li
         values = {name: tables.values[name].read(tables.lake, part.id) for name in attributes}
         for rows in read_part(tables.lake, part, columns):
             for name in attributes:
-                own = conformed(values[name].at(rows["ordinal"].to_numpy()), settled(tables.values[name].kind))
+                own = conformed(values[name].at(rows["ordinal"].to_numpy()), concrete(tables.values[name].kind))
                 rows = rows.append_column(_ATTRIBUTE + name, own)
             yield rows
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from mixlake.catalog.codec import decode_catalog, encode_catalog
 from mixlake.catalog.model import FORMAT_VERSION, Catalog, Part
-from mixlake.catalog.retention import files_of, holds, with_kept_snapshots
+from mixlake.catalog.retention import export_holds, files_of, with_kept_snapshots
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, with_local_recipes
@@ -139,7 +139,7 @@ class Replica:
                 attributes=ours.attributes | theirs.attributes,
             )
             change.catalog = with_kept_snapshots(
-                merged, [*theirs.snapshots, *(each.snapshot for each in holds(change.lake, ours))]
+                merged, [*theirs.snapshots, *(each.snapshot for each in export_holds(change.lake, ours))]
             )
 
     def require_catalog(self) -> None:
@@ -196,7 +196,7 @@ class Replica:
         """Commit what is known of the repo, forgetting the states that it has left behind."""
         if (pushed := self.pushed) in self._known:
             self._known = self._known[self._known.index(pushed) :]
-        self._change.change(mirrors=self._change.catalog.mirrors | {self._key: " ".join(self._known)})
+        self._change.update(mirrors=self._change.catalog.mirrors | {self._key: " ".join(self._known)})
         self._change.commit()
 
     def push(self, offer: Offer, meter: Meter | None = None, overwrite: bool = False) -> Changes:

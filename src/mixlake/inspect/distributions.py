@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mixlake.catalog.kinds import Kind, settled
+from mixlake.catalog.kinds import Kind, concrete
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import quoted
 from mixlake.database import Connection, records, run
@@ -70,7 +70,7 @@ def fields_of(tables: Tables) -> list[Field]:
     return [
         Field(column.name, path, kind, column.sources)
         for column in tables.snapshot.columns
-        for path, kind in _leaves(settled(tables.values[column.name].kind))
+        for path, kind in _leaves(concrete(tables.values[column.name].kind))
     ]
 
 

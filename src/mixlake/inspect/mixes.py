@@ -8,7 +8,7 @@ from typing import TypedDict
 import pyarrow.parquet as pq
 
 from mixlake.catalog.model import Catalog, RecipeRecord, SnapshotRecord
-from mixlake.catalog.retention import files_of, holds, only
+from mixlake.catalog.retention import export_holds, files_of, only_snapshots
 from mixlake.storage.lake_files import LakeFiles
 
 
@@ -27,9 +27,9 @@ def kept_snapshots(lake: LakeFiles, catalog: Catalog) -> list[KeptSnapshot]:
     named = list(_named(catalog))
     ids = {snapshot.id for _, snapshot, _ in named}
     named += [(None, each, each.recipe) for each in catalog.snapshots.values() if each.id not in ids]
-    files = {snapshot.id: files_of(lake, only(catalog, [snapshot])) for _, snapshot, _ in named}
+    files = {snapshot.id: files_of(lake, only_snapshots(catalog, [snapshot])) for _, snapshot, _ in named}
     users = Counter(path for own in files.values() for path in own)
-    exports = [hold for hold in holds(lake, catalog) if not hold.is_gone]
+    exports = [hold for hold in export_holds(lake, catalog) if not hold.is_gone]
     shown = catalog.mixes.get(catalog.last_mix or "")
     last = catalog.last_mix if shown and shown.present else f"{catalog.last_mix}~failed"
     return [

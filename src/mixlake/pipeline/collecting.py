@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from mixlake.catalog.model import Catalog, MixRecord
 from mixlake.catalog.recipes import current_recipe
-from mixlake.catalog.retention import bytes_of, files_of, holds, with_kept_snapshots
+from mixlake.catalog.retention import bytes_of, export_holds, files_of, with_kept_snapshots
 from mixlake.catalog.snapshots import resolve
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import UsageError
@@ -29,7 +29,7 @@ def collect_garbage(change: Transaction, drop: PathLike | None, progress: Progre
     dropped = resolve(lake, before, drop) if drop is not None else None
     released = [
         hold
-        for hold in holds(lake, before)
+        for hold in export_holds(lake, before)
         if hold.is_gone
         or hold.snapshot is None
         or (dropped and not dropped.mix and hold.snapshot == dropped.snapshot.id)
@@ -37,14 +37,16 @@ def collect_garbage(change: Transaction, drop: PathLike | None, progress: Progre
     for hold in released:
         lake.remove_export_record(hold.record)
     if dropped and dropped.mix:
-        change.change(mixes={name: mix for name, mix in before.mixes.items() if name != dropped.mix})
+        change.update(mixes={name: mix for name, mix in before.mixes.items() if name != dropped.mix})
     after = change.catalog = _collected(lake, change.catalog)
     change.prune_attributes()
     freed = bytes_of(files_of(lake, before), files_of(lake, after))
     change.commit()
     if dropped and dropped.snapshot.id in after.snapshots:
         keepers = [f'the mix "{name}"' for name, mix in after.mixes.items() if mix.present == dropped.snapshot.id]
-        keepers += [f"the export {hold.folder}" for hold in holds(lake, after) if hold.snapshot == dropped.snapshot.id]
+        keepers += [
+            f"the export {hold.folder}" for hold in export_holds(lake, after) if hold.snapshot == dropped.snapshot.id
+        ]
         followers = (each.id for each in after.snapshots.values() if each.after == dropped.snapshot.id)
         keepers += [f"the snapshot {id}, which goes on from it" for id in followers]
         progress.note(f"the snapshot {dropped.snapshot.id} stays for {' and '.join(keepers)}; drop that too to free it")
@@ -68,7 +70,7 @@ def collectable_bytes(lake: LakeFiles, catalog: Catalog) -> int:
 
 def _collected(lake: LakeFiles, catalog: Catalog) -> Catalog:
     mixes = {name: _finished(lake, catalog, mix) for name, mix in catalog.mixes.items() if mix.present}
-    held = (hold.snapshot for hold in holds(lake, catalog) if not hold.is_gone)
+    held = (hold.snapshot for hold in export_holds(lake, catalog) if not hold.is_gone)
     last_mix = catalog.last_mix if catalog.last_mix in mixes else next(reversed(mixes), None)
     catalog = with_kept_snapshots(replace(catalog, mixes=mixes, last_mix=last_mix), held)
     used = {key for snapshot in catalog.snapshots.values() for key in snapshot.attributes}

@@ -18,7 +18,7 @@ from mixlake.catalog.erasures import erased_among, erasures_after
 from mixlake.catalog.keys import parts_digest
 from mixlake.catalog.model import FILE_STRIDE, Computed, Part, SnapshotRecord, Stage, Verdicts
 from mixlake.catalog.parts import open_part, read_part, write_part
-from mixlake.catalog.retention import holds
+from mixlake.catalog.retention import export_holds
 from mixlake.catalog.rewriting import map_snapshots, stage_with_parts, with_parts_replaced
 from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.catalog.views import open_views, view_over
@@ -80,7 +80,7 @@ def erase(run: Run) -> None:
             if doomed := _find(run):
                 _rewrite(run, doomed)
             _hide_pool_names(run)
-        for hold in (each for each in holds(run.lake, run.change.catalog) if each.snapshot and not each.is_gone):
+        for hold in (each for each in export_holds(run.lake, run.change.catalog) if each.snapshot and not each.is_gone):
             if found := erased_among(resolve(run.lake, run.change.catalog, hold.snapshot), resources, planned=True):
                 run.progress.warn(
                     f"the export {hold.folder} holds {found[0]} that {found[1]} erases; delete or overwrite it"
@@ -107,7 +107,7 @@ def _find(run: Run) -> Doomed:
             parts[name]: np.array(rows) for name, rows in database.run(db, "erase/copies", lists=lists).fetchall()
         }
         record = db.sql("FROM erased ORDER BY ALL").to_arrow_table()
-    run.change.change(erased=lake.trust(lake.add("verdicts/erased", partial(pq.write_table, record))))
+    run.change.update(erased=lake.trust(lake.add("verdicts/erased", partial(pq.write_table, record))))
     return doomed
 
 
@@ -147,7 +147,7 @@ def _rewrite(run: Run, doomed: Doomed) -> None:
     stages = {name: stage_with_parts(lake, stage, new_parts) for name, stage in run.draft.stages.items()}
     run.draft = replace(without_evidence(run.draft), stages=stages)
     change.catalog = with_parts_replaced(lake, catalog, new_parts, carried)
-    change.change_mix(run.name, verdicts=run.draft.verdicts)
+    change.update_mix(run.name, verdicts=run.draft.verdicts)
     change.commit(milestone=True)
     run.recall()
     run.progress.note(

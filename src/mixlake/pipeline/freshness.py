@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mixlake.attributes.declared import outside_table, table_pins
 from mixlake.catalog.model import FILE_STRIDE, ListCopy
-from mixlake.catalog.recipes import current_recipe, recorded_edits, recorded_recipe
+from mixlake.catalog.recipes import current_recipe, recorded_overrides, recorded_recipe
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import SourceError, UsageError
 from mixlake.pipeline.pins import pins_of
@@ -57,11 +57,11 @@ def freshness(tables: Tables, sources: bool = False, network: bool = False, remo
                 f"the last run of {tables.label} did not succeed, so this is the snapshot from before it"
             )
         try:
-            recipe = recorded_edits(record).applied_to(current_recipe(record, lake.folder))
+            recipe = recorded_overrides(record).applied_to(current_recipe(record, lake.folder))
         except UsageError as error:  # a recipe in mid-edit should not stop a question about the last build
             found.stale.append(f"its recipe cannot be used as it is: {error.args[0]}")
         else:
-            built = recorded_edits(record).applied_to(recorded_recipe(record, lake.folder))
+            built = recorded_overrides(record).applied_to(recorded_recipe(record, lake.folder))
             found.stale += _changed_recipe(tables, built, recipe) or _changed_inputs(tables, recipe, network, found)
             if sources:
                 _look_at_sources(tables, recipe, found, remote_sources)
@@ -72,15 +72,15 @@ def freshness(tables: Tables, sources: bool = False, network: bool = False, remo
 
 def _unjudged(tables: Tables) -> list[str]:
     record, verdicts = tables.snapshot.recipe, tables.snapshot.verdicts
-    if recorded_edits(record).has_enough(each.kept_tokens for each in verdicts):
+    if recorded_overrides(record).has_enough(each.kept_tokens for each in verdicts):
         return []
-    sources = recorded_edits(record).applied_to(recorded_recipe(record)).sources
+    sources = recorded_overrides(record).applied_to(recorded_recipe(record)).sources
     return [f"{source.label} is not staged" for source in sources if source.name not in tables.parts]
 
 
 def _changed_recipe(tables: Tables, built: Recipe, recipe: Recipe) -> list[str]:
     verdicts = tables.snapshot.verdicts
-    if recorded_edits(tables.snapshot.recipe).has_enough(each.kept_tokens for each in verdicts):
+    if recorded_overrides(tables.snapshot.recipe).has_enough(each.kept_tokens for each in verdicts):
         built, recipe = (with_sources(each, each.sources[: len(verdicts)]) for each in (built, recipe))
     return [f"the recipe has changed: {describe(each)}" for each in changed_keys(built, recipe)[:_KEYS_SHOWN]]
 

@@ -24,7 +24,7 @@ def judge_staged(run: Run) -> None:
         raise StaleError("the tokenizer has changed" if run.own or run.others else "nothing is staged", _WAY_OUT)
     pin = described(run.lake, pin)
     run.draft = replace(run.draft, tokenizer=pin)
-    for number, count in enumerate(run.edits.source_counts(len(run.recipe.sources))):
+    for number, count in enumerate(run.overrides.source_counts(len(run.recipe.sources))):
         sources = run.recipe.sources[:count]
         found = [_staged(run, source, pin) for source in sources]
         _require([each for each in found if isinstance(each, str)])
@@ -45,7 +45,7 @@ def judge_staged(run: Run) -> None:
         _require(
             [why for source, stage, verdicts in judged if (why := _why_short(source, stage, verdicts.kept_tokens))]
         )
-        if run.edits.has_enough(each.kept_tokens for each in run.draft.verdicts):
+        if run.overrides.has_enough(each.kept_tokens for each in run.draft.verdicts):
             break
     erase(run)
 

@@ -18,8 +18,8 @@ from mixlake.catalog import schemas
 from mixlake.catalog.erasures import erasures_after
 from mixlake.catalog.keys import snapshot_id
 from mixlake.catalog.model import Catalog, MixRecord, SnapshotRecord, Stage
-from mixlake.catalog.recipes import current_recipe, record_of, recorded_edits
-from mixlake.catalog.retention import holds, with_kept_snapshots
+from mixlake.catalog.recipes import current_recipe, record_of, recorded_overrides
+from mixlake.catalog.retention import export_holds, with_kept_snapshots
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import ContaminationError, DiskFull, MixlakeError, UsageError, suggestion
@@ -30,10 +30,10 @@ from mixlake.plan.planner import make_plan, plan_attributes, plan_key
 from mixlake.plan.pools import check_pools
 from mixlake.progress import Progress
 from mixlake.quantities import show_size
-from mixlake.recipe.edits import Edits
 from mixlake.recipe.fields import table_of
 from mixlake.recipe.model import Recipe, Source
-from mixlake.storage.files import digest_of, machine_faults
+from mixlake.recipe.overrides import Overrides
+from mixlake.storage.files import digest_of, machine_errors
 from mixlake.verdicts.lists import ListCopier
 from mixlake.verdicts.masks import copy_masks
 from mixlake.workers.executors import Workers
@@ -45,9 +45,9 @@ class Request:
 
     recipe: Recipe | None
     mix: str | None
-    edits: dict[str, Any]
+    overrides: dict[str, Any]
     exclude_dir: str | None  # "" takes the masks away
-    keeps_edits: bool = False  # whether `edits` add to the mix's own
+    keeps_overrides: bool = False  # whether `overrides` add to the mix's own
     dry_run: bool = False
 
     def recipe_and_name(self, catalog: Catalog, lake: Path) -> tuple[Recipe, str]:
@@ -68,14 +68,14 @@ class Run:
         self.change, self.lake, self.workers, self.progress = change, change.lake, workers, progress
         written, self.name = request.recipe_and_name(change.catalog, self.lake.folder)
         mix = change.catalog.mixes.get(self.name)
-        in_force = table_of(recorded_edits(mix.recipe)) if mix and request.keeps_edits else {}
-        self.edits = Edits(**in_force | request.edits)
-        self.recipe = self.edits.applied_to(written)
+        in_force = table_of(recorded_overrides(mix.recipe)) if mix and request.keeps_overrides else {}
+        self.overrides = Overrides(**in_force | request.overrides)
+        self.recipe = self.overrides.applied_to(written)
         if request.exclude_dir is None:
             exclude_dir = mix.recipe.exclude_dir if mix else None
         else:
             exclude_dir = os.path.abspath(request.exclude_dir) if request.exclude_dir else None
-        self.draft = SnapshotRecord(recipe=record_of(written, self.edits, exclude_dir, self.lake.folder))
+        self.draft = SnapshotRecord(recipe=record_of(written, self.overrides, exclude_dir, self.lake.folder))
         self.is_dry, self._has_begun = request.dry_run, False
         self.computer = Computer(self.lake, change.scratch, workers, progress)
         self.declared = Declarations()
@@ -132,17 +132,17 @@ class Run:
         self.change.put_mix(
             self.name, replace(self.mix, recipe=self.mix.recipe if self.mix.present else self.draft.recipe)
         )
-        self.change.change(last_mix=catalog.last_mix if last and last.present else self.name)
-        self.change.change(erasures=erasures_after(catalog, self.name, self.recipe, self.draft))
+        self.change.update(last_mix=catalog.last_mix if last and last.present else self.name)
+        self.change.update(erasures=erasures_after(catalog, self.name, self.recipe, self.draft))
         if self.change.catalog.erasures and not catalog.erased:  # staging may erase rows before any is recorded
             write = partial(pq.write_table, schemas.ERASED.empty_table())
-            self.change.change(erased=self.lake.trust(self.lake.add("verdicts/erased", write)))
+            self.change.update(erased=self.lake.trust(self.lake.add("verdicts/erased", write)))
         # Readers see the draft while the mix has no snapshot. That of a killed run of the same recipe has got further.
         if not self.mix.present and not (self.mix.failed and self.mix.failed.recipe == self.draft.recipe):
             self._record_as_failed()
 
     def _record_as_failed(self) -> None:
-        self.change.change_mix(self.name, failed=replace(self.draft, id=snapshot_id(self.draft)))
+        self.change.update_mix(self.name, failed=replace(self.draft, id=snapshot_id(self.draft)))
 
     def record_stages(self, stages: Sequence[Stage]) -> None:
         """Have the next commit keep these stages, whatever becomes of the run."""
@@ -152,11 +152,11 @@ class Run:
             others = [stage for stage in mix.stages if stage.source in new and stage.key != new[stage.source].key]
             kept += {stage.source: stage for stage in sorted(others, key=lambda stage: stage.cursor)}.values()
         held = self.change.catalog.snapshots[mix.present].stages if mix.present else {}
-        self.change.change_mix(self.name, stages=(*(each for each in stages if each != held.get(each.source)), *kept))
+        self.change.update_mix(self.name, stages=(*(each for each in stages if each != held.get(each.source)), *kept))
 
     def give_up_older_snapshots(self) -> None:
         """Make room for staging a source again."""
-        self.change.change_mix(self.name, previous=None, verdicts=(), failed=None)
+        self.change.update_mix(self.name, previous=None, verdicts=(), failed=None)
         if not self.mix.present:
             self._record_as_failed()
         self._drop_unheld_snapshots()
@@ -165,7 +165,7 @@ class Run:
 
     def _drop_unheld_snapshots(self) -> None:
         catalog = self.change.catalog
-        self.change.catalog = with_kept_snapshots(catalog, (each.snapshot for each in holds(self.lake, catalog)))
+        self.change.catalog = with_kept_snapshots(catalog, (each.snapshot for each in export_holds(self.lake, catalog)))
 
     # The steps
 
@@ -175,7 +175,7 @@ class Run:
         assert self.draft.tokenizer
         budgets = {source.name: source.tokens for source in self.recipe.sources}
         for failures in computer.compute(before.attributes, attributes, parts, self.draft.tokenizer):
-            change.change(
+            change.update(
                 attributes=change.catalog.attributes | {key: each for key, each in computer.files.items() if each.count}
             )
             change.checkpoint()
@@ -208,7 +208,7 @@ class Run:
             self.workers.rest()
             plan, subjects = make_plan(self.tables, self.workers.resources, self.change.scratch, self.progress)
             if not self.is_dry:
-                self.change.change(mask_subjects=subjects)
+                self.change.update(mask_subjects=subjects)
         self.draft = replace(self.draft, plan=plan, id=snapshot_id(self.draft))
 
     def store_snapshot(self) -> None:
@@ -236,7 +236,7 @@ class Run:
                     )
                     for name, mix in mixes.items()
                 }
-        self.change.change(snapshots=snapshots | {draft.id: self.draft}, mixes=mixes)
+        self.change.update(snapshots=snapshots | {draft.id: self.draft}, mixes=mixes)
 
     def finish(self) -> None:
         """Move the name to the draft, in one commit."""
@@ -250,7 +250,7 @@ class Run:
         previous = mix.previous if mix.present == draft.id else mix.present
         moved = MixRecord(recipe=draft.recipe, present=draft.id, previous=previous, stages=tuple(left_out.values()))
         self.change.put_mix(self.name, moved)
-        self.change.change(last_mix=self.name)
+        self.change.update(last_mix=self.name)
         self._drop_unheld_snapshots()
         self.change.commit(milestone=True)
         self._has_begun = False
@@ -259,7 +259,7 @@ class Run:
     def keeping_work(self) -> Iterator[None]:
         """If the block fails or is interrupted, commit the finished tables, and say in the error where they are."""
         try:
-            with machine_faults(self.lake.folder):
+            with machine_errors(self.lake.folder):
                 yield
         except BaseException as error:
             if self._has_begun:

@@ -62,12 +62,12 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
     run.give_up_older_snapshots() if any(is_restaging) else run.change.commit()
     with ExitStack() as stack:
         feeds = [
-            stack.enter_context(closing(Feed(input, stage, run.edits.sec_per_source, progress)))
+            stack.enter_context(closing(Feed(input, stage, run.overrides.sec_per_source, progress)))
             for (input, _), stage in zip(opened, stages, strict=True)
         ]
         if not IS_FAST and any(feed.wanted_bytes() for feed in feeds):
             progress.warn(SLOW_WARNING)
-        for count in run.edits.source_counts(len(feeds)):
+        for count in run.overrides.source_counts(len(feeds)):
             with blaming_functions(
                 {
                     f"an edit of {each.label}": ", ".join(each.clean.functions)
@@ -76,7 +76,7 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
                 }
             ):
                 _fill(run, feeds[:count])
-            if run.edits.has_enough(each.kept_tokens for each in run.draft.verdicts):
+            if run.overrides.has_enough(each.kept_tokens for each in run.draft.verdicts):
                 later = recipe.sources[recipe.sources.index(feeds[count - 1].source) :]
                 faults = {name: fault for name, fault in faults.items() if all(name != each.name for each in later)}
                 break

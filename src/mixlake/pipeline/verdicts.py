@@ -69,7 +69,7 @@ def _judge_more(run: Run, whole: Evidence, judged: list[Verdicts], reach: dict[s
         judged.append(verdicts)
         run.known_verdicts.append(verdicts)
         if run.name in change.catalog.mixes:
-            change.change_mix(run.name, verdicts=tuple(judged))
+            change.update_mix(run.name, verdicts=tuple(judged))
             change.checkpoint()
     return None
 

@@ -8,7 +8,7 @@ from typing import Any
 from mixlake.errors import UsageError
 from mixlake.recipe.fields import check_keys, choice, keys_of, parse, setting, text, texts
 from mixlake.recipe.location import Location
-from mixlake.recipe.names import mix_name
+from mixlake.recipe.names import plain_name
 from mixlake.recipe.origin import GivenFunction, function_spec
 
 
@@ -100,7 +100,7 @@ def parse_attribute(table: Mapping[str, Any], where: str) -> Declared:
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
-    name: str = setting(mix_name)
+    name: str = setting(plain_name)
     keep: str = setting(text)
     sources: tuple[str, ...] | None = setting(texts, None)
 

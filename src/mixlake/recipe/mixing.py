@@ -6,7 +6,7 @@ from typing import Any
 
 from mixlake.errors import UsageError, suggestion
 from mixlake.recipe.fields import count, number, setting, text
-from mixlake.recipe.names import mix_name
+from mixlake.recipe.names import plain_name
 
 MOST_EPOCHS = 10_000
 
@@ -29,7 +29,7 @@ def _expression(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Pool:
-    name: str = setting(mix_name)
+    name: str = setting(plain_name)
     where: str | None = setting(text, None)
     top: float | None = setting(number(0, 1, above=True), None)
     order_by: str | None = setting(text, None)
@@ -58,7 +58,7 @@ def _weights(value: Any) -> dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Phase:
-    name: str = setting(mix_name)
+    name: str = setting(plain_name)
     tokens: int = setting(count(1))
     weights: Mapping[str, float] | None = setting(_weights, None)
 

@@ -27,7 +27,7 @@ from mixlake.recipe.fields import (
 )
 from mixlake.recipe.location import Location
 from mixlake.recipe.mixing import MOST_EPOCHS, Mix, Phase, Pool, check_mixing
-from mixlake.recipe.names import mix_name
+from mixlake.recipe.names import plain_name
 from mixlake.recipe.origin import Origin
 from mixlake.storage.folders import DEFAULT_MIX, local_path
 
@@ -150,7 +150,7 @@ def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
     fields.check_keys(data, ["name", "extends", "tokenizer", *_TABLES, *MERGED_BY_NAME, "pool", "phase"], origin)
     name = data.get("name", file.stem if file and "extends" in data else DEFAULT_MIX)
     try:
-        mix_name(name)
+        plain_name(name)
     except ValueError as error:
         raise UsageError(f"the mix's name must be {error}, not {name!r}", f"set name at the top of {origin}") from None
     data = resolved(data, local_path(folder, "the recipe"), file)

@@ -4,13 +4,13 @@ import re
 from typing import Any
 
 
-def mix_name(value: Any) -> str:
+def plain_name(value: Any) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,119}", value):
         raise ValueError("a letter or digit and then up to 119 letters, digits, _ . or -")
     return value
 
 
 def entry_name(value: Any) -> str:
-    if mix_name(value).lower() == "default":
+    if plain_name(value).lower() == "default":
         raise ValueError("another word (the Hub reserves this one)")
     return value

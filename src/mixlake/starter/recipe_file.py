@@ -9,8 +9,8 @@ from mixlake.catalog.model import MixRecord
 from mixlake.catalog.recipes import DEFAULT_RECIPE, record_of
 from mixlake.catalog.transaction import transaction
 from mixlake.errors import StaleError
-from mixlake.recipe.edits import Edits
 from mixlake.recipe.model import Recipe
+from mixlake.recipe.overrides import Overrides
 from mixlake.starter import demo
 from mixlake.storage.files import write_bytes
 from mixlake.storage.folders import DEFAULT_MIX
@@ -33,7 +33,7 @@ def install_recipe(lake: LakeFiles, text: str) -> Path:
     with transaction(lake) as change:
         write_bytes(path, text.encode())
         if change.catalog.mixes:
-            new = record_of(Recipe.load(path), Edits(), None, lake.folder)
+            new = record_of(Recipe.load(path), Overrides(), None, lake.folder)
             mix = change.catalog.mixes.get(DEFAULT_MIX) or MixRecord(recipe=new)
             change.put_mix(
                 DEFAULT_MIX,
@@ -41,6 +41,6 @@ def install_recipe(lake: LakeFiles, text: str) -> Path:
                     mix, recipe=replace(mix.recipe, name=DEFAULT_MIX, file_name=new.file_name, folders=new.folders)
                 ),
             )
-            change.change(last_mix=DEFAULT_MIX)
+            change.update(last_mix=DEFAULT_MIX)
             change.commit()
     return path

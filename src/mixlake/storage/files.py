@@ -104,7 +104,7 @@ def digest_of(*values: Any) -> str:
 
 
 @contextmanager
-def machine_faults(folder: Path) -> Iterator[None]:
+def machine_errors(folder: Path) -> Iterator[None]:
     """Turn a failure of the disk or the memory, while working in `folder`, into a `MachineError`."""
     try:
         yield

@@ -15,7 +15,7 @@ import msgspec
 
 from mixlake.errors import StaleError, UsageError
 from mixlake.storage.files import (
-    machine_faults,
+    machine_errors,
     remove_temporaries,
     rename_durably,
     sha256_of,
@@ -164,11 +164,11 @@ class WholeOutput:
 
 
 @contextmanager
-def holding(folder: Path, what: str) -> Iterator[None]:
+def write_lock(folder: Path, what: str) -> Iterator[None]:
     """Be the only writer of `folder`, a lake or an output. Drafts directly in it are gone before and after."""
     if os.path.lexists(local_path(folder, what)) and not folder.is_dir():
         raise UsageError(f"{folder} is a file, not a folder", f"name another with {what}")
-    with machine_faults(folder), sole_writer(folder):
+    with machine_errors(folder), sole_writer(folder):
         remove_temporaries(folder)
         try:
             yield
@@ -180,7 +180,7 @@ def holding(folder: Path, what: str) -> Iterator[None]:
 @contextmanager
 def output_folder(folder: Path, marker_name: str, flag: str = "--out") -> Iterator[OutputFolder]:
     """Hold `folder` for the kind of output that `marker_name` stands for."""
-    with holding(folder, flag):
+    with write_lock(folder, flag):
         others = [kind for name, kind in _KINDS.items() if name != marker_name and (folder / name).exists()]
         if other := "a lake" if is_lake(folder) else next(iter(others), None):
             raise StaleError(f"{folder} holds {other}", f"choose another folder with {flag}")

@@ -1,4 +1,4 @@
-"""Edits to a recipe from the command line. The lake records them, so that later steps agree."""
+"""The flags that override a recipe, such as `--only`. The lake records them, so that later steps agree."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ def _names(value: object) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Edits:
+class Overrides:
     only: tuple[str, ...] | None = setting(_names, None)
     cap_tokens_per_source: int | None = setting(count(1), None)
     budget_tokens: int | None = setting(count(1), None)
