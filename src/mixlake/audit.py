@@ -4,7 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from mixlake.errors import first_line
 from mixlake.progress import Meter
@@ -12,12 +12,19 @@ from mixlake.progress import Meter
 _PIECE_BYTES = 1 << 20
 
 
+class Fault(TypedDict):
+    """One thing that is wrong. `problem` completes a sentence that starts with the file's name."""
+
+    file: str
+    problem: str
+
+
 @dataclass
 class Audit:
-    """What `verify` found. Each fault has a `file` and a `problem`."""
+    """What `verify` found: the faults, and figures for all that it read."""
 
     dataset: str  # the folder's name, or the name that it gives itself
-    faults: list[dict[str, str]] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
     samples: int = 0
     shards: int = 0
     tokens: int | None = None
@@ -33,7 +40,7 @@ class Audit:
         return not self.faults
 
     def fault(self, file: str, problem: str) -> None:
-        entry = {"file": file, "problem": problem}
+        entry = Fault(file=file, problem=problem)
         if entry not in self.faults[-20:]:
             self.faults.append(entry)
 

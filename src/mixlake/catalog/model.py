@@ -19,6 +19,11 @@ FORMAT_VERSION = 2
 FILE_STRIDE = 10**10  # ordinal = file index × FILE_STRIDE + row
 
 
+def files_begun(cursor: int) -> int:
+    """The number of input files that have a row at or before the ordinal `cursor`."""
+    return -(-cursor // FILE_STRIDE)
+
+
 class Record(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """The base of the catalog's records."""
 

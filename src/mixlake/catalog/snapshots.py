@@ -48,6 +48,12 @@ class Tables:
         return [part for parts in self.parts.values() for part in parts]
 
     @property
+    def files(self) -> list[Stored]:
+        """Every file that the views read."""
+        attributes = (file for values in self.values.values() for file, _ in values.files())
+        return [*self.all_parts, *self.snapshot.small_files(), *attributes]
+
+    @property
     def tokenizer(self) -> TokenizerPin:
         if self.snapshot.tokenizer is None or not self.snapshot.verdicts:
             raise StaleError(f"{self.label} has no verdicts yet", "run `mixlake build`")

@@ -162,9 +162,7 @@ def views_script(tables: Tables) -> str:
 @contextmanager
 def open_views(tables: Tables, resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
     """A connection with the views."""
-    files = [*tables.all_parts, *tables.snapshot.small_files()]
-    files += [file for values in tables.values.values() for file, _ in values.files()]
-    with blaming_damage(tables.lake, files), connect(resources, scratch) as connection:
+    with blaming_damage(tables.lake, tables.files), connect(resources, scratch) as connection:
         connection.execute(views_script(tables))
         yield connection
 

@@ -108,10 +108,14 @@ def stage(display: Display, **arguments: Any) -> Outcome:
 @command()
 @options(_editing, _running)
 @click.option("--dry-run", is_flag=True, help="Print the diff against the mix as it stands, and move no name.")
-def plan(display: Display, **arguments: Any) -> Outcome:
+def plan(display: Display, dry_run: bool, **arguments: Any) -> Outcome:
     """Make the verdicts and the plan from what is staged."""
-    result = open_lake(display, arguments).plan(**arguments)
-    return Outcome(result, lambda: (show_diff if arguments["dry_run"] else show_summary)(result))
+    lake = open_lake(display, arguments)
+    if dry_run:
+        diff = lake.plan(dry_run=True, **arguments)
+        return Outcome(diff, lambda: show_diff(diff))
+    summary = lake.plan(dry_run=False, **arguments)
+    return Outcome(summary, lambda: show_summary(summary))
 
 
 @command()

@@ -4,13 +4,12 @@ import re
 import shutil
 import textwrap
 from itertools import zip_longest
-from typing import Any
 
 from rich.cells import cell_len, chop_cells
 
 from mixlake.cli.terminal import say
 from mixlake.inspect.excerpts import Excerpt, stretches
-from mixlake.inspect.fates import Fate, show_value
+from mixlake.inspect.fates import Document, Fate, Placement, show_value
 from mixlake.inspect.why import Answer
 from mixlake.quantities import counted
 from mixlake.text.controls import harmless
@@ -47,9 +46,8 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     _fact("key", fate["key"])
     _fact("hash", fate["hash"])
     _fact("score", None if fate["score"] is None else f"{fate['score']:g}")
-    sizes = [
-        counted(fate[name], noun) for name, noun in (("n_chars", "character"), ("n_tokens", "token")) if fate[name]
-    ]
+    counts = ((fate["n_chars"], "character"), (fate["n_tokens"], "token"))
+    sizes = [counted(count, noun) for count, noun in counts if count]
     sizes += [counted(fate["pieces"], "piece")] if fate["pieces"] > 1 else []
     _fact("size", ", ".join(sizes) + (", cut by max_chars or max_tokens" if fate["truncated"] else ""))
     _fact("text", "erased" if fate["erased"] else None)
@@ -83,11 +81,11 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
         _columns(_marked(fate["excerpt"]))
 
 
-def _name(fate: Fate) -> str:
+def _name(fate: Document) -> str:
     return f"{fate['source']}:{fate['ordinal']}"
 
 
-def _origin(fate: Fate) -> str:
+def _origin(fate: Document) -> str:
     return f"{fate['file']}, row {fate['row']:,}"
 
 
@@ -101,10 +99,10 @@ def _one_line(text: str) -> str:
     return text.replace("\n", "\\n").replace("\t", "\\t")
 
 
-def _show_places(label: str, places: list[dict[str, Any]]) -> None:
+def _show_places(label: str, places: list[Placement]) -> None:
     for place in places[:_PLACES_SHOWN]:
         facts = ("phase", "pool", "piece", *(["epoch"] if any(each["epoch"] for each in places) else []))
-        more = "".join(f", {name} {place[name]}" for name in facts if place.get(name) is not None)
+        more = "".join(f", {name} {place.get(name)}" for name in facts if place.get(name) is not None)
         _fact(label, f"{place['split']} shard {place['shard']} ({place['file']}), offset {place['token_offset']}{more}")
     if len(places) > _PLACES_SHOWN:
         _fact(label, f"{counted(len(places) - _PLACES_SHOWN, 'more place')}; --json lists them")

@@ -1,19 +1,21 @@
 """Print a lake's funnel and mix."""
 
 from collections import Counter
-from collections.abc import Mapping
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mixlake.cli.terminal import say, show_table
 from mixlake.quantities import counted, show_count
 from mixlake.storage.folders import DEFAULT_MIX
 
+if TYPE_CHECKING:
+    from mixlake.inspect.summary import FunnelRow, MixRow, PoolRow, Summary
+
 _POOLS_SHOWN = 20
 
 
-def show_summary(summary: Mapping[str, Any]) -> None:
+def show_summary(summary: "Summary") -> None:
     if summary["name"] != DEFAULT_MIX:
         name = f'The mix "{summary["name"]}"' if summary["name"] else "An earlier state"
         say(f"{name}, snapshot {summary['snapshot']}\n")
@@ -42,18 +44,18 @@ def show_summary(summary: Mapping[str, Any]) -> None:
         say("`mixlake build` brings the lake up to date.")
 
 
-def _show_funnel(summary: Mapping[str, Any]) -> None:
+def _show_funnel(summary: "Summary") -> None:
     facts = {source["source"]: source for source in summary["sources"]}
-    by_source: dict[str, dict[str, dict[str, Any]]] = {}
+    by_source: dict[str, dict[str, FunnelRow]] = {}
     for row in summary["funnel"]:
         by_source.setdefault(row["source"], {})[row["reason"]] = row
     rows, totals = [], [0, 0, 0]
     for name, reasons in by_source.items():
         read = sum(row["documents"] for row in reasons.values())
-        kept = reasons.pop("kept", {"documents": 0, "tokens": 0})
-        figures = [read, kept["documents"], kept["tokens"]]
+        kept = reasons.pop("kept", None)
+        figures = [read, kept["documents"], kept["tokens"] or 0] if kept else [read, 0, 0]
         totals = [total + figure for total, figure in zip(totals, figures, strict=True)]
-        known = facts.get(name, {"cut_documents": 0, "key_columns": []})
+        known = facts[name]
         cut = f"{known['cut_documents']:,} ({known['cut_share']:.1%})" if known["cut_documents"] else ""
         filters = [f"\n  {row['filter']} {row['documents']:,}" for row in summary["filters"] if row["source"] == name]
         dropped = "\n".join(
@@ -71,7 +73,7 @@ def _figures(figures: list[int]) -> list[str]:
     return [f"{read:,}", f"{kept:,}", f"{percent}%", show_count(tokens)]
 
 
-def _show_pools(pools: list[dict[str, Any]]) -> None:
+def _show_pools(pools: list["PoolRow"]) -> None:
     """Each phase's largest pools. Epochs add up from one phase to the next."""
     rows, epochs = [], Counter[str]()
     for phase, group in groupby(pools, itemgetter("phase")):
@@ -79,8 +81,8 @@ def _show_pools(pools: list[dict[str, Any]]) -> None:
         epochs.update({row["pool"]: row["epochs"] for row in drawn})
         largest = sorted(drawn, key=itemgetter("train_tokens"), reverse=True)[:_POOLS_SHOWN]
         for number, row in enumerate(row for row in drawn if row in largest):
-            shares = (f"{row[name]:.1%}" for name in ("wanted_share", "share"))
-            sizes = (show_count(row[name]) for name in ("train_tokens", "available_tokens"))
+            shares = f"{row['wanted_share']:.1%}", f"{row['share']:.1%}"
+            sizes = show_count(row["train_tokens"]), show_count(row["available_tokens"])
             rows.append(["" if number else phase, row["pool"], *shares, *sizes, f"{epochs[row['pool']]:.2f}"])
         if more := len(drawn) - len(largest):
             rows.append(["", f"{more:,} more in the view pools", *[""] * 5])
@@ -97,18 +99,18 @@ def _show_pools(pools: list[dict[str, Any]]) -> None:
     show_table(headers[skip:], [row[skip:] for row in rows], right=range(2 - skip, 7 - skip))
 
 
-def _show_mix(mix: list[dict[str, Any]]) -> None:
-    counts = ("train_tokens", "val_tokens", "unused_tokens")
+def _show_mix(mix: list["MixRow"]) -> None:
+    counts = [(row["train_tokens"], row["val_tokens"], row["unused_tokens"]) for row in mix]
     rows = [
         [
             row["source"],
             "" if row["wanted_share"] is None else f"{row['wanted_share']:.1%}",
             f"{row['share']:.1%}",
-            *(show_count(row[name]) for name in counts),
+            *map(show_count, own),
             f"{row['epochs']:.2f}",
         ]
-        for row in mix
+        for row, own in zip(mix, counts, strict=True)
     ]
-    total = ["total", "", "", *(show_count(sum(row[name] for row in mix)) for name in counts)]
+    total = ["total", "", "", *(show_count(sum(column)) for column in zip(*counts, strict=True))]
     headers = ["source", "wanted", "achieved", "train", "val", "unused", "epochs"]
     show_table(headers, rows, right=range(1, 7), total=total if len(rows) > 1 else None)

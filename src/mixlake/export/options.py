@@ -11,6 +11,7 @@ from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats import bin, ds, flat, jsonl, llmc, megatron, olmo, parquet
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.progress import Progress
+from mixlake.recipe.portable import tokenizer_name
 from mixlake.sources.expressions import columns_in
 from mixlake.sources.tokenizer import fetch_tokenizer
 from mixlake.stage.tokenizer import chosen_eos, eos_candidates, known_ids
@@ -46,8 +47,7 @@ class Vocabulary:
         tokenizer = Tokenizer(found.definition, name)
         size = tokenizer.vocab_size()
         eos_id = chosen_eos(found, known_ids(tokenizer, size, eos_candidates(found)), progress)
-        shown = Path(name).name if name.startswith(("/", "~")) else name  # a manifest holds no absolute path
-        return cls(shown, size, found.sha256, eos_id, lambda: found.definition)
+        return cls(tokenizer_name(name), size, found.sha256, eos_id, lambda: found.definition)
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,15 @@ _MOST_PLACES = 1000
 
 
 class Side(TypedDict):
+    """One of the two snapshots: how the user referred to it, and its id."""
+
     label: str
     snapshot: str
 
 
 class Move(TypedDict):
+    """A source's rows whose fate changed in the same way."""
+
     source: str
     reason_before: str
     reason_after: str
@@ -33,6 +37,8 @@ class Move(TypedDict):
 
 
 class Share(TypedDict):
+    """A source's part of the train split, on both sides."""
+
     source: str
     share_before: float | None  # None without a plan
     share_after: float | None
@@ -40,7 +46,18 @@ class Share(TypedDict):
     train_tokens_after: int | None
 
 
+class PoolChange(TypedDict):
+    """A pool's train tokens in one phase, on both sides."""
+
+    phase: str | None
+    pool: str
+    before: int
+    after: int
+
+
 class Sample(TypedDict):
+    """A row that was gained or lost, with the start of its text."""
+
     source: str
     file: str
     row: int
@@ -66,18 +83,21 @@ class Trained(TypedDict):
 
 
 class Diff(TypedDict):
+    """What has changed from one snapshot to another, as `diff --json` prints it."""
+
     before: Side
     after: Side
     recipe: list[KeyChange]
     changes: list[Move]
     shares: list[Share]
-    pools: list[dict[str, Any]]  # phase, pool, before, after: the train tokens, where a side has pools or phases
+    pools: list[PoolChange]  # empty unless a side has pools or phases
     samples: list[Sample]
     trained: list[Trained]  # the first thousand
     trained_count: int
 
 
 def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progress) -> Diff:
+    """Compare two snapshots of one lake. Rows are paired by their source, file and row number."""
     with progress.step("compare"), connected(after, before, resources) as db:
         moves, samples = records(run(db, "diff/moves")), records(run(db, "diff/samples", most=_SAMPLES))
         trained = records(run(db, "diff/trained", most=_MOST_PLACES))
@@ -94,7 +114,7 @@ def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progr
         recipe=changed_keys(before.recipe, after.recipe) + _changed_inputs(before, after),
         changes=cast(list[Move], sorted(moves, key=lambda move: order[move["source"]])),
         shares=[_share(name, old, new) for name in order if old or new],
-        pools=pools,
+        pools=cast(list[PoolChange], pools),
         samples=[_with_text(sample, StagedRows(before), StagedRows(after)) for sample in samples],
         trained=cast(list[Trained], trained),
         trained_count=max(counts, default=0),
@@ -143,7 +163,7 @@ def _with_text(sample: dict[str, Any], before: StagedRows, after: StagedRows) ->
 def warn_of_later_exclusions(
     tables: Tables, present: Sequence[Tables], resources: Resources, progress: Progress
 ) -> None:
-    """An older snapshot may train on rows that the lists of the lake's `present` mixes exclude."""
+    """Warn if an older snapshot trains on rows that the lists of the lake's `present` mixes exclude."""
     own = {copy.table for copy in tables.snapshot.exclusions.values()}
     lists = {
         copy.table: copy for each in present for copy in each.snapshot.exclusions.values() if copy.table not in own

@@ -3,79 +3,164 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NotRequired, TypedDict, cast
 
 import msgspec
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.database import Connection, literal_path, records, run
 from mixlake.export.formats.bin import BIN
-from mixlake.inspect.excerpts import differences, excerpt, find_words, shared_words
+from mixlake.inspect.excerpts import Excerpt, differences, excerpt, find_words, shared_words
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.sources.rows import PREVIEW_CHARS
 
-Identity = tuple[str, int]
-Fate = dict[str, Any]
-
-_COLUMNS = ("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score", "text", "gate")
-_FURTHER = ("edits", "piece_tokens", "text_hash")
+Identity = tuple[str, int]  # a row's source and ordinal
+FindMarks = Callable[[str], list[tuple[int, int]]]  # finds the ranges of a text that an excerpt should mark
+_COLUMNS = (
+    *("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score"),
+    *("text", "gate", "edits", "piece_tokens", "text_hash"),
+)
 _MATCHES_SHOWN = 3
 
 
+class Placement(TypedDict):
+    """One place where a document stands in the plan."""
+
+    split: str
+    shard: int
+    position: int
+    token_offset: int
+    epoch: int
+    phase: NotRequired[str | None]  # only if the recipe has phases
+    pool: NotRequired[str | None]  # only if it has pools
+    piece: NotRequired[int]  # only if the document has several
+    file: str  # the shard's name in the format `bin`
+
+
+class Document(TypedDict):
+    """What the stage and the plan say of a row."""
+
+    source: str
+    ordinal: int
+    file: str
+    row: int
+    hash: str | None  # in decimal digits, since most JSON readers would round it
+    key: str | None
+    n_chars: int | None
+    n_tokens: int | None
+    truncated: bool
+    score: float | None
+    edits: dict[str, int]  # the changes that each edit made
+    pieces: int
+    erased: bool
+    attributes: dict[str, Any]
+    plan: list[Placement]
+
+
+class Twin(Document):
+    """The kept document that a duplicate repeats, with both texts around their first difference."""
+
+    in_document: Excerpt
+    in_twin: Excerpt
+
+
+class Match(TypedDict):
+    """A benchmark item that a document shares words with."""
+
+    benchmark: str
+    item: int
+    matches: int
+    evidence: str | None  # the first shared words; None once the document is erased
+    column: str | None
+    in_document: Excerpt
+    in_item: Excerpt | None
+
+
+class Fate(Document):
+    """A row with its verdict and the evidence for it."""
+
+    reason: str | None  # None if it is kept
+    detail: str | None
+    copies: int | None
+    excerpt: Excerpt
+    matched_items: int
+    contamination: list[Match]  # the strongest few of `matched_items`
+    duplicate_of: Twin | None
+    past_cut: NotRequired[bool]  # after a search by phrase: whether `max_tokens` cut the phrase off
+
+
 def fates_of(
-    tables: Tables,
-    db: Connection,
-    identities: Sequence[Identity],
-    sought: Callable[[str], list[tuple[int, int]]] = lambda text: [],
+    tables: Tables, db: Connection, identities: Sequence[Identity], sought: FindMarks = lambda text: []
 ) -> list[Fate]:
-    """The fate of each of these rows that has a verdict. `sought` finds what to mark in a row's text."""
+    """The fate of each of these rows that has a verdict. `db` must have the snapshot's views."""
     sources, ordinals = [each[0] for each in identities], [each[1] for each in identities]
     verdicts = _by_identity(run(db, "why/subjects", sources=sources, ordinals=ordinals))
     placements = _by_identity(run(db, "why/placements"))
     matches = _by_identity(run(db, "why/matches", most=_MATCHES_SHOWN))
     shards = {split: count for split, count, _ in run(db, "why/shards", split=None, shard=None).fetchall()}
-    stage = StagedRows(tables)
-
-    def described(identity: Identity) -> tuple[Fate, str]:
-        row = stage.get(*identity, (*_COLUMNS, *_FURTHER))
-        assert row is not None  # verdicts are made from these very files
-        text = row.pop("text") or ""
-        if row.pop("gate") and len(text) == PREVIEW_CHARS and row["n_chars"] != PREVIEW_CHARS:
-            text += "…"  # the stage has only its start
-        row["hash"] = None if row["hash"] is None else str(row["hash"])
-        edits, pieces, text_hash = map(row.pop, _FURTHER)
-        row |= {"edits": json.loads(edits or "{}"), "pieces": len(pieces or [0]), "erased": text_hash is None}
-        row["attributes"] = _printable(stage.attributes(*identity))
-        unused = {"phase": not tables.recipe.phases, "pool": not tables.recipe.pools, "piece": not pieces}
-        row["plan"] = [
-            {name: value for name, value in each.items() if not unused.get(name)}
-            | {"file": BIN.files(each["split"], each["shard"], shards[each["split"]])[0]}
-            for each in placements[identity]
-        ]
-        return {"source": identity[0], "ordinal": identity[1], **row}, text
 
     fates = []
     for identity in (each for each in identities if verdicts[each]):
-        (fate, text), verdict = described(identity), verdicts[identity][0]
-        fate |= {
-            "reason": verdict["reason"],
-            "detail": verdict["detail"],
-            "copies": verdict["copies"],
-            "excerpt": excerpt(text, sought(text)),
-            "matched_items": matches[identity][0]["items"] if matches[identity] else 0,
-            "contamination": [_match(tables, db, match, text) for match in matches[identity]],
-            "duplicate_of": None,
-        }
+        (document, text), verdict = _document(tables, identity, placements[identity], shards), verdicts[identity][0]
+        twin = None
         if verdict["duplicate_of_source"] is not None:
-            twin, twin_text = described((verdict["duplicate_of_source"], verdict["duplicate_of_ordinal"]))
-            ours, theirs = differences(text, twin_text)
-            fate["duplicate_of"] = twin | {"in_document": ours, "in_twin": theirs}
+            kept = verdict["duplicate_of_source"], verdict["duplicate_of_ordinal"]
+            other, other_text = _document(tables, kept, placements[kept], shards)
+            ours, theirs = differences(text, other_text)
+            twin = Twin(**other, in_document=ours, in_twin=theirs)
+        fate = Fate(
+            **document,
+            reason=verdict["reason"],
+            detail=verdict["detail"],
+            copies=verdict["copies"],
+            excerpt=excerpt(text, sought(text)),
+            matched_items=matches[identity][0]["items"] if matches[identity] else 0,
+            contamination=[_match(tables, db, match, text) for match in matches[identity]],
+            duplicate_of=twin,
+        )
         fates.append(fate)
     return fates
 
 
-def _printable(values: dict[str, Any]) -> dict[str, Any]:
-    """As JSON can hold them: dates as text, and infinities as null."""
+def _document(
+    tables: Tables, identity: Identity, placements: list[dict[str, Any]], shards: dict[str, int]
+) -> tuple[Document, str]:
+    """A row's facts and its stored text. `shards` is the number of shards in each split."""
+    stage = StagedRows(tables)
+    row = stage.get(*identity, _COLUMNS)
+    assert row is not None  # verdicts are made from these very files
+    text = row["text"] or ""
+    if row["gate"] and len(text) == PREVIEW_CHARS and row["n_chars"] != PREVIEW_CHARS:
+        text += "…"  # the stage has only its start
+    unused = {"phase": not tables.recipe.phases, "pool": not tables.recipe.pools, "piece": not row["piece_tokens"]}
+    plan = [
+        {name: value for name, value in each.items() if not unused.get(name)}
+        | {"file": BIN.files(each["split"], each["shard"], shards[each["split"]])[0]}
+        for each in placements
+    ]
+    document = Document(
+        source=identity[0],
+        ordinal=identity[1],
+        file=row["file"],
+        row=row["row"],
+        hash=None if row["hash"] is None else str(row["hash"]),
+        key=row["key"],
+        n_chars=row["n_chars"],
+        n_tokens=row["n_tokens"],
+        truncated=row["truncated"],
+        score=row["score"],
+        edits=json.loads(row["edits"] or "{}"),
+        pieces=len(row["piece_tokens"] or [0]),
+        erased=row["text_hash"] is None,
+        attributes=_jsonable(stage.attributes(*identity)),
+        plan=cast(list[Placement], plan),
+    )
+    return document, text
+
+
+def _jsonable(values: dict[str, Any]) -> dict[str, Any]:
+    """The values as JSON can hold them, with dates as text and infinities as null."""
     return msgspec.json.decode(msgspec.json.encode(values))
 
 
@@ -86,21 +171,23 @@ def _by_identity(result: Connection) -> dict[Identity, list[dict[str, Any]]]:
     return grouped
 
 
-def _match(tables: Tables, db: Connection, match: dict[str, Any], text: str) -> dict[str, Any]:
-    shown = {name: match[name] for name in ("benchmark", "item", "matches", "evidence")}
-    if match["evidence"] is None:  # the document is erased
-        return shown | {"column": None, "in_document": excerpt("", []), "in_item": None}
-    if copy := tables.snapshot.benchmarks.get(match["benchmark"]):
-        strings = run(db, "why/item", path=literal_path(tables.lake.local(copy.table)), item=match["item"]).fetchall()
+def _match(tables: Tables, db: Connection, found: dict[str, Any], text: str) -> Match:
+    """A row of sql/why/matches.sql, with the document's `text` and the item's around the words that they share."""
+    benchmark, item, evidence = found["benchmark"], found["item"], found["evidence"]
+    match = partial(Match, benchmark=benchmark, item=item, matches=found["matches"], evidence=evidence)
+    if evidence is None:  # the document is erased
+        return match(column=None, in_document=excerpt("", []), in_item=None)
+    if copy := tables.snapshot.benchmarks.get(benchmark):
+        strings = run(db, "why/item", path=literal_path(tables.lake.local(copy.table)), item=item).fetchall()
         for column, string in strings:
-            if find_words(string, match["evidence"]) and (pair := shared_words(text, string, match["evidence"])):
-                return shown | {"column": column, "in_document": pair[0], "in_item": pair[1]}
+            if find_words(string, evidence) and (pair := shared_words(text, string, evidence)):
+                return match(column=column, in_document=pair[0], in_item=pair[1])
     # The evidence comes from an earlier release, which made words in another way.
-    return shown | {"column": None, "in_document": excerpt(text, find_words(text, match["evidence"])), "in_item": None}
+    return match(column=None, in_document=excerpt(text, find_words(text, evidence)), in_item=None)
 
 
 def show_value(value: Any) -> str:
-    """An attribute's value, briefly."""
+    """An attribute's value as one short line."""
     if isinstance(value, dict):
         return ", ".join(f"{name} {show_value(each)}" for name, each in value.items())
     return (

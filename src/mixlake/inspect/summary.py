@@ -1,7 +1,7 @@
 """A lake's funnel and mix, and the losses in them that deserve a warning."""
 
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import TypedDict, cast
 
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.catalog.snapshots import Tables
@@ -16,7 +16,64 @@ from mixlake.workers.resources import Resources
 _CUT_WORTH_WARNING = 0.02
 
 
+class FunnelRow(TypedDict):
+    """A row of the view `funnel`."""
+
+    source: str
+    reason: str  # "kept" for the kept documents
+    documents: int
+    chars: int
+    tokens: int | None  # None for rows that a gate dropped before they were tokenised
+
+
+class MixRow(TypedDict):
+    """A row of the view `mix`."""
+
+    source: str
+    budget: int | None
+    kept_tokens: int
+    train_tokens: int
+    val_tokens: int
+    unused_tokens: int
+    wanted_share: float | None  # None if the mix draws from pools
+    share: float
+    epochs: float
+
+
+class PoolRow(TypedDict):
+    """A row of the view `pools`."""
+
+    phase: str | None
+    pool: str
+    available_tokens: int
+    wanted_share: float
+    share: float
+    train_tokens: int
+    epochs: float
+
+
+class FilterRow(TypedDict):
+    """What one filter rejects of one source."""
+
+    source: str
+    filter: str
+    documents: int
+    tokens: int
+
+
+class EditRow(TypedDict):
+    """What one edit changed in one source."""
+
+    source: str
+    edit: str
+    documents: int
+    changes: int
+    share: float  # of the source's text before the edits
+
+
 class SourceFacts(TypedDict):
+    """The size of a source's stage, and what truncation has cost it."""
+
     source: str
     staged_rows: int
     staged_bytes: int
@@ -26,34 +83,39 @@ class SourceFacts(TypedDict):
 
 
 class Summary(TypedDict):
-    """What `--json` prints for `build`, `stage`, `plan` and `status`."""
+    """The result of `build`, `stage`, `plan` and `status`, as `--json` prints it."""
 
     name: str | None  # of the mix, unless the snapshot was referred to in another way
     snapshot: str
-    funnel: list[dict[str, Any]]  # the rows of that view
-    mix: list[dict[str, Any]]
-    stale: list[str]
+    funnel: list[FunnelRow]
+    mix: list[MixRow]
+    stale: list[str]  # why the lake is out of date
     sources: list[SourceFacts]
-    filters: list[dict[str, Any]]  # source, filter, documents, tokens
-    edits: list[dict[str, Any]]  # source, edit, documents, changes, share
-    pools: list[dict[str, Any]]  # the rows of that view
+    filters: list[FilterRow]
+    edits: list[EditRow]
+    pools: list[PoolRow]
 
 
 def summarise(tables: Tables, stale: list[str], resources: Resources, progress: Progress) -> Summary:
+    """Query the snapshot for its summary. Whatever in it deserves a warning is sent to `progress`."""
     snapshot, lake = tables.snapshot, tables.lake
     with open_views(tables, resources) as db:
-        funnel, mix = records(db.execute("FROM funnel")), records(db.execute("FROM mix"))
-        pools = records(db.execute("FROM pools"))
-        filters = records(run(db, "summary/filters")) if tables.recipe.filters else []
+        funnel = cast(list[FunnelRow], records(db.execute("FROM funnel")))
+        mix = cast(list[MixRow], records(db.execute("FROM mix")))
+        pools = cast(list[PoolRow], records(db.execute("FROM pools")))
+        filters = cast(list[FilterRow], records(run(db, "summary/filters")) if tables.recipe.filters else [])
         is_edited = any("edits" in part.extra_columns for part in tables.all_parts)
-        edits = records(run(db, "summary/edits")) if is_edited else []
-        losses = {row["source"]: row for row in records(run(db, "losses"))}
+        edits = cast(list[EditRow], records(run(db, "summary/edits")) if is_edited else [])
+        losses = {row["source"]: row for row in records(run(db, "summary/truncation"))}
         if (lists := snapshot.exclusions) and snapshot.verdicts:
             db.execute(list_views(lake, lists.values()))
             for name, count in run(db, "verdicts/unmatched").fetchall():
                 progress.warn(f'exclude "{name}": {count:,} of its {lists[name].entries:,} entries match nothing')
-    loose = tables.catalog.mixes[tables.mix].stages if tables.mix in tables.catalog.mixes else ()
-    stages = snapshot.stages | {stage.source: stage for stage in reversed(loose) if stage.source not in snapshot.stages}
+    # A source that is staged but not yet judged is in the mix's record, not in its snapshot.
+    others = tables.catalog.mixes[tables.mix].stages if tables.mix in tables.catalog.mixes else ()
+    stages = snapshot.stages | {
+        stage.source: stage for stage in reversed(others) if stage.source not in snapshot.stages
+    }
     sources = {}
     for name, stage in stages.items():
         parts, loss = stage.parts.read(lake), losses.get(name, {})
@@ -66,7 +128,7 @@ def summarise(tables: Tables, stale: list[str], resources: Resources, progress: 
             cut_share=loss.get("cut_share", 0.0),
         )
     last_files = {name: row["last_ordinal"] // FILE_STRIDE for name, row in losses.items()}
-    for text in (*_warnings(tables, funnel, sources, last_files), *_mix_warnings(tables, mix, pools)):
+    for text in (*_source_warnings(tables, funnel, sources, last_files), *_mix_warnings(tables, mix, pools)):
         progress.warn(text)
     return Summary(
         name=tables.mix,
@@ -81,7 +143,7 @@ def summarise(tables: Tables, stale: list[str], resources: Resources, progress: 
     )
 
 
-def _mix_warnings(tables: Tables, mix: list[dict[str, Any]], pools: list[dict[str, Any]]) -> Iterator[str]:
+def _mix_warnings(tables: Tables, mix: list[MixRow], pools: list[PoolRow]) -> Iterator[str]:
     recipe, plan = tables.recipe, tables.snapshot.plan
     entries = {each.name: each for each in entries_of(recipe)}
     for row in (row for row in pools if row["wanted_share"] and not row["train_tokens"]):
@@ -107,8 +169,8 @@ def _mix_warnings(tables: Tables, mix: list[dict[str, Any]], pools: list[dict[st
         )
 
 
-def _warnings(
-    tables: Tables, funnel: list[dict[str, Any]], sources: dict[str, SourceFacts], last_files: dict[str, int]
+def _source_warnings(
+    tables: Tables, funnel: list[FunnelRow], sources: dict[str, SourceFacts], last_files: dict[str, int]
 ) -> Iterator[str]:
     snapshot = tables.snapshot
     for title, key in snapshot.conditions.items():

@@ -1,12 +1,11 @@
 """Find rows by identity, key, text or place in a shard, and say what became of them."""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats.bin import BIN
 from mixlake.export.places import export_holding, place_in
 from mixlake.inspect.excerpts import Excerpt
-from mixlake.inspect.fates import Fate, fates_of
+from mixlake.inspect.fates import Fate, FindMarks, fates_of
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.quantities import counted, parse_count
 from mixlake.storage.manifests import load_manifest
@@ -30,11 +29,28 @@ _SPACES = r"[\s\pZ\x0b\x1c-\x1f\x85]+"  # what `str.split` splits on, for RE2
 _SHARD = re.compile(r"(?:(?:.*/)?(?P<folder>[^/]+)/)?(?:shard-)?(?P<number>\d{1,18})(?:\.bin(?:32)?)?", re.ASCII)
 
 
+class TokenAt(TypedDict):
+    """The token at an offset of a shard."""
+
+    split: str
+    shard: int
+    file: str
+    offset: int
+    epoch: int
+    token: int  # its index within the piece
+    piece: NotRequired[int]  # only if the document has several
+    is_separator: NotRequired[bool]  # only if the offset is a separator's; `token` is then the nearest one
+    id: int | None  # None if the document has no tokens
+    excerpt: Excerpt  # the tokens around it, decoded
+
+
 class Answer(TypedDict):
-    count: int  # of the rows that match
-    documents: list[Fate]  # the first few
-    at: NotRequired[dict[str, Any]]
-    stale: NotRequired[list[str]]
+    """What `why` found."""
+
+    count: int  # the rows that match
+    documents: list[Fate]  # the first few of them
+    at: NotRequired[TokenAt]  # only for --at
+    stale: NotRequired[list[str]]  # why the lake is out of date
 
 
 @dataclass(frozen=True)
@@ -121,15 +137,21 @@ class Inquiry:
         fates = fates_of(self.tables, self.db, [(found.source, found.ordinal)])
         row = StagedRows(self.tables).get(found.source, found.ordinal, ["tokens", "piece_tokens"])
         assert row  # the plan is made from this very stage
-        at = {name: getattr(found, name) for name in ("split", "shard", "file")}
-        at |= {"offset": offset, "epoch": found.epoch, "token": found.token}
-        at |= {"piece": found.piece} if row["piece_tokens"] else {}
-        at |= {"is_separator": True} if found.is_separator else {}
-        token = found.token + sum((row["piece_tokens"] or [])[: found.piece])
-        if row["tokens"]:
-            at |= {"id": row["tokens"][token], "excerpt": self._decoded(row["tokens"], token)}
-        else:
-            at |= {"id": None, "excerpt": Excerpt(text="", marks=[])}
+        ids, token = row["tokens"], found.token + sum((row["piece_tokens"] or [])[: found.piece])
+        at = TokenAt(
+            split=found.split,
+            shard=found.shard,
+            file=found.file,
+            offset=offset,
+            epoch=found.epoch,
+            token=found.token,
+            id=ids[token] if ids else None,
+            excerpt=self._decoded(ids, token) if ids else Excerpt(text="", marks=[]),
+        )
+        if row["piece_tokens"]:
+            at["piece"] = found.piece
+        if found.is_separator:
+            at["is_separator"] = True
         return {"count": 1, "documents": fates, "at": at}
 
     def _file_of(self, name: str) -> str:
@@ -147,9 +169,7 @@ class Inquiry:
         listed = manifest.get("shards" if split == "train" else "val_shards", [])
         return listed[shard]["file"] if len(listed) == shards else BIN.files(split, shard, shards)[0]
 
-    def _explained(
-        self, found: list[tuple[Any, ...]], sought: Callable[[str], list[tuple[int, int]]] = lambda text: []
-    ) -> Answer:
+    def _explained(self, found: list[tuple[str, int, int]], sought: FindMarks = lambda text: []) -> Answer:
         identities = [(source, ordinal) for source, ordinal, _ in found]
         return {"count": found[0][2], "documents": fates_of(self.tables, self.db, identities, sought)}
 

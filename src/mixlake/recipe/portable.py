@@ -17,23 +17,29 @@ _EXPRESSIONS = ("text_sql", "sql", "keep", "order_by", "by", "repeat")
 T = TypeVar("T")
 
 
+def without_credentials(url: str) -> str:
+    """`url` without its user and password. A web address also loses its query, which may be a signature."""
+    scheme, separator, rest = url.partition("://")
+    rest = re.split("[?#]", rest)[0] if scheme.lower() in ("http", "https") else rest
+    # A secret key may hold a slash; an @ with no colon before it, past the host, is part of the path.
+    return scheme + separator + re.sub(r"^([^/]*|[^/:]*:(?![0-9]+/)[^@]*)@", "", rest)
+
+
 def portable_path(path: str) -> str:
-    """An absolute path keeps its last step; a URL loses its user, its password and its signature."""
+    """A recipe's path as others may see it: an absolute one keeps only its last step, and a URL no credentials."""
     if "::" in path and "://" in path:
         return "::".join(map(portable_path, path.split("::")))
-    scheme, separator, rest = path.partition("://")
+    scheme, separator, _ = path.partition("://")
     if separator and scheme.lower() not in ("file", "local"):
-        rest = re.split("[?#]", rest)[0] if scheme.lower() in ("http", "https") else rest
-        # A secret key may hold a slash; an @ with no colon before it, past the host, is part of the path.
-        return f"{scheme}://{re.sub(r'^([^/]*|[^/:]*:(?![0-9]+/)[^@]*)@', '', rest)}"
+        return without_credentials(path)
     if separator or path.startswith(("/", "~")):
         return f"{ELSEWHERE}/{PurePosixPath(path).name}"
     return path
 
 
-def tokenizer_name(recipe: Recipe) -> str:
-    """What manifests call it. An absolute path would differ between machines, so only its last step is kept."""
-    return Path(recipe.tokenizer).name if recipe.tokenizer.startswith(("/", "~")) else recipe.tokenizer
+def tokenizer_name(tokenizer: str) -> str:
+    """What manifests call a tokenizer. An absolute path differs between machines, so only its last step is kept."""
+    return Path(tokenizer).name if tokenizer.startswith(("/", "~")) else tokenizer
 
 
 def portable_entry(entry: T) -> T:
@@ -43,7 +49,7 @@ def portable_entry(entry: T) -> T:
 def portable_recipe(recipe: Recipe) -> Recipe:
     return replace(
         recipe,
-        tokenizer=tokenizer_name(recipe),
+        tokenizer=tokenizer_name(recipe.tokenizer),
         sources=tuple(replace(portable_entry(each), clean=portable_entry(each.clean)) for each in recipe.sources),
         attributes=tuple(map(portable_entry, recipe.attributes)),
         mix=replace(recipe.mix, after=recipe.mix.after and portable_path(recipe.mix.after)),
@@ -54,7 +60,7 @@ def portable_recipe(recipe: Recipe) -> Recipe:
 
 def shown_settings(recipe: Recipe) -> dict[str, Any]:
     """The settings as a dataset card and a manifest give them."""
-    return _without_quotes({"tokenizer": tokenizer_name(recipe)} | settings_of(portable_recipe(recipe)))
+    return _without_quotes({"tokenizer": tokenizer_name(recipe.tokenizer)} | settings_of(portable_recipe(recipe)))
 
 
 def _without_quotes(value: Any, key: str = "") -> Any:

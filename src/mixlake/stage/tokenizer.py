@@ -22,7 +22,7 @@ from mixlake.workers.executors import Workers
 def pin_holds(pin: TokenizerPin, recipe: Recipe, recorded_name: str) -> bool:
     """Whether a pin made for `recorded_name` is the recipe's tokenizer. A file that is gone counts as unchanged."""
     path = local_tokenizer(recipe.tokenizer, recipe.folder)
-    if pin.id != tokenizer_name(recipe):
+    if pin.id != tokenizer_name(recipe.tokenizer):
         return False
     if path is None or not path.is_file():
         return recorded_name == recipe.tokenizer
@@ -63,7 +63,7 @@ def resolve_tokenizer(
     task = partial(_describe, lake.local(file), file.sha256, recipe.tokenizer)
     _, (vocab_size, hides, ids) = next(workers.each(task, [eos_candidates(fetched)] * workers.count, python_bytes=1))
     return TokenizerPin(
-        id=tokenizer_name(recipe),
+        id=tokenizer_name(recipe.tokenizer),
         file=file,
         vocab_size=vocab_size,
         eos_id=chosen_eos(fetched, ids, progress),

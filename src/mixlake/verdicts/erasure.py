@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from mixlake.catalog import schemas
-from mixlake.catalog.model import FILE_STRIDE, Erasure, Part, Stage
+from mixlake.catalog.model import FILE_STRIDE, Erasure, Part, Stage, files_begun
 from mixlake.catalog.views import blaming_damage, list_views, stage_view, view_over
 from mixlake.database import Connection, connect, run
 from mixlake.storage.lake_files import LakeFiles, Stored
@@ -33,7 +33,7 @@ def searching(
         for part in stage.parts.read(lake):
             if (name := str(lake.local(part))) not in parts and lake.is_intact(part):
                 parts[name] = part
-                indexes = range(start // FILE_STRIDE, min(len(files), -(-part.end // FILE_STRIDE)))
+                indexes = range(start // FILE_STRIDE, min(len(files), files_begun(part.end)))
                 inputs += [
                     dict(zip(_INPUTS.names, (name, at, files[at].name, files[at].content), strict=True))
                     for at in indexes

@@ -14,7 +14,7 @@ from mixlake.progress import Event, Progress
 from mixlake.storage.folders import DEFAULT_MIX
 from mixlake.workers.resources import Resources
 
-Rows = list[dict[str, Any]]
+Rows = list[Any]
 
 BINS_PER_DECADE = 6
 DOMAIN = r"^https?://(?:[^/?#]*@)?(?:www\.)?([^/:?#]+)"  # finds the web site in a key in lower case
