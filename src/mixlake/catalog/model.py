@@ -97,6 +97,16 @@ class Stage(Record, frozen=True, kw_only=True):
         return self.cursor >= self.file_count * FILE_STRIDE
 
 
+class StagedAhead(Record, frozen=True, kw_only=True):
+    """Stage files that were finished while earlier rows were still being staged, and so are in no stage yet."""
+
+    source: str
+    key: str  # covers the stage's key, salvage, and the input files that hold the rows
+    start: int  # they hold every row after this ordinal
+    end: int  # and up to this one
+    parts: tuple[Part, ...]
+
+
 class Computed(Struct, frozen=True, array_like=True):
     """An attribute's values for one stage file."""
 
@@ -269,6 +279,7 @@ class MixRecord(Record, frozen=True, kw_only=True):
     previous: str | None = None
     failed: SnapshotRecord | None = None  # the run since `present` that has not succeeded
     stages: tuple[Stage, ...] = ()  # those that its runs have written and `present` does not hold, the latest first
+    staged_ahead: tuple[StagedAhead, ...] = ()  # by an unfinished run
     verdicts: tuple[Verdicts, ...] = ()  # of an unfinished run
 
 

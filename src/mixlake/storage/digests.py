@@ -40,6 +40,11 @@ class Digests:
             self.remember(name, stamp, hint or compute())
         return self._known[name][2]
 
+    def has(self, name: str, stamp: str, short_name: str | None = None) -> bool:
+        """Whether `of` would answer without hashing the file."""
+        entry = self._known.get(name)
+        return entry[1] == stamp if entry else (short_name or name, stamp) in self.hints
+
     def remember(self, name: str, stamp: str, digest: str) -> None:
         self._known[name] = name, stamp, digest
         self._unsaved.append(self._known[name])
