@@ -31,7 +31,7 @@ def waits(hub, monkeypatch):
             hub.skipped += seconds
 
     monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
-    monkeypatch.setattr(downloads, "check_wanted", lambda pause=0: skip(pause))
+    monkeypatch.setattr(downloads, "check_cancelled", lambda pause=0: skip(pause))
     return made
 
 
@@ -71,7 +71,7 @@ def test_a_link_is_renewed_once_in_each_hour(hub, monkeypatch):
     for hour in range(1, 4):
         with file.open() as reader:
             assert reader.read() == data
-        file.memory.forget()
+        file.cache.forget()
         assert hub.resolved["a.jsonl.gz"] == hour
         hub.skipped += 3600
     assert len(hub.requests(DATA)) > 48

@@ -98,7 +98,7 @@ def test_retry_after_is_honoured_and_announced(hub, monkeypatch):
     hub.commit("me/web", {"a.jsonl": jsonl(records(3))})
     hub.fail(429, "/tree/", seconds=77)
     pauses, events = [], []
-    monkeypatch.setattr(downloads, "check_wanted", pauses.append)
+    monkeypatch.setattr(downloads, "check_cancelled", pauses.append)
     assert names(Source(name="web", hub="me/web"), Progress(events.append)) == ["a.jsonl"]
     assert pauses == [77]
     assert "429" in events[0].text and "trying again in 77 s" in events[0].text

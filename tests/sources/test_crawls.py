@@ -51,7 +51,7 @@ def test_the_rows_and_their_columns(tmp_path):
     assert batch.columns["status"] == [404, 200, 200, None, None, None]
     assert batch.columns["content_type"] == ["text/html", "image/png", *["text/plain", "text/html"] * 2]
     assert (batch.columns["date"][0], batch.markup) == ("2025-03-04T05:06:07Z", {3, 5})
-    assert [fault[:2] for fault in batch.faults.values()] == [
+    assert [fault[:2] for fault in batch.bad_rows.values()] == [
         ("no_text", "HTTP status 404"),
         ("no_text", "content type image/png"),
     ]

@@ -100,7 +100,7 @@ def _fill(
             cache.enter_file(file)
             for index, value in enumerate(rows.column(source.text)):
                 row, text = rows.numbers[index], _as_text(value)
-                skipped += index in rows.faults or (text is None and isinstance(value, bytes))
+                skipped += index in rows.bad_rows or (text is None and isinstance(value, bytes))
                 if text and not text.isspace():
                     cache.add(text)
                     if cache.texts == wanted:

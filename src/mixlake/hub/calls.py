@@ -11,9 +11,9 @@ from huggingface_hub import get_session
 from huggingface_hub.errors import OfflineModeIsEnabled
 
 from mixlake.errors import SourceError, first_line
-from mixlake.sources.remote.downloads import called_off_by, check_wanted, retrying
-from mixlake.sources.remote.retries import Setback
-from mixlake.sources.remote.web import PASSING, setback_for, status_of
+from mixlake.sources.remote.downloads import cancelled_by, check_cancelled, retrying
+from mixlake.sources.remote.retries import TransientError
+from mixlake.sources.remote.web import RETRIED_STATUSES, status_of, transient_error
 
 T = TypeVar("T")
 
@@ -28,8 +28,8 @@ class Caller:
         self._tell, self._abandoned = tell, threading.Event()
 
     def retry(self, verb: str, thing: str, attempt: Callable[[], T]) -> T:
-        """The result of `attempt`, which may raise a Setback of its own."""
-        with called_off_by(self._abandoned):
+        """The result of `attempt`, which may raise a TransientError of its own."""
+        with cancelled_by(self._abandoned):
             return retrying(thing, self._tell, verb).run(lambda: _call(f"{verb} {thing}", attempt))
 
     def abandon(self) -> None:
@@ -38,7 +38,7 @@ class Caller:
 
 
 def _call(doing: str, attempt: Callable[[], T]) -> T:
-    check_wanted()
+    check_cancelled()
     session = get_session()
     if session.timeout.read is None:  # most of the library's calls would wait for ever, and take no timeout
         session.timeout = httpx2.Timeout(_TIMEOUT)
@@ -55,13 +55,13 @@ def _call(doing: str, attempt: Callable[[], T]) -> T:
 
 def _meaning(doing: str, error: BaseException) -> Exception:
     if (response := getattr(error, "response", None)) is not None:
-        if (status := response.status_code) in PASSING:
-            return setback_for(response, "the Hub")
+        if (status := response.status_code) in RETRIED_STATUSES:
+            return transient_error(response, "the Hub")
         why = f"the Hub answered {status_of(response)}"
     else:
         why, found = re.sub(r"\?\S+", "", first_line(error)), _XET_STATUS.search(str(error))  # less any signature
-        if not found or (status := int(found[1])) in PASSING:
-            return Setback(why)
+        if not found or (status := int(found[1])) in RETRIED_STATUSES:
+            return TransientError(why)
         why = f"Xet, the Hub's store, refused the upload ({why}); HF_HUB_DISABLE_XET=1 uploads another way"
     log_in = "check the name, and log in with a token that may do this: `hf auth login`, or set HF_TOKEN"
     return SourceError(f"cannot {doing}: {why}", log_in if status in (401, 403, 404) else "finished uploads are kept")

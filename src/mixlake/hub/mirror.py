@@ -12,7 +12,7 @@ from mixlake.errors import MixlakeError, StaleError, first_line
 from mixlake.hub.replica import Offer, Replica
 from mixlake.hub.repo import Changes, Repo
 from mixlake.progress import Event, Progress
-from mixlake.sources.remote.downloads import CalledOff
+from mixlake.sources.remote.downloads import Cancelled
 from mixlake.storage.lake_files import LakeFiles
 
 _INTERVAL = 120.0  # seconds of work that a lost machine costs, beside the upload under way
@@ -168,7 +168,7 @@ class _Pusher:
             pause = _GAP if pushes >= _FREE_PUSHES else 0
             try:
                 self._replica.push(offer)
-            except CalledOff:
+            except Cancelled:
                 return
             except Exception as error:  # the build goes on; the last push raises whatever still holds then
                 self._relay.send(Event("warning", f"a push failed, and will be tried again: {first_line(error)}"))

@@ -16,9 +16,9 @@ from huggingface_hub.utils import disable_progress_bars
 from mixlake.errors import DamageError, SourceError, UsageError
 from mixlake.hub.calls import Caller
 from mixlake.progress import Meter, Progress
-from mixlake.sources.remote.downloads import check_wanted
+from mixlake.sources.remote.downloads import check_cancelled
 from mixlake.sources.remote.hub_repo import HubRepo, NoSuchRepo
-from mixlake.sources.remote.retries import Setback
+from mixlake.sources.remote.retries import TransientError
 from mixlake.storage.files import sha256_of
 from mixlake.storage.lake_files import Stored
 
@@ -203,7 +203,7 @@ class Repo:
         for start in range(0, len(additions), _UPLOADS):
             group = additions[start : start + _UPLOADS]
             self._preupload(group)
-            check_wanted()
+            check_cancelled()
             if meter:
                 meter.advance(sum(new[each.path_in_repo].size for each in group))
         operations: list[CommitOperationAdd | CommitOperationDelete] = [*additions, *map(CommitOperationDelete, old)]
@@ -247,7 +247,7 @@ class Repo:
             try:
                 check()
             except ValueError as error:
-                raise Setback(f"it is damaged: {error}") from None
+                raise TransientError(f"it is damaged: {error}") from None
 
         self.caller.retry("download", f"{path} from {self._label}", attempt)
 

@@ -206,8 +206,8 @@ class _Content(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         data = bytearray(self._first[self._position : self._position + size])
         with _reporting(self._file):
-            while len(data) < size and (piece := self._inner.read(min(size - len(data), self._step))):
-                data += piece
+            while len(data) < size and (chunk := self._inner.read(min(size - len(data), self._step))):
+                data += chunk
         self._first = self._first or bytes(data)
         self._position += len(data)
         return bytes(data)

@@ -12,13 +12,13 @@ from operator import itemgetter
 from mixlake.errors import UsageError
 from mixlake.sources.csv_dialect import ONE_COLUMN, Dialect, detect, detect_headerless, is_data_row
 from mixlake.sources.files import MAX_ROW_BYTES, InputFile, ReadOptions
-from mixlake.sources.rows import BATCH_BYTES, PREVIEW_CHARS, Fault, Rows, batched, routes, select, too_large
+from mixlake.sources.rows import BATCH_BYTES, PREVIEW_CHARS, BadRow, Rows, batched, routes, select, too_large
 from mixlake.sources.streams import ChunkReader, TextStream
 
 _PATIENCE = 10**6  # lines read again, beyond 20 for each broken quote
 _LINES_TRIED = 200  # how far a broken row is followed, to see whether backslashes explain it
 
-Record = tuple[list[str] | Fault, int]  # a row's cells, and its size
+Record = tuple[list[str] | BadRow, int]  # a row's cells, and its size
 
 
 def _size_of(text: str) -> int:
@@ -47,20 +47,20 @@ class _Lines:
         return self
 
     def __next__(self) -> str:
-        if not (line := self._piece()):
+        if not (line := self._fragment()):
             raise StopIteration
         self.size += _size_of(line)
-        pieces = [line]
-        while pieces[-1][-1] not in "\r\n" and self.size <= MAX_ROW_BYTES and (more := self._piece()):
-            pieces.append(more)
+        fragments = [line]
+        while fragments[-1][-1] not in "\r\n" and self.size <= MAX_ROW_BYTES and (more := self._fragment()):
+            fragments.append(more)
             self.size += _size_of(more)
         if self.size > MAX_ROW_BYTES:
-            self.row += pieces
+            self.row += fragments
             raise _RowTooLarge
-        self.row.append(line := "".join(pieces) if self.row else "".join(pieces).lstrip("\ufeff"))
+        self.row.append(line := "".join(fragments) if self.row else "".join(fragments).lstrip("\ufeff"))
         return line
 
-    def _piece(self) -> str:
+    def _fragment(self) -> str:
         """The next line, or the next part of a long one."""
         return self.again.popleft() if self.again else self._text.readline(BATCH_BYTES)
 
@@ -84,9 +84,9 @@ class _Lines:
 
     def skip_row(self) -> bool:
         """Pass over the rest of an oversized row. False if its quote is never closed."""
-        quotes, last = sum(piece.count('"') for piece in self.row), self.row[-1]
+        quotes, last = sum(fragment.count('"') for fragment in self.row), self.row[-1]
         while quotes % 2 or last[-1] not in "\r\n":
-            last = self._piece()
+            last = self._fragment()
             if not last:
                 return quotes % 2 == 0
             quotes += last.count('"')
@@ -98,7 +98,7 @@ def read_csv(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> It
     with TextStream(file, options) as stream:
         dialect = _dialect(stream.head[: 1 << 16].decode(errors="replace"), file, options, wanted)
         if dialect is None:
-            deque(stream, maxlen=0)  # a fault further on must still be raised
+            deque(stream, maxlen=0)  # an error further on must still be raised
             return
         first = 1
         for batch, size in batched(_decoded_records(stream, dialect, file, options), itemgetter(1)):
@@ -179,7 +179,7 @@ def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile, options:
                 raise file.damaged(f"has quotes that are never closed, as in {line[:60]!r}") from None
             cells = line.split(dialect.delimiter)
             if not tabbed or len(cells) != width:
-                yield Fault("unreadable", "a quote is not closed, or text follows it", line[:PREVIEW_CHARS]), 0
+                yield BadRow("unreadable", "a quote is not closed, or text follows it", line[:PREVIEW_CHARS]), 0
                 continue
         if cells is None:
             return
@@ -191,7 +191,7 @@ def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile, options:
             if options.escape is None:
                 _refuse_backslashes(lines, dialect, file)
             detail = f"{len(cells)} cells {'in a file' if options.header is False else 'under a header'} of {width}"
-            yield Fault("unreadable", detail, lines.row[0][:PREVIEW_CHARS]), 0
+            yield BadRow("unreadable", detail, lines.row[0][:PREVIEW_CHARS]), 0
         else:
             yield cells, lines.size
 
@@ -206,14 +206,14 @@ def _blank(dialect: Dialect) -> str:
 
 
 def _rows(
-    batch: list[list[str] | Fault], first: int, size: int, dialect: Dialect, wanted: Sequence[str], position: int
+    batch: list[list[str] | BadRow], first: int, size: int, dialect: Dialect, wanted: Sequence[str], position: int
 ) -> Rows:
-    faults = {index: record for index, record in enumerate(batch) if isinstance(record, Fault)}
-    records = [[] if isinstance(record, Fault) else record for record in batch]
+    bad_rows = {index: record for index, record in enumerate(batch) if isinstance(record, BadRow)}
+    records = [[] if isinstance(record, BadRow) else record for record in batch]
 
     def values_of(name: str, _: object) -> list[str | None]:
         at = dialect.header.index(name)
         return [cells[at] if at < len(cells) else None for cells in records]
 
     columns = select(wanted, dialect.header, values_of)
-    return Rows(list(range(first, first + len(batch))), columns, dialect.header, size, faults, True, position)
+    return Rows(list(range(first, first + len(batch))), columns, dialect.header, size, bad_rows, True, position)

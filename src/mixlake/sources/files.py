@@ -1,4 +1,4 @@
-"""An input file, and the faults that reading one can meet."""
+"""An input file, and the errors that reading one can raise."""
 
 import os
 from dataclasses import dataclass, field

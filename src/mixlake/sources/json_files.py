@@ -12,7 +12,7 @@ import numpy as np
 from mixlake.sources.files import MAX_ROW_BYTES, DamagedFile, InputFile, ReadOptions
 from mixlake.sources.json_records import Scanner, parse_records
 from mixlake.sources.json_wrappers import wrapped_array
-from mixlake.sources.rows import BATCH_BYTES, Fault, Rows, batched, preview, too_large
+from mixlake.sources.rows import BATCH_BYTES, BadRow, Rows, batched, preview, too_large
 from mixlake.sources.streams import TextStream
 
 _PREAMBLE = re.compile(r"\s*((//|#|```).*\s*)*")  # comments above the data, which are then unreadable rows
@@ -26,7 +26,7 @@ class LineBlock(NamedTuple):
     first: int  # the number of its first line
     lines: int
     size: int  # bytes in the text, kept or not
-    data: bytes | Fault
+    data: bytes | BadRow
 
 
 def read_json(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
@@ -49,7 +49,7 @@ def has_a_record_a_line(stream: TextStream, file: InputFile, wanted: Sequence[st
     return shape_of(stream.head) == "lines" and not wrapped_array(stream, file, wanted)
 
 
-def _as_record(element: bytes | Fault | None) -> bytes | Fault | None:
+def _as_record(element: bytes | BadRow | None) -> bytes | BadRow | None:
     """An element of an array of strings as a record with the column `text`. A null is then a row without text."""
     return b'{"text":%s}' % element if isinstance(element, bytes) and element[:1] in b'"n' else element
 
@@ -124,26 +124,26 @@ def _split(data: bytes) -> list[bytes]:
     return [data[start + 1 : end] for start, end in pairwise([-1, *ends, len(data)])]
 
 
-def _start(pieces: list[bytes]) -> bytes:
-    """Enough of a line for its preview, wherever its pieces were cut."""
-    return b"".join(piece[:1024] for piece in pieces[:1024])[:1024]
+def _start(fragments: list[bytes]) -> bytes:
+    """Enough of a line for its preview, however it was fragmented."""
+    return b"".join(fragment[:1024] for fragment in fragments[:1024])[:1024]
 
 
 def parse_lines(block: LineBlock, wanted: Sequence[str]) -> Iterator[Rows]:
-    lines: Sequence[bytes | Fault] = [block.data] if isinstance(block.data, Fault) else _split(block.data)
+    lines: Sequence[bytes | BadRow] = [block.data] if isinstance(block.data, BadRow) else _split(block.data)
     rows = parse_records(enumerate(lines[: block.lines], block.first), wanted, block.size)
     if len(rows):
         yield rows
 
 
-def _parsed(records: Iterator[bytes | Fault | None], wanted: Sequence[str]) -> Iterator[Rows]:
+def _parsed(records: Iterator[bytes | BadRow | None], wanted: Sequence[str]) -> Iterator[Rows]:
     first = 1
     for batch, size in batched(records, len):
         yield parse_records(enumerate(batch, first), wanted, size)
         first += len(batch)
 
 
-def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterator[bytes | Fault | None]:
+def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterator[bytes | BadRow | None]:
     """The text of each element of a top-level array, or of each top-level object, found by counting brackets.
 
     None says that a long record is under way, which those before it need not wait for.
@@ -160,10 +160,10 @@ def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterato
         between = (np.minimum(before, after) < floor) | ((marks == ord(",")) & (after == floor))
         opens, closes = (before == floor) & (after > floor), (before > floor) & (after == floor)
         wrong = (after < 0) | ((before < floor) & (marks == ord("{")))
-        cuts = np.flatnonzero(between | opens | closes | wrong)
+        boundaries = np.flatnonzero(between | opens | closes | wrong)
         start = 0
         for at, is_between, is_close, is_wrong in zip(
-            *(each[cuts].tolist() for each in (places, between, closes, wrong)), strict=True
+            *(each[boundaries].tolist() for each in (places, between, closes, wrong)), strict=True
         ):
             if is_wrong:
                 raise file.damaged("is neither a JSON array nor JSON Lines: its brackets do not pair up")
@@ -176,23 +176,23 @@ def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterato
 
 
 class _Record:
-    """The pieces of a record that spans chunks."""
+    """The fragments of a record that spans chunks."""
 
     def __init__(self) -> None:
-        self._pieces: list[bytes] = []
+        self._fragments: list[bytes] = []
         self.size = 0
 
-    def add(self, piece: bytes) -> None:
-        piece = piece if self.size else piece.lstrip()
-        self.size += len(piece)
-        if piece and self.size <= MAX_ROW_BYTES:
-            self._pieces.append(piece)
+    def add(self, fragment: bytes) -> None:
+        fragment = fragment if self.size else fragment.lstrip()
+        self.size += len(fragment)
+        if fragment and self.size <= MAX_ROW_BYTES:
+            self._fragments.append(fragment)
 
-    def end(self, piece: bytes) -> Iterator[bytes | Fault]:
-        self.add(piece)
-        pieces, size = self._pieces, self.size
-        self._pieces, self.size = [], 0
+    def end(self, fragment: bytes) -> Iterator[bytes | BadRow]:
+        self.add(fragment)
+        fragments, size = self._fragments, self.size
+        self._fragments, self.size = [], 0
         if size > MAX_ROW_BYTES:
-            yield too_large(preview(_start(pieces)))
-        elif (text := b"".join(pieces).rstrip()) not in _NO_RECORD:
+            yield too_large(preview(_start(fragments)))
+        elif (text := b"".join(fragments).rstrip()) not in _NO_RECORD:
             yield text

@@ -12,7 +12,7 @@ import numpy as np
 
 from mixlake.errors import first_line
 from mixlake.sources.files import MAX_ROW_BYTES
-from mixlake.sources.rows import Fault, Rows, preview, routes, select, too_large
+from mixlake.sources.rows import BadRow, Rows, preview, routes, select, too_large
 
 MAX_DEPTH = 200
 _TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
@@ -29,11 +29,11 @@ _decode = msgspec.json.Decoder().decode
 _decode_lazily = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def parse_records(records: Iterable[tuple[int, bytes | Fault]], wanted: Sequence[str], size: int) -> Rows:
+def parse_records(records: Iterable[tuple[int, bytes | BadRow]], wanted: Sequence[str], size: int) -> Rows:
     """Rows from numbered JSON texts. A blank one is no row, and a bad one costs that row alone."""
     numbers: list[int] = []
     objects: list[dict[str, Any]] = []
-    faults: dict[int, Fault] = {}
+    bad_rows: dict[int, BadRow] = {}
     for number, record in records:
         try:
             value = _decode(record) if len(record) < _LARGE else None  # type: ignore[arg-type]
@@ -42,19 +42,19 @@ def parse_records(records: Iterable[tuple[int, bytes | Fault]], wanted: Sequence
         if type(value) is not dict or (
             len(record) > 2 * MAX_DEPTH and not _NESTED.isdisjoint(map(type, value.values())) and _is_too_deep(record)  # type: ignore[arg-type]
         ):
-            value = record if isinstance(record, Fault) else _parse_with_care(record, wanted)
+            value = record if isinstance(record, BadRow) else _parse_with_care(record, wanted)
             if value is None:
                 continue
-            if isinstance(value, Fault):
-                faults[len(numbers)], value = value, {}
+            if isinstance(value, BadRow):
+                bad_rows[len(numbers)], value = value, {}
         numbers.append(number)
         objects.append(value)
     names = sorted(set().union(*objects))
     columns = select(wanted, names, lambda name, absent: [each.get(name, absent) for each in objects])
-    return Rows(numbers, columns, names, size, faults)
+    return Rows(numbers, columns, names, size, bad_rows)
 
 
-def _parse_with_care(record: bytes, wanted: Sequence[str]) -> dict[str, Any] | Fault | None:
+def _parse_with_care(record: bytes, wanted: Sequence[str]) -> dict[str, Any] | BadRow | None:
     """The slow path, for what the strict parser refuses and for very large records."""
     if len(record) > MAX_ROW_BYTES:
         return too_large(preview(record))
@@ -65,13 +65,13 @@ def _parse_with_care(record: bytes, wanted: Sequence[str]) -> dict[str, Any] | F
         if not record.isascii():
             record.decode()
         if _is_too_deep(record):
-            return Fault("unreadable", _TOO_DEEP, preview(record))
+            return BadRow("unreadable", _TOO_DEEP, preview(record))
         value = _wanted_fields(record, wanted) if len(record) >= _LARGE else _parse_leniently(record)
     except UnicodeDecodeError:
-        return Fault("unreadable", "not UTF-8", preview(record))
+        return BadRow("unreadable", "not UTF-8", preview(record))
     except (ValueError, RecursionError) as error:
-        return Fault("unreadable", f"not JSON: {first_line(error)}", preview(record))
-    return value if isinstance(value, dict) else Fault("unreadable", "not a JSON object", preview(record))
+        return BadRow("unreadable", f"not JSON: {first_line(error)}", preview(record))
+    return value if isinstance(value, dict) else BadRow("unreadable", "not a JSON object", preview(record))
 
 
 def _parse_leniently(text: bytes) -> Any:

@@ -106,8 +106,8 @@ def _array_chunks(stream: TextStream, file: InputFile, array: _Field, column: st
         end = int(places[np.argmax(after == 0)]) + 1
         yield chunk[:end]
         rest = bytearray(b"{")
-        for piece in chain([chunk[end:]], chunks):
-            rest += piece
+        for fragment in chain([chunk[end:]], chunks):
+            rest += fragment
             if len(rest) > MAX_ROW_BYTES:
                 raise UsageError(f'{file.name} has over 64 MiB after "{array.name}"', "save that array on its own")
         tail = bytes(rest)
@@ -120,7 +120,7 @@ def _array_chunks(stream: TextStream, file: InputFile, array: _Field, column: st
 
 
 def _from(chunks: Iterable[bytes], offset: int) -> Iterator[bytes]:
-    """The bytes from `offset` on, in pieces small enough to scan."""
+    """The bytes from `offset` on, in fragments small enough to scan."""
     for chunk in chunks:
         for start in range(offset, len(chunk), 16 * _SCANNED_AT_ONCE):
             yield chunk[start : start + 16 * _SCANNED_AT_ONCE]

@@ -13,7 +13,7 @@ from mixlake.sources.csv_dialect import is_data_row
 from mixlake.sources.csv_files import read_csv
 from mixlake.sources.files import DamagedFile, InputFile, IsArchive, ReadOptions
 from mixlake.sources.json_files import read_json
-from mixlake.sources.rows import Fault, Rows, spellings
+from mixlake.sources.rows import BadRow, Rows, spellings
 from mixlake.sources.text_files import read_text
 from mixlake.sources.warc_files import read_warc
 from mixlake.sources.web_pages import read_html
@@ -88,9 +88,9 @@ def _read_member(member: InputFile, options: ReadOptions, wanted: Sequence[str])
             raise missing_column(member, unmet[0], names or [], dict(options.needs)[tuple(unmet[0])])
 
 
-def rest_of_file(error: DamagedFile) -> Fault:
+def rest_of_file(error: DamagedFile) -> BadRow:
     """The row that stands for what a salvaged file has lost."""
-    return Fault("unreadable", f"this row and the rest of the file: {error.args[0]}")
+    return BadRow("unreadable", f"this row and the rest of the file: {error.args[0]}")
 
 
 def with_partitions(rows: Rows, file: InputFile, wanted: Sequence[str]) -> Rows:
@@ -114,23 +114,23 @@ class _Survey:
     def __init__(self, needs: Sequence[Sequence[str]]) -> None:
         self.unmet = list(needs)
         self.names: dict[str, None] | None = None
-        self._fault: Fault | None = None
+        self._first_unreadable: BadRow | None = None
         self._readable = False
 
     def add(self, rows: Rows) -> None:
-        unreadable = [each for each in rows.faults.values() if each.gate == "unreadable"]
-        self._fault = self._fault or next(iter(unreadable), None)
+        unreadable = [each for each in rows.bad_rows.values() if each.gate == "unreadable"]
+        self._first_unreadable = self._first_unreadable or next(iter(unreadable), None)
         self._readable = self._readable or len(unreadable) < len(rows)
-        if len(rows.faults) < len(rows):
+        if len(rows.bad_rows) < len(rows):
             self.names = (self.names or {}) | dict.fromkeys(rows.names[:100])
             self.unmet = [need for need in self.unmet if not any(name in rows.columns for name in need)]
 
     def result(self, file: InputFile) -> tuple[list[Sequence[str]], list[str] | None]:
         # A web page that cannot be decoded says nothing against the WARC file that holds it.
-        if self._fault and not self._readable and file.format != "warc":
+        if self._first_unreadable and not self._readable and file.format != "warc":
             raise DamagedFile(
                 f"no row of {file.name} can be read as {file.format}; "
-                f"the first is {self._fault.detail}: {self._fault.preview!r:.100}",
+                f"the first is {self._first_unreadable.detail}: {self._first_unreadable.preview!r:.100}",
                 "check the file, or set format or encoding in the recipe",
             )
         return (self.unmet, list(self.names)) if self.names is not None else ([], None)

@@ -39,7 +39,7 @@ def preview(record: bytes) -> str:
     return record[: 4 * PREVIEW_CHARS].decode(errors="replace")[:PREVIEW_CHARS]
 
 
-class Fault(NamedTuple):
+class BadRow(NamedTuple):
     """Why a row has no values."""
 
     gate: str  # "unreadable", "too_large" or "no_text"
@@ -47,8 +47,8 @@ class Fault(NamedTuple):
     preview: str | None = None
 
 
-def too_large(preview: str | None = None) -> Fault:
-    return Fault("too_large", "the row is over 64 MiB", preview)
+def too_large(preview: str | None = None) -> BadRow:
+    return BadRow("too_large", "the row is over 64 MiB", preview)
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Rows:
     columns: dict[str, list[Any]]  # those of the wanted columns that the rows have
     names: list[str]  # every column that the rows have
     size: int  # roughly, in bytes
-    faults: dict[int, Fault] = field(default_factory=dict)  # by index in this batch
+    bad_rows: dict[int, BadRow] = field(default_factory=dict)  # by index in this batch
     untyped: bool = False  # every value is text, as in a CSV file
     position: int = 0  # how far into the stored file these rows reach, in bytes
     markup: set[int] = field(default_factory=set)  # the indexes of the web pages, whose text is still HTML
@@ -81,7 +81,7 @@ class Rows:
             {name: values[start:stop] for name, values in self.columns.items()},
             self.names,
             self.size,
-            {index - start: fault for index, fault in self.faults.items() if start <= index < stop},
+            {index - start: bad_row for index, bad_row in self.bad_rows.items() if start <= index < stop},
             self.untyped,
             self.position,
             {index - start for index in self.markup if start <= index < stop},
@@ -128,7 +128,9 @@ def routes(name: str, names: Sequence[str]) -> list[tuple[str, list[str]]]:
     """Ways to reach `name`, best first: a column, and the steps into it. A column named `a.b` beats `b` in `a`."""
     steps = name.split(".")
     return [
-        (column, steps[cut:]) for cut in range(len(steps), 0, -1) for column in spellings(".".join(steps[:cut]), names)
+        (column, steps[depth:])
+        for depth in range(len(steps), 0, -1)
+        for column in spellings(".".join(steps[:depth]), names)
     ]
 
 

@@ -20,7 +20,7 @@ from mixlake.sources.files import InputFile, IsArchive, ReadOptions
 from mixlake.sources.json_files import LineBlock, has_a_record_a_line, line_blocks, parse_lines
 from mixlake.sources.naming import is_named_compressed
 from mixlake.sources.reading import read_rows, with_partitions
-from mixlake.sources.rows import BATCH_BYTES, Fault, Rows
+from mixlake.sources.rows import BATCH_BYTES, BadRow, Rows
 from mixlake.sources.streams import TextStream
 from mixlake.sources.warc_files import Records, record_batches
 from mixlake.storage.files import temporary
@@ -206,7 +206,7 @@ def _cut_lines(stream: TextStream, file: InputFile, after: int, cutting: Cutting
         spool.write(block.data)  # type: ignore[arg-type]
 
     faults: list[MixlakeError] = []
-    for too_long, blocks in groupby(_until_fault(unread(), faults), lambda block: isinstance(block.data, Fault)):
+    for too_long, blocks in groupby(_until_fault(unread(), faults), lambda block: isinstance(block.data, BadRow)):
         for block in blocks:
             start = max(after, block.first - 1)
             if too_long:

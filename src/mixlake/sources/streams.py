@@ -153,29 +153,29 @@ def _unpacked(
 ) -> Iterator[bytes]:
     """The file's bytes in chunks, up to the end of the first member that reaches the stored byte `until`."""
     window_log = min(31, (options.memory - 400 * 10**6).bit_length() - 1)
-    pieces: list[bytes] = []
+    chunks: list[bytes] = []
     given = unpacked = sound = 0  # bytes: yielded, unpacked, and in members whose checksum has passed
     try:
-        for piece in _pieces(raw, compression, window_log):
-            if piece is None:
+        for chunk in _decompressed(raw, compression, window_log):
+            if chunk is None:
                 sound = unpacked
                 if raw.tell() - _READ_AHEAD >= until:
                     break
                 continue
-            pieces.append(piece)
-            unpacked += len(piece)
+            chunks.append(chunk)
+            unpacked += len(chunk)
             if file.damage and unpacked > file.damage.sound_bytes:
-                yield b"".join(pieces)[: file.damage.sound_bytes - given]
+                yield b"".join(chunks)[: file.damage.sound_bytes - given]
                 raise file.damaged(file.damage.cause)
             if unpacked - given >= _CHUNK:
-                yield b"".join(pieces)
-                pieces, given = [], unpacked
-        yield b"".join(pieces)
+                yield b"".join(chunks)
+                chunks, given = [], unpacked
+        yield b"".join(chunks)
     except EOFError as error:
-        yield b"".join(pieces)
+        yield b"".join(chunks)
         raise file.damaged(f"is a {compression} file that is cut short: {first_line(error)}") from None
     except (OSError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]
-        yield b"".join(pieces)[: max(0, sound - given)]
+        yield b"".join(chunks)[: max(0, sound - given)]
         if "too much memory" in str(error):
             raise SourceError(
                 f"{file.name} has a zstd window of over {show_size(2**window_log)}, which does not fit in "
@@ -193,7 +193,7 @@ def _unpacked(
         raise (file.failed_checksum(damage) if given > sound else file.damaged(damage.cause)) from None
 
 
-def _pieces(raw: BinaryIO, compression: str | None, window_log: int) -> Iterator[bytes | None]:
+def _decompressed(raw: BinaryIO, compression: str | None, window_log: int) -> Iterator[bytes | None]:
     if compression == "zstd":
         limit: dict[int, int] = {zstd.DecompressionParameter.window_log_max: window_log}
         return _members(raw, lambda: zstd.ZstdDecompressor(options=limit))
@@ -215,7 +215,7 @@ def _members(raw: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[byt
     while data or (data := raw.read(_HEAD)):
         if not (data := data.lstrip(b"\0")):  # padding between members
             continue
-        # ISA-L misreads a gzip header that reaches it in two pieces, and the extra field alone may fill one read.
+        # ISA-L misreads a gzip header that reaches it in two chunks, and the extra field alone may fill one read.
         while len(data) < 2 * _HEAD and (more := raw.read(_HEAD)):
             data += more
         decompressor = new_decompressor()
@@ -232,7 +232,7 @@ codecs.register_error("mixlake.invalid", lambda error: ("\udcff", error.end))  #
 
 
 def _peek(chunks: Iterator[bytes], size: int = _HEAD) -> tuple[bytes, Iterator[bytes]]:
-    """The first chunks joined, and the rest. A fault among the first waits until their rows have been read."""
+    """The first chunks joined, and the rest. An error among the first waits until their rows have been read."""
     head = bytearray()
     try:
         for chunk in chunks:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from mixlake.errors import first_line
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.rows import Fault, Rows, batched
+from mixlake.sources.rows import BadRow, Rows, batched
 from mixlake.sources.streams import ByteStream, ChunkReader
 from mixlake.sources.web_pages import HTML_TYPES, MAX_PAGE_BYTES, PAGE_TOO_LARGE, Page, decoded, page_rows
 
@@ -94,11 +94,11 @@ def _page(record: Record, encoding: str | None) -> Page:
             or ("text/html" if _MARKUP.match(body) else None)
         )
         if http and page.status != 200:
-            page.text = Fault("no_text", f"HTTP status {page.status or 'missing'}")
+            page.text = BadRow("no_text", f"HTTP status {page.status or 'missing'}")
         elif page.content_type not in _TEXT_TYPES:
-            page.text = Fault("no_text", f"content type {page.content_type or 'missing':.100}")
+            page.text = BadRow("no_text", f"content type {page.content_type or 'missing':.100}")
         elif url and url.startswith("metadata:"):
-            page.text = Fault("no_text", "the crawler's own log")
+            page.text = BadRow("no_text", "the crawler's own log")
         elif len(body) > MAX_PAGE_BYTES:
             page.text = PAGE_TOO_LARGE
         else:
@@ -109,7 +109,7 @@ def _page(record: Record, encoding: str | None) -> Page:
             is_wet = record.headers["warc-type"] == "conversion"
             page.text = decoded(body, charset[1] if charset else encoding or ("utf-8" if is_wet else None))
     except OSError as error:
-        page.text = Fault("unreadable", f"the HTTP response cannot be decoded: {first_line(error)}")
+        page.text = BadRow("unreadable", f"the HTTP response cannot be decoded: {first_line(error)}")
     return page
 
 

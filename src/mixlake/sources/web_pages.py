@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.rows import Fault, Rows, select
+from mixlake.sources.rows import BadRow, Rows, select
 from mixlake.sources.signatures import marked_encoding
 from mixlake.sources.streams import ByteStream
 
 MAX_PAGE_BYTES = 8 * 2**20  # Common Crawl truncates pages at 5 MiB
-PAGE_TOO_LARGE = Fault("too_large", "the page is over 8 MiB")
+PAGE_TOO_LARGE = BadRow("too_large", "the page is over 8 MiB")
 HTML_TYPES = ("text/html", "application/xhtml+xml")
 _COLUMNS = ("text", "url", "date", "content_type", "status")
 # On the web these names stand for the larger character sets that Windows made of them.
@@ -19,14 +19,14 @@ _UNMAPPED = ("cp949", "mac-cyrillic", "cp855", "cp852", "johab")  # detected, bu
 
 @dataclass
 class Page:
-    text: str | Fault
+    text: str | BadRow
     url: str | None = None
     date: str | None = None
     content_type: str | None = None
     status: int | None = None
 
 
-def decoded(body: bytes, charset: str | None) -> str | Fault:
+def decoded(body: bytes, charset: str | None) -> str | BadRow:
     """A page's text, by its byte-order mark, else `charset`, else UTF-8, else its `<meta>` or the look of its bytes."""
     from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
 
@@ -40,7 +40,7 @@ def decoded(body: bytes, charset: str | None) -> str | Fault:
         if encoding.startswith("utf-16") and b"\0" not in body:  # a <meta> that can be read as ASCII is wrong
             encoding = "utf-8"
     text = bytes_to_str(body, _SUPERSETS.get(encoding, encoding), errors="replace", fallback_encodings=())
-    return Fault("no_text", "binary data") if "\0" in text[:512] else text
+    return BadRow("no_text", "binary data") if "\0" in text[:512] else text
 
 
 def _is_utf8(body: bytes) -> bool:
@@ -53,16 +53,16 @@ def _is_utf8(body: bytes) -> bool:
 
 def page_rows(first: int, pages: Sequence[Page], wanted: Sequence[str], **more_columns: list[str]) -> Rows:
     """Rows numbered from `first`. A page that has no text keeps its other columns."""
-    faults = {index: page.text for index, page in enumerate(pages) if isinstance(page.text, Fault)}
+    bad_rows = {index: page.text for index, page in enumerate(pages) if isinstance(page.text, BadRow)}
     values = {name: [getattr(page, name) for page in pages] for name in _COLUMNS} | more_columns
-    values["text"] = [None if index in faults else text for index, text in enumerate(values["text"])]
+    values["text"] = [None if index in bad_rows else text for index, text in enumerate(values["text"])]
     return Rows(
         list(range(first, first + len(pages))),
         select(wanted, list(values), lambda name, _: values[name]),
         list(values),
         sum(len(text or "") for text in values["text"]),
-        faults,
-        markup={index for index, page in enumerate(pages) if index not in faults and page.content_type in HTML_TYPES},
+        bad_rows,
+        markup={index for index, page in enumerate(pages) if index not in bad_rows and page.content_type in HTML_TYPES},
     )
 
 

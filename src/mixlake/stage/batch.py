@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.sources.expressions import evaluate
-from mixlake.sources.rows import BATCH_ROWS, Fault, Rows
+from mixlake.sources.rows import BATCH_ROWS, BadRow, Rows
 
 # Each step pushes the others' code and tables out of the cache, so they take long turns: a tenth faster than at 1 MB.
 _FULL_BATCH_BYTES = 7 << 19
@@ -18,8 +18,8 @@ class Batch:
     ordinals: list[int] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     columns: dict[str, list[Any]] = field(default_factory=dict)
-    arrays: dict[str, list[Any]] = field(default_factory=dict)  # the pieces of the columns that came from Arrow
-    faults: dict[int, Fault] = field(default_factory=dict)
+    arrays: dict[str, list[Any]] = field(default_factory=dict)  # the fragments of the columns that came from Arrow
+    bad_rows: dict[int, BadRow] = field(default_factory=dict)
     markup: set[int] = field(default_factory=set)  # the indexes of the web pages, whose text is still HTML
     untyped: bool = False
     size: int = 0
@@ -30,9 +30,9 @@ class Batch:
     def where(self, expression: str) -> list[Any]:
         """The value of a source's `where` for each row."""
         arrays = {
-            name: pa.concat_arrays(pieces)
-            for name, pieces in self.arrays.items()
-            if sum(map(len, pieces)) == len(self) and len({piece.type for piece in pieces}) == 1
+            name: pa.concat_arrays(fragments)
+            for name, fragments in self.arrays.items()
+            if sum(map(len, fragments)) == len(self) and len({fragment.type for fragment in fragments}) == 1
         }
         return evaluate(expression, "where", self.columns, len(self), self.untyped, arrays)[0]
 
@@ -44,7 +44,7 @@ class Batch:
             self.columns.setdefault(name, [None] * len(self)).extend(rows.column(name))
         for name, array in rows.arrays.items():
             self.arrays.setdefault(name, []).append(array)
-        self.faults |= {len(self) + index: fault for index, fault in rows.faults.items()}
+        self.bad_rows |= {len(self) + index: bad_row for index, bad_row in rows.bad_rows.items()}
         self.markup |= {len(self) + index for index in rows.markup}
         base = file_index * FILE_STRIDE
         self.ordinals += [base + number for number in rows.numbers]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from mixlake.recipe.model import Source
 from mixlake.sources.expressions import evaluate
 from mixlake.sources.files import MAX_ROW_BYTES
-from mixlake.sources.rows import PREVIEW_CHARS, Fault, too_large
+from mixlake.sources.rows import PREVIEW_CHARS, BadRow, too_large
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import row_metas, row_scores
 from mixlake.stage.tools import Tools
@@ -28,10 +28,10 @@ class Documents:
         self.standing = np.ones(self.count, bool)  # not yet dropped
         self.gates: list[str | None] = [None] * self.count
         self.details: list[str | None] = [None] * self.count
-        self.faults: dict[int, Fault] = {}  # the rows that have no text; theirs is empty in `texts`
-        self.texts, faults = _texts(batch, source)
-        for row, fault in faults.items():
-            self.fail(row, fault)
+        self.bad_rows: dict[int, BadRow] = {}  # the rows that have no text; theirs is empty in `texts`
+        self.texts, bad_rows = _texts(batch, source)
+        for row, bad_row in bad_rows.items():
+            self.fail(row, bad_row)
 
     @cached_property
     def array(self) -> pa.Array:
@@ -53,7 +53,7 @@ class Documents:
         return self.collapsed.lengths()
 
     def textless(self) -> np.ndarray:
-        return np.isin(np.arange(self.count), list(self.faults))
+        return np.isin(np.arange(self.count), list(self.bad_rows))
 
     def rewrite(self, texts: Iterable[tuple[int, str]]) -> None:
         """Give some rows new texts. Hashes and lengths will be those of the new ones."""
@@ -65,37 +65,37 @@ class Documents:
     def drop(self, row: int, gate: str, detail: str) -> None:
         self.gates[row], self.details[row], self.standing[row] = gate, detail, False
 
-    def fail(self, row: int, fault: Fault) -> None:
+    def fail(self, row: int, bad_row: BadRow) -> None:
         """Drop a row as one that has no text."""
-        self.faults[row] = fault
-        self.drop(row, fault.gate, fault.detail)
+        self.bad_rows[row] = bad_row
+        self.drop(row, bad_row.gate, bad_row.detail)
         self.rewrite([(row, "")])
 
 
-def _texts(batch: Batch, source: Source) -> tuple[list[str], dict[int, Fault]]:
-    """Each row's text, which is empty for the rows that have a fault instead."""
+def _texts(batch: Batch, source: Source) -> tuple[list[str], dict[int, BadRow]]:
+    """Each row's text, which is empty for the rows that are bad."""
     if source.text_sql:
         values, _ = evaluate(source.text_sql, "text_sql", batch.columns, len(batch))
     else:
         values = list(batch.columns.get(source.text) or [None] * len(batch))
-    faults = dict(batch.faults)
+    bad_rows = dict(batch.bad_rows)
     for row in [row for row, value in enumerate(values) if type(value) is not str or len(value) > MAX_ROW_BYTES // 4]:
-        if row not in faults:
+        if row not in bad_rows:
             values[row] = _text(values[row])
-            if isinstance(values[row], Fault):
-                faults[row] = values[row]
-    for row in faults:
+            if isinstance(values[row], BadRow):
+                bad_rows[row] = values[row]
+    for row in bad_rows:
         values[row] = ""
-    return values, faults
+    return values, bad_rows
 
 
-def _text(value: Any) -> str | Fault:
+def _text(value: Any) -> str | BadRow:
     if isinstance(value, bytes):
         try:
             value = value.decode()
         except UnicodeDecodeError:
-            return Fault("unreadable", "not UTF-8", value[:PREVIEW_CHARS].decode(errors="replace"))
+            return BadRow("unreadable", "not UTF-8", value[:PREVIEW_CHARS].decode(errors="replace"))
     if not isinstance(value, str):
-        return Fault("no_text", "missing or null" if value is None else f"{type(value).__name__}, not a string")
+        return BadRow("no_text", "missing or null" if value is None else f"{type(value).__name__}, not a string")
     size = len(value) if value.isascii() or len(value) > MAX_ROW_BYTES else len(value.encode())
     return too_large(value[:PREVIEW_CHARS]) if size > MAX_ROW_BYTES else value

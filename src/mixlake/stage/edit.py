@@ -56,11 +56,11 @@ def edit(documents: Documents) -> None:
 
 def _hide_beside_text(documents: Documents, edits: Sequence[Edit]) -> None:
     """Take the addresses out of `meta`, and out of the previews of rows that have no text."""
-    previews = {row: fault.preview for row, fault in documents.faults.items() if fault.preview}
+    previews = {row: bad_row.preview for row, bad_row in documents.bad_rows.items() if bad_row.preview}
     # An address that the preview's end cuts in two would not be recognised.
     whole = [_LAST_WORD.sub("", each) if len(each) >= PREVIEW_CHARS else each for each in previews.values()]
     for row, preview in zip(previews, _applied(edits, whole), strict=True):
-        documents.faults[row] = documents.faults[row]._replace(preview=preview)
+        documents.bad_rows[row] = documents.bad_rows[row]._replace(preview=preview)
     if documents.source.keep_columns:
         metas, found = list(map(json.loads, documents.columns["meta"])), list[str]()
         _with_strings(metas, lambda each: found.append(each) or each)  # type: ignore[func-returns-value]

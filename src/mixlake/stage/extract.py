@@ -3,7 +3,7 @@
 from mixlake.recipe.model import Source
 from mixlake.sources.files import InputFile
 from mixlake.sources.naming import format_of
-from mixlake.sources.rows import PREVIEW_CHARS, Fault, Rows
+from mixlake.sources.rows import PREVIEW_CHARS, BadRow, Rows
 from mixlake.sources.web_pages import MAX_PAGE_BYTES, PAGE_TOO_LARGE
 from mixlake.stage.documents import Documents
 from mixlake.stage.tools import DEFAULT_EXTRACTOR, WEB_FORMATS, require_extractor
@@ -19,7 +19,7 @@ def mark_html(rows: Rows, file: InputFile, source: Source) -> None:
 
 
 def extract(documents: Documents) -> None:
-    extractor, pages = documents.source.clean.extract, documents.batch.markup - documents.faults.keys()
+    extractor, pages = documents.source.clean.extract, documents.batch.markup - documents.bad_rows.keys()
     if extractor is False or not pages:
         return
     require_extractor(documents.source)
@@ -28,6 +28,6 @@ def extract(documents: Documents) -> None:
         if len(html) > MAX_PAGE_BYTES:  # it was a cell of a table; the readers of pages refuse such a one themselves
             documents.fail(row, PAGE_TOO_LARGE)
         elif isinstance(text := main_text(html, extractor or DEFAULT_EXTRACTOR), Refusal):
-            documents.fail(row, Fault(text.reason, text.detail, html[:PREVIEW_CHARS]))
+            documents.fail(row, BadRow(text.reason, text.detail, html[:PREVIEW_CHARS]))
         else:
             documents.rewrite([(row, text)])

@@ -67,8 +67,8 @@ def _store_text(documents: Documents) -> None:
     else:
         shown: list[str | None] = list(documents.texts)
         for row in np.flatnonzero(~documents.standing).tolist():
-            fault = documents.faults.get(row)
-            shown[row] = fault.preview if fault else documents.texts[row][:PREVIEW_CHARS]
+            bad_row = documents.bad_rows.get(row)
+            shown[row] = bad_row.preview if bad_row else documents.texts[row][:PREVIEW_CHARS]
         stored = pa.array(shown, pa.string())
     data, bounds = buffers(stored)
     documents.columns |= {"text": stored, "text_hash": range_hashes(data, bounds[:-1], bounds[1:])}

@@ -17,9 +17,9 @@ def whole_rows(
     for file in files:
         last = 0
         for rows in read_rows(file, options, wanted):
-            for index, fault in rows.faults.items():
+            for index, bad_row in rows.bad_rows.items():
                 raise SourceError(
-                    f"row {rows.numbers[index]} of {file.name} is {fault.gate}: {fault.detail}", "mend it"
+                    f"row {rows.numbers[index]} of {file.name} is {bad_row.gate}: {bad_row.detail}", "mend it"
                 )
             last = rows.numbers[-1]
             yield before, file, rows

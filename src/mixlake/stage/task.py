@@ -18,7 +18,7 @@ from mixlake.errors import MixlakeError, SourceError, UsageError, detached
 from mixlake.recipe.model import Source
 from mixlake.sources.files import DamagedFile, FailedChecksum, ReadOptions
 from mixlake.sources.reading import find_columns, missing_column, rest_of_file
-from mixlake.sources.rows import Fault, Rows
+from mixlake.sources.rows import BadRow, Rows
 from mixlake.sources.spans import Span
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import needs_of_every_file, wanted_columns
@@ -91,7 +91,7 @@ def _staged_batches(task: Task, reader: "_TaskReader", tokenizer: Tokenizer) -> 
                 rows, key_columns = stage_rows(batch, task.source, task.tools, tokenizer, schema)
             except EditFailed as failure:
                 sound, reader.cursor, reader.fault = failure.row, batch.ordinals[failure.row] - 1, failure.error
-                batch.faults |= dict.fromkeys(range(sound, len(batch)), Fault("no_text", "not reached"))
+                batch.bad_rows |= dict.fromkeys(range(sound, len(batch)), BadRow("no_text", "not reached"))
             else:
                 yield rows.slice(0, sound), key_columns
                 break
@@ -158,8 +158,8 @@ class _TaskReader:
         try:
             for rows in span.rows(options, self._wanted):
                 # An oversized row tells nothing of the columns, and looking for them would read it once more.
-                if not checked and sum(fault.gate == "too_large" for fault in rows.faults.values()) < len(rows):
-                    if len(rows.faults) == len(rows) or any(rows.columns.keys().isdisjoint(need) for need in needs):
+                if not checked and sum(fault.gate == "too_large" for fault in rows.bad_rows.values()) < len(rows):
+                    if len(rows.bad_rows) == len(rows) or any(rows.columns.keys().isdisjoint(need) for need in needs):
                         self._require(span, needs)
                     checked = True
                 last = rows.numbers[-1]

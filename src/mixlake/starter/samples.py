@@ -88,7 +88,7 @@ def _read(file: InputFile, options: ReadOptions) -> Rows:
     sample = Rows([], {}, [], 0)
     with closing(read_rows(file, options, [*_USUAL_TEXT, *_CHATS, EVERY_COLUMN])) as batches:  # type: ignore[type-var]
         for _, rows in zip(range(_MEMBERS), batches, strict=False):
-            good = [index for index in range(len(rows)) if index not in rows.faults][: _ROWS - len(sample)]
+            good = [index for index in range(len(rows)) if index not in rows.bad_rows][: _ROWS - len(sample)]
             if good and sample.names in ([], rows.names):
                 sample.markup |= {len(sample) + at for at, index in enumerate(good) if index in rows.markup}
                 for name in rows.names:

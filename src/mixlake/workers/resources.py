@@ -9,7 +9,7 @@ from mixlake.errors import UsageError
 from mixlake.quantities import parse_size
 
 MINIMUM_MEMORY = 10**9
-_COORDINATOR_MEMORY = 300 * 10**6  # the interpreter, its libraries, and one block of input being cut
+_COORDINATOR_MEMORY = 300 * 10**6  # the interpreter, its libraries, and one block of input being split
 _WORKER_MEMORY = 300 * 10**6  # the interpreter, a compiled tokenizer and one batch
 
 

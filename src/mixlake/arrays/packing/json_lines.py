@@ -138,7 +138,7 @@ def _explained(error: Exception, line: bytes) -> tuple[str, str]:
     message = first_line(error)
     if isinstance(error, Clash):
         return message, _ONE_TYPE
-    if fault := parse_records([(0, line)], [], len(line)).faults.get(0):
+    if fault := parse_records([(0, line)], [], len(line)).bad_rows.get(0):
         return fault.detail, "mend or remove that line"
     if column := re.search(r"Column\(/(.*)\) (changed from \w+ to \w+|was specified twice)", message):
         path = column[1].replace("/[]", "").replace("/", ".")

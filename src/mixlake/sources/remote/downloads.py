@@ -1,4 +1,4 @@
-"""Run requests side by side, and call them all off at once."""
+"""Run requests side by side, and cancel them all at once."""
 
 import threading
 from collections import deque
@@ -17,20 +17,20 @@ CONNECTIONS = 16
 _thread = threading.local()
 
 
-class CalledOff(SourceError):
+class Cancelled(SourceError):
     """The transfer is no longer wanted."""
 
-    def __init__(self, cause: str = "the transfer was called off") -> None:
+    def __init__(self, cause: str = "the transfer was cancelled") -> None:
         super().__init__(cause)
 
 
 def retrying(thing: str, warn: Callable[[str], None], verb: str = "read") -> Backoff:
-    """For attempts at `thing`. A pause ends when the transfer is called off."""
-    return Backoff(f"{verb} {thing}", warn, check_wanted)
+    """For attempts at `thing`. A pause ends when the transfer is cancelled."""
+    return Backoff(f"{verb} {thing}", warn, check_cancelled)
 
 
 @contextmanager
-def called_off_by(event: threading.Event) -> Iterator[None]:
+def cancelled_by(event: threading.Event) -> Iterator[None]:
     """Within the block, setting `event` ends this thread's transfers and pauses."""
     before, _thread.closed = getattr(_thread, "closed", None), event
     try:
@@ -39,11 +39,11 @@ def called_off_by(event: threading.Event) -> Iterator[None]:
         _thread.closed = before
 
 
-def check_wanted(pause: float = 0) -> None:
-    """Pause, and raise CalledOff as soon as this thread's transfer has been called off."""
+def check_cancelled(pause: float = 0) -> None:
+    """Pause, and raise Cancelled as soon as this thread's transfer has been cancelled."""
     closed: threading.Event = getattr(_thread, "closed", None) or threading.Event()
     if closed.wait(pause):
-        raise CalledOff
+        raise Cancelled
 
 
 class Downloads:
@@ -63,7 +63,7 @@ class Downloads:
         future: Future[T] = Future()
         with self._lock:
             if self._closed.is_set():
-                raise CalledOff
+                raise Cancelled
             self._waiting.append((future, function, arguments))
             self._unfinished.add(future)
             if self._threads < CONNECTIONS:
@@ -79,7 +79,7 @@ class Downloads:
             unfinished = list(self._unfinished)
         for future in unfinished:
             with suppress(InvalidStateError):
-                future.set_exception(CalledOff())
+                future.set_exception(Cancelled())
 
     def _work(self) -> None:
         _thread.closed = self._closed

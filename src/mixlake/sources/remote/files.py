@@ -10,9 +10,9 @@ from typing import BinaryIO, ClassVar, NamedTuple, cast
 
 from mixlake.errors import SourceError
 from mixlake.sources.files import InputFile
-from mixlake.sources.remote.downloads import check_wanted, retrying
+from mixlake.sources.remote.downloads import check_cancelled, retrying
 from mixlake.sources.remote.readers import ParquetReader, Plan, RangeReader, SequentialReader
-from mixlake.sources.remote.retries import Setback
+from mixlake.sources.remote.retries import TransientError
 
 _REMEMBERED = 4 << 20
 _SMALL_PARQUET = 1 << 16  # Arrow reads this much of any file to find its footer
@@ -25,7 +25,7 @@ class Spool(NamedTuple):
     ranges: Sequence[range]
 
 
-class Memory:
+class FileCache:
     """What this process knows about a file. None of it travels to a worker."""
 
     def __init__(self, warn: Callable[[str], None] = lambda text: None) -> None:
@@ -35,11 +35,11 @@ class Memory:
         self.redirects: dict[str, str] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Memory, ()
+        return FileCache, ()
 
-    def snapshot(self) -> "Memory":
+    def snapshot(self) -> "FileCache":
         """The same knowledge, for downloads that may still be waiting when this one forgets."""
-        other = Memory(self.warn)
+        other = FileCache(self.warn)
         other.blocks, other.redirects = self.blocks, self.redirects
         return other
 
@@ -52,7 +52,7 @@ class RemoteFile(InputFile):
     """`stamp` is the server's name for the content. A kind of server supplies `_request`."""
 
     has_ranges: bool = True  # if not, it can only be read from its start, and `size` may be a guess
-    memory: Memory = field(default_factory=Memory, compare=False, repr=False)
+    cache: FileCache = field(default_factory=FileCache, compare=False, repr=False)
     spool: Spool | None = field(default=None, compare=False, repr=False)
     plan: Plan | None = field(default=None, compare=False, repr=False)
 
@@ -75,39 +75,39 @@ class RemoteFile(InputFile):
 
     def footer_start(self) -> int | None:
         """Fetch a Parquet file's footer, once. None if the file has none, or is so small that it came whole."""
-        return self.memory.footer.result() if self.memory.footer else self.fetch_footer()
+        return self.cache.footer.result() if self.cache.footer else self.fetch_footer()
 
     def fetch_footer(self) -> int | None:
         if self.size <= _SMALL_PARQUET:
-            self.memory.blocks[0] = self.fetch(0, self.size)
+            self.cache.blocks[0] = self.fetch(0, self.size)
             return None
         end = self.size - 8
-        tail = self.memory.blocks[end] = self.fetch(end, self.size)
+        tail = self.cache.blocks[end] = self.fetch(end, self.size)
         start = end - int.from_bytes(tail[:4], "little")
         if tail[4:] != b"PAR1" or start < 4:
             return None
-        self.memory.blocks[start] = self.fetch(start, end)
+        self.cache.blocks[start] = self.fetch(start, end)
         return start
 
     def fetch(self, start: int, stop: int) -> bytes:
         """These bytes, of which only those that are not at hand are downloaded."""
-        pieces: list[bytes] = []
+        fragments: list[bytes] = []
         for offset, data in self._at_hand(start, stop):
             if offset + len(data) > start:
-                pieces += self.download(start, offset)
-                pieces.append(data[max(0, start - offset) :])
+                fragments += self.download(start, offset)
+                fragments.append(data[max(0, start - offset) :])
                 start = offset + len(data)
-        pieces += self.download(start, stop)
-        return b"".join(pieces)
+        fragments += self.download(start, stop)
+        return b"".join(fragments)
 
     def download(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
         """The bytes up to `stop`, or else to the end. A broken transfer is taken up where it broke."""
-        backoff = retrying(self.address, self.memory.warn)
+        backoff = retrying(self.address, self.cache.warn)
         while stop is None or start < stop:
             try:
                 with closing(self._request(start, stop)) as chunks:
                     for chunk in chunks:
-                        check_wanted()
+                        check_cancelled()
                         if chunk := chunk[: None if stop is None else stop - start]:
                             start, backoff.failures = start + len(chunk), 0
                             yield chunk
@@ -115,9 +115,9 @@ class RemoteFile(InputFile):
                     return
                 if start < stop:
                     self.check_unchanged()
-                    raise Setback("the server sent too few bytes")
-            except Setback as setback:
-                backoff.after(setback)
+                    raise TransientError("the server sent too few bytes")
+            except TransientError as error:
+                backoff.after(error)
 
     @property
     def address(self) -> str:
@@ -125,14 +125,14 @@ class RemoteFile(InputFile):
         return self.location
 
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
-        """One attempt. Raises Setback if another is worth making, else SourceError."""
+        """One attempt. Raises TransientError if another is worth making, else SourceError."""
         raise NotImplementedError
 
     def _changed(self) -> SourceError:
         return SourceError(f"{self.address} changed while it was being read", "run this again to read the new version")
 
     def _fetch_and_remember(self, start: int, stop: int) -> bytes:
-        data, blocks = self.fetch(start, stop), self.memory.blocks
+        data, blocks = self.fetch(start, stop), self.cache.blocks
         if len(blocks.get(start, b"")) < len(data) <= _REMEMBERED - sum(map(len, list(blocks.values()))):
             blocks[start] = data
         return data
@@ -148,6 +148,6 @@ class RemoteFile(InputFile):
                         yield low, os.pread(spool.fileno(), high - low, place + low - held.start)
                     place += len(held)
             return
-        for offset, data in sorted(self.memory.blocks.copy().items()):
+        for offset, data in sorted(self.cache.blocks.copy().items()):
             if offset < stop and offset + len(data) > start:
                 yield max(start, offset), data[max(0, start - offset) : stop - offset]

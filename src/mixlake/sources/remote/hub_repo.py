@@ -21,8 +21,8 @@ from huggingface_hub.utils import build_hf_headers
 from mixlake import __version__
 from mixlake.errors import SourceError
 from mixlake.sources.remote.downloads import retrying
-from mixlake.sources.remote.files import Memory, RemoteFile
-from mixlake.sources.remote.retries import Setback
+from mixlake.sources.remote.files import FileCache, RemoteFile
+from mixlake.sources.remote.retries import TransientError
 from mixlake.sources.remote.web import answer, bytes_from, range_headers, status_of
 
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
@@ -124,7 +124,7 @@ class HubFile(RemoteFile):
                 status = status_of(response)
         with shared.lock:
             shared.link = None if shared.link == link else shared.link  # it has expired, unless another has renewed it
-        raise Setback(f"the Hub's file server answered {status}")
+        raise TransientError(f"the Hub's file server answered {status}")
 
     def _signed_link(self) -> str:
         """Asked for with a range, the link would serve only that range. A mirror may serve the file itself."""
@@ -179,9 +179,9 @@ class HubRepo:
     def file(self, path: str, format: str) -> HubFile:
         entry = self.entries[path]
         content = entry["oid"]  # git's hash of the content, or of the pointer that holds its sha256
-        memory, is_large = Memory(self._warn), bool(entry.get("lfs")) or entry["size"] > _LARGEST_IN_GIT
+        cache, is_large = FileCache(self._warn), bool(entry.get("lfs")) or entry["size"] > _LARGEST_IN_GIT
         return HubFile(
-            path, self._url(path), format, entry["size"], content, True, memory, repo=self.name, is_large=is_large
+            path, self._url(path), format, entry["size"], content, True, cache, repo=self.name, is_large=is_large
         )
 
     def _url(self, path: str) -> str:
@@ -203,6 +203,8 @@ class HubRepo:
                 try:
                     return parse(response.read()), following and urljoin(url, following)
                 except (ValueError, KeyError, TypeError):
-                    raise Setback(f"{constants.ENDPOINT} did not answer as the Hub does", never_answered=True) from None
+                    raise TransientError(
+                        f"{constants.ENDPOINT} did not answer as the Hub does", never_answered=True
+                    ) from None
 
         return retrying(f'the dataset "{self.name}"', self._warn).run(attempt)

@@ -12,7 +12,7 @@ from typing import Any
 from mixlake.errors import SourceError
 from mixlake.sources.remote.downloads import CONNECTIONS, Downloads
 
-BLOCK = 1 << 20  # large enough to outweigh a round trip, small enough to spread a piece over the connections
+BLOCK = 1 << 20  # large enough to outweigh a round trip, small enough to spread a chunk over the connections
 _SMALLEST_BLOCK = 1 << 17
 _MOST_AHEAD = 2 * CONNECTIONS * BLOCK
 
@@ -130,12 +130,12 @@ class RangeReader(_Reader):
         return self._size
 
     def _read(self, start: int, stop: int) -> bytes:
-        pieces, stop = [], min(stop, self._size)
+        chunks, stop = [], min(stop, self._size)
         while start < stop:
             run = next((run for run in self._runs if start in run.whole), None)
-            pieces.append(run.read(start, stop) if run else self._fetch(start, stop))
-            start += len(pieces[-1])
-        return b"".join(pieces)
+            chunks.append(run.read(start, stop) if run else self._fetch(start, stop))
+            start += len(chunks[-1])
+        return b"".join(chunks)
 
 
 class ParquetReader(RangeReader):

@@ -18,7 +18,7 @@ _LONGEST_WAIT = 3600  # the Hub counts commits by the hour
 _ATTEMPTS_AT_A_SILENT_HOST = 3  # a host that has never answered is more likely misspelt than busy
 
 
-class Setback(Exception):
+class TransientError(Exception):
     """A failure that may pass. Its argument completes "cannot read X: …"."""
 
     def __init__(self, cause: str, wait: float = 0, never_answered: bool = False) -> None:
@@ -33,31 +33,31 @@ class Backoff:
         self._doing, self._warn, self._pause = doing, warn, pause
         self.failures = 0
 
-    def after(self, setback: Setback) -> None:
+    def after(self, error: TransientError) -> None:
         """Wait until the next attempt is due, or raise SourceError if there is to be none."""
         self.failures += 1
-        if setback.wait > _LONGEST_WAIT:
+        if error.wait > _LONGEST_WAIT:
             raise SourceError(
-                f"cannot {self._doing}: {setback}, and asks for a pause of {setback.wait / 60:.0f} minutes",
+                f"cannot {self._doing}: {error}, and asks for a pause of {error.wait / 60:.0f} minutes",
                 "run this again after that; finished work is kept",
             )
-        if self.failures >= (_ATTEMPTS_AT_A_SILENT_HOST if setback.never_answered else ATTEMPTS):
+        if self.failures >= (_ATTEMPTS_AT_A_SILENT_HOST if error.never_answered else ATTEMPTS):
             raise SourceError(
-                f"cannot {self._doing}: {setback} ({self.failures} attempts)",
+                f"cannot {self._doing}: {error} ({self.failures} attempts)",
                 "check the address and the network, and run this again; finished work is kept",
             )
-        seconds = max(setback.wait, FIRST_PAUSE * 2 ** (self.failures - 1) * random.uniform(1, 1.3))
-        if seconds > 3 or setback.wait >= 1:  # long enough to look like a hang, or a limit that the user should know of
+        seconds = max(error.wait, FIRST_PAUSE * 2 ** (self.failures - 1) * random.uniform(1, 1.3))
+        if seconds > 3 or error.wait >= 1:  # long enough to look like a hang, or a limit that the user should know of
             shown = f"{seconds / 60:.0f} min" if seconds > 90 else f"{seconds:.0f} s"
-            self._warn(f"{setback}; trying again in {shown}")
+            self._warn(f"{error}; trying again in {shown}")
         self._pause(seconds)
 
     def run(self, attempt: Callable[[], T]) -> T:
         while True:
             try:
                 return attempt()
-            except Setback as setback:
-                self.after(setback)
+            except TransientError as error:
+                self.after(error)
 
 
 def wait_asked(headers: Mapping[str, str]) -> float:

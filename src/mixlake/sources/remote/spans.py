@@ -68,14 +68,14 @@ class RemoteCutter:
             else:
                 yield from to_the_end(self._stream(file, after), file, after)
         finally:
-            file.memory.forget()
+            file.cache.forget()
 
     def close(self) -> None:
         """Call off the downloads."""
         self._downloads.close()
         for file in self._files:
             if isinstance(file, RemoteFile):
-                file.memory.footer = None
+                file.cache.footer = None
 
     def _fits(self, size: int) -> bool:
         return size <= _LARGEST_WHOLE and (size <= self._cutting.size() or size <= self._ahead())
@@ -86,8 +86,8 @@ class RemoteCutter:
         for file in self._files[index : index + CONNECTIONS]:
             if before > ahead:
                 return
-            if isinstance(file, RemoteFile) and file.format == "parquet" and file.has_ranges and not file.memory.footer:
-                file.memory.footer = self._downloads.submit(file.fetch_footer)
+            if isinstance(file, RemoteFile) and file.format == "parquet" and file.has_ranges and not file.cache.footer:
+                file.cache.footer = self._downloads.submit(file.fetch_footer)
             before += file.size
 
     def _parquet(self, file: RemoteFile, after: int) -> Iterator[Span]:
@@ -149,7 +149,7 @@ class RemoteCutter:
     def _arriving(self, span: Span, file: RemoteFile, ranges: list[range]) -> Span:
         spool = Spool(temporary(self._cutting.scratch), _joined(ranges))
         spool.path.touch()
-        source = replace(file, memory=file.memory.snapshot())
+        source = replace(file, cache=file.cache.snapshot())
         blocks, place = [], 0
         for whole in spool.ranges:
             for start in whole[::BLOCK]:

@@ -18,8 +18,8 @@ from mixlake.sources.files import InputFile
 from mixlake.sources.listing import choose_data
 from mixlake.sources.naming import EXTENSIONS, format_of
 from mixlake.sources.remote.downloads import Downloads, retrying
-from mixlake.sources.remote.files import Memory, RemoteFile
-from mixlake.sources.remote.retries import Setback
+from mixlake.sources.remote.files import FileCache, RemoteFile
+from mixlake.sources.remote.retries import TransientError
 from mixlake.sources.remote.web import web_file, without_secrets
 from mixlake.sources.table_folders import refuse_remote_table
 from mixlake.sources.walking import alternatives, is_named_by_extension
@@ -45,7 +45,7 @@ class StoredFile(RemoteFile):
                 system.invalidate_cache()
                 return system.info(path)
 
-        if _stamp(retrying(self.address, self.memory.warn).run(current)) != self.stamp:
+        if _stamp(retrying(self.address, self.cache.warn).run(current)) != self.stamp:
             raise self._changed()
 
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
@@ -69,7 +69,7 @@ class _OnTheHub(StoredFile):
         with _reaching(stored.location) as (system, path):
             found = system.resolve_path(path)
         url = hf_hub_url(found.repo_id, found.path_in_repo, repo_type="dataset", revision=found.revision)
-        shared = (stored.format, stored.size, stored.stamp, True, stored.memory)
+        shared = (stored.format, stored.size, stored.stamp, True, stored.cache)
         file = HubFile(found.path_in_repo, url, *shared, repo=found.repo_id, is_large=is_large)
         return cls(stored.name, stored.location, *shared, file=file)
 
@@ -113,7 +113,7 @@ def _reaching(url: str, first_contact: bool = False) -> Iterator[tuple[Any, str]
             keys = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or FSSPEC_S3_ANON=true for a public bucket"
             way_out = keys if _EXTRAS.get(protocol) == "s3" else "check your credentials"
             raise SourceError(f"cannot read {_shown(url)}: {first_line(error)}", way_out) from None
-        raise Setback(first_line(error), never_answered=first_contact) from None
+        raise TransientError(first_line(error), never_answered=first_contact) from None
 
 
 def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str | None) -> list[InputFile]:
@@ -153,7 +153,7 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
         kind, details = format or format_of(name) or "", chosen[url]
         if _is_web(url):
             return web_file(name, url, kind, warn)
-        stored = StoredFile(name, url, kind, details["size"], _stamp(details), True, Memory(warn))
+        stored = StoredFile(name, url, kind, details["size"], _stamp(details), True, FileCache(warn))
         if url.startswith("hf://datasets/"):
             return retrying(url, warn).run(lambda: _OnTheHub.of(stored, bool(details.get("lfs"))))
         return stored

@@ -12,12 +12,12 @@ import httpx2
 
 from mixlake.errors import SourceError, first_line
 from mixlake.sources.remote.downloads import retrying
-from mixlake.sources.remote.files import Memory, RemoteFile
-from mixlake.sources.remote.retries import Setback, wait_asked
+from mixlake.sources.remote.files import FileCache, RemoteFile
+from mixlake.sources.remote.retries import TransientError, wait_asked
 
 STALL_SECONDS = 30.0
 # The statuses that are tried again, whoever sends them. 409 and 412 say that another commit came first.
-PASSING = {408, 409, 412, 425, 429, *range(500, 600)} - {501, 505}
+RETRIED_STATUSES = {408, 409, 412, 425, 429, *range(500, 600)} - {501, 505}
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 _hosts_heard_from: set[str] = set()
@@ -32,7 +32,7 @@ def without_secrets(url: str) -> str:
 def answer(
     client: httpx2.Client, url: str, headers: Mapping[str, str], timeout: float, method: str = "GET"
 ) -> Iterator[httpx2.Response]:
-    """The response to one request, with its body still to be read. Whatever may pass is raised as a Setback.
+    """The response to one request, with its body still to be read. Whatever may pass is raised as a TransientError.
 
     A GET follows redirects, and a HEAD reports them.
     """
@@ -40,33 +40,33 @@ def answer(
     try:
         with client.stream(method, url, headers=headers, timeout=timeout, follow_redirects=method == "GET") as response:
             _hosts_heard_from.add(host)
-            if response.status_code in PASSING:
-                raise setback_for(response, host)
+            if response.status_code in RETRIED_STATUSES:
+                raise transient_error(response, host)
             yield response
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.TooManyRedirects, httpx2.LocalProtocolError) as error:
         # The text of a protocol error may quote a header, and so a token.
         raise SourceError(f"cannot ask for {without_secrets(url)}: {type(error).__name__}", "correct it") from None
     except httpx2.TimeoutException as error:
         never_answered = isinstance(error, httpx2.ConnectTimeout) and host not in _hosts_heard_from
-        raise Setback(f"{host} sent nothing for {timeout:g} s", never_answered=never_answered) from None
+        raise TransientError(f"{host} sent nothing for {timeout:g} s", never_answered=never_answered) from None
     except httpx2.ConnectError as error:
-        raise Setback(
+        raise TransientError(
             f"no connection to {host}: {first_line(error)}", never_answered=host not in _hosts_heard_from
         ) from None
     except (httpx2.TransportError, httpx2.DecodingError):
-        raise Setback(f"the connection to {host} broke") from None
+        raise TransientError(f"the connection to {host} broke") from None
     except RuntimeError:
         if not client.is_closed:  # the Hub's library closes its shared client after a failure of its own
             raise
-        raise Setback(f"the connection to {host} broke") from None
+        raise TransientError(f"the connection to {host} broke") from None
 
 
-def setback_for(response: httpx2.Response, server: str) -> Setback:
+def transient_error(response: httpx2.Response, server: str) -> TransientError:
     """For a status that may pass. At its limit on commits, the Hub gives the wait only in words."""
     status = status_of(response)
     asked = re.search(r"\bin (?:about )?([0-9]{1,6}) (second|minute|hour|day)", status)
     in_words = int(asked[1]) * _SECONDS[asked[2]] if asked and response.status_code == 429 else 0
-    return Setback(f"{server} answered {status}", max(wait_asked(response.headers), in_words))
+    return TransientError(f"{server} answered {status}", max(wait_asked(response.headers), in_words))
 
 
 def status_of(response: httpx2.Response) -> str:
@@ -112,7 +112,7 @@ class WebFile(RemoteFile):
 
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
         # Going straight to where the first request led saves a round trip, and the origin's rate limit.
-        redirects, headers = self.memory.redirects, range_headers(start, stop)
+        redirects, headers = self.cache.redirects, range_headers(start, stop)
         if (link := redirects.get(self.location, self.location)) != self.location:
             with answer(_client(), link, headers, STALL_SECONDS) as response:
                 if response.is_success:
@@ -137,7 +137,7 @@ def bytes_from(response: httpx2.Response, start: int, stop: int | None) -> Itera
     sent = re.match(r"bytes ([0-9]+)-", response.headers.get("content-range", ""))
     position = int(sent[1]) if sent and response.status_code == 206 else 0
     if position > start:
-        raise Setback("the server sent other bytes than were asked for")
+        raise TransientError("the server sent other bytes than were asked for")
     for chunk in response.iter_raw():
         yield chunk[max(0, start - position) :]
         position += len(chunk)
@@ -167,7 +167,7 @@ def web_file(name: str, url: str, format: str, warn: Callable[[str], None]) -> W
                 warn("its server gives no ETag or date, so a change that keeps a file's size goes unnoticed")
             has_ranges = response.status_code == 206 and size is not None
             return WebFile(
-                name, url, format, 1 if size is None else size, _stamp_of(response), has_ranges, Memory(warn)
+                name, url, format, 1 if size is None else size, _stamp_of(response), has_ranges, FileCache(warn)
             )
 
     return retrying(without_secrets(url), warn).run(probe)
