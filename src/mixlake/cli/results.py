@@ -14,11 +14,10 @@ import pyarrow as pa
 from mixlake.cli.output import redirected
 from mixlake.cli.terminal import show_table
 from mixlake.errors import UsageError, first_line
-from mixlake.text.controls import harmless
+from mixlake.text.controls import harmless, no_formula
 
 _TABLE_ROWS = 1000
 _CELL_CHARS = 200
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _CAST = "cast the column to VARCHAR in the query"
 # JSON escapes the controls below the space by itself. These steer a terminal too, even at the far end of a pipe.
 _JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0x2070) if harmless(chr(code)) != chr(code)}
@@ -126,9 +125,8 @@ def _csv(batches: pa.RecordBatchReader, raw: bool) -> int:
 
     def cell(value: Any, kind: pa.DataType | None = None) -> str:
         text = _text(value, kind)
-        formula = text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)
-        if formula and not raw and isinstance(value, str | bytes):
-            text = f"'{text}"
+        if not raw and isinstance(value, str | bytes):
+            text = no_formula(text)
         return harmless(text) if on_terminal else text
 
     lines = csv.writer(sys.stdout, lineterminator="\r\n")

@@ -14,6 +14,8 @@ _LEAD = 120  # characters shown before the first mark
 _LENGTH = 420
 _BLOCK = 20_000  # pieces searched at a time, so that a huge document costs no more memory than its text
 _COMPARED = 400  # pieces compared from the first difference on
+_PHRASE_CHARS = 2000  # a longer phrase is sought by its start, which keeps the pattern within RE2's limits
+_SPACES = r"[\s\pZ\x0b\x1c-\x1f\x85]+"  # what `str.split` splits on, for RE2
 
 # Scripts without spaces are taken a character at a time, with the kana voicing marks that NFKC would join to it.
 _ALONE = "\u0e00-\u0e7f\u3001-\u30ff\u3400-\u9fff\uff0c\uff1a\uff1b\uff1f\uff01"
@@ -50,6 +52,12 @@ def stretches(shown: Excerpt) -> Iterator[tuple[str, bool]]:
         yield shown["text"][start:end], True
         done = end
     yield shown["text"][done:], False
+
+
+def phrase_patterns(phrase: str) -> tuple[str, re.Pattern[str]]:
+    """A phrase in any spacing, as a pattern for RE2, which must be told to ignore case, and as one for Python."""
+    words = [re.escape(word) for word in phrase[:_PHRASE_CHARS].split()]
+    return _SPACES.join(words), re.compile(r"\s+".join(words), re.IGNORECASE)
 
 
 def find_words(text: str, evidence: str) -> list[tuple[int, int]]:

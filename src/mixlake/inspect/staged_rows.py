@@ -1,8 +1,9 @@
 """Fetch a few rows from the stage, reading only the row groups that hold them."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,15 @@ from mixlake.catalog.model import Part
 from mixlake.catalog.parts import open_part, read_group
 from mixlake.catalog.schemas import EXTRA_COLUMNS
 from mixlake.catalog.snapshots import Tables
+
+
+class RowGroup(NamedTuple):
+    """A row group of a stage file, and the rows that are wanted from it."""
+
+    source: str
+    part: Part
+    number: int
+    ordinals: list[int]
 
 
 class StagedRows:
@@ -20,21 +30,35 @@ class StagedRows:
 
     def get(self, source: str, ordinal: int, columns: Sequence[str]) -> dict[str, Any] | None:
         """A column that the row's stage file lacks is None."""
-        if (part := self._part(source, ordinal)) is None:
-            return None
-        absent = dict.fromkeys(name for name in columns if name in EXTRA_COLUMNS and name not in part.extra_columns)
+        groups = self.by_row_group([(source, ordinal)])
+        return next((row for group in groups for _, row in self.read(group, columns)), None)
+
+    def by_row_group(self, identities: Iterable[tuple[str, int]]) -> list[RowGroup]:
+        """The row groups that would hold these rows, so that each is read once."""
+        groups: dict[tuple[str, Part, int], list[int]] = defaultdict(list)
+        ends: dict[Part, list[int]] = {}
+        for source, ordinal in identities:
+            if (part := self._part(source, ordinal)) is None:
+                continue
+            if part not in ends:
+                with open_part(self._lake, part) as file:
+                    column, row_group = file.schema.names.index("ordinal"), file.metadata.row_group
+                    ends[part] = [row_group(at).column(column).statistics.max for at in range(file.num_row_groups)]
+            if (index := bisect_left(ends[part], ordinal)) < len(ends[part]):
+                groups[source, part, index].append(ordinal)
+        return [RowGroup(*place, ordinals) for place, ordinals in groups.items()]
+
+    def read(self, group: RowGroup, columns: Sequence[str]) -> Iterator[tuple[tuple[str, int], dict[str, Any]]]:
+        """Each wanted row of a row group, with its source and ordinal."""
+        own = group.part.extra_columns
+        absent = dict.fromkeys(name for name in columns if name in EXTRA_COLUMNS and name not in own)
         columns = [name for name in columns if name not in absent]
-        with open_part(self._lake, part) as file:
-            column, groups = file.schema.names.index("ordinal"), range(file.num_row_groups)
-            group = bisect_left(
-                groups, ordinal, key=lambda at: file.metadata.row_group(at).column(column).statistics.max
-            )
-            if group == len(groups):
-                return None
-            rows = read_group(file, group, ["ordinal", *columns])
+        with open_part(self._lake, group.part) as file:
+            rows = read_group(file, group.number, ["ordinal", *columns])
         ordinals = rows["ordinal"].to_numpy()
-        at = int(ordinals.searchsorted(ordinal))
-        return rows.select(columns).slice(at, 1).to_pylist()[0] | absent if ordinals[at] == ordinal else None
+        for ordinal in group.ordinals:
+            if ordinals[at := int(ordinals.searchsorted(ordinal))] == ordinal:
+                yield (group.source, ordinal), rows.select(columns).slice(at, 1).to_pylist()[0] | absent
 
     def attributes(self, source: str, ordinal: int) -> dict[str, Any]:
         if (part := self._part(source, ordinal)) is None:

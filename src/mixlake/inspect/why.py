@@ -15,7 +15,7 @@ from mixlake.database import Connection, run
 from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats.bin import BIN
 from mixlake.export.places import export_holding, place_in
-from mixlake.inspect.excerpts import Excerpt
+from mixlake.inspect.excerpts import Excerpt, phrase_patterns
 from mixlake.inspect.fates import Fate, FindMarks, fates_of
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.quantities import counted, parse_count
@@ -24,8 +24,6 @@ from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 
 _MOST = 10  # rows explained, of those that match
 _CONTEXT_TOKENS = 40
-_PHRASE_CHARS = 2000  # a longer phrase is sought by its start, which keeps the pattern within RE2's limits
-_SPACES = r"[\s\pZ\x0b\x1c-\x1f\x85]+"  # what `str.split` splits on, for RE2
 _SHARD = re.compile(r"(?:(?:.*/)?(?P<folder>[^/]+)/)?(?:shard-)?(?P<number>\d{1,18})(?:\.bin(?:32)?)?", re.ASCII)
 
 
@@ -98,14 +96,13 @@ class Inquiry:
             return self._explained(found)
         if not collapsed:
             raise UsageError("--text is empty", "give a document's whole text, or a phrase from it")
-        words = [re.escape(word) for word in collapsed[:_PHRASE_CHARS].split()]
-        found = run(self.db, "why/by_phrase", pattern=_SPACES.join(words), most=_MOST).fetchall()
+        pattern, phrase = phrase_patterns(collapsed)
+        found = run(self.db, "why/by_phrase", pattern=pattern, most=_MOST).fetchall()
         if not found:
             raise UsageError(
                 "no row read has this text or holds it as a phrase",
                 "try a shorter phrase; of a row dropped while staging, only the first 200 characters are stored",
             )
-        phrase = re.compile(r"\s+".join(words), re.IGNORECASE)
         answer = self._explained(found, lambda text: [match.span()] if (match := phrase.search(text)) else [])
         for fate in answer["documents"]:
             fate["past_cut"] = self._is_past_cut(fate, phrase)

@@ -46,7 +46,7 @@ def environment(*packages: str) -> Environment:
 
 
 def _as_text(value: Any) -> Any:
-    """Control characters are spelt out, so that they neither reorder a line nor steer a terminal that shows the page."""
+    """Control characters are spelt out, so that they can neither reorder a line nor steer a terminal."""
     if isinstance(value, str) and not isinstance(value, Markup):
         return harmless(value.replace("\r\n", "\n"))
     return "" if value is None else value
