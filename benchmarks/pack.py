@@ -41,7 +41,7 @@ from mixlake.arrays.packing.spec import load_spec
 from mixlake.progress import Progress
 from mixlake.recipe.model import DEFAULT_TOKENIZER
 from mixlake.sources.tokenizer import fetch_tokenizer
-from mixlake.storage.files import sha256_of
+from mixlake.storage.digests import sha256_of
 from mixlake.text.tokenizer import Tokenizer
 from mixlake.workers.resources import Resources
 

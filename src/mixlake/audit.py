@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from mixlake.errors import first_line
 from mixlake.progress import Meter
 
-_PIECE_BYTES = 1 << 20
+_READ_BYTES = 1 << 20
 
 
 class Fault(TypedDict):
@@ -40,11 +40,13 @@ class Audit:
         return not self.faults
 
     def fault(self, file: str, problem: str) -> None:
+        """Record a fault, unless it repeats a recent one."""
         entry = Fault(file=file, problem=problem)
         if entry not in self.faults[-20:]:
             self.faults.append(entry)
 
     def to_dict(self) -> dict[str, Any]:
+        """The audit as `verify --json` prints it."""
         figures = {key: value for key, value in vars(self).items() if key not in ("extras", "nouns")}
         return {"ok": self.ok} | figures | self.extras
 
@@ -61,26 +63,26 @@ class Checksums:
         return self._shards.hexdigest().upper()
 
     def check(self, name: str, size: int | None, sha256: str | None, is_shard: bool = False) -> bool | None:
-        """Whether the file is as recorded; None if it cannot be read."""
+        """Hash a file, and record any fault. Gives whether its sha256 is as stated, or None if it cannot be read."""
         if not os.path.isfile(self._folder / name):
             self._audit.fault(name, "is missing")
             return None
-        own, found = hashlib.sha256(), 0
+        digest, found = hashlib.sha256(), 0
         try:
             with open(self._folder / name, "rb") as file:
-                while piece := file.read(_PIECE_BYTES):
-                    own.update(piece)
+                while chunk := file.read(_READ_BYTES):
+                    digest.update(chunk)
                     if is_shard:
-                        self._shards.update(piece)
-                    found += len(piece)
-                    self._meter.advance(len(piece))
+                        self._shards.update(chunk)
+                    found += len(chunk)
+                    self._meter.advance(len(chunk))
         except OSError as error:
             self._audit.fault(name, f"cannot be read: {first_line(error)}")
             return None
         self._audit.bytes += found
         if size is not None and found != size:
             self._audit.fault(name, f"has {found:,} bytes, and {self._record} gives {size:,}")
-        if sha256 is not None and own.hexdigest() != sha256.lower():
+        if sha256 is not None and digest.hexdigest() != sha256.lower():
             self._audit.fault(name, f"does not have the sha256 that {self._record} gives")
             return False
         return True

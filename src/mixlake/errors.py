@@ -1,6 +1,9 @@
 """The errors that users see. Each names the thing, the cause and the way out, and has an exit code."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 AnyError = TypeVar("AnyError", bound=BaseException)
@@ -20,13 +23,13 @@ class MachineError(MixlakeError):
 
 
 class DiskFull(MachineError):
-    """There is no room to write."""
+    """A write failed for lack of disk space or quota."""
 
 
 class WorkerDied(MachineError):
     """A worker process ended in mid-task."""
 
-    cause = ""
+    cause = ""  # the signal or the exit code
     was_killed = True  # from outside, as by the kernel for lack of memory
 
 
@@ -53,7 +56,7 @@ class EmptyMixError(MixlakeError):
 
 
 class ContaminationError(MixlakeError):
-    """A benchmark or a mask is unusable, so the mix cannot be vouched for."""
+    """A benchmark or a mask is unusable, so the mix cannot be checked for contamination."""
 
     exit_code = 5
 
@@ -80,7 +83,7 @@ def detached(error: AnyError) -> AnyError:
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that was most likely meant."""
+    """The known name that is most like `name`, ignoring case, or None if none is close."""
     from difflib import get_close_matches
 
     by_fold = {candidate.casefold(): candidate for candidate in known}
@@ -96,7 +99,27 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's error, short enough to quote."""
+    """The first line of a library's error, short enough to quote in a message."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.strip().partition("\n")[0][:300]
     return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+
+
+@contextmanager
+def machine_errors(folder: Path) -> Iterator[None]:
+    """Turn a failure of the disk or the memory, while working in `folder`, into a `MachineError`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except MemoryError as error:
+        raise MachineError(
+            "the machine ran out of memory", "run the command again with a lower --memory or fewer --workers"
+        ) from error
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        raise (DiskFull if full else MachineError)(
+            f"{'the disk is full' if full else 'a file operation failed'} at {error.filename or folder}: "
+            + first_line(error),
+            f"{'free some space' if full else 'mend that'} and run the same command again; finished work is kept",
+        ) from error

@@ -20,7 +20,7 @@ from mixlake.sources.functions import user_function
 from mixlake.sources.locate import locate
 from mixlake.sources.models import model_file
 from mixlake.stage.reuse import file_read
-from mixlake.storage.files import digest_of
+from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import LakeFiles
 
 E = TypeVar("E", bound=Expression)

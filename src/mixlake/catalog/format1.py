@@ -15,7 +15,7 @@ from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Source
-from mixlake.storage.files import digest_of
+from mixlake.storage.digests import digest_of
 from mixlake.storage.folders import DEFAULT_MIX
 from mixlake.storage.lake_files import TOKENIZER, LakeFiles, Stored
 from mixlake.text.minhash import band_width

@@ -13,7 +13,7 @@ from mixlake.recipe.location import Location
 from mixlake.recipe.model import settings_of
 from mixlake.recipe.portable import portable_entry, portable_recipe
 from mixlake.sources.locate import address_of
-from mixlake.storage.files import digest_of
+from mixlake.storage.digests import digest_of
 
 LOCATION_KEYS = ("path", "hub", "config", "split", "revision")
 _USES_OF_A_LIST = ("ngram", "min_words", "min_matches", "erase", "domains")  # none shapes its copy

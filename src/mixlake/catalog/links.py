@@ -5,7 +5,7 @@ from contextlib import suppress
 from mixlake.catalog.model import Catalog, Part, SnapshotRecord, Stage
 from mixlake.catalog.recipes import recorded_recipe
 from mixlake.recipe.extending import local_tokenizer
-from mixlake.storage.files import sha256_of
+from mixlake.storage.digests import sha256_of
 from mixlake.storage.lake_files import TOKENIZER, DamagedTable, LakeFiles
 
 

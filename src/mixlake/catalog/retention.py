@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from mixlake.catalog.model import Catalog, Part, SnapshotRecord
 from mixlake.catalog.paged import Paged
 from mixlake.errors import MixlakeError
-from mixlake.storage.files import digest_of
+from mixlake.storage.digests import digest_of
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.lake_files import DamagedTable, LakeFiles, Stored
 from mixlake.storage.manifests import load_manifest

@@ -15,7 +15,7 @@ from mixlake.catalog.retention import files_of, paged_lists
 from mixlake.catalog.upgrade import upgraded
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import DamagedTable, LakeFiles, Stored
-from mixlake.storage.output import write_lock
+from mixlake.storage.locks import writing_in
 
 
 class Transaction:
@@ -54,7 +54,7 @@ class Transaction:
         self.lake.write_catalog(encode_catalog(self.catalog))
         self.committed = self.catalog
         # A reader that met format 1 reads the stage where the links are, so they wait for the next writer.
-        if not (self.was_upgraded and self.lake.has_readers_of_everything()):
+        if not (self.was_upgraded and self.lake.has_unleased_reader()):
             self._links.update(self.catalog)
         for stored in moved:  # giving a file another name moves its stamp
             self.lake.trust(stored)
@@ -95,8 +95,9 @@ class Transaction:
         needed = files_of(lake, self.committed) | {each.path: each for each in sparing}
         leased: dict[str, Stored] = {}
         unneeded = [path for path in lake.tables_on_disk() if path not in needed]
-        if unneeded and lake.has_readers_of_everything():
+        if unneeded and lake.has_unleased_reader():
             return unneeded
+        lake.remove_dead_leases()
         for lease in lake.leases():
             with suppress(ValueError):  # one that is still being written is for the committed catalog
                 leased |= files_of(lake, decode_catalog(lease, "a reader's lease"))
@@ -108,7 +109,7 @@ class Transaction:
 @contextmanager
 def transaction(lake: LakeFiles) -> Iterator[Transaction]:
     """Hold the lake against other writers. A lake of format 1 is upgraded first."""
-    with write_lock(lake.folder, "--lake"):
+    with writing_in(lake.folder, "--lake"):
         change = Transaction(lake)
         with remembering_digests(lake):
             with lake.as_reader(create=True):

@@ -15,7 +15,7 @@ from mixlake.catalog.kinds import Kind, concrete
 from mixlake.catalog.model import ListCopy, Part
 from mixlake.catalog.snapshots import Tables
 from mixlake.database import Connection, connect, literal_path, run, script
-from mixlake.storage.files import digest_of, sha256_of
+from mixlake.storage.digests import digest_of, sha256_of
 from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.workers.resources import Resources
 

@@ -12,8 +12,7 @@ from typing import Any, NoReturn
 import click
 
 from mixlake import __version__
-from mixlake.errors import MixlakeError, UsageError, suggestion
-from mixlake.storage.files import machine_errors
+from mixlake.errors import MixlakeError, UsageError, machine_errors, suggestion
 from mixlake.text.controls import harmless
 from mixlake.workers.signals import watch_signals
 from mixlake.workers.startup import tune_process

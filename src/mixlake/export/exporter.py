@@ -24,7 +24,8 @@ from mixlake.export.stream import more_columns, open_stream
 from mixlake.export.tasks import Destination
 from mixlake.export.trainers import check_for_trainers
 from mixlake.progress import Progress
-from mixlake.storage.files import digest_of, remove_temporaries, write_bytes, write_json
+from mixlake.storage.digests import digest_of
+from mixlake.storage.files import remove_temporaries, write_bytes, write_json
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.output import output_folder
 from mixlake.workers.executors import Workers

@@ -14,7 +14,7 @@ from mixlake.export.documents import Origin, stage_files
 from mixlake.export.layout import DOCUMENT_OVERHEAD, Shard, jobs_of
 from mixlake.export.tasks import Destination, GatherTask, Spool, WriteTask, gather, write
 from mixlake.progress import Progress
-from mixlake.storage.files import digest_of
+from mixlake.storage.digests import digest_of
 from mixlake.storage.output import OutputFolder
 from mixlake.workers.executors import Workers
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mixlake.errors import SourceError, UsageError
+from mixlake.errors import SourceError, UsageError, machine_errors
 from mixlake.hub.cache_file import CacheFile, locked, scratch_of
 from mixlake.progress import Progress
 from mixlake.quantities import counted
@@ -23,7 +23,8 @@ from mixlake.sources.reading import find_columns, missing_column
 from mixlake.sources.rows import Rows
 from mixlake.sources.spans import Cutting, Span
 from mixlake.sources.streams import check_members
-from mixlake.storage.files import digest_of, machine_errors, remove_temporaries
+from mixlake.storage.digests import digest_of
+from mixlake.storage.files import remove_temporaries
 
 _SPAN = 4 << 20
 _SPANS_AHEAD = 12

@@ -4,7 +4,6 @@ The bookmark says how far the file is good, and where in the source that is. Wit
 the source is read from its start and compared with the file's lines, so none is ever doubled or lost.
 """
 
-import fcntl
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -15,9 +14,11 @@ from typing import Any, BinaryIO
 import msgspec
 import xxhash
 
-from mixlake.errors import BusyError, StaleError
+from mixlake.errors import StaleError
 from mixlake.sources.files import InputFile
-from mixlake.storage.files import digest_of, rename_durably, temporary
+from mixlake.storage.digests import digest_of
+from mixlake.storage.files import rename_durably, temporary
+from mixlake.storage.locks import lock_or_refuse
 
 
 class _Bookmark(msgspec.Struct):
@@ -36,10 +37,7 @@ class _Bookmark(msgspec.Struct):
 def locked(out: Path) -> Iterator[BinaryIO]:
     out.parent.mkdir(parents=True, exist_ok=True)
     with open(os.open(out, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BusyError(f"another process is writing {out}", "wait for it to end, or stop it") from None
+        lock_or_refuse(file.fileno(), out)
         try:
             yield file
         finally:

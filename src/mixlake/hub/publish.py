@@ -19,10 +19,12 @@ from mixlake.hub.repo import BLANK, CARD, Repo, State, Upload, commit_title
 from mixlake.hub.withholding import find_withheld
 from mixlake.pipeline.freshness import freshness
 from mixlake.progress import Progress
-from mixlake.storage.files import TEMPORARY_NAME, sha256_of, temporary
+from mixlake.storage.digests import sha256_of
+from mixlake.storage.files import TEMPORARY_NAME, temporary
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
+from mixlake.storage.locks import writing_in
 from mixlake.storage.manifests import load_manifest, manifest_path
-from mixlake.storage.output import output_folder, stays_inside, write_lock
+from mixlake.storage.output import output_folder, stays_inside
 from mixlake.workers.resources import Resources
 
 _OWN_PATH = re.compile(rf"data/[^/]+/({'|'.join(SPLITS)})-\d+\.parquet|export/.+")
@@ -52,7 +54,7 @@ class Publisher:
     def to_hub(self, public: bool, squash: bool) -> Published:
         repo, lake = Repo(self._name, self._progress, public), self._tables.lake
         # As the lake's writer, so that the files lie on its disk and are swept after a kill.
-        with write_lock(lake.folder, "--lake"):
+        with writing_in(lake.folder, "--lake"):
             shards = self._checked(is_dry_run=False)
             state = repo.open_for_writing()
             self._check_repo(state)

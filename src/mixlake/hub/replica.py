@@ -20,7 +20,8 @@ from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, with_local_recipes
 from mixlake.hub.repo import BLANK, CARD, Changes, Entry, Repo, State, Upload, commit_title
 from mixlake.progress import Meter, Progress
-from mixlake.storage.files import drafting, rename_durably, sha256_of
+from mixlake.storage.digests import sha256_of
+from mixlake.storage.files import drafting, rename_durably
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
 from mixlake.storage.lake_files import OWN_PATH, TOKENIZER, Stored
 

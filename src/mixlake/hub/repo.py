@@ -19,7 +19,7 @@ from mixlake.progress import Meter, Progress
 from mixlake.sources.remote.downloads import check_cancelled
 from mixlake.sources.remote.hub_repo import HubRepo, NoSuchRepo
 from mixlake.sources.remote.retries import TransientError
-from mixlake.storage.files import sha256_of
+from mixlake.storage.digests import sha256_of
 from mixlake.storage.lake_files import Stored
 
 CARD = "README.md"

@@ -22,7 +22,7 @@ from mixlake.catalog.recipes import current_recipe, record_of, recorded_override
 from mixlake.catalog.retention import export_holds, with_kept_snapshots
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.transaction import Transaction
-from mixlake.errors import ContaminationError, DiskFull, MixlakeError, UsageError, suggestion
+from mixlake.errors import ContaminationError, DiskFull, MixlakeError, UsageError, machine_errors, suggestion
 from mixlake.pipeline.collecting import collectable_bytes
 from mixlake.pipeline.pins import pins_of
 from mixlake.plan.after import resolve_after
@@ -33,7 +33,7 @@ from mixlake.quantities import show_size
 from mixlake.recipe.fields import table_of
 from mixlake.recipe.model import Recipe, Source
 from mixlake.recipe.overrides import Overrides
-from mixlake.storage.files import digest_of, machine_errors
+from mixlake.storage.digests import digest_of
 from mixlake.verdicts.lists import ListCopier
 from mixlake.verdicts.masks import copy_masks
 from mixlake.workers.executors import Workers

@@ -34,7 +34,7 @@ from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe
-from mixlake.storage.files import digest_of
+from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import Stored
 from mixlake.verdicts.masks import apply_masks
 from mixlake.workers.resources import Resources

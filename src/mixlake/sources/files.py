@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import BinaryIO, ClassVar, Literal, NamedTuple
 
 from mixlake.errors import SourceError, first_line
-from mixlake.storage.files import sha256_of, stamp_of
+from mixlake.storage.digests import sha256_of, stamp_of
 
 MAX_ROW_BYTES = 64 * 2**20
 _FETCH_AGAIN = 'fetch or write the file again; for a source, damaged_files = "salvage" keeps what can be read'

@@ -20,7 +20,7 @@ from typing import Any
 from mixlake.errors import UsageError, WorkerDied, first_line
 from mixlake.recipe.origin import GivenFunction, Origin, function_file
 from mixlake.recipe.portable import portable_path
-from mixlake.storage.files import digest_of
+from mixlake.storage.digests import digest_of
 
 _loaded: dict[tuple[Path | None, str | bytes], Any] = {}  # modules and unpickled functions, once in each process
 _lock = threading.Lock()

@@ -15,7 +15,7 @@ from mixlake.sources.signatures import is_all_text, is_archive, is_stray_binary
 from mixlake.sources.streams import ByteStream
 from mixlake.sources.table_folders import outdated_files
 from mixlake.sources.walking import Walker
-from mixlake.storage.files import stamp_of
+from mixlake.storage.digests import stamp_of
 
 _EMPTY_COMPRESSED_BYTES = 300  # a compressed file that holds nothing is no larger, with its name in its header
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from mixlake.errors import SourceError, UsageError, first_line
 from mixlake.recipe.origin import Origin, is_hub_file
 from mixlake.recipe.portable import portable_path
-from mixlake.storage.digests import Digests
-from mixlake.storage.files import sha256_of, stamp_of
+from mixlake.storage.digests import Digests, sha256_of, stamp_of
 
 _digests: dict[tuple[Path, str], str] = {}  # by file and stamp
 

@@ -1,8 +1,10 @@
-"""Write files so that each is either whole or absent, whenever the machine dies."""
+"""Write files so that each is either whole or absent, whenever the machine dies.
+
+A file is first written as a draft, under a temporary name, and is then synced and renamed.
+"""
 
 import ctypes
 import errno
-import hashlib
 import json
 import os
 import re
@@ -11,8 +13,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-from mixlake.errors import DiskFull, MachineError, first_line
 
 TEMPORARY_NAME = re.compile(r"\.mixlake-[0-9a-f]{16}\.tmp")
 _sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # Linux alone has it
@@ -44,13 +44,13 @@ def _sync(path: Path) -> None:
 
 
 def start_syncing(descriptor: int) -> None:
-    """Have the disk take what has been written so far while the work goes on, so that `rename_durably` hardly waits."""
+    """Start writing the file's data to disk in the background, so that `rename_durably` hardly has to wait."""
     if _sync_file_range:
         _sync_file_range(descriptor, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
 def rename_durably(draft: Path, path: Path) -> None:
-    """Give a finished draft its name, durably."""
+    """Give a finished draft its name, so that both content and name survive a power cut."""
     _sync(draft)
     os.replace(draft, path)
     _sync(path.parent)
@@ -84,40 +84,5 @@ def write_bytes(path: Path, data: bytes) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Replace `path` atomically with indented JSON."""
     write_bytes(path, (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode())
-
-
-def sha256_of(path: Path | str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def stamp_of(path: Path | str) -> str:
-    """Size and times. While they stand, a file need not be hashed again."""
-    status = os.stat(path)
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def digest_of(*values: Any) -> str:
-    """A stable digest of JSON values, for naming work by what went into it."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
-
-
-@contextmanager
-def machine_errors(folder: Path) -> Iterator[None]:
-    """Turn a failure of the disk or the memory, while working in `folder`, into a `MachineError`."""
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except MemoryError as error:
-        raise MachineError(
-            "the machine ran out of memory", "run the command again with a lower --memory or fewer --workers"
-        ) from error
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        raise (DiskFull if full else MachineError)(
-            f"{'the disk is full' if full else 'a file operation failed'} at {error.filename or folder}: "
-            + first_line(error),
-            f"{'free some space' if full else 'mend that'} and run the same command again; finished work is kept",
-        ) from error

@@ -35,10 +35,12 @@ def local_path(path: PathLike, what: str) -> Path:
 
 
 def lake_folder(path: PathLike | None = None) -> Path:
+    """The lake's folder: `path`, or else $MIXLAKE_LAKE, or else ./lake."""
     return local_path(path or os.environ.get("MIXLAKE_LAKE") or "lake", "the lake")
 
 
 def export_folder(out: PathLike | None, format: str, mix: str = DEFAULT_MIX) -> Path:
+    """An export's folder: `out`, or else one below ./export that is named after the format and the mix."""
     default = Path("export", format if mix == DEFAULT_MIX else f"{mix}-{format}")
     return local_path(default if out is None else out, "--out")
 

@@ -14,21 +14,14 @@ from msgspec import Struct
 
 from mixlake.errors import DamageError, UsageError
 from mixlake.storage import locks
-from mixlake.storage.digests import Digests
-from mixlake.storage.files import (
-    drafting,
-    remove_temporaries,
-    rename_durably,
-    sha256_of,
-    stamp_of,
-    temporary,
-    write_bytes,
-)
+from mixlake.storage.digests import Digests, sha256_of, stamp_of
+from mixlake.storage.files import drafting, remove_temporaries, rename_durably, temporary, write_bytes
 from mixlake.storage.folders import CATALOG, CATALOG_BACKUP, is_lake
 
 TOKENIZER = "tokenizer.json"
 _FLAT_FOLDERS = ("catalog", "tokenizers", "attributes", "verdicts", "contamination", "plan", "masks")
 _SOURCE_FOLDERS = ("parts", "stage")  # stage files lie in the first; the second has links, or a format 1 lake's files
+# The names that mixlake gives to a lake's files. It never deletes a file with any other name.
 OWN_PATH = re.compile(
     rf"(({'|'.join(_SOURCE_FOLDERS)})/[A-Za-z0-9][\w.-]*/part-\d+|({'|'.join(_FLAT_FOLDERS)})/[a-z]+)"
     r"-[0-9a-f]{16}\.(parquet|u8|json)"
@@ -36,7 +29,8 @@ OWN_PATH = re.compile(
 _READERS = ".readers"
 _LEASES = ".leases"
 _EXPORTS = ".exports"
-_GATE_SECONDS = 0.5  # a reader holds `.readers` for as long as it takes to load the catalog and write its lease
+# A reader locks `.readers` only until it has loaded the catalog and written its lease, which takes less than this.
+_LEASING_SECONDS = 0.5
 
 
 class Stored(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -57,7 +51,7 @@ class DamagedTable(DamageError):
 
 
 class LakeFiles:
-    """A lake's folder. It can be sent to a worker."""
+    """Reads, writes, checks and deletes the files in a lake's folder. It can be sent to a worker."""
 
     def __init__(self, folder: Path) -> None:
         self.name = str(folder)  # as the user gave it, for messages
@@ -75,6 +69,7 @@ class LakeFiles:
         return Digests(self.folder / ".digests")
 
     def require(self) -> None:
+        """Raise UsageError if the folder holds no lake."""
         if not is_lake(self.folder):
             raise UsageError(
                 f"there is no lake at {self}",
@@ -114,6 +109,7 @@ class LakeFiles:
         return stored
 
     def is_intact(self, stored: Stored) -> bool:
+        """Whether the file exists and has its recorded sha256. It is hashed only if its stamp has changed."""
         path = self.local(stored)
         try:
             return self.digests.of(stored.path, stamp_of(path), partial(sha256_of, path)) == stored.sha256
@@ -121,6 +117,7 @@ class LakeFiles:
             return False
 
     def require_intact(self, *files: Stored | None) -> None:
+        """Raise DamagedTable for the first of these files that is not intact."""
         for stored in files:
             if stored and not self.is_intact(stored):
                 raise self.damaged(stored)
@@ -130,6 +127,7 @@ class LakeFiles:
         return self.local(stored).read_bytes()
 
     def damaged(self, stored: Stored) -> DamagedTable:
+        """The error to raise for a file that is damaged or missing."""
         error = DamagedTable(f"{self.local(stored)} is damaged or missing", "run `mixlake build`, which makes it again")
         error.path = stored.path
         return error
@@ -165,6 +163,7 @@ class LakeFiles:
         return list(self._own_files(self._folders("stage")))
 
     def remove(self, paths: list[str]) -> None:
+        """Delete these files, and the sources' folders that this leaves empty."""
         for path in paths:
             (self.folder / path).unlink(missing_ok=True)
         for folder in {(self.folder / path).parent for path in paths if path.startswith(_SOURCE_FOLDERS)}:
@@ -189,12 +188,12 @@ class LakeFiles:
     # Readers
 
     def as_reader(self, create: bool) -> AbstractContextManager[None]:
-        """A block during which no file is swept."""
+        """A block during which no file is swept. Without `create`, it writes nothing in the lake."""
         return locks.shared(self.folder / _READERS, create)
 
-    def has_readers_of_everything(self) -> bool:
-        """Whether a reader without a lease is at work: one that cannot write here, or that met format 1."""
-        deadline = time.monotonic() + _GATE_SECONDS
+    def has_unleased_reader(self) -> bool:
+        """Whether a reader without a lease is at work: one that cannot write here, or that is reading format 1."""
+        deadline = time.monotonic() + _LEASING_SECONDS
         while locks.is_shared(self.folder / _READERS):
             if time.monotonic() > deadline:
                 return True
@@ -203,7 +202,7 @@ class LakeFiles:
 
     @contextmanager
     def leasing(self, content: bytes) -> Iterator[None]:
-        """A block during which `leases` gives `content`. Enter it within `as_reader`."""
+        """Keep the files of the catalog `content` from being swept during the block. Enter it within `as_reader`."""
         (self.folder / _LEASES).mkdir(exist_ok=True)
         path = temporary(self.folder / _LEASES)
         try:
@@ -214,12 +213,17 @@ class LakeFiles:
             path.unlink(missing_ok=True)
 
     def leases(self) -> Iterator[bytes]:
-        """What each reader at work has leased."""
+        """The catalog that each live reader has leased."""
         for path in (self.folder / _LEASES).glob(".*"):
             with suppress(FileNotFoundError):
                 if locks.is_shared(path):
                     yield path.read_bytes()
-                elif time.time() - path.stat().st_mtime > 60:  # a killed reader's, not one that is being made
+
+    def remove_dead_leases(self) -> None:
+        """Delete the leases of readers that were killed. A new one is spared, since it may not be locked yet."""
+        for path in (self.folder / _LEASES).glob(".*"):
+            with suppress(FileNotFoundError):
+                if not locks.is_shared(path) and time.time() - path.stat().st_mtime > 60:
                     path.unlink()
 
     # The side files in which exports are recorded

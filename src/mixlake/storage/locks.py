@@ -3,43 +3,63 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mixlake.errors import BusyError
+from mixlake.errors import BusyError, UsageError, machine_errors
+from mixlake.storage.files import remove_temporaries
+from mixlake.storage.folders import local_path
+
+
+def lock_or_refuse(descriptor: int, path: Path) -> None:
+    """Take the exclusive lock on an open file or folder. Raises BusyError if another process has it."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise BusyError(
+            f"another process is writing {path}", "wait for it to end, or stop it, and run this again"
+        ) from None
 
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
-    """Hold `folder` against other writers. The lock is on the folder itself, so it adds no file to it."""
+    """Lock `folder` against other writers. The lock is on the folder itself, so it adds no file to it."""
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise _busy(folder) from None
+            lock_or_refuse(descriptor, folder)
         except OSError:
             # NFS locks only what is open for writing, which a folder cannot be.
-            stand_in = os.open(folder / ".mixlake-lock", os.O_RDWR | os.O_CREAT, 0o666)
+            lock_file = os.open(folder / ".mixlake-lock", os.O_RDWR | os.O_CREAT, 0o666)
             os.close(descriptor)
-            descriptor = stand_in
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise _busy(folder) from None
+            descriptor = lock_file
+            lock_or_refuse(descriptor, folder)
         yield
     finally:
         os.close(descriptor)
 
 
-def _busy(folder: Path) -> BusyError:
-    return BusyError(f"another process is writing {folder}", "wait for it to end, or stop it, and run this again")
+@contextmanager
+def writing_in(folder: Path, flag: str) -> Iterator[None]:
+    """Be the only writer of a lake or an output folder, which the user named with `flag`.
+
+    Drafts that lie directly in the folder are deleted before and after the block.
+    """
+    if os.path.lexists(local_path(folder, flag)) and not folder.is_dir():
+        raise UsageError(f"{folder} is a file, not a folder", f"name another with {flag}")
+    with machine_errors(folder), sole_writer(folder):
+        remove_temporaries(folder)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                remove_temporaries(folder)
 
 
 @contextmanager
 def shared(path: Path, create: bool = True) -> Iterator[None]:
-    """Announce a reader, so that `is_shared` sees it. Without `create`, a file that is absent stays so."""
+    """Hold a shared lock on `path`, which `is_shared` sees. Without `create`, an absent file stays absent."""
     try:
         descriptor = os.open(path, os.O_RDONLY | (os.O_CREAT if create else 0), 0o666)
     except OSError:  # a read-only copy, which nobody sweeps

@@ -1,4 +1,4 @@
-"""Find and open an export's manifest. It needs nothing but the standard library, for the reader's sake."""
+"""Find and open an export's manifest. `ShardReader` imports this, so it needs only the standard library."""
 
 import json
 from pathlib import Path
@@ -27,6 +27,7 @@ def refuse_newer_export(document: dict[str, Any], folder: Path) -> None:
 
 
 def load_manifest(folder: Path) -> dict[str, Any]:
+    """The parsed manifest of the export in `folder`. Raises if it is absent, damaged or of a newer format."""
     path = manifest_path(folder)
     if path is None:
         raise UsageError(

@@ -1,4 +1,4 @@
-"""Everything that mixlake stores carries a format version."""
+"""Refuse what a later release has stored. Everything that mixlake stores carries a format version."""
 
 from mixlake import __version__
 from mixlake.errors import UsageError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
-from mixlake.storage.files import stamp_of
+from mixlake.storage.digests import stamp_of
 
 _HEADER = struct.Struct("<8xi60xi")  # of a model's file: the size of its vectors, and its number of labels
 

@@ -16,7 +16,7 @@ from mixlake.catalog.model import Masks
 from mixlake.database import Connection, run
 from mixlake.errors import ContaminationError, first_line
 from mixlake.progress import Progress
-from mixlake.storage.files import digest_of, sha256_of
+from mixlake.storage.digests import digest_of, sha256_of
 from mixlake.storage.lake_files import LakeFiles, Stored
 
 SUMMARY = "filter.json"

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from mixlake.arrays.npz import FORMAT_VERSION
 from mixlake.arrays.npz_writer import Member, write_npz
+from mixlake.arrays.output import ArraysOutput, arrays_folder
 from mixlake.arrays.packing.flatten import Flattening, Vocabulary
 from mixlake.arrays.packing.inputs import InputBatch, Records
 from mixlake.arrays.packing.layout import fitted_type
@@ -19,7 +20,6 @@ from mixlake.errors import EmptyMixError, MachineError
 from mixlake.progress import Progress
 from mixlake.quantities import counted, show_size
 from mixlake.sources.tokenizer import fetch_tokenizer
-from mixlake.storage.output import WholeOutput, arrays_folder
 from mixlake.text.strings import offsets_of
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING, Tokenizer
 from mixlake.workers.resources import Resources
@@ -100,7 +100,7 @@ def _cut_at(batches: Iterator[InputBatch], shard_samples: int) -> Iterator[Input
 class _Shards:
     """Holds the pieces of one shard, and nothing of the shards before it."""
 
-    def __init__(self, arrays: dict[str, dict[str, Any]], output: WholeOutput, resources: Resources) -> None:
+    def __init__(self, arrays: dict[str, dict[str, Any]], output: ArraysOutput, resources: Resources) -> None:
         self._arrays, self._output, self._resources = arrays, output, resources
         self.written: list[dict[str, Any]] = []
         self._start()

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixlake.arrays.npz import FORMAT_VERSION
+from mixlake.arrays.output import arrays_folder
 from mixlake.arrays.tars.sidecars import Sidecar, carried_schema, find_sidecars, locate, read_rows
 from mixlake.arrays.tars.spec import TarSpec
 from mixlake.arrays.tars.statistics import Moments, draw_validation
@@ -21,7 +22,6 @@ from mixlake.database import connect, literal_path, run
 from mixlake.errors import SourceError
 from mixlake.progress import Progress
 from mixlake.quantities import counted
-from mixlake.storage.output import arrays_folder
 from mixlake.workers.resources import Resources
 
 INDEX = "index.parquet"

@@ -16,7 +16,7 @@ from mixlake.arrays.tars.spec import TarSpec
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
 from mixlake.sources.arrow_files import open_parquet
 from mixlake.sources.files import InputFile
-from mixlake.storage.files import stamp_of
+from mixlake.storage.digests import stamp_of
 
 _COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.zst", ".tar.bz2", ".tar.xz", ".tar.lz4")
 
