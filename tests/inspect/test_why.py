@@ -260,7 +260,7 @@ def test_any_run_of_words_is_found_again_in_the_original_text(monkeypatch):
 
 
 def test_rows_are_fetched_across_files_and_row_groups(tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "_ROW_GROUP_BYTES", 1)
+    monkeypatch.setattr(parts, "ROW_GROUP_BYTES", 1)
     monkeypatch.setattr(batch, "_FULL_BATCH_BYTES", 1)
     monkeypatch.setattr(scheduler, "_LARGEST_TASK", 1)
     (tmp_path / "in").mkdir()

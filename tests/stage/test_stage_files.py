@@ -35,7 +35,7 @@ def made_up(rng, id_type):
 def test_arrow_and_duckdb_read_back_what_was_written(tmp_path, monkeypatch, id_type):
     for seed in range(10):
         rng, path = random.Random(seed), tmp_path / f"{seed}.parquet"
-        monkeypatch.setattr(parts, "_ROW_GROUP_BYTES", rng.choice([1, 30_000, 10**9]))
+        monkeypatch.setattr(parts, "ROW_GROUP_BYTES", rng.choice([1, 30_000, 10**9]))
         table = made_up(rng, id_type)
         parts.write_part(path, table.schema, table.to_batches())
         for ahead in (False, True):

@@ -19,12 +19,13 @@ class _Envelope(msgspec.Struct):
 
 
 def encode_catalog(catalog: Catalog) -> bytes:
+    """The catalog as JSON, with the sha256 of the rest of it in `checksum`."""
     body = msgspec.json.encode(msgspec.structs.replace(catalog, checksum=""))
     return msgspec.json.format(body.replace(b'""', b'"%s"' % hashlib.sha256(body).hexdigest().encode(), 1), indent=1)
 
 
 def decode_catalog(data: bytes, origin: str, lake: LakeFiles | None = None) -> Catalog:
-    """Raises ValueError for anything but a whole catalog.
+    """Parse a catalog. Raises ValueError if the bytes are not a valid one; `origin` names it in other errors.
 
     One of format 1 comes in today's records, with `format_version` still 1 and its files where that format has them.
     """
@@ -48,6 +49,7 @@ def decode_catalog(data: bytes, origin: str, lake: LakeFiles | None = None) -> C
 
 
 def load_catalog(lake: LakeFiles) -> Catalog | None:
+    """The lake's catalog, or None if it has none yet."""
     if (found := lake.read_catalog()) is None:
         return None
     path, data = found

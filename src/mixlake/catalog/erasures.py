@@ -1,4 +1,6 @@
-"""The lists that a lake erases by, and the snapshots that have lost a row to one."""
+"""The exclusion lists that a lake erases by, and the check for snapshots that have lost a document to one."""
+
+from typing import NamedTuple
 
 from mixlake.catalog import schemas
 from mixlake.catalog.model import Catalog, Erasure, SnapshotRecord
@@ -11,8 +13,18 @@ from mixlake.recipe.model import Recipe
 from mixlake.workers.resources import Resources
 
 
+class Erased(NamedTuple):
+    """Phrases for a message about the erased documents of a snapshot."""
+
+    documents: str  # as in "3 documents (such as web:17)"
+    lists: str  # as in 'the list "takedowns"'
+
+
 def erasures_after(catalog: Catalog, mix: str, recipe: Recipe, draft: SnapshotRecord) -> tuple[Erasure, ...]:
-    """Those in force once `mix` has this recipe. Where another mix has the same list, this run speaks for both."""
+    """The erasures in force once `mix` has this recipe.
+
+    Where another mix erases by the same list, its copy of the list is replaced by this run's newer one.
+    """
     own = [
         Erasure(mix=mix, name=each.name, entries=draft.exclusions[each.name]) for each in recipe.excludes if each.erase
     ]
@@ -25,25 +37,23 @@ def erasures_after(catalog: Catalog, mix: str, recipe: Recipe, draft: SnapshotRe
     return tuple(sorted([*own, *others], key=lambda each: (each.mix, each.name)))
 
 
-def erased_among(tables: Tables, resources: Resources, planned: bool) -> tuple[str, str] | None:
-    """How many of the kept or the `planned` documents are erased, and by which lists, in words. None if none is."""
+def erased_among(tables: Tables, resources: Resources, planned: bool) -> Erased | None:
+    """Describe the erased ones among the snapshot's kept documents, or its `planned` ones. None if there are none."""
     if tables.catalog.erased is None:
         return None
     with open_views(tables, resources) as db:
         db.execute(view_over("erased", tables.lake, [tables.catalog.erased], schemas.ERASED))
         count, example, lists = run(db, "erase/lost", planned=planned).fetchall()[0]
+    if not count:
+        return None
     names = " and ".join(f'"{name}"' for name in lists or ())
-    return (
-        (f"{counted(count, 'document')} (such as {example})", f"the list {names}" if names else "a list")
-        if count
-        else None
-    )
+    return Erased(f"{counted(count, 'document')} (such as {example})", f"the list {names}" if names else "a list")
 
 
 def refuse_erased(tables: Tables, resources: Resources, planned: bool = True) -> None:
-    """A snapshot that lacks some of its text can be queried, but neither exported nor published."""
+    """Raise StaleError if the snapshot lacks some of its text: it can be queried, but not exported or published."""
     if found := erased_among(tables, resources, planned):
         raise StaleError(
-            f"{tables.label} holds {found[0]} that {found[1]} has had erased",
+            f"{tables.label} holds {found.documents} that {found.lists} has had erased",
             "add that [[exclude]] to its recipe and build it again; or take the entry off the list, and build",
         )

@@ -137,7 +137,7 @@ def _address_digest(source: Source) -> str:
     return digest_of([getattr(source, key) for key in LOCATION_KEYS], source.file_order)
 
 
-def measured(lake: LakeFiles, tokenizer: Stored) -> Stored:
+def with_size(lake: LakeFiles, tokenizer: Stored) -> Stored:
     """The tokenizer's file with its size, which format 1 did not record."""
     path = lake.local(tokenizer)
     return replace(tokenizer, size=path.stat().st_size) if path.exists() else tokenizer
@@ -261,7 +261,7 @@ class _Converter:
 
     def _tokenizer(self, old: _Tokenizer) -> model.TokenizerPin:
         file = Stored(path=TOKENIZER, size=0, sha256=old.sha256)
-        file = measured(self._lake, file) if self._lake else file
+        file = with_size(self._lake, file) if self._lake else file
         facts = {key: getattr(old, key) for key in ("id", "vocab_size", "eos_id", "eos_named", "commit")}
         return model.TokenizerPin(file=file, **facts)
 

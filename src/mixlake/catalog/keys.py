@@ -16,11 +16,14 @@ from mixlake.sources.locate import address_of
 from mixlake.storage.digests import digest_of
 
 LOCATION_KEYS = ("path", "hub", "config", "split", "revision")
-_USES_OF_A_LIST = ("ngram", "min_words", "min_matches", "erase", "domains")  # none shapes its copy
+_KEYS_OUTSIDE_COPY = ("ngram", "min_words", "min_matches", "erase", "domains")  # these do not change the copy
 
 
 def table_key(kind: str, version: int, settings: Mapping[str, Any], *inputs: Any) -> str:
-    """Raise `version` whenever the code would give other rows. `settings` are those that differ from their defaults."""
+    """The key of a table, from its kind, its `settings` that differ from their defaults, and its inputs.
+
+    `version` is that of the code that makes the table. Increase it whenever that code would give other rows.
+    """
     return digest_of(kind, version, settings, inputs)[:32]
 
 
@@ -29,7 +32,7 @@ def list_key(entry: Location, version: int) -> str:
     return table_key(
         type(entry).__name__.lower(),
         version,
-        non_default(entry, (*LOCATION_KEYS, *_USES_OF_A_LIST))
+        non_default(entry, (*LOCATION_KEYS, *_KEYS_OUTSIDE_COPY))
         | ({"of": "domains"} if getattr(entry, "domains", None) else {}),
     )
 
@@ -43,6 +46,7 @@ def masks_digest(masks: Masks | None) -> dict[str, str] | None:
 
 
 def address(entry: Location, folder: Path) -> Address:
+    """Digests of where `entry` says that its files are. `folder` is its recipe's."""
     paths = (path if "://" in path else os.path.abspath(folder / os.path.expanduser(path)) for path in entry.path or ())
     portable, written, absolute = (
         digest_of(address_of(each), getattr(entry, "file_order", "path"))[:16]
@@ -52,7 +56,7 @@ def address(entry: Location, folder: Path) -> Address:
 
 
 def snapshot_id(snapshot: SnapshotRecord) -> str:
-    """The same in any lake that has the same rows under the same recipe."""
+    """A digest of a snapshot's recipe and rows, so the same in any lake that has the same rows under that recipe."""
     recipe = settings_of(portable_recipe(recorded_recipe(snapshot.recipe)))
     tokenizer = snapshot.tokenizer.sha256 if snapshot.tokenizer else None
     rows = [each.key if snapshot.superseded else each.rows for each in snapshot.verdicts]

@@ -37,13 +37,14 @@ def merged(first: Kind, second: Kind) -> Kind:
 
 
 def in_words(kind: Kind) -> str:
+    """A kind as a message calls it."""
     if isinstance(kind, dict | list):
         return "a dict" if isinstance(kind, dict) else "a list"
     return {"VARCHAR": "text", "BOOLEAN": "true or false"}.get(kind, "a number")
 
 
 def concrete(kind: Kind) -> Kind:
-    """With numbers for what has only been null."""
+    """The kind with DOUBLE wherever it is still unknown, since a view needs a type for every column."""
     if isinstance(kind, dict):
         return {name: concrete(each) for name, each in kind.items()}
     return [concrete(kind[0])] if isinstance(kind, list) else kind or "DOUBLE"
@@ -83,7 +84,7 @@ def kind_of(type: pa.DataType) -> Kind:
 
 
 def conformed(values: pa.Array, kind: Kind) -> pa.Array:
-    """The values as a kind that holds them. NaN becomes null: to DuckDB it is above every threshold."""
+    """Cast the values to a kind that holds them. NaN becomes null, since DuckDB sorts it above every threshold."""
     import pyarrow.compute as pc
 
     if values.null_count == len(values):

@@ -10,14 +10,14 @@ from mixlake.storage.lake_files import TOKENIZER, DamagedTable, LakeFiles
 
 
 class Links:
-    """Keeps the links level with the catalog. After the first time, that costs only what has changed."""
+    """Keeps the links in step with the catalog. After the first update, only new files are linked."""
 
     def __init__(self, lake: LakeFiles) -> None:
         self._lake = lake
         self._linked: dict[str, Stage] | None = None
 
     def update(self, catalog: Catalog) -> None:
-        snapshot, stages = _shown(catalog)
+        snapshot, stages = _tables_to_link(catalog)
         if stages == self._linked:
             return
         # Links are a convenience: a file system without them still holds a whole lake.
@@ -31,7 +31,7 @@ class Links:
         self._linked = stages
 
     def _extend(self, stages: dict[str, Stage]) -> bool:
-        """Link the new files, if the stages have only grown."""
+        """Link the new files and return True, if the stages have only grown since the last update."""
         if self._linked is None or not self._linked.keys() <= stages.keys():
             return False
         new: list[Part] = []
@@ -45,7 +45,7 @@ class Links:
         return True
 
     def _may_replace_tokenizer(self, catalog: Catalog) -> bool:
-        """A plain file there is the user's, unless it is a copy of the lake's that no recipe names."""
+        """Whether `tokenizer.json` is mixlake's: absent, its own link, or a copy that format 1 left and no recipe names."""
         path = self._lake.folder / TOKENIZER
         if path.is_symlink():
             return str(path.readlink()).startswith("tokenizers/")
@@ -58,7 +58,8 @@ class Links:
         return sha256_of(path) in own and not any(each and each.resolve() == path.resolve() for each in named)
 
 
-def _shown(catalog: Catalog) -> tuple[SnapshotRecord | None, dict[str, Stage]]:
+def _tables_to_link(catalog: Catalog) -> tuple[SnapshotRecord | None, dict[str, Stage]]:
+    """The snapshot and the stages of the mix last built; during its first build, those of the run so far."""
     if (mix := catalog.mixes.get(catalog.last_mix or "")) is None:
         return None, {}
     if mix.present is None:

@@ -44,6 +44,8 @@ class Part(Stored, frozen=True, kw_only=True):
 
 
 class Parts(Paged[Part], frozen=True, kw_only=True):
+    """A stage's files, in order."""
+
     def own_files(self) -> Iterator[Stored]:
         yield from (*self.older, *self.newest)
 
@@ -71,7 +73,11 @@ class Address(Record, frozen=True, kw_only=True):
     absolute: str = ""
 
     def matches(self, wanted: "Address", is_same_mix: bool) -> bool:
-        """Two recipes may write the same relative path for different files, and one recipe may move with its files."""
+        """Whether both stand for the same files.
+
+        Two recipes may write the same relative path for different files, so only the absolute one counts between mixes.
+        One recipe may move with its files, so the written one counts within a mix.
+        """
         if self.absolute == wanted.absolute:
             return True
         return is_same_mix and (self.written == wanted.written if self.written else self.portable == wanted.portable)
@@ -83,17 +89,18 @@ class Stage(Record, frozen=True, kw_only=True):
     source: str
     key: str  # covers everything but the input files that shapes the rows
     address: Address = Address()
-    commit: str | None = None
-    file_count: int = 0
+    commit: str | None = None  # of a Hub dataset
+    file_count: int = 0  # of the source's input files, read or not
     files: FilesRead = FilesRead()
     parts: Parts = Parts()
     cursor: int = 0  # every row up to this ordinal is staged; row 0 of a file stands for the end of the one before
     checked: int | None = 0  # the checksums that cover the rows up to this ordinal have passed; format 1 did not say
-    cut_by_time: bool = False
+    cut_by_time: bool = False  # whether --sec-per-source stopped it
     salvaging: bool = False  # whether some of it was staged under `damaged_files = "salvage"`
 
     @property
     def exhausted(self) -> bool:
+        """Whether every input file has been read to its end."""
         return self.cursor >= self.file_count * FILE_STRIDE
 
 
@@ -110,14 +117,14 @@ class StagedAhead(Record, frozen=True, kw_only=True):
 class Computed(Struct, frozen=True, array_like=True):
     """An attribute's values for one stage file."""
 
-    part: str
+    part: str  # the stage file's id
     table: Stored | None  # None where no row has a value
     structure: str = "null"  # `kind`, as JSON
-    stops_at: int | None = None  # the first row that is still to be done
+    stops_at: int | None = None  # the ordinal of the first row that is still to be computed
 
     @property
     def kind(self) -> Any:
-        """Of the values: see catalog/kinds.py."""
+        """The type of the values, as catalog/kinds.py describes it."""
         return json.loads(self.structure)
 
 
@@ -132,13 +139,15 @@ class AttributeFiles(Paged[Computed], frozen=True, kw_only=True):
 
 
 class TokenizerPin(Record, frozen=True, kw_only=True):
+    """A snapshot's tokenizer: the lake's copy of its file, and what was found out about it."""
+
     id: str
     file: Stored
     vocab_size: int
     eos_id: int | None
     eos_named: tuple[str | int, ...] = ()  # what the configs said, to tell when they change
     commit: str | None = None
-    hides_special_tokens: bool | None = None  # whether its model had to be kept from them; format 1 did not say
+    hides_special_tokens: bool | None = None  # whether its vocabulary has to be respelt; format 1 did not say
 
     @property
     def sha256(self) -> str:
@@ -170,7 +179,7 @@ class ListCopy(Record, frozen=True, kw_only=True):
 
 
 class Erasure(Record, frozen=True, kw_only=True):
-    """A list whose rows the whole lake does without, for as long as its mix has it."""
+    """An exclusion list with `erase = true`. The whole lake does without its rows for as long as its mix has it."""
 
     mix: str
     name: str
@@ -198,7 +207,7 @@ class Verdicts(Record, frozen=True, kw_only=True):
     table: Stored
     contamination: Stored | None = None
     last_ordinal: int = 0  # no judged row comes after it; format 1 did not say
-    warnings: tuple[str, ...] = ()  # what only judging can see
+    warnings: tuple[str, ...] = ()  # found while judging, and repeated whenever these verdicts are reused
 
     @property
     def meets_budget(self) -> bool:
@@ -206,6 +215,8 @@ class Verdicts(Record, frozen=True, kw_only=True):
 
 
 class Masks(Record, frozen=True, kw_only=True):
+    """The lake's copy of an outside audit's masks, from --exclude-dir."""
+
     summary: Stored  # filter.json
     by_source: dict[str, Stored]
 
@@ -216,14 +227,16 @@ class Masks(Record, frozen=True, kw_only=True):
 
 
 class Plan(Record, frozen=True, kw_only=True):
+    """The tables that say which document goes where in which shard."""
+
     key: str
     digest: str  # of its content, so the same for any lake that plans the same stream
     table: Stored
     mix: Stored
     masked: Stored | None = None
-    leaked: Stored | None = None  # the held-out documents that are left out because their like trains
+    leaked: Stored | None = None  # the held-out documents that are left out because an equal one trains
     pools: Stored | None = None  # format 1 had none, and its table has no phase, pool or piece
-    warnings: tuple[str, ...] = ()  # what only planning can see
+    warnings: tuple[str, ...] = ()  # found while planning, and repeated whenever this plan is reused
 
     def files(self) -> Iterator[Stored]:
         yield from filter(None, (self.table, self.mix, self.masked, self.leaked, self.pools))
@@ -237,7 +250,7 @@ class RecipeRecord(Record, frozen=True, kw_only=True):
     exclude_dir: str | None = None
     name: str = DEFAULT_MIX  # the recipe's own, which --mix may have overridden
     file_name: str | None = None
-    folders: tuple[str, ...] = ()  # relative to the lake, then absolute: whichever survives a move. None if pulled
+    folders: tuple[str, ...] = ()  # relative to the lake, then absolute: whichever survives a move. Empty if pulled
     is_pulled: bool = False  # whether `content` came from the Hub, though a file here may have `file_name`
     pins: dict[str, str] = {}  # the digest of each function, model and outside table
 
@@ -284,6 +297,8 @@ class MixRecord(Record, frozen=True, kw_only=True):
 
 
 class Catalog(Record, frozen=True, kw_only=True):
+    """All that `lake.json` records."""
+
     format_version: int
     checksum: str
     lake_id: str  # tells a lake's copies from other lakes
@@ -301,10 +316,11 @@ class Catalog(Record, frozen=True, kw_only=True):
         return cls(format_version=FORMAT_VERSION, checksum="", lake_id=os.urandom(16).hex())
 
     def all_snapshots(self) -> list[SnapshotRecord]:
-        """Those of failed runs too."""
+        """The kept snapshots, and those of failed runs."""
         return [*self.snapshots.values(), *(mix.failed for mix in self.mixes.values() if mix.failed)]
 
     def all_stages(self) -> list[Stage]:
+        """Every stage, whether or not a snapshot has it yet. One that several have comes several times."""
         loose = (stage for mix in self.mixes.values() for stage in mix.stages)
         return [*loose, *(stage for snapshot in self.all_snapshots() for stage in snapshot.stages.values())]
 

@@ -62,6 +62,7 @@ class Paged(msgspec.Struct, Generic[T], frozen=True, kw_only=True, forbid_unknow
         return [entry for entries in reversed(found) for entry in entries]
 
     def extended(self, lake: LakeFiles, entries: Iterable[T]) -> Self:
+        """The list with `entries` appended. Full pages are written to the lake."""
         waiting, older, done = (*self.newest, *entries), self.older, 0
         before = self.count - len(self.newest)
         while len(waiting) - done > PAGE_ENTRIES:
@@ -78,4 +79,5 @@ class Paged(msgspec.Struct, Generic[T], frozen=True, kw_only=True, forbid_unknow
 
 
 def _store(lake: LakeFiles, data: bytes) -> tuple[Stored, ...]:
+    """Write a page twice."""
     return tuple(lake.trust(lake.add_bytes(f"catalog/{stem}", data, ".json")) for stem in ("page", "copy"))

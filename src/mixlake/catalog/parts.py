@@ -10,12 +10,12 @@ import pyarrow.parquet as pq
 from mixlake.storage.files import start_syncing
 from mixlake.storage.lake_files import LakeFiles, Stored
 
-_ROW_GROUP_BYTES = 8 << 20
+ROW_GROUP_BYTES = 8 << 20
 _TOKEN_IDS = "tokens.list.element"
 
 
 def write_part(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    """Only plain and dictionary encodings are used: Spark 3.5 and fastparquet misread or refuse the others."""
+    """Write a stage file, in plain and dictionary encodings: Spark 3.5 and fastparquet misread or refuse others."""
     # zstd would make the text 0.37 of its size, not 0.54, in half again the time; scans read LZ4 faster too.
     # Token ids take 1.9 bytes as dictionary indexes, and 1.6 with zstd, which takes half again as long.
     compression = dict.fromkeys(schema.names, "zstd") | {"text": "lz4", _TOKEN_IDS: "none"}
@@ -43,7 +43,7 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     for batch in filter(len, batches):
         group.append(batch)
         size += batch.nbytes
-        if size >= _ROW_GROUP_BYTES:
+        if size >= ROW_GROUP_BYTES:
             yield pa.Table.from_batches(group)
             group, size = [], 0
     if group:

@@ -30,6 +30,7 @@ def reading(lake: LakeFiles, *refs: PathLike | None, need_ids: bool = False) -> 
 
 @contextmanager
 def reading_chosen(lake: LakeFiles, choose: Callable[[Catalog], list[Tables]]) -> Iterator[list[Tables]]:
+    """Like `reading`, for the snapshots that `choose` picks from the catalog."""
     with ExitStack() as lease, ExitStack() as everything:
         catalog = everything.enter_context(reading_everything(lake))
         tables = choose(catalog)
@@ -45,7 +46,7 @@ def reading_chosen(lake: LakeFiles, choose: Callable[[Catalog], list[Tables]]) -
 
 @contextmanager
 def reading_everything(lake: LakeFiles) -> Iterator[Catalog]:
-    """The catalog. Nothing at all is swept until the block ends."""
+    """The whole catalog. No file at all is swept until the block ends."""
     lake.require()
     with lake.as_reader(create=False):
         yield load_catalog(lake) or Catalog.new()
@@ -53,7 +54,7 @@ def reading_everything(lake: LakeFiles) -> Iterator[Catalog]:
 
 @contextmanager
 def remembering_digests(lake: LakeFiles) -> Iterator[None]:
-    """Save what the block has hashed, and have a file that it found damaged hashed again."""
+    """Save the digests that the block computes. A file that it finds damaged is hashed again on its next use."""
     try:
         yield
     except DamagedTable as error:

@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from mixlake.catalog.model import RecipeRecord
 from mixlake.errors import UsageError
@@ -15,11 +16,13 @@ from mixlake.recipe.portable import ELSEWHERE
 DEFAULT_RECIPE = "recipe.toml"
 
 
-def content_of(recipe: Recipe) -> dict:
+def content_of(recipe: Recipe) -> dict[str, Any]:
+    """The recipe's keys as the catalog stores them: JSON values, without the name."""
     return json.loads(json.dumps({key: value for key, value in recipe.to_dict().items() if key != "name"}))
 
 
 def record_of(recipe: Recipe, overrides: Overrides, exclude_dir: str | None, lake: Path) -> RecipeRecord:
+    """The catalog's record of a recipe and its flags. `lake` is the lake's folder."""
     return RecipeRecord(
         content=content_of(recipe),
         edits=json.loads(json.dumps(table_of(overrides))),
@@ -36,6 +39,7 @@ def is_pulled(recipe: Recipe) -> bool:
 
 
 def recorded_overrides(record: RecipeRecord) -> Overrides:
+    """The flags that overrode the recorded recipe."""
     return parse(Overrides, record.edits, "the recorded edits")
 
 
@@ -44,7 +48,10 @@ def _folders(record: RecipeRecord, lake: Path) -> list[Path]:
 
 
 def recorded_recipe(record: RecipeRecord, lake: Path = Path("/")) -> Recipe:
-    """The recipe as it was. A pulled one's paths lead nowhere, so that the lake's copies stay in force."""
+    """The recipe as it was recorded, before its overrides.
+
+    The paths of a pulled recipe lead nowhere, so that the lake's copies of its files stay in force.
+    """
     folders = _folders(record, lake) or [lake / ELSEWHERE]
     recipe = Recipe.from_dict(
         record.content | {"name": record.name}, folders[-1] if folders[-1].is_dir() else folders[0]

@@ -1,77 +1,17 @@
 """Which snapshots a lake keeps, and which files those need."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from mixlake.catalog.model import Catalog, Part, SnapshotRecord
 from mixlake.catalog.paged import Paged
-from mixlake.errors import MixlakeError
-from mixlake.storage.digests import digest_of
-from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.lake_files import DamagedTable, LakeFiles, Stored
-from mixlake.storage.manifests import load_manifest
-from mixlake.storage.output import read_marker
-
-
-class _ExportRecord(msgspec.Struct):
-    folder: str
-    from_lake: str  # the same folder, for when it has moved with the lake
-    snapshot: str
-    plan: str
-
-
-@dataclass(frozen=True)
-class Hold:
-    """An export that keeps a snapshot in the lake."""
-
-    record: str  # the side file's name
-    folder: Path
-    snapshot: str | None  # None if the folder has been overwritten, or the snapshot dropped
-    is_gone: bool
-
-
-def record_export(lake: LakeFiles, folder: Path, snapshot: str, plan: str) -> None:
-    """Have `folder` hold the snapshot. This needs no write lock."""
-    folder = folder.resolve()
-    record = _ExportRecord(str(folder), os.path.relpath(folder, lake.folder.resolve()), snapshot, plan)
-    lake.write_export_record(digest_of(record.folder)[:16], msgspec.json.encode(record))
-
-
-def exported_snapshot(catalog: Catalog, snapshot: object, plan: object) -> str | None:
-    """The snapshot that a manifest with this `snapshot` and `plan` was made from. Format 1 named only the plan."""
-    matching = [id for id, each in catalog.snapshots.items() if each.plan and each.plan.digest == plan]
-    return next((id for id in matching if id == snapshot), next(iter(matching), None))
-
-
-def plan_exported_to(folder: Path) -> object:
-    with suppress(MixlakeError, OSError):
-        marker = read_marker(folder / EXPORT_MARKER)
-        return (marker.identity if marker else load_manifest(folder)).get("plan")
-    return None
-
-
-def export_holds(lake: LakeFiles, catalog: Catalog) -> list[Hold]:
-    found = {}
-    for name, data in lake.export_records().items():
-        with suppress(ValueError):
-            record = msgspec.json.decode(data, type=_ExportRecord)
-            places = [Path(os.path.normpath(lake.folder.resolve() / record.from_lake)), Path(record.folder)]
-            plans = list(map(plan_exported_to, places))
-            is_overwritten = any(plans) and record.plan not in plans
-            snapshot = None if is_overwritten else exported_snapshot(catalog, record.snapshot, record.plan)
-            folder = places[plans.index(record.plan) if record.plan in plans else -1]
-            found[name] = Hold(name, folder, snapshot, not any(plans))
-    return list(found.values())
 
 
 def with_kept_snapshots(catalog: Catalog, held: Iterable[str | None]) -> Catalog:
-    """The catalog without the snapshots that are not `held`, and that neither a mix nor a kept one's `after` names."""
+    """The catalog with only the snapshots that are `held`, that a mix names, or that a kept one comes `after`."""
     kept = {*held, *(id for mix in catalog.mixes.values() for id in (mix.present, mix.previous))}
     for snapshot in [*map(catalog.snapshots.get, filter(None, kept)), *(mix.failed for mix in catalog.mixes.values())]:
         while snapshot and snapshot.after and snapshot.after not in kept:
@@ -124,4 +64,5 @@ def files_of(lake: LakeFiles, catalog: Catalog) -> dict[str, Stored]:
 
 
 def bytes_of(files: dict[str, Stored], less: dict[str, Stored]) -> int:
+    """The size of those `files` that are not among `less`."""
     return sum(stored.size for path, stored in files.items() if path not in less)

@@ -11,6 +11,7 @@ from mixlake.storage.lake_files import DamagedTable, LakeFiles
 
 
 def map_snapshots(catalog: Catalog, change: Callable[[SnapshotRecord], SnapshotRecord]) -> Catalog:
+    """The catalog with `change` applied to every snapshot, those of failed runs included."""
     return replace(
         catalog,
         snapshots={id: change(snapshot) for id, snapshot in catalog.snapshots.items()},
@@ -19,6 +20,7 @@ def map_snapshots(catalog: Catalog, change: Callable[[SnapshotRecord], SnapshotR
 
 
 def map_stages(catalog: Catalog, change: Callable[[Stage], Stage]) -> Catalog:
+    """The catalog with `change` applied once to each distinct stage."""
     change = cache(change)
     mixes = {name: replace(mix, stages=tuple(map(change, mix.stages))) for name, mix in catalog.mixes.items()}
     return map_snapshots(
@@ -38,7 +40,7 @@ def stage_with_parts(lake: LakeFiles, stage: Stage, new_parts: Mapping[str, Part
 
 
 def still_to_do(entry: Computed, part: Part) -> Computed:
-    """The values stay for the snapshots that have them, and are worked out again for the next run."""
+    """An attribute's entry for a remade stage file: snapshots keep its values, and the next run computes them anew."""
     return replace(entry, part=part.id, stops_at=1)
 
 

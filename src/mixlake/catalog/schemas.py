@@ -20,6 +20,7 @@ EXTRA_COLUMNS = {
 
 
 def stage_schema(id_type: type[np.integer] = np.uint16, extra_columns: Iterable[str] = ()) -> pa.Schema:
+    """The columns of a stage file whose token ids have the type `id_type`."""
     return pa.schema(
         [
             *_IDENTITY,
@@ -37,11 +38,9 @@ def stage_schema(id_type: type[np.integer] = np.uint16, extra_columns: Iterable[
             ("meta", pa.string()),
             ("gate", pa.string()),
             ("gate_detail", pa.string()),
-            ("cut_chars", pa.int64()),  # the share of `n_chars` that the limits cut off
-            (
-                "text_hash",
-                pa.uint64(),
-            ),  # of `text` as stored, so that a plan's digest covers it; null once it is erased
+            ("cut_chars", pa.int64()),  # how many of `n_chars` the limits cut off
+            # Of `text` as stored, so that a plan's digest covers the text. It is null once the row is erased.
+            ("text_hash", pa.uint64()),
             *((name, EXTRA_COLUMNS[name]) for name in extra_columns),
         ]
     )
@@ -70,7 +69,7 @@ DOMAINS = pa.schema([("list", pa.string()), ("domain", pa.string())])
 ENTRIES = pa.schema([("list", pa.string()), ("row", pa.int64()), ("hash", pa.uint64()), ("key", pa.string())])
 CAUGHT = pa.schema([*_IDENTITY, ("list", pa.string())])  # by an exclusion's `where`
 REJECTED = pa.schema([*_IDENTITY, ("filter", pa.string()), ("for_null", pa.bool_())])
-# An input row that a list's entry has had erased, by its file's digest.
+# The input rows that have been erased, each with the list's entry that named it and its file's digest.
 ERASED = pa.schema(
     [*((name, pa.string()) for name in ("list", "entry", "source", "file", "digest")), ("row", pa.int64())]
 )

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from mixlake.catalog.holds import exported_snapshot
 from mixlake.catalog.model import AttributeFiles, Catalog, Computed, Part, Plan, SnapshotRecord, TokenizerPin
 from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
-from mixlake.catalog.retention import exported_snapshot
 from mixlake.catalog.values import Values
 from mixlake.errors import StaleError, UsageError, suggestion
 from mixlake.progress import Progress
@@ -76,9 +76,11 @@ class Tables:
             progress.note(f"using {self.label}, which was built last; --mix chooses another")
 
     def attribute_files(self, key: str, parts: list[Part]) -> list[Stored | None]:
+        """The file of the attribute `key` for each of these stage files; None where it has no value."""
         return [each.table if each else None for each in self.computed(key, parts)]
 
     def computed(self, key: str, parts: list[Part]) -> list[Computed | None]:
+        """The catalog's entry of the attribute `key` for each of these stage files; None where it is not computed."""
         entries = self.catalog.attributes.get(key, AttributeFiles()).by_part(self.lake)
         return [entries.get(part.id) for part in parts]
 
@@ -94,7 +96,10 @@ class Tables:
 
 
 def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
-    """REF is a mix's name, NAME~1, NAME~failed, a snapshot's id or an export's folder. None is the mix last built."""
+    """The snapshot that `ref` stands for. Raises UsageError if there is none.
+
+    `ref` is a mix's name, NAME~1, NAME~failed, a snapshot's id or an export's folder. None is the mix last built.
+    """
     if ref is None:
         if catalog.last_mix is None:
             raise UsageError(f"the lake {lake} has no mix yet", "run `mixlake build`")
@@ -114,12 +119,12 @@ def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
                 which, f"no ~{which}, only ~1 and ~failed"
             )
             raise UsageError(f'the mix "{name}" has {lacking}', "`mixlake mixes` lists what the lake keeps")
-    if isinstance(ref, str) and (
-        found := next((each for each in catalog.all_snapshots() if each.id == text != ""), None)
-    ):
-        return Tables(lake, catalog, found, f"the snapshot {text}")
+    if isinstance(ref, str) and ref:  # a snapshot of format 1 may have no id yet
+        for snapshot in catalog.all_snapshots():
+            if snapshot.id == ref:
+                return Tables(lake, catalog, snapshot, f"the snapshot {ref}")
     if os.path.isdir(text):
-        return resolve_export(lake, catalog, Path(text))
+        return _resolve_export(lake, catalog, Path(text))
     raise UsageError(
         f'the lake {lake} has no mix or snapshot "{text}", and no export is in such a folder',
         suggestion(text, catalog.mixes) if catalog.mixes else "",
@@ -127,7 +132,8 @@ def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
     )
 
 
-def resolve_export(lake: LakeFiles, catalog: Catalog, folder: Path) -> Tables:
+def _resolve_export(lake: LakeFiles, catalog: Catalog, folder: Path) -> Tables:
+    """The snapshot that the export in `folder` was made from."""
     manifest = load_manifest(folder)
     found = exported_snapshot(catalog, manifest.get("snapshot"), manifest.get("plan"))
     if found is None:

@@ -1,4 +1,4 @@
-"""The right to change a lake. This is the only module that commits the catalog."""
+"""Change a lake under its write lock. This is the only module that commits the catalog."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -33,6 +33,7 @@ class Transaction:
         self._next_checkpoint = 0.0
 
     def update(self, **fields: Any) -> None:
+        """Set fields of the catalog, without committing."""
         self.catalog = replace(self.catalog, **fields)
 
     def put_mix(self, name: str, mix: MixRecord) -> None:
@@ -53,17 +54,17 @@ class Transaction:
             self.was_upgraded = True
         self.lake.write_catalog(encode_catalog(self.catalog))
         self.committed = self.catalog
-        # A reader that met format 1 reads the stage where the links are, so they wait for the next writer.
+        # A reader of format 1 opens the stage files where the links would go, so the next writer makes the links.
         if not (self.was_upgraded and self.lake.has_unleased_reader()):
             self._links.update(self.catalog)
-        for stored in moved:  # giving a file another name moves its stamp
+        for stored in moved:  # giving a file another name changes its stamp
             self.lake.trust(stored)
         self.lake.digests.save()
         self._next_checkpoint = time.monotonic() + max(0.5, min(30, 20 * (time.monotonic() - started)))
         self.on_commit(milestone)
 
     def checkpoint(self) -> None:
-        """Commit, unless that was done so lately that commits would take a noticeable share of the time."""
+        """Commit, unless the last commit was so recent that commits would take a noticeable share of the time."""
         if time.monotonic() >= self._next_checkpoint:
             self.commit()
 
@@ -81,13 +82,16 @@ class Transaction:
                     self.update(attributes=self.catalog.attributes | {key: pruned})
 
     def sweep(self) -> list[str]:
-        """Free the room of what has been committed away, and go on. Gives the files that only a reader still holds."""
+        """Delete the files that earlier commits made needless. Gives those that stay only because a reader has them."""
         held = self.delete_unneeded_files(sparing=self.in_use())
         self.prune_attributes()
         return held
 
     def delete_unneeded_files(self, sparing: Iterable[Stored] = ()) -> list[str]:
-        """Those of mixlake's naming that neither the committed catalog nor a reader needs. No task may be running."""
+        """Delete mixlake's files that neither the committed catalog, `sparing` nor a reader needs.
+
+        Gives those that stay only because a reader has them. No task may be running.
+        """
         lake = self.lake
         lake.remove_drafts()
         if self.committed is None or self.committed.format_version < FORMAT_VERSION:
@@ -99,7 +103,7 @@ class Transaction:
             return unneeded
         lake.remove_dead_leases()
         for lease in lake.leases():
-            with suppress(ValueError):  # one that is still being written is for the committed catalog
+            with suppress(ValueError):  # a half-written lease is for the committed catalog, whose files stay
                 leased |= files_of(lake, decode_catalog(lease, "a reader's lease"))
         lake.remove([path for path in unneeded if path not in leased])
         lake.digests.compact(lambda name: name in needed or name.startswith("/"))
@@ -108,7 +112,7 @@ class Transaction:
 
 @contextmanager
 def transaction(lake: LakeFiles) -> Iterator[Transaction]:
-    """Hold the lake against other writers. A lake of format 1 is upgraded first."""
+    """Lock the lake against other writers, and sweep it before and after. A lake of format 1 is upgraded first."""
     with writing_in(lake.folder, "--lake"):
         change = Transaction(lake)
         with remembering_digests(lake):

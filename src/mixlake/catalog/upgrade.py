@@ -1,13 +1,13 @@
-"""From format 1 to format 2. A lake is whole in one format or the other wherever this is killed."""
+"""Upgrade a lake from format 1 to format 2. Wherever this is killed, the lake is whole in one of the two."""
 
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from mixlake.catalog.format1 import measured
+from mixlake.catalog.format1 import with_size
+from mixlake.catalog.holds import exported_snapshot, plan_exported_to, record_export
 from mixlake.catalog.keys import parts_digest, snapshot_id
 from mixlake.catalog.model import FORMAT_VERSION, Catalog, Parts, SnapshotRecord, Stage, Verdicts
-from mixlake.catalog.retention import exported_snapshot, plan_exported_to, record_export
 from mixlake.catalog.rewriting import map_snapshots, map_stages
 from mixlake.catalog.views import rows_digest
 from mixlake.database import connect
@@ -57,7 +57,7 @@ def upgraded(lake: LakeFiles, catalog: Catalog) -> tuple[Catalog, list[Stored]]:
     def tokenizer_moved(snapshot: SnapshotRecord) -> SnapshotRecord:
         if not (pin := snapshot.tokenizer):
             return snapshot
-        file = moved(measured(lake, pin.file), f"tokenizers/tokenizer-{pin.sha256[:16]}.json")
+        file = moved(with_size(lake, pin.file), f"tokenizers/tokenizer-{pin.sha256[:16]}.json")
         return replace(snapshot, tokenizer=replace(pin, file=file))
 
     catalog = map_snapshots(map_stages(catalog, stage_moved), tokenizer_moved)

@@ -14,9 +14,11 @@ from mixlake.storage.lake_files import LakeFiles, Stored
 
 @dataclass(frozen=True)
 class Values:
+    """Where one attribute's values lie, for some stage files, and the kind that holds them all."""
+
     kind: Kind
     by_part: dict[str, Computed]  # only the entries that have a table
-    stops: dict[str, int]  # by stage file: the first row that is still to be done
+    stops: dict[str, int]  # by stage file: the first row that is still to be computed
 
     @classmethod
     def of(cls, entries: Iterable[Computed]) -> "Values":
@@ -32,9 +34,11 @@ class Values:
         return [(each.table, each.kind) for each in self.by_part.values() if each.table]
 
     def only(self, part: str) -> "Values":
+        """The same, limited to the stage file with the id `part`."""
         return Values(self.kind, {part: self.by_part[part]} if part in self.by_part else {}, self.stops)
 
     def read(self, lake: LakeFiles, part: str) -> "PartValues":
+        """Load the values for the stage file with the id `part`."""
         from mixlake.catalog.parts import open_part
 
         if (entry := self.by_part.get(part)) is None or entry.table is None:
@@ -46,11 +50,13 @@ class Values:
 
 @dataclass(frozen=True)
 class PartValues:
+    """An attribute's values for one stage file, in order of ordinal."""
+
     ordinals: np.ndarray
     values: pa.Array
 
     def at(self, ordinals: np.ndarray) -> pa.Array:
-        """Null for a row that has no value."""
+        """The values of these rows; null for a row that has none."""
         if not len(self.ordinals):
             return pa.nulls(len(ordinals), self.values.type)
         found = np.searchsorted(self.ordinals, ordinals).clip(max=len(self.ordinals) - 1)

@@ -52,11 +52,12 @@ def _nulls(fields: Iterable[pa.Field]) -> list[str]:
 
 
 def quoted(text: str) -> str:
+    """`text` as a SQL string literal."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def _scan(lake: LakeFiles, files: Iterable[Stored]) -> str:
-    """A view cannot take parameters, so the files' paths are quoted into it."""
+    """The call that reads these files. A view cannot take parameters, so their paths are quoted into it."""
     paths = ",\n    ".join(quoted(literal_path(lake.local(file))) for file in files)
     return f"read_parquet([\n    {paths}\n], hive_partitioning = false)"
 
@@ -84,7 +85,7 @@ def stage_view(name: str, lake: LakeFiles, parts: Sequence[Part], also: Sequence
 
 
 def values_view(name: str, lake: LakeFiles, files: Iterable[tuple[Stored, Kind]], kind: Kind) -> str:
-    """The statement for a view of files that have a column `value`, each of its own kind, with that as `kind`."""
+    """The statement for a view of an attribute's files. Each file's column `value` is converted to `kind`."""
     structure = quoted(json.dumps(concrete(kind)))
     by_kind: dict[str, list[Stored]] = {}
     for file, own in files:
@@ -161,7 +162,7 @@ def views_script(tables: Tables) -> str:
 
 @contextmanager
 def open_views(tables: Tables, resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
-    """A connection with the views."""
+    """A DuckDB connection that has the snapshot's views."""
     with blaming_damage(tables.lake, tables.files), connect(resources, scratch) as connection:
         connection.execute(views_script(tables))
         yield connection
@@ -180,7 +181,7 @@ def rows_digest(
 
 @contextmanager
 def blaming_damage(lake: LakeFiles, files: Sequence[Stored]) -> Iterator[None]:
-    """When DuckDB fails in the block for what may be a bad file, hash `files` and name the bad one."""
+    """If DuckDB fails in the block because one of `files` is damaged, raise the error that names that file."""
     try:
         yield
     except duckdb.Error as error:
@@ -191,7 +192,10 @@ def blaming_damage(lake: LakeFiles, files: Sequence[Stored]) -> Iterator[None]:
 
 
 def _find_damage(lake: LakeFiles, files: Sequence[Stored], message: str) -> None:
-    """A file can rot without a change of stamp, so where the message points at files their stamps are not trusted."""
+    """Raise DamagedTable for the first damaged file.
+
+    Bit rot leaves a file's stamp unchanged, so the files are hashed again if DuckDB's `message` points at one.
+    """
     named = [stored for stored in files if stored.path in message]
     suspicious = named or re.search("parquet|thrift|protocol|compress|zstd|snappy", message, re.IGNORECASE)
     for stored in named or files:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.catalog.erasures import refuse_erased
+from mixlake.catalog.holds import record_export
 from mixlake.catalog.model import FORMAT_VERSION
-from mixlake.catalog.retention import record_export
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
 from mixlake.errors import UsageError, first_line

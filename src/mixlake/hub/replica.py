@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from mixlake.catalog.codec import decode_catalog, encode_catalog
+from mixlake.catalog.holds import export_holds
 from mixlake.catalog.model import FORMAT_VERSION, Catalog, Part
-from mixlake.catalog.retention import export_holds, files_of, with_kept_snapshots
+from mixlake.catalog.retention import files_of, with_kept_snapshots
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, with_local_recipes

@@ -7,8 +7,9 @@ from typing import TypedDict
 
 import pyarrow.parquet as pq
 
+from mixlake.catalog.holds import export_holds
 from mixlake.catalog.model import Catalog, RecipeRecord, SnapshotRecord
-from mixlake.catalog.retention import export_holds, files_of, only_snapshots
+from mixlake.catalog.retention import files_of, only_snapshots
 from mixlake.storage.lake_files import LakeFiles
 
 

@@ -5,9 +5,10 @@ from typing import TypedDict
 
 from msgspec.structs import replace
 
+from mixlake.catalog.holds import export_holds
 from mixlake.catalog.model import Catalog, MixRecord
 from mixlake.catalog.recipes import current_recipe
-from mixlake.catalog.retention import bytes_of, export_holds, files_of, with_kept_snapshots
+from mixlake.catalog.retention import bytes_of, files_of, with_kept_snapshots
 from mixlake.catalog.snapshots import resolve
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import UsageError

@@ -15,10 +15,10 @@ from mixlake import database
 from mixlake.attributes.task import write_values
 from mixlake.catalog import schemas
 from mixlake.catalog.erasures import erased_among, erasures_after
+from mixlake.catalog.holds import export_holds
 from mixlake.catalog.keys import parts_digest
 from mixlake.catalog.model import FILE_STRIDE, Computed, Part, SnapshotRecord, Stage, Verdicts
 from mixlake.catalog.parts import open_part, read_part, write_part
-from mixlake.catalog.retention import export_holds
 from mixlake.catalog.rewriting import map_snapshots, stage_with_parts, with_parts_replaced
 from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.catalog.views import open_views, view_over

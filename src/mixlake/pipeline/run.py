@@ -16,10 +16,11 @@ from mixlake.attributes.declared import Declarations, declarations, table_pins
 from mixlake.attributes.protocol import Attribute
 from mixlake.catalog import schemas
 from mixlake.catalog.erasures import erasures_after
+from mixlake.catalog.holds import export_holds
 from mixlake.catalog.keys import snapshot_id
 from mixlake.catalog.model import Catalog, MixRecord, SnapshotRecord, Stage
 from mixlake.catalog.recipes import current_recipe, record_of, recorded_overrides
-from mixlake.catalog.retention import export_holds, with_kept_snapshots
+from mixlake.catalog.retention import with_kept_snapshots
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import ContaminationError, DiskFull, MixlakeError, UsageError, machine_errors, suggestion
