@@ -39,7 +39,7 @@ def declarations(recipe: Recipe, lake: LakeFiles, progress: Progress) -> Declara
     columns: list[Attribute] = []
     for entry in recipe.attributes:
         if entry.name.lower() in _TAKEN | _INTERNAL:
-            raise UsageError(f"{entry.title} has the name of a column of the views", "give it another")
+            raise UsageError(f"{entry.label} has the name of a column of the views", "give it another")
         columns.append(_attribute(entry, columns, recipe, lake, progress))
     caught = [_expression(Caught, each.where, columns, exclude=each.name) for each in recipe.excludes if each.where]
     rejected = [
@@ -71,7 +71,7 @@ def _attribute(
         case ByFunction():
             known = [*schemas.PUBLIC_STAGE_COLUMNS, *(each.name for each in earlier)]
             for name in (name for name in entry.columns if name not in known):
-                raise UsageError(f'{entry.title}: there is no column "{name}"', suggestion(name, known))
+                raise UsageError(f'{entry.label}: there is no column "{name}"', suggestion(name, known))
             inputs = tuple(each for each in earlier if each.name in entry.columns)
             return Scored(user_function(entry.python, origin), entry.columns, entry.version, inputs=inputs, **shared)
     assert isinstance(entry, ByTable)
@@ -80,7 +80,7 @@ def _attribute(
 
 def outside_table(entry: ByTable, recipe: Recipe, lake: LakeFiles, progress: Progress) -> Outside:
     if (pins := recipe.origin.pins) is not None:
-        return Outside(entry, pins.get(entry.title, ""), None, name=entry.name, sources=entry.sources)
+        return Outside(entry, pins.get(entry.label, ""), None, name=entry.name, sources=entry.sources)
     try:
         files = locate(entry, recipe.folder, progress).files
     except SourceError as error:

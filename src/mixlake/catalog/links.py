@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from mixlake.catalog.model import Catalog, Part, SnapshotRecord, Stage
 from mixlake.catalog.recipes import recorded_recipe
-from mixlake.recipe.extending import local_tokenizer
+from mixlake.recipe.paths import local_tokenizer
 from mixlake.storage.digests import sha256_of
 from mixlake.storage.lake_files import TOKENIZER, DamagedTable, LakeFiles
 
@@ -45,7 +45,7 @@ class Links:
         return True
 
     def _may_replace_tokenizer(self, catalog: Catalog) -> bool:
-        """Whether `tokenizer.json` is mixlake's: absent, its own link, or a copy that format 1 left and no recipe names."""
+        """Whether `tokenizer.json` is absent, mixlake's own link, or a copy from format 1 that no recipe names."""
         path = self._lake.folder / TOKENIZER
         if path.is_symlink():
             return str(path.readlink()).startswith("tokenizers/")

@@ -32,18 +32,22 @@ class Declared:
     sources: tuple[str, ...] | None = setting(texts, None)
 
     @property
-    def title(self) -> str:
+    def label(self) -> str:
         return f'attribute "{self.name}"'
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltIn(Declared):
+    """An attribute that mixlake computes itself, chosen by `use`."""
+
     use: str = setting(choice("language", "quality"))
     model: str | None = setting(text, None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ByFunction(Declared):
+    """An attribute from a user's Python function."""
+
     python: str = setting(function_spec)
     columns: tuple[str, ...] = setting(texts, ("text",))
     version: str | int | float | None = setting(_version, None)
@@ -51,23 +55,25 @@ class ByFunction(Declared):
 
 @dataclass(frozen=True, kw_only=True)
 class ByClassifier(Declared):
+    """An attribute from a fastText model: the probability of `label`."""
+
     fasttext: str = setting(text)
     label: str = setting(text)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BySql(Declared):
+    """An attribute from a SQL expression over the stage's columns and earlier attributes."""
+
     sql: str = setting(text)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ByTable(Declared, Location):
+    """An attribute from a table made elsewhere, joined `on` the key or the hash."""
+
     on: str = setting(choice("key", "hash"), "key")
     column: str | None = setting(text, None)
-
-    @property
-    def label(self) -> str:
-        return self.title
 
 
 KINDS: dict[str, type[Declared]] = {
@@ -81,6 +87,7 @@ KINDS: dict[str, type[Declared]] = {
 
 
 def parse_attribute(table: Mapping[str, Any], where: str) -> Declared:
+    """One `[[attribute]]`, as the class that its keys call for."""
     kinds = {kind for key, kind in KINDS.items() if table.get(key) is not None}
     if len(kinds) != 1:
         check_keys(table, list(dict.fromkeys(key for kind in KINDS.values() for key in keys_of(kind))), where)
@@ -100,10 +107,12 @@ def parse_attribute(table: Mapping[str, Any], where: str) -> Declared:
 
 @dataclass(frozen=True, kw_only=True)
 class Filter:
+    """A `[[filter]]`: the rows for which `keep` is not true are rejected."""
+
     name: str = setting(plain_name)
     keep: str = setting(text)
     sources: tuple[str, ...] | None = setting(texts, None)
 
     @property
-    def title(self) -> str:
+    def label(self) -> str:
         return f'filter "{self.name}"'

@@ -7,12 +7,15 @@ from mixlake.recipe.model import Recipe
 
 
 class KeyChange(TypedDict):
+    """One key whose value differs."""
+
     key: str  # as in `mix.tokens` or `source.web.weight`; `source.web` for a whole entry
     before: Any  # None where it is not set
     after: Any
 
 
 def changed_keys(before: Recipe, after: Recipe) -> list[KeyChange]:
+    """The keys that differ between two recipes, apart from their names. Entries are paired by name."""
     old, new = (json.loads(json.dumps(each.to_dict() | {"name": None})) for each in (before, after))
     return _changes("", old, new)
 

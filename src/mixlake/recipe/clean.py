@@ -32,6 +32,8 @@ def _rule_limits(value: Any) -> dict[str, float | bool]:
 
 @dataclass(frozen=True, kw_only=True)
 class Clean:
+    """How a source's text is extracted, edited, gated and truncated. docs/cleaning.md describes each key."""
+
     extract: str | Literal[False] | None = setting(or_false(choice("resiliparse", "trafilatura")), None)
     edit: tuple[str, ...] = setting(_edits, ())
     whitespace: str = setting(choice("keep", "collapse"), "keep")

@@ -1,20 +1,18 @@
 """Resolve `extends` and `enabled`: from a recipe's own keys to the whole recipe."""
 
 import os
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mixlake.errors import UsageError, suggestion
-from mixlake.recipe import fields
-from mixlake.recipe.origin import function_file, is_hub_file
+from mixlake.recipe.origin import is_hub_file
+from mixlake.recipe.paths import local_tokenizer, with_paths
+from mixlake.recipe.toml_files import read_toml
 
 MERGED_BY_NAME = ("source", "benchmark", "exclude", "attribute", "filter")
-_MODEL_KEYS = ("model", "fasttext", "language_model")
-_FUNCTION_KEYS = ("python", "edit")
-# An entry that sets one key of a group gives up the others that it would inherit.
 _HUB_KEYS = {"hub", "config", "split", "revision"}
+# Groups of keys that exclude each other. An entry that sets a key of one group inherits none of the other groups.
 _ALTERNATIVES: dict[str, list[list[set[str]]]] = {
     "source": [[{"path"}, _HUB_KEYS], [{"text"}, {"text_sql"}]],
     "benchmark": [[{"path"}, _HUB_KEYS]],
@@ -33,15 +31,6 @@ _ALTERNATIVES: dict[str, list[list[set[str]]]] = {
 }
 
 
-def local_tokenizer(name: str, folder: Path) -> Path | None:
-    """The file that `name` stands for, or None if it is a Hub model."""
-    path = folder / os.path.expanduser(name)
-    if path.is_dir() and (path / "tokenizer.json").exists():
-        return path / "tokenizer.json"
-    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".json")
-    return None if is_hub_id and not path.is_file() else path
-
-
 def resolved(data: Mapping[str, Any], folder: Path, file: Path | None) -> dict[str, Any]:
     """The keys with all that they inherit and without disabled entries. Paths are relative to `folder`."""
     whole = _with_inherited(data, folder, [file] if file else [])
@@ -50,7 +39,8 @@ def resolved(data: Mapping[str, Any], folder: Path, file: Path | None) -> dict[s
         if _is_entries(whole.get(kind)):
             enabled = [entry for entry in whole[kind] if _is_enabled(entry, kind)]
             whole[kind] = [{key: value for key, value in entry.items() if key != "enabled"} for entry in enabled]
-    for entry in (*_entries_in(whole, "attribute"), *_entries_in(whole, "filter")):  # may name a source left out
+    # Attributes, filters and inherited phases may name a source that has been disabled.
+    for entry in (*_entries_in(whole, "attribute"), *_entries_in(whole, "filter")):
         if disabled and isinstance(names := entry.get("sources"), list | str):
             entry["sources"] = [name for name in ([names] if isinstance(names, str) else names) if name not in disabled]
     if disabled and not whole.get("pool") and "phase" not in data:
@@ -75,6 +65,7 @@ def _is_enabled(entry: Mapping[str, Any], kind: str) -> bool:
 
 
 def _with_inherited(data: Mapping[str, Any], folder: Path, children: list[Path]) -> dict[str, Any]:
+    """`data` merged over the recipes that it extends. `children` are the files on the way here, to detect a circle."""
     own = dict(data)
     if (extends := own.pop("extends", None)) is None:
         return own
@@ -84,7 +75,7 @@ def _with_inherited(data: Mapping[str, Any], folder: Path, children: list[Path])
     if file.resolve() in (child.resolve() for child in children):
         circle = " extends ".join(each.name for each in (*children, file))
         raise UsageError(f"the recipes extend each other in a circle: {circle}", "remove extends from one of them")
-    base = _with_inherited(fields.read_toml(file, "recipe"), file.parent, [*children, file])
+    base = _with_inherited(read_toml(file, "recipe"), file.parent, [*children, file])
     base.pop("name", None)
     merged = _rebased(base, file.parent, folder)
     for key, value in own.items():
@@ -102,21 +93,15 @@ def _merged(base: Any, own: Any) -> Any:
 
 
 def _merged_entries(base: list[Any], own: list[Any], kind: str) -> list[Any]:
+    """The inherited entries, each merged with the own one of its name, and then the new ones."""
     entries, inherited = list(base), [entry.get("name") for entry in base]
     for entry in own:
         name = entry.get("name")
         if name is not None and name in inherited:
             at = inherited.index(name)
             inherited[at] = None  # a second entry of this name is then reported as named twice
-            lost = {
-                key
-                for groups in _ALTERNATIVES[kind]
-                if any(group & set(entry) for group in groups)
-                for group in groups
-                if not group & set(entry)
-                for key in group
-            }
-            entries[at] = _merged({key: value for key, value in base[at].items() if key not in lost}, entry)
+            replaced = _keys_replaced_by(entry, kind)
+            entries[at] = _merged({key: value for key, value in base[at].items() if key not in replaced}, entry)
         elif set(entry) == {"name", "enabled"}:
             raise UsageError(
                 f'[[{kind}]] "{name}" sets only enabled, but no {kind} of that name is inherited',
@@ -125,6 +110,16 @@ def _merged_entries(base: list[Any], own: list[Any], kind: str) -> list[Any]:
         else:
             entries.append(entry)
     return entries
+
+
+def _keys_replaced_by(entry: Mapping[str, Any], kind: str) -> set[str]:
+    """The inherited keys that give way to the entry's own, as `hub` does to `path`."""
+    replaced: set[str] = set()
+    for groups in _ALTERNATIVES[kind]:
+        unset = [group for group in groups if group.isdisjoint(entry)]
+        if len(unset) < len(groups):
+            replaced.update(*unset)
+    return replaced
 
 
 def _rebased(data: dict[str, Any], origin: Path, folder: Path) -> dict[str, Any]:
@@ -145,20 +140,3 @@ def _rebased(data: dict[str, Any], origin: Path, folder: Path) -> dict[str, Any]
     if isinstance(mix := data.get("mix"), dict) and isinstance(after := mix.get("after"), str) and "/" in after:
         mix["after"] = os.path.join(".", moved(after))
     return data
-
-
-def with_paths(
-    table: Mapping[str, Any], change: Callable[[str], str], is_path: Callable[[str], bool] = lambda model: True
-) -> dict[str, Any]:
-    """Those of a table's keys that name files, with `change` applied to each path."""
-
-    def changed(key: str, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(changed(key, each) for each in value)
-        if not isinstance(value, str) or (key in _MODEL_KEYS and not is_path(value)):
-            return value
-        if key in _FUNCTION_KEYS:
-            return change(file) + value[len(file) :] if (file := function_file(value)) else value
-        return change(value)
-
-    return {key: changed(key, table[key]) for key in ("path", "domains", *_MODEL_KEYS, *_FUNCTION_KEYS) if key in table}

@@ -1,16 +1,12 @@
 """Turn TOML tables into frozen dataclasses, with errors that name the key and what it takes."""
 
-import codecs
 import dataclasses
 import json
 import math
-import re
-import tomllib
 from collections.abc import Callable, Container, Mapping
-from pathlib import Path
 from typing import Any, TypeVar
 
-from mixlake.errors import UsageError, first_line, suggestion
+from mixlake.errors import UsageError, suggestion
 from mixlake.quantities import parse_count
 
 T = TypeVar("T")
@@ -23,18 +19,21 @@ def setting(check: Check, default: Any = dataclasses.MISSING) -> Any:
 
 
 def keys_of(kind: Any) -> list[str]:
+    """The keys that a dataclass of settings takes."""
     return [field.name for field in dataclasses.fields(kind) if "check" in field.metadata]
 
 
 def check_keys(table: Any, known: list[str], where: str) -> None:
+    """Raise UsageError unless `table` is a table of `known` keys. `where` names it in the message."""
     if not isinstance(table, Mapping):
         raise UsageError(f"{where} must be a table of keys and values, not {_shown(table)}")
     for key in table:
         if key not in known:
-            from mixlake.recipe.key_homes import homes_of  # it knows every table, and those are built on this module
+            # That module imports every table, and the tables import this one.
+            from mixlake.recipe.misplaced_keys import headings_for
 
-            homes = " or ".join(homes_of(str(key), where))
-            way_out = f"it belongs under {homes}" if homes else suggestion(str(key), known)
+            headings = " or ".join(headings_for(str(key), where))
+            way_out = f"it belongs under {headings}" if headings else suggestion(str(key), known)
             raise UsageError(f'unknown key "{key}" in {where}', way_out)
 
 
@@ -54,7 +53,7 @@ def parse(kind: type[T], table: Any, where: str, **given: Any) -> T:
 
 
 def table_of(settings: Any) -> dict[str, Any]:
-    """The inverse of `parse`."""
+    """The keys and values of a dataclass of settings: the inverse of `parse`."""
     return {key: value for key in keys_of(settings) if (value := getattr(settings, key)) is not None}
 
 
@@ -64,44 +63,6 @@ def non_default(settings: Any, leaving_out: Container[str] = ()) -> dict[str, An
     return {
         key: value for key, value in table_of(settings).items() if value != defaults[key] and key not in leaving_out
     }
-
-
-def read_toml(path: Path, what: str) -> dict[str, Any]:
-    try:
-        data = path.read_bytes()
-    except IsADirectoryError:
-        drafted = f"; `mixlake init {path}` writes one for the files in it" if what == "recipe" else ""
-        raise UsageError(f"{path} is a folder, not a {what}", f"name a TOML file{drafted}") from None
-    except OSError as error:
-        raise UsageError(f"cannot read the {what} {path}: {first_line(error)}", "check the path") from None
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        source = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        raise UsageError(f"the {what} {path} is not in the UTF-8 encoding", "save it as UTF-8") from None
-    source = re.sub(r"\r\n?", "\n", source)
-    try:
-        return tomllib.loads(source)
-    except (ValueError, RecursionError) as error:
-        line = re.search(r"at line (\d+)|at end of document", str(error))
-        shown = source.split("\n")[int(line[1] or 0) - 1][:200] if line else ""
-        raise UsageError(f"the {what} {path} is not valid TOML: {error}", shown, _remedy(str(error), shown)) from None
-
-
-def _remedy(error: str, line: str) -> str:
-    if unseen := next((char for char in line if not char.isprintable() and char != "\t"), None):
-        return f"that line holds the invisible character U+{ord(unseen):04X}: type it again"
-    if error.startswith("Cannot overwrite"):
-        return "that key is set twice in one table: remove one, or see that the [[header]] above it is no comment"
-    if error.startswith("Cannot declare"):
-        return "a [table] may stand once; one of several entries is headed with double brackets, as in [[source]]"
-    if re.search(r"=\s*[\d.]+\s*%", line):
-        return "write a share as a plain number: 0.3, not 30%"
-    if re.search(r"=\s*\d+,\d", line):
-        return "a number has no commas: write 57_632 or 0.5"
-    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
-        return "write true and false in lower case"
-    return "text goes in straight quotes (\"340M\"), and a path with backslashes in single ones ('a\\b')"
 
 
 def _shown(value: Any) -> str:
@@ -129,6 +90,8 @@ def flag(value: Any) -> bool:
 
 
 def count(least: int = 0, most: int = 2**63 - 1) -> Check:
+    """The check for a whole number within bounds, which may be written as "340M"."""
+
     def check(value: Any) -> int:
         number = parse_count(value)
         if number < least or number > most:
@@ -139,7 +102,7 @@ def count(least: int = 0, most: int = 2**63 - 1) -> Check:
 
 
 def number(least: float = -math.inf, most: float = math.inf, *, above: bool = False) -> Check:
-    """A finite number within bounds; with `above`, `least` itself is out."""
+    """The check for a finite number within bounds. With `above`, `least` itself is refused."""
 
     def check(value: Any) -> float:
         if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
@@ -163,6 +126,8 @@ def choice(*options: str) -> Check:
 
 
 def or_false(inner: Check) -> Check:
+    """The check for `false`, or else for what `inner` takes."""
+
     def check(value: Any) -> Any:
         try:
             return False if value is False else inner(value)

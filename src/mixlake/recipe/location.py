@@ -62,5 +62,5 @@ class Location:
         return f'{type(self).__name__.lower()} "{self.name}"'
 
     def labelled(self, lines: tuple[str, ...]) -> tuple[str, ...]:
-        """An error's lines, saying whose fault it is."""
+        """An error's lines, with this entry's label before the first."""
         return lines if lines[0].startswith(self.label) else (f"{self.label}: {lines[0]}", *lines[1:])

@@ -13,6 +13,8 @@ MOST_EPOCHS = 10_000
 
 @dataclass(frozen=True, kw_only=True)
 class Mix:
+    """`[mix]`: the size, shards, validation split and seed of the stream."""
+
     tokens: int | None = setting(count(1), None)
     shard_tokens: int = setting(count(1, 2 * 10**9), 8_000_000)
     val_stride: int = setting(count(), 50)
@@ -29,6 +31,8 @@ def _expression(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Pool:
+    """A `[[pool]]`: a set of kept documents that the mix draws from."""
+
     name: str = setting(plain_name)
     where: str | None = setting(text, None)
     top: float | None = setting(number(0, 1, above=True), None)
@@ -58,13 +62,15 @@ def _weights(value: Any) -> dict[str, float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Phase:
+    """A `[[phase]]`: a stretch of the stream that may have weights of its own."""
+
     name: str = setting(plain_name)
     tokens: int = setting(count(1))
     weights: Mapping[str, float] | None = setting(_weights, None)
 
 
 def check_mixing(mix: Mix, pools: Sequence[Pool], phases: Sequence[Phase], sources: Mapping[str, float | None]) -> None:
-    """`sources` has each source's weight."""
+    """Raise UsageError if these tables contradict each other. `sources` maps each source's name to its weight."""
     for pool in pools:
         if (pool.top is None) != (pool.order_by is None):
             raise UsageError(
@@ -90,8 +96,9 @@ def check_mixing(mix: Mix, pools: Sequence[Pool], phases: Sequence[Phase], sourc
     if phases and mix.tokens:
         raise UsageError("mix.tokens is set, but the phases' tokens are the size of the mix", "remove it")
     for phase in (phase for phase in phases if phase.weights is not None):
-        for name in (name for name in phase.weights or () if name not in weights):
-            raise UsageError(f'phase "{phase.name}" weighs "{name}", which is no {kind}', suggestion(name, weights))
+        for name in phase.weights or ():
+            if name not in weights:
+                raise UsageError(f'phase "{phase.name}" weighs "{name}", which is no {kind}', suggestion(name, weights))
         if not any((phase.weights or {}).values()):
             raise UsageError(f'every weight of phase "{phase.name}" is 0', f"give at least one {kind} a weight above 0")
     if mix.after_tokens is not None and not mix.after:

@@ -29,6 +29,7 @@ from mixlake.recipe.location import Location
 from mixlake.recipe.mixing import MOST_EPOCHS, Mix, Phase, Pool, check_mixing
 from mixlake.recipe.names import plain_name
 from mixlake.recipe.origin import Origin
+from mixlake.recipe.toml_files import read_toml
 from mixlake.storage.folders import DEFAULT_MIX, local_path
 
 DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
@@ -36,6 +37,8 @@ DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
 
 @dataclass(frozen=True, kw_only=True)
 class Dedup:
+    """`[dedup]`: which kinds of duplicate are dropped."""
+
     exact: bool = setting(flag, True)
     keys: str = setting(choice("auto", "global", "off"), "auto")
     near: float | Literal[False] = setting(or_false(number(0, 1, above=True)), False)
@@ -43,6 +46,8 @@ class Dedup:
 
 @dataclass(frozen=True, kw_only=True)
 class Contamination:
+    """`[contamination]`: how documents are matched against benchmarks."""
+
     ngram: int = setting(count(1, 200), 13)
     min_words: int = setting(count(1), 8)
     template_items: int = setting(count(1), 10)
@@ -51,6 +56,8 @@ class Contamination:
 
 @dataclass(frozen=True, kw_only=True)
 class Source(Location):
+    """A `[[source]]`: files of training text, with the columns to read and the budget in tokens."""
+
     clean: Clean = field(default_factory=Clean)
     origin: Origin = field(default_factory=Origin, compare=False)
     text_sql: str | None = setting(text, None)
@@ -70,17 +77,22 @@ class Source(Location):
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark(Location):
+    """A `[[benchmark]]`: evaluation items that no kept document may share words with."""
+
     columns: tuple[str, ...] = setting(texts)
     ngram: int | None = setting(count(1, 200), None)
     min_words: int | None = setting(count(1), None)
     min_matches: int = setting(count(1), 1)
 
     def matching(self, shared: Contamination) -> Contamination:
+        """The `shared` settings, with those that this benchmark sets for itself."""
         return replace(shared, ngram=self.ngram or shared.ngram, min_words=self.min_words or shared.min_words)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exclude(Location):
+    """An `[[exclude]]`: rows to drop, named by a list of keys, hashes or domains, or by a condition."""
+
     where: str | None = setting(text, None)
     key: str | None = setting(text, None)
     domains: tuple[str, ...] | None = setting(texts, None)
@@ -119,7 +131,7 @@ class Recipe:
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
         """Read a TOML recipe. Its paths are relative to its folder."""
         file = Path(os.path.abspath(path))
-        return _recipe(fields.read_toml(Path(path), "recipe"), file.parent, file)
+        return _recipe(read_toml(Path(path), "recipe"), file.parent, file)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], folder: str | os.PathLike[str] = ".") -> "Recipe":
@@ -146,18 +158,19 @@ def _optional_entries(recipe: Recipe) -> dict[str, tuple[Any, ...]]:
 
 
 def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
-    origin = file.name if file else "the recipe"
-    fields.check_keys(data, ["name", "extends", "tokenizer", *_TABLES, *MERGED_BY_NAME, "pool", "phase"], origin)
+    """Resolve, parse and check a recipe's keys."""
+    shown = file.name if file else "the recipe"
+    fields.check_keys(data, ["name", "extends", "tokenizer", *_TABLES, *MERGED_BY_NAME, "pool", "phase"], shown)
     name = data.get("name", file.stem if file and "extends" in data else DEFAULT_MIX)
     try:
         plain_name(name)
     except ValueError as error:
-        raise UsageError(f"the mix's name must be {error}, not {name!r}", f"set name at the top of {origin}") from None
+        raise UsageError(f"the mix's name must be {error}, not {name!r}", f"set name at the top of {shown}") from None
     data = resolved(data, local_path(folder, "the recipe"), file)
     tables: dict[str, Any] = {key: parse(kind, data.get(key, {}), f"[{key}]") for key, kind in _TABLES.items()}
     tokenizer = data.get("tokenizer", DEFAULT_TOKENIZER)
     if not isinstance(tokenizer, str) or not tokenizer:
-        raise UsageError(f"tokenizer in {origin} must be a Hub model or the path of a tokenizer.json, in quotes")
+        raise UsageError(f"tokenizer in {shown} must be a Hub model or the path of a tokenizer.json, in quotes")
     clean = tables.pop("clean")
     recipe = Recipe(
         name=name,
@@ -175,12 +188,13 @@ def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
         **tables,
     )
     if not recipe.sources:
-        raise UsageError(f"{origin} has no source", "add a [[source]] with a name and a path, or run `mixlake init`")
+        raise UsageError(f"{shown} has no source", "add a [[source]] with a name and a path, or run `mixlake init`")
     _check(recipe)
     return recipe
 
 
 def _check(recipe: Recipe) -> None:
+    """Raise UsageError for the mistakes that concern more than one key."""
     source_names = [source.name for source in recipe.sources]
     located = {"source": recipe.sources, "benchmark": recipe.benchmarks, "exclude": recipe.excludes}
     for kind, entries in (located | _optional_entries(recipe)).items():
@@ -194,9 +208,9 @@ def _check(recipe: Recipe) -> None:
     check_mixing(recipe.mix, recipe.pools, recipe.phases, {source.name: source.weight for source in recipe.sources})
     limited: tuple[Declared | Filter, ...] = (*recipe.attributes, *recipe.filters)
     for each in limited:
-        for name in (name for name in each.sources or () if name not in source_names):
+        if name := next((name for name in each.sources or () if name not in source_names), None):
             raise UsageError(
-                f'{each.title} names the source "{name}", which the recipe lacks', suggestion(name, source_names)
+                f'{each.label} names the source "{name}", which the recipe lacks', suggestion(name, source_names)
             )
     for benchmark in recipe.benchmarks:
         if not benchmark.columns:
@@ -213,6 +227,7 @@ def _check(recipe: Recipe) -> None:
 
 
 def _entries(data: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
+    """Each `[[key]]` table, with what a message calls it."""
     tables = data.get(key, [])
     if not isinstance(tables, list | tuple) or not all(isinstance(table, Mapping) for table in tables):
         raise UsageError(f"each {key} must be a table of its own", f"head it [[{key}]], with double brackets")

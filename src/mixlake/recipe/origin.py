@@ -9,6 +9,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Origin:
+    """The folder that a recipe's paths are relative to, and whether its code may run."""
+
     folder: Path = Path()
     # Only for a recipe that came by `pull`: the digest that each of its functions, models and tables had.
     pins: Mapping[str, str] | None = None
@@ -24,6 +26,7 @@ class GivenFunction(str):
 
 
 def function_spec(value: Any) -> str:
+    """The check for a function, which is named as "file.py:function" or "module:function", or given itself."""
     if callable(value):
         given = GivenFunction(f"<{getattr(value, '__qualname__', type(value).__qualname__)}>")
         given.function = value

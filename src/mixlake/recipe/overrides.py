@@ -14,6 +14,8 @@ def _names(value: object) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Overrides:
+    """One field for each such flag of `build`, `stage` and `plan`."""
+
     only: tuple[str, ...] | None = setting(_names, None)
     cap_tokens_per_source: int | None = setting(count(1), None)
     budget_tokens: int | None = setting(count(1), None)
@@ -25,20 +27,24 @@ class Overrides:
         return range(1, sources + 1) if self.budget_tokens else [sources]
 
     def has_enough(self, kept_tokens: Iterable[int]) -> bool:
-        """Whether sources that keep so many tokens each make the later ones needless."""
+        """Whether sources that keep so many tokens reach --budget-tokens, so that the later ones are not needed."""
         return self.budget_tokens is not None and sum(kept_tokens) >= self.budget_tokens
 
     def applied_to(self, recipe: Recipe) -> Recipe:
-        """`budget_tokens` and `sec_per_source` depend on what is read, so the steps apply those themselves."""
+        """The recipe with these overrides.
+
+        `budget_tokens` and `sec_per_source` depend on what is read, so the steps apply those two themselves.
+        """
         sources = recipe.sources
         if self.only:
             names = [source.name for source in sources]
-            for name in (name for name in self.only if name not in names):
-                raise UsageError(
-                    f'--only names "{name}", but the recipe has no source "{name}"',
-                    suggestion(name, names),
-                    "--only stays in force until the next `mixlake stage` or `mixlake build`",
-                )
+            for name in self.only:
+                if name not in names:
+                    raise UsageError(
+                        f'--only names "{name}", but the recipe has no source "{name}"',
+                        suggestion(name, names),
+                        "--only stays in force until the next `mixlake stage` or `mixlake build`",
+                    )
             sources = tuple(source for source in sources if source.name in self.only)
         if cap := self.cap_tokens_per_source:
             sources = tuple(replace(source, tokens=min(source.tokens or cap, cap)) for source in sources)

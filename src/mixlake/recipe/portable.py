@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from mixlake.recipe.extending import with_paths
 from mixlake.recipe.fields import table_of
 from mixlake.recipe.model import Recipe, settings_of
+from mixlake.recipe.paths import with_paths
 
 ELSEWHERE = "(elsewhere)"  # stands for a folder of another machine; the lake's copies then stay in force
 NOT_SHOWN = "(not shown)"
@@ -43,10 +43,12 @@ def tokenizer_name(tokenizer: str) -> str:
 
 
 def portable_entry(entry: T) -> T:
+    """One table of a recipe, with `portable_path` applied to its paths."""
     return replace(entry, **with_paths(table_of(entry), portable_path))  # type: ignore[type-var]
 
 
 def portable_recipe(recipe: Recipe) -> Recipe:
+    """The recipe with no absolute folder and no credentials."""
     return replace(
         recipe,
         tokenizer=tokenizer_name(recipe.tokenizer),
@@ -64,7 +66,7 @@ def shown_settings(recipe: Recipe) -> dict[str, Any]:
 
 
 def _without_quotes(value: Any, key: str = "") -> Any:
-    """An expression may quote the very text that it keeps out."""
+    """The settings with some expressions hidden, since one may quote the very text that it keeps out."""
     if key == "weights":  # its keys are names
         return value
     if key in _ALWAYS_HIDDEN or (key in _EXPRESSIONS and re.search(r"['$]", value)):

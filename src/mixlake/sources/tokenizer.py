@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import SourceError, first_line
-from mixlake.recipe.extending import local_tokenizer
+from mixlake.recipe.paths import local_tokenizer
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from mixlake.catalog.model import SnapshotRecord, TokenizerPin
 from mixlake.catalog.recipes import is_pulled
 from mixlake.errors import SourceError
 from mixlake.progress import Progress
-from mixlake.recipe.extending import local_tokenizer
 from mixlake.recipe.model import Recipe
+from mixlake.recipe.paths import local_tokenizer
 from mixlake.recipe.portable import tokenizer_name
 from mixlake.sources.tokenizer import FetchedTokenizer, fetch_tokenizer
 from mixlake.storage.lake_files import LakeFiles

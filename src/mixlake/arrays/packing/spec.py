@@ -7,8 +7,9 @@ from typing import Any
 
 from mixlake.arrays.schemas import child_path
 from mixlake.errors import UsageError
-from mixlake.recipe.fields import check_keys, choice, count, flag, keys_of, parse, read_toml, setting, text
+from mixlake.recipe.fields import check_keys, choice, count, flag, keys_of, parse, setting, text
 from mixlake.recipe.model import DEFAULT_TOKENIZER
+from mixlake.recipe.toml_files import read_toml
 
 EMPTY_LIST = ()
 DTYPES = (

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import UsageError, suggestion
-from mixlake.recipe.fields import count, keys_of, parse, read_toml, setting, text, texts
+from mixlake.recipe.fields import count, keys_of, parse, setting, text, texts
+from mixlake.recipe.toml_files import read_toml
 
 _INDEX_COLUMNS = ("tier", "val", "path", "offset", "size", "uid", "cell", "source", "y")
 

@@ -14,7 +14,7 @@ _KEYS = {
 }
 
 
-def homes_of(key: str, where: str) -> list[str]:
-    """The headings of the tables that take `key`. None if it stands under one of them already."""
-    homes = [heading for heading, keys in _KEYS.items() if key in keys]
-    return [] if where.startswith(tuple(homes)) else homes
+def headings_for(key: str, where: str) -> list[str]:
+    """The headings of the tables that take `key`; none if `where` is one of those tables already."""
+    headings = [heading for heading, keys in _KEYS.items() if key in keys]
+    return [] if where.startswith(tuple(headings)) else headings

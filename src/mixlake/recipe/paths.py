@@ -1,0 +1,41 @@
+"""The values in a recipe that name files."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from mixlake.recipe.origin import function_file
+
+_MODEL_KEYS = ("model", "fasttext", "language_model")
+_FUNCTION_KEYS = ("python", "edit")
+
+
+def local_tokenizer(name: str, folder: Path) -> Path | None:
+    """The file that a recipe's `tokenizer` stands for, or None if it names a Hub model."""
+    path = folder / os.path.expanduser(name)
+    if path.is_dir() and (path / "tokenizer.json").exists():
+        return path / "tokenizer.json"
+    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".json")
+    return None if is_hub_id and not path.is_file() else path
+
+
+def with_paths(
+    table: Mapping[str, Any], change: Callable[[str], str], is_path: Callable[[str], bool] = lambda model: True
+) -> dict[str, Any]:
+    """Those of a table's keys that name files, with `change` applied to each path.
+
+    A model may also lie on the Hub, so `is_path` is asked about each.
+    """
+
+    def changed(key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(changed(key, each) for each in value)
+        if not isinstance(value, str) or (key in _MODEL_KEYS and not is_path(value)):
+            return value
+        if key in _FUNCTION_KEYS:
+            return change(file) + value[len(file) :] if (file := function_file(value)) else value
+        return change(value)
+
+    return {key: changed(key, table[key]) for key in ("path", "domains", *_MODEL_KEYS, *_FUNCTION_KEYS) if key in table}
