@@ -96,7 +96,7 @@ def test_a_spent_quota_is_waited_out(hub, waits):
 
 
 def test_the_limit_on_commits_is_waited_out_for_as_long_as_its_words_say(hub, lake, waits, monkeypatch):
-    monkeypatch.setattr(repo, "_COMMIT_FILES", 4)
+    monkeypatch.setattr(repo, "FILES_PER_COMMIT", 4)
     hub.commits_an_hour = 2
     lake.push("me/lake")
     assert waits == [3600] and "lake.json" in hub.repos["me/lake"].files
@@ -116,7 +116,7 @@ def test_a_full_folder_is_refused_at_once_and_in_the_hubs_own_words(hub, lake, m
     with pytest.raises(SourceError, match=r"400 Bad Request \(too many files per directory"):
         lake.push("me/lake")
     assert len(hub.requests("/commit/")) == 1
-    monkeypatch.setattr(repo, "_FOLDER_FILES", 1)
+    monkeypatch.setattr(repo, "FILES_PER_FOLDER", 1)
     with pytest.raises(SourceError, match="files, and the Hub takes 1"):
         lake.push("me/other")
     assert not hub.requests("/upload/me/other")

@@ -260,7 +260,7 @@ def test_a_push_that_landed_as_its_machine_died_is_known_as_its_own(hub, lake, t
 
 
 def test_many_files_go_in_several_commits_with_the_catalog_last(hub, lake, monkeypatch):
-    monkeypatch.setattr(repo, "_COMMIT_FILES", 3)
+    monkeypatch.setattr(repo, "FILES_PER_COMMIT", 3)
     hub.page_size = 4
     push(lake)
     replan(lake, 900)

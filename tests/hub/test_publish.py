@@ -14,7 +14,7 @@ from standin import TOKEN
 
 from mixlake import Lake, Recipe
 from mixlake.errors import DamageError, SourceError, StaleError, UsageError
-from mixlake.hub import publication
+from mixlake.hub import published_rows
 from mixlake.stage import scheduler
 
 REPO = "me/mix"
@@ -109,8 +109,8 @@ def test_a_dry_run_writes_the_same_files_and_calls_nobody(hub, folder):
 
 
 def test_publishing_again_uploads_what_changed_and_removes_what_is_gone(hub, folder, monkeypatch):
-    monkeypatch.setattr(publication, "_GROUP_CHARS", 3000)
-    monkeypatch.setattr(publication, "_FILE_GROUPS", 2)
+    monkeypatch.setattr(published_rows, "ROW_GROUP_CHARS", 3000)
+    monkeypatch.setattr(published_rows, "ROW_GROUPS_PER_FILE", 2)
     publish(folder)
     repo = hub.repos[REPO]
     hub.commit(REPO, {"LICENSE": "mine"})
@@ -129,8 +129,8 @@ def test_publishing_again_uploads_what_changed_and_removes_what_is_gone(hub, fol
 
 
 def test_files_depend_on_the_rows_and_not_on_how_they_were_staged(tmp_path, monkeypatch):
-    monkeypatch.setattr(publication, "_GROUP_CHARS", 300_000)
-    monkeypatch.setattr(publication, "_FILE_GROUPS", 3)
+    monkeypatch.setattr(published_rows, "ROW_GROUP_CHARS", 300_000)
+    monkeypatch.setattr(published_rows, "ROW_GROUPS_PER_FILE", 3)
     for name in ("one", "two"):
         for number in range(10):
             write_jsonl(tmp_path / name / "in" / f"{number}.jsonl", documents(350, number))

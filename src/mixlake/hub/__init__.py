@@ -1,1 +1,1 @@
-"""What mixlake keeps on the Hub, or saves from it."""
+"""The commands that work with the Hugging Face Hub: `push`, `pull`, `publish` and `cache`."""

@@ -26,20 +26,22 @@ from mixlake.sources.streams import check_members
 from mixlake.storage.digests import digest_of
 from mixlake.storage.files import remove_temporaries
 
-_SPAN = 4 << 20
+_SPAN_BYTES = 4 << 20
 _SPANS_AHEAD = 12
-_FIRST_GUESS = 1 << 18  # bytes to read before the size of a row is known
+_FIRST_READ_BYTES = 1 << 18  # bytes to read before the size of a row is known
 _BOOKMARK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Cached:
+    """How many texts the file holds."""
+
     texts: int
-    added: int
+    added: int  # of those, by this run
 
 
 def source_for(name: str, config: str | None, split: str | None, text: str) -> Source:
-    """The source that a command line's word stands for."""
+    """The source that the command's SOURCE and options stand for."""
     if is_hub_id(name, Path()):
         return Source(name=name, hub=name, config=config, split=(split or "train",), text=text)
     if config or split:
@@ -57,7 +59,7 @@ def cache_texts(source: Source, wanted: int, out: Path, progress: Progress) -> C
         if held >= wanted:
             if cache.unverified:
                 progress.warn(f"{out} has enough texts, but no bookmark vouches that they are of {source.name}")
-            cache.drop_broken_end()
+            cache.drop_partial_line()
             return Cached(held, 0)
         listing = locate(source, Path(), progress, cache.mark.commit)
         files = [each for each in listing.files if not _is_same(each, out)]
@@ -91,6 +93,7 @@ def _is_same(file: InputFile, out: Path) -> bool:
 def _fill(
     cache: CacheFile, source: Source, files: Sequence[InputFile], wanted: int, scratch: Path, progress: Progress
 ) -> None:
+    """Add the source's texts from the bookmark on, until the file has `wanted` or the source ends."""
     file, row, skipped = cache.mark.file, cache.mark.row, 0
     due = time.monotonic()
     with (
@@ -135,10 +138,12 @@ def _batches(
     waiting: deque[tuple[int, Span]] = deque()
 
     def ahead() -> float:
-        needed = (wanted - cache.texts) * size_read / max(1, cache.texts - texts_before) if size_read else _FIRST_GUESS
+        needed = (
+            (wanted - cache.texts) * size_read / max(1, cache.texts - texts_before) if size_read else _FIRST_READ_BYTES
+        )
         return max(0, needed - sum(span.size for _, span in waiting))
 
-    cutting = Cutting(options, columns, scratch, lambda: math.ceil(min(_SPAN, max(_FIRST_GUESS, ahead()))))
+    cutting = Cutting(options, columns, scratch, lambda: math.ceil(min(_SPAN_BYTES, max(_FIRST_READ_BYTES, ahead()))))
     with closing(Cutter(files, cutting, ahead)) as cutter:
         indexes = range(first, len(files))
         spans = ((index, span) for index in indexes for span in cutter.spans(index, after if index == first else 0))

@@ -35,6 +35,7 @@ class _Bookmark(msgspec.Struct):
 
 @contextmanager
 def locked(out: Path) -> Iterator[BinaryIO]:
+    """Open `out` as its only writer. If it is still empty afterwards, it is deleted."""
     out.parent.mkdir(parents=True, exist_ok=True)
     with open(os.open(out, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
         lock_or_refuse(file.fileno(), out)
@@ -55,13 +56,13 @@ def scratch_of(out: Path) -> Path:
 
 
 class CacheFile:
-    """The file. It holds `texts` lines that are known to be right, and then `unverified` ones."""
+    """The JSON Lines file. It holds `texts` lines that are known to be right, and then `unverified` ones."""
 
     def __init__(self, file: BinaryIO, out: Path, source: str) -> None:
         self._file, self._out = file, out
         self._files: Sequence[InputFile] = ()
         self._current = 0, 0  # the source's file that is being read, and the size before its first text
-        self._torn = b""  # a last line without its end
+        self._partial_line = b""  # a last line without its line feed
         try:
             self.mark = msgspec.json.decode(_bookmark_of(out).read_bytes(), type=_Bookmark)
         except (FileNotFoundError, msgspec.DecodeError):
@@ -79,6 +80,7 @@ class CacheFile:
             file.seek(self.mark.size)
 
     def start(self, files: Sequence[InputFile], commit: str | None) -> None:
+        """Take the source's files. If they are not those of the bookmark, every line is compared again."""
         self._files, self.mark.commit = files, commit
         if self.texts and self.mark.files != self._digest(self.mark.file):
             self.mark = _Bookmark(self.mark.source, commit)
@@ -91,30 +93,32 @@ class CacheFile:
             self._current = index, self._file.tell()
 
     def discard_file(self, index: int) -> None:
-        """Cut off the texts of a file that has turned out to be damaged. The next run compares the rest again."""
+        """Remove the texts of a source file that has turned out to be damaged. The next run compares the rest again."""
         if index == self._current[0] and not self.unverified:
             self._file.truncate(self._file.seek(self._current[1]))
             _bookmark_of(self._out).unlink(missing_ok=True)
 
     def add(self, text: str) -> None:
+        """Append the source's next text, or compare it with the next unverified line."""
         line = json.dumps({"text": text}).encode() + b"\n"
         if self.unverified:
             line, self.unverified = self._file.readline(), self.unverified - 1
             if _text_of(line) != text:
                 raise self.refusal(f"other texts than the source's, from line {self.texts + 1:,} on")
         else:
-            if self._torn:
-                if not line.startswith(self._torn) and _text_of(self._torn) != text:
+            if self._partial_line:
+                if not line.startswith(self._partial_line) and _text_of(self._partial_line) != text:
                     raise self.refusal(f"other texts than the source's, in line {self.texts + 1:,}")
-                self._file.truncate(self._file.seek(-len(self._torn), os.SEEK_END))
-                self._torn = b""
+                self._file.truncate(self._file.seek(-len(self._partial_line), os.SEEK_END))
+                self._partial_line = b""
             self._file.write(line)
         self._hasher.update(line)
         self.texts += 1
 
     def bookmark(self, file: int, row: int) -> None:
         """Record that every text up to this row of this file has been added."""
-        if self.unverified or self._torn:  # what follows a bookmark is cut off, and these lines may not be mixlake's
+        # The next run deletes whatever follows the bookmark, and these lines may not be mixlake's.
+        if self.unverified or self._partial_line:
             return
         self._file.flush()
         os.fsync(self._file.fileno())
@@ -124,20 +128,21 @@ class CacheFile:
         draft.write_bytes(msgspec.json.encode(self.mark))
         rename_durably(draft, _bookmark_of(self._out))
 
-    def drop_broken_end(self) -> None:
-        """Half a line would stop whatever reads the file."""
-        if self._torn and not _text_of(self._torn):
-            self._file.truncate(self._file.seek(-len(self._torn), os.SEEK_END))
+    def drop_partial_line(self) -> None:
+        """Remove an incomplete last line, which would stop whatever reads the file."""
+        if self._partial_line and not _text_of(self._partial_line):
+            self._file.truncate(self._file.seek(-len(self._partial_line), os.SEEK_END))
 
     def refusal(self, what: str) -> StaleError:
         return StaleError(f"{self._out} holds {what}", "delete it, or name another file with --out")
 
     def _rewind(self) -> None:
+        """Go back to the start, and count every line as unverified."""
         self._file.seek(0)
         self.texts, self.unverified, self._hasher = 0, 0, xxhash.xxh3_64()
         for line in self._file:
             if not line.endswith(b"\n") and line.startswith(b"{"):
-                self._torn = line
+                self._partial_line = line
             elif _text_of(line):
                 self.unverified += 1
             else:

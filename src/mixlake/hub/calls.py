@@ -1,4 +1,4 @@
-"""Call the Hub's library, which does the writing, with the same retries as every other request."""
+"""Call the Hub's library, which does all writing, with the same retries as every other request."""
 
 import json
 import re
@@ -17,43 +17,44 @@ from mixlake.sources.remote.web import RETRIED_STATUSES, status_of, transient_er
 
 T = TypeVar("T")
 
-_TIMEOUT = 90  # of silence; the Hub gives up on a commit after 60 s
+_TIMEOUT_SECONDS = 90  # without an answer; the Hub itself gives up on a commit after 60 s
 _XET_STATUS = re.compile(r"(?:HTTP status \w+ error \(|Status\()([45][0-9][0-9])")  # Xet gives it only in words
 
 
-class Caller:
-    """Makes the attempts at one repo, on any thread. `tell` is given a line for each wait."""
+class Retrier:
+    """Retries the calls to one repo, on any thread. `note` is given a line for each long wait."""
 
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self._tell, self._abandoned = tell, threading.Event()
+    def __init__(self, note: Callable[[str], None]) -> None:
+        self._note, self._cancelled = note, threading.Event()
 
     def retry(self, verb: str, thing: str, attempt: Callable[[], T]) -> T:
-        """The result of `attempt`, which may raise a TransientError of its own."""
-        with cancelled_by(self._abandoned):
-            return retrying(thing, self._tell, verb).run(lambda: _call(f"{verb} {thing}", attempt))
+        """The result of `attempt`, which is repeated after a transient error. Errors say "cannot `verb` `thing`"."""
+        with cancelled_by(self._cancelled):
+            return retrying(thing, self._note, verb).run(lambda: _call(f"{verb} {thing}", attempt))
 
-    def abandon(self) -> None:
-        """Call off the work of every thread."""
-        self._abandoned.set()
+    def cancel(self) -> None:
+        """End the calls and the pauses of every thread."""
+        self._cancelled.set()
 
 
 def _call(doing: str, attempt: Callable[[], T]) -> T:
     check_cancelled()
     session = get_session()
     if session.timeout.read is None:  # most of the library's calls would wait for ever, and take no timeout
-        session.timeout = httpx2.Timeout(_TIMEOUT)
+        session.timeout = httpx2.Timeout(_TIMEOUT_SECONDS)
     try:
         return attempt()
     except OfflineModeIsEnabled:
         raise SourceError(f"cannot {doing}: HF_HUB_OFFLINE is set", "unset it") from None
     except (httpx2.HTTPError, RuntimeError, ConnectionError, TimeoutError, json.JSONDecodeError) as error:
         # The library wraps a failed upload in a RuntimeError.
-        raise _meaning(doing, (isinstance(error, RuntimeError) and error.__cause__) or error) from None
+        raise _translated(doing, (isinstance(error, RuntimeError) and error.__cause__) or error) from None
     except ValueError as error:  # how the library reports a bad name or card, or an upload that is refused
         raise SourceError(f"cannot {doing}: {' '.join(str(error).split()):.300}") from None
 
 
-def _meaning(doing: str, error: BaseException) -> Exception:
+def _translated(doing: str, error: BaseException) -> Exception:
+    """A TransientError if the library's error is worth another attempt, or else a SourceError."""
     if (response := getattr(error, "response", None)) is not None:
         if (status := response.status_code) in RETRIED_STATUSES:
             return transient_error(response, "the Hub")

@@ -1,4 +1,4 @@
-"""A publication's dataset card: its configs, and for people its funnel, its mix and its recipe."""
+"""A publication's dataset card: the configs that `datasets` reads, and the funnel, mix and recipe for people."""
 
 import json
 import re
@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.hub.publication import SPLITS, published_attributes
+from mixlake.hub.published_rows import SPLITS, published_attributes
+from mixlake.inspect.summary import FunnelRow, MixRow
 from mixlake.quantities import counted, show_count
 from mixlake.recipe.model import Recipe, Source
 from mixlake.recipe.portable import ELSEWHERE, NOT_SHOWN, portable_path, shown_settings
@@ -32,17 +33,20 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Contents:
+    """What a publication has turned out to hold."""
+
     rows: Mapping[str, Mapping[str, int]]  # by source, then by split
-    funnel: list[dict[str, Any]]
-    mix: list[dict[str, Any]]
+    funnel: list[FunnelRow]
+    mix: list[MixRow]
     text: bool
     export_format: str | None
 
 
 def card(name: str, tables: Tables, contents: Contents) -> str:
+    """The README.md for the repo `name`."""
     recipe = tables.recipe
     kept = [row for row in contents.funnel if row["reason"] == "kept"]
-    documents, tokens = (sum(row[column] for row in kept) for column in ("documents", "tokens"))
+    documents, tokens = sum(row["documents"] for row in kept), sum(row["tokens"] or 0 for row in kept)
     stride, pin = recipe.mix.val_stride, tables.tokenizer
     sections = [
         "\n".join(_metadata(contents.rows)),
@@ -87,7 +91,7 @@ def card(name: str, tables: Tables, contents: Contents) -> str:
 
 
 def _pools(tables: Tables) -> str:
-    """The names of a pool with `by` are an expression's values, which may be any text."""
+    """The table of pools. Names are set as code, since with `by` they hold a column's values, which may be any text."""
     assert tables.plan.pools
     rows = pq.read_table(pa.BufferReader(tables.lake.read(tables.plan.pools))).to_pylist()
     return _table(list(rows[0]), (list((row | {"pool": _code(row["pool"])}).values()) for row in rows))
@@ -118,7 +122,7 @@ def _origin(source: Source, tables: Tables) -> str:
 
 
 def _code(text: str) -> str:
-    """A code span that `text` cannot end: one line, between more backticks than it has in a row."""
+    """`text` as a Markdown code span that it cannot break out of: on one line, and between enough backticks."""
     line = harmless(text).replace("\n", " ")
     fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
     return f"`{line}`" if fence == "`" else f"{fence} {line} {fence}"
@@ -136,7 +140,7 @@ def _cell(value: object) -> str:
 
 
 def _recipe_lines(recipe: Recipe) -> Iterator[str]:
-    """The keys that differ from their defaults."""
+    """The recipe as TOML, with only the keys that differ from their defaults."""
     for key, value in shown_settings(recipe).items():
         if isinstance(value, dict | list):
             for table in [value] if isinstance(value, dict) else value:

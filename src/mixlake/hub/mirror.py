@@ -15,24 +15,29 @@ from mixlake.progress import Event, Progress
 from mixlake.sources.remote.downloads import Cancelled
 from mixlake.storage.lake_files import LakeFiles
 
-_INTERVAL = 120.0  # seconds of work that a lost machine costs, beside the upload under way
-# The Hub allows about 128 commits an hour, so after the first few, pushes keep their distance.
-_FREE_PUSHES = 32
-_GAP = 60.0
+_PUSH_SECONDS = 120.0  # between offers: the work that a lost machine costs, beside the upload under way
+# The Hub allows about 128 commits an hour, so after the first few pushes, each is followed by a pause.
+_PUSHES_WITHOUT_PAUSE = 32
+_PAUSE_SECONDS = 60.0
 
 
 class Pulled(TypedDict):
+    """The result of `pull`: the files that were downloaded, and their size."""
+
     repo: str
     files: int
     bytes: int
 
 
 class Pushed(Pulled):
+    """The result of `push`: the files that were uploaded and removed."""
+
     private: bool
     removed: int
 
 
 def push(lake: LakeFiles, name: str, public: bool, overwrite: bool, squash: bool, progress: Progress) -> Pushed:
+    """Bring the repo `name` to the lake's state, making the repo if there is none."""
     lake.require()
     repo = Repo(name, progress, public)
     with transaction(lake) as change:
@@ -42,8 +47,9 @@ def push(lake: LakeFiles, name: str, public: bool, overwrite: bool, squash: bool
 
 
 def pull(lake: LakeFiles, name: str, overwrite: bool, progress: Progress) -> Pulled:
+    """Bring the lake to the state of the repo `name`."""
     repo = Repo(name, progress)
-    state = repo.look()
+    state = repo.read_state()
     with transaction(lake) as change:
         replica = Replica(change, repo, state, progress)
         replica.require_catalog()
@@ -81,7 +87,7 @@ def mirroring(change: Transaction, name: str, public: bool, progress: Progress) 
             raise
         finish()
     finally:  # an interrupt does not wait for an upload
-        repo.caller.abandon()
+        repo.retrier.cancel()
         pusher.stop()
 
 
@@ -101,7 +107,7 @@ def _push_now(
 
 
 class _Relay:
-    """Holds other threads' messages until the writer's thread can say them."""
+    """Queues other threads' messages, since the progress callback is called only on the writer's thread."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._owner = progress, threading.current_thread()
@@ -119,7 +125,7 @@ class _Relay:
 
 
 class _Pusher:
-    """Takes offers on the writer's thread, and uploads the newest on a thread of its own."""
+    """Makes an offer after some of the writer's commits, and uploads the newest one on a thread of its own."""
 
     def __init__(self, change: Transaction, replica: Replica, relay: _Relay) -> None:
         self._change, self._replica, self._relay = change, replica, relay
@@ -143,7 +149,7 @@ class _Pusher:
         # Verdicts and plans are quick to make again, so only new stage files are worth a commit of their own.
         urgent = (milestone or ended - self._ended) and parts - self._offered_parts
         self._ended = ended
-        if not urgent and time.monotonic() - self._offered_at < _INTERVAL:
+        if not urgent and time.monotonic() - self._offered_at < _PUSH_SECONDS:
             return
         offer = Offer.of(self._change)
         self._change.on_commit = lambda milestone: None
@@ -165,15 +171,15 @@ class _Pusher:
             if offer is None or self._stopped:
                 return
             pushes += 1
-            pause = _GAP if pushes >= _FREE_PUSHES else 0
+            pause = _PAUSE_SECONDS if pushes >= _PUSHES_WITHOUT_PAUSE else 0
             try:
                 self._replica.push(offer)
             except Cancelled:
                 return
-            except Exception as error:  # the build goes on; the last push raises whatever still holds then
+            except Exception as error:  # the build goes on; the last push raises the error if it persists
                 self._relay.send(Event("warning", f"a push failed, and will be tried again: {first_line(error)}"))
                 with self._changed:
-                    self._waiting, pause = self._waiting or offer, _GAP
+                    self._waiting, pause = self._waiting or offer, _PAUSE_SECONDS
             with self._changed:
                 self._changed.wait_for(lambda: self._stopped, pause)
 

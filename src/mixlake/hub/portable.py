@@ -1,4 +1,4 @@
-"""A catalog as it is pushed: each mix's present snapshot and unfinished tables, with nothing of one machine's."""
+"""The catalog as it is pushed: the present snapshots and unfinished tables, without local paths or credentials."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -43,7 +43,7 @@ def _snapshot(snapshot: SnapshotRecord) -> SnapshotRecord:
 
 def with_local_recipes(catalog: Catalog, lake: Path, before: Catalog) -> Catalog:
     """Join each mix of a downloaded catalog to this machine's file of the same recipe, if there is one."""
-    # Whatever the download says, none of its recipes is one of this machine's, whose code may run.
+    # Only a recipe with folders may run its code, so a download is never believed about those.
     catalog = map_snapshots(catalog, lambda each: replace(each, recipe=replace(each.recipe, folders=())))
     mixes = {}
     for name, mix in catalog.mixes.items():

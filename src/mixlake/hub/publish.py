@@ -1,9 +1,9 @@
-"""`publish`: put the stage, split by verdict, in a Hub repo or a folder, as a dataset for people."""
+"""`publish`: put a mix's kept and dropped rows in a Hub repo or a folder, as a dataset with a card."""
 
 import re
 import shutil
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 from mixlake.catalog import schemas
 from mixlake.catalog.erasures import refuse_erased
@@ -14,9 +14,10 @@ from mixlake.errors import DamageError, SourceError, StaleError, UsageError
 from mixlake.export.manifest import listed_files
 from mixlake.export.options import FORMATS
 from mixlake.hub.card import Contents, card
-from mixlake.hub.publication import SPLITS, write_source
-from mixlake.hub.repo import BLANK, CARD, Repo, State, Upload, commit_title
+from mixlake.hub.published_rows import SPLITS, write_source
+from mixlake.hub.repo import CARD, INITIAL_FILES, Repo, RepoState, Upload, commit_title
 from mixlake.hub.withholding import find_withheld
+from mixlake.inspect.summary import FunnelRow, MixRow
 from mixlake.pipeline.freshness import freshness
 from mixlake.progress import Progress
 from mixlake.storage.digests import sha256_of
@@ -32,6 +33,8 @@ _MARKER = b"`mixlake publish` wrote this dataset, and replaces README.md, data/ 
 
 
 class Published(TypedDict):
+    """The result of `publish`. The counts are of the files that were written or removed."""
+
     repo: NotRequired[str]
     private: NotRequired[bool]
     out: NotRequired[str]  # the folder of a dry run
@@ -52,10 +55,12 @@ class Publisher:
         self._rows: dict[str, dict[str, int]] = {}
 
     def to_hub(self, public: bool, squash: bool) -> Published:
+        """Upload the publication. Only the files that differ from the repo's are sent."""
         repo, lake = Repo(self._name, self._progress, public), self._tables.lake
-        # As the lake's writer, so that the files lie on its disk and are swept after a kill.
+        # The files are drafted in the lake, under its write lock, so that the next writer deletes them after a kill.
         with writing_in(lake.folder, "--lake"):
-            shards = self._checked(is_dry_run=False)
+            self._check_snapshot(is_dry_run=False)
+            shards = self._export_files()
             state = repo.open_for_writing()
             self._check_repo(state)
             files = self._write(shards, temporary(lake.folder))
@@ -76,7 +81,9 @@ class Publisher:
         )
 
     def to_folder(self, folder: Path) -> Published:
-        shards = self._checked(is_dry_run=True)
+        """Write the same files to a local folder, for --dry-run."""
+        self._check_snapshot(is_dry_run=True)
+        shards = self._export_files()
         others = [path for path in folder.glob("*") if not TEMPORARY_NAME.fullmatch(path.name)]
         if others and not (folder / PUBLICATION_MARKER).exists():
             raise UsageError(f"{folder} holds other files than a publication", "name a new or an empty folder")
@@ -93,17 +100,17 @@ class Publisher:
             out=str(folder), rows=self._rows, files=len(files), bytes=size, removed=len(old.keys() - files.keys())
         )
 
-    def _check_repo(self, state: State) -> None:
+    def _check_repo(self, state: RepoState) -> None:
         if CATALOG in state.files:
             raise SourceError(f"the Hub repo {self._name} holds a pushed lake", "publish to another repo")
-        if PUBLICATION_MARKER not in state.files and (other := sorted(state.files.keys() - BLANK)):
+        if PUBLICATION_MARKER not in state.files and (other := sorted(state.files.keys() - INITIAL_FILES)):
             raise SourceError(
                 f"the Hub repo {self._name} holds files that mixlake did not publish, such as {other[0]}",
                 "name a new or an empty repo",
             )
 
-    def _checked(self, is_dry_run: bool) -> dict[str, Upload]:
-        """The export's files. A new takedown must have been applied to them and to the snapshot."""
+    def _check_snapshot(self, is_dry_run: bool) -> None:
+        """Refuse a snapshot that is out of date, damaged or partly erased, so that no takedown is missed."""
         tables = self._tables
         found = freshness(tables, sources=True, network=True, remote_sources=True)
         if reasons := found.stale + found.changed_sources:
@@ -118,9 +125,11 @@ class Publisher:
             self._progress.warn(sentence)
         tables.lake.require_intact(*tables.all_parts, *tables.snapshot.small_files())
         refuse_erased(tables, self._resources, planned=False)
-        return self._shards(self._export) if self._export else {}
 
-    def _shards(self, folder: Path) -> dict[str, Upload]:
+    def _export_files(self) -> dict[str, Upload]:
+        """The files of --with-export, by their paths in the publication. Each is checked against the manifest."""
+        if (folder := self._export) is None:
+            return {}
         manifest, path = load_manifest(folder), manifest_path(folder)
         assert path
         if manifest.get("plan") != self._tables.plan.digest:
@@ -133,17 +142,18 @@ class Publisher:
         with self._progress.step("check the export"):
             for each in listed_files(manifest):
                 upload = files[f"export/{each['file']}"] = Upload(folder / each["file"], each["bytes"], each["sha256"])
-                if not stays_inside(each["file"]) or not upload.is_sound():
+                if not stays_inside(each["file"]) or not upload.is_intact():
                     raise DamageError(f"{folder / each['file']} is damaged or missing", "run `mixlake export` again")
         return files | {f"export/{path.name}": Upload.of(path.read_bytes())}
 
     def _write(self, shards: dict[str, Upload], scratch: Path) -> dict[str, Upload]:
-        """The publication's files, in order of upload: the marker claims the repo, and the card is last."""
+        """Write the publication's files, and give them in order of upload: the marker first, and the card last."""
         tables, progress = self._tables, self._progress
         scratch.mkdir()
         with open_views(tables, self._resources, scratch) as db:
             db.execute(view_over("leaked", tables.lake, [tables.plan.leaked], schemas.IDENTITIES))
-            funnel, mix = records(db.execute("FROM funnel")), records(db.execute("FROM mix"))
+            funnel = cast(list[FunnelRow], records(db.execute("FROM funnel")))
+            mix = cast(list[MixRow], records(db.execute("FROM mix")))
             with progress.step("check the dropped rows' previews"):
                 find_withheld(db, tables, progress)
             with progress.step("write the dataset", sum(row["documents"] for row in funnel), "rows") as meter:
@@ -160,7 +170,7 @@ class Publisher:
 
 
 def _holds_text(manifest: dict[str, Any]) -> bool:
-    """A further column may be the text, or an attribute that copies it."""
+    """Whether an export may hold the text. A column from --columns may be the text, or an attribute that copies it."""
     return FORMATS[manifest["format"]].with_text or "columns" in manifest["layout"]
 
 

@@ -1,4 +1,4 @@
-"""A lake's copy in a Hub repo: which of the two is ahead, and bringing the other one level.
+"""A lake's copy in a Hub repo: find out which of the two is ahead, and bring the other up to date.
 
 A state of the lake is named by the sha256 of its portable catalog. `Catalog.mirrors` lists, for each repo, the state
 last seen there and then those offered to it since. An offer is recorded before it is made, so whenever the machine
@@ -19,15 +19,15 @@ from mixlake.catalog.retention import files_of, with_kept_snapshots
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, with_local_recipes
-from mixlake.hub.repo import BLANK, CARD, Changes, Entry, Repo, State, Upload, commit_title
+from mixlake.hub.repo import CARD, INITIAL_FILES, Changes, Repo, RepoFile, RepoState, Upload, commit_title
 from mixlake.progress import Meter, Progress
 from mixlake.storage.digests import sha256_of
 from mixlake.storage.files import drafting, rename_durably
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
 from mixlake.storage.lake_files import OWN_PATH, TOKENIZER, Stored
 
-_DOWNLOADS = 8
-_NOTHING = "none"  # the state of a repo without a catalog
+_PARALLEL_DOWNLOADS = 8
+_NO_CATALOG = "none"  # the state of a repo without a catalog
 _CARD = b"""---
 viewer: false
 tags: [mixlake]
@@ -39,7 +39,10 @@ This is a working copy of a mixlake lake. `mixlake pull` fetches it, and `mixlak
 
 @dataclass(frozen=True)
 class Offer:
-    """A committed state of the lake. Its files are immutable, so it can be uploaded while the lake moves on."""
+    """A committed state of the lake that is to be pushed.
+
+    Its files are immutable, so it can be uploaded while the lake moves on.
+    """
 
     name: str
     files: dict[str, Upload]
@@ -56,26 +59,28 @@ class Offer:
 
 
 class Replica:
-    def __init__(self, change: Transaction, repo: Repo, state: State, progress: Progress) -> None:
+    """The copy of one lake in one repo. `state` is the repo as it was found."""
+
+    def __init__(self, change: Transaction, repo: Repo, state: RepoState, progress: Progress) -> None:
         self._change, self._repo, self._progress = change, repo, progress
         self._found = state
         self._key = repo.name.lower()
-        self._known = change.catalog.mirrors.get(self._key, _NOTHING).split()
-        self._read: dict[Entry, tuple[str, Catalog | None]] = {}
-        self.pushed: str | None = None  # the state that this run has seen whole in the repo
+        self._expected = change.catalog.mirrors.get(self._key, _NO_CATALOG).split()
+        self._read: dict[RepoFile, tuple[str, Catalog | None]] = {}
+        self.pushed: str | None = None  # the last state that this run has finished pushing
 
-    def _held(self, state: State) -> tuple[str, Catalog | None]:
+    def _remote_catalog(self, state: RepoState) -> tuple[str, Catalog | None]:
         """The name of the repo's state, and its catalog."""
         if PUBLICATION_MARKER in state.files:
             raise SourceError(f"the Hub repo {self._repo.name} holds a publication, not a lake", "name another repo")
         entry = state.files.get(CATALOG)
         if entry is None:
-            if other := [path for path in state.files if path not in BLANK and not OWN_PATH.fullmatch(path)]:
+            if other := [path for path in state.files if path not in INITIAL_FILES and not OWN_PATH.fullmatch(path)]:
                 raise SourceError(
                     f"the Hub repo {self._repo.name} holds files that are not a lake's, such as {other[0]}",
                     "name a new or an empty repo",
                 )
-            return _NOTHING, None
+            return _NO_CATALOG, None
         if entry not in self._read:
             data = io.BytesIO()
 
@@ -90,11 +95,12 @@ class Replica:
         """Whether the repo has moved on from the very state that this lake is in."""
         if theirs.lake_id != self._change.catalog.lake_id:
             return False
-        if self._change.was_upgraded:  # which has renamed the state; all that can be seen is that no rows would be lost
+        if self._change.was_upgraded:  # the upgrade renamed the state, so only check that no rows would be lost
             return _part_ids(self._change.catalog, self._change) <= _part_ids(theirs, self._change)
-        return our_name == self._known[0]
+        return our_name == self._expected[0]
 
     def _conflict(self, theirs: Catalog, our_name: str) -> tuple[str, ...]:
+        """The lines of the error for a repo that has changes which this lake lacks."""
         name, lake = self._repo.name, self._change.lake
         if self._is_behind(theirs, our_name):
             return f"the Hub repo {name} is ahead of {lake}", f"fetch its changes: mixlake pull {name}"
@@ -107,20 +113,23 @@ class Replica:
         )
 
     def restore(self, overwrite: bool = False, refusal: type[Exception] = SourceError) -> Changes:
-        """Take the repo's lake if it is ahead. If this one is, fetch only its files that are damaged or missing."""
+        """Take the repo's lake if it is ahead. If this one is, fetch only its files that are damaged or missing.
+
+        If both have changed, `refusal` is raised, unless `overwrite` is set.
+        """
         change, state = self._change, self._found
-        name, theirs = self._held(state)
+        name, theirs = self._remote_catalog(state)
         if theirs is None:
             return Changes()
         ours = change.catalog
         our_name = Offer.of(change).name
-        if name == our_name or (name in self._known and not overwrite):
-            changes, self._known = self._fetch(state, portable(ours), only_held=name != our_name), [name]
+        if name == our_name or (name in self._expected and not overwrite):
+            changes, self._expected = self._fetch(state, portable(ours), skip_absent=name != our_name), [name]
         elif overwrite or self._is_behind(theirs, our_name) or not any(each.parts.count for each in ours.all_stages()):
-            changes = self._fetch(state, theirs, only_held=False)
+            changes = self._fetch(state, theirs, skip_absent=False)
             self._adopt(theirs)
             # A lake of format 1 has been upgraded, so it has another name here than in the repo.
-            self._known = list(dict.fromkeys([Offer.of(change).name, name]))
+            self._expected = list(dict.fromkeys([Offer.of(change).name, name]))
             self._progress.note(f"restored {change.lake} from the Hub repo {self._repo.name}")
         else:
             raise refusal(*self._conflict(theirs, our_name))
@@ -145,16 +154,17 @@ class Replica:
             )
 
     def require_catalog(self) -> None:
-        if self._held(self._found)[1] is None:
+        if self._remote_catalog(self._found)[1] is None:
             raise SourceError(f"the Hub repo {self._repo.name} holds no lake", "put one there with `mixlake push`")
 
-    def _fetch(self, state: State, catalog: Catalog, only_held: bool) -> Changes:
+    def _fetch(self, state: RepoState, catalog: Catalog, skip_absent: bool) -> Changes:
+        """Download the catalog's files that the lake lacks. With `skip_absent`, the repo may lack some too."""
         lake, fetched = self._change.lake, Changes()
         # The catalog's pages list further files, so this goes on until nothing new is listed.
         while wanted := {
             path: each
             for path, each in files_of(lake, catalog).items()
-            if not lake.is_intact(each) and (path in state.files or not only_held)
+            if not lake.is_intact(each) and (path in state.files or not skip_absent)
         }:
             if lacking := [path for path in wanted if path not in state.files]:
                 raise SourceError(
@@ -164,18 +174,18 @@ class Replica:
             size = sum(state.files[path].size for path in wanted)
             with (
                 self._progress.step(f"pull {self._repo.name}", size, "B") as meter,
-                ThreadPoolExecutor(_DOWNLOADS) as pool,
+                ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool,
             ):
                 try:
                     for done in as_completed([pool.submit(self._fetch_file, state, each) for each in wanted.values()]):
                         meter.advance(state.files[lake.trust(done.result()).path].size)
                 except BaseException:
-                    self._repo.caller.abandon()
+                    self._repo.retrier.cancel()
                     raise
             fetched = Changes(fetched.files + len(wanted), fetched.bytes + size)
         return fetched
 
-    def _fetch_file(self, state: State, stored: Stored) -> Stored:
+    def _fetch_file(self, state: RepoState, stored: Stored) -> Stored:
         path = self._change.lake.local(stored)
         with drafting(path.parent) as draft:
 
@@ -190,26 +200,26 @@ class Replica:
 
     def offer(self, offer: Offer) -> None:
         """Record that the repo may come to hold `offer`. Call it on the writer's thread, before `push`."""
-        if offer.name != self._known[-1]:
-            self._known = [*self._known, offer.name]
+        if offer.name != self._expected[-1]:
+            self._expected = [*self._expected, offer.name]
         self.record()
 
     def record(self) -> None:
         """Commit what is known of the repo, forgetting the states that it has left behind."""
-        if (pushed := self.pushed) in self._known:
-            self._known = self._known[self._known.index(pushed) :]
-        self._change.update(mirrors=self._change.catalog.mirrors | {self._key: " ".join(self._known)})
+        if (pushed := self.pushed) in self._expected:
+            self._expected = self._expected[self._expected.index(pushed) :]
+        self._change.update(mirrors=self._change.catalog.mirrors | {self._key: " ".join(self._expected)})
         self._change.commit()
 
     def push(self, offer: Offer, meter: Meter | None = None, overwrite: bool = False) -> Changes:
         """Upload `offer`, its catalog last. Any thread may call it."""
 
-        def check(state: State) -> None:
+        def check(state: RepoState) -> None:
             replacing = overwrite and PUBLICATION_MARKER not in state.files and CATALOG in state.files
             if replacing or state.holds(CATALOG, offer.files[CATALOG]):
                 return
-            name, theirs = self._held(state)
-            if theirs and name not in self._known:
+            name, theirs = self._remote_catalog(state)
+            if theirs and name not in self._expected:
                 raise SourceError(*self._conflict(theirs, offer.name))
 
         files = offer.files if CARD in self._found.files else {CARD: Upload.of(_CARD)} | offer.files

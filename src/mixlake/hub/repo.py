@@ -14,7 +14,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.utils import disable_progress_bars
 
 from mixlake.errors import DamageError, SourceError, UsageError
-from mixlake.hub.calls import Caller
+from mixlake.hub.calls import Retrier
 from mixlake.progress import Meter, Progress
 from mixlake.sources.remote.downloads import check_cancelled
 from mixlake.sources.remote.hub_repo import HubRepo, NoSuchRepo
@@ -23,16 +23,18 @@ from mixlake.storage.digests import sha256_of
 from mixlake.storage.lake_files import Stored
 
 CARD = "README.md"
-BLANK = {".gitattributes", CARD}  # what a repo made on the Hub's site starts with
+INITIAL_FILES = {".gitattributes", CARD}  # what a repo made on the Hub's site starts with
 
-_COMMIT_FILES = 90  # the Hub asks for under 100
-_FOLDER_FILES = 10_000  # the most that the Hub takes
-_UPLOADS = 8  # files in flight
+FILES_PER_COMMIT = 90  # the Hub asks for under 100
+FILES_PER_FOLDER = 10_000  # the most that the Hub takes
+_PARALLEL_UPLOADS = 8  # files
 _ERASURE = re.compile(r" \(after erasure \w+\)$")
 
 
 @dataclass(frozen=True)
 class Upload:
+    """A file or some bytes that the repo should hold."""
+
     content: Path | bytes
     size: int
     sha256: str
@@ -43,12 +45,13 @@ class Upload:
 
     @cached_property
     def git_id(self) -> str | None:
-        if not self.is_sound():
+        """The id that git gives this content, or None if the file is damaged."""
+        if not self.is_intact():
             return None
         data = self.content if isinstance(self.content, bytes) else self.content.read_bytes()
         return hashlib.sha1(b"blob %d\0" % self.size + data, usedforsecurity=False).hexdigest()
 
-    def is_sound(self) -> bool:
+    def is_intact(self) -> bool:
         if isinstance(self.content, bytes):
             return True
         try:
@@ -58,7 +61,7 @@ class Upload:
 
 
 @dataclass(frozen=True)
-class Entry:
+class RepoFile:
     """A file in the repo. Its `id` is the sha256 of a large file, and git's own id of a small one."""
 
     size: int
@@ -66,14 +69,15 @@ class Entry:
 
 
 @dataclass
-class State:
+class RepoState:
     """The repo at its head."""
 
     listing: HubRepo
     private: bool
-    files: dict[str, Entry]
+    files: dict[str, RepoFile]
 
     def holds(self, path: str, upload: Upload) -> bool:
+        """Whether the repo already has this content at `path`."""
         entry = self.files.get(path)
         if entry is None or entry.size != upload.size:
             return False
@@ -82,52 +86,57 @@ class State:
 
 @dataclass
 class Changes:
+    """The files that were sent or fetched, their size, and the files that were removed."""
+
     files: int = 0
     bytes: int = 0
     removed: int = 0
 
 
 class Repo:
+    """A dataset repo. Every call to it is retried."""
+
     def __init__(self, name: str, progress: Progress, public: bool = False) -> None:
         """`public` allows writing to a repo that anyone can read."""
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
             raise UsageError(f'"{name}" is not the name of a Hub repo', "write it as OWNER/NAME")
         self.name, self._public, self._api = name, public, HfApi()
         self._progress, self._label = progress, f"the Hub repo {name}"
-        self.caller = Caller(self._tell_of_wait)
+        self.retrier = Retrier(self._note_wait)
 
-    def _tell_of_wait(self, text: str) -> None:
+    def _note_wait(self, text: str) -> None:
         self._progress.note(f"{self.name}: {text}")
 
-    def look(self) -> State:
+    def read_state(self) -> RepoState:
+        """List the repo at its head."""
         try:
-            return self.caller.retry("read", self._label, self._look)
+            return self.retrier.retry("read", self._label, self._read_state)
         except NoSuchRepo as error:
             raise SourceError(f"cannot read {self._label}: {error.args[1]}", *error.args[2:]) from None
 
-    def _look(self) -> State:
-        listing = HubRepo(self.name, "main", self._tell_of_wait)
+    def _read_state(self) -> RepoState:
+        listing = HubRepo(self.name, "main", self._note_wait)
         entries = {path: listing.entries[path] for path in listing.paths_under("")}
-        files = {path: Entry(each["size"], (each.get("lfs") or each)["oid"]) for path, each in entries.items()}
-        return State(listing, listing.is_private, files)
+        files = {path: RepoFile(each["size"], (each.get("lfs") or each)["oid"]) for path, each in entries.items()}
+        return RepoState(listing, listing.is_private, files)
 
-    def open_for_writing(self) -> State:
+    def open_for_writing(self) -> RepoState:
         """Make the repo, private, if there is none, and find out at once whether it can be written."""
 
-        def attempt() -> State:
+        def attempt() -> RepoState:
             try:
-                state = self._look()
+                state = self._read_state()
             except NoSuchRepo:
                 self._api.create_repo(self.name, repo_type="dataset", private=True, exist_ok=True)
-                state = self._look()
-            self._check_audience(state)
+                state = self._read_state()
+            self._check_visibility(state)
             # Asking how to upload a file takes the right to write, and changes nothing.
             self._preupload([CommitOperationAdd(CARD, b"")])
             return state
 
-        return self.caller.retry("write to", self._label, attempt)
+        return self.retrier.retry("write to", self._label, attempt)
 
-    def _check_audience(self, state: State) -> None:
+    def _check_visibility(self, state: RepoState) -> None:
         if not state.private and not self._public:
             raise UsageError(
                 f"the Hub repo {self.name} is public, so anyone could read what is written to it",
@@ -136,27 +145,27 @@ class Repo:
 
     def _preupload(self, additions: list[CommitOperationAdd]) -> None:
         with disable_progress_bars():
-            self._api.preupload_lfs_files(self.name, additions, repo_type="dataset", num_threads=_UPLOADS)
+            self._api.preupload_lfs_files(self.name, additions, repo_type="dataset", num_threads=_PARALLEL_UPLOADS)
 
     def sync(
         self,
         wanted: Mapping[str, Upload],
         obsolete: Callable[[str], object],
-        check: Callable[[State], None],
+        check: Callable[[RepoState], None],
         title: str,
         meter: Meter | None = None,
     ) -> Changes:
         """Upload what differs, in the order of `wanted`, and then remove the other files that are `obsolete`.
 
         The last two of `wanted` land in one commit. `check` may refuse the repo's state, and each commit names the
-        state that was checked as its parent. After any failure the repo is listed again, so a commit that landed
-        unheard is not repeated.
+        state that was checked as its parent. After any failure the repo is listed again, so a commit whose
+        answer was lost is not repeated.
         """
         for folder, count in Counter(path.rpartition("/")[0] for path in wanted).items():
-            if count > _FOLDER_FILES:
+            if count > FILES_PER_FOLDER:
                 raise SourceError(
                     f"cannot write to {self._label}: {folder}/ has {count:,} files,"
-                    f" and the Hub takes {_FOLDER_FILES:,} in a folder",
+                    f" and the Hub takes {FILES_PER_FOLDER:,} in a folder",
                     "raise shard_tokens" if folder.startswith("export") else "divide that source into several",
                 )
         changes: Changes | None = None
@@ -164,8 +173,8 @@ class Repo:
 
         def step() -> bool:
             nonlocal changes, landed
-            state = self._look()
-            self._check_audience(state)
+            state = self._read_state()
+            self._check_visibility(state)
             check(state)
             new = [path for path, upload in wanted.items() if not state.holds(path, upload)]
             old = [path for path in state.files if path not in wanted and obsolete(path)]
@@ -181,27 +190,27 @@ class Repo:
                 meter.update(changes.bytes - size)
             if not new and not old:
                 return True
-            if len(new) > _COMMIT_FILES:
-                new, old = new[: min(_COMMIT_FILES, len(new) - 2)], []
-            old = old[: _COMMIT_FILES - len(new)]
+            if len(new) > FILES_PER_COMMIT:
+                new, old = new[: min(FILES_PER_COMMIT, len(new) - 2)], []
+            old = old[: FILES_PER_COMMIT - len(new)]
             self._commit({path: wanted[path] for path in new}, old, state.listing.commit, title, meter)
             landed = [*new, *old]
             return False
 
         # The last step commits nothing: it confirms that the Hub's checksums are those of the files.
-        while not self.caller.retry("write to", self._label, step):
+        while not self.retrier.retry("write to", self._label, step):
             pass
         return changes or Changes()
 
     def _commit(self, new: dict[str, Upload], old: list[str], parent: str, title: str, meter: Meter | None) -> None:
         for upload in new.values():
-            if not upload.is_sound():
+            if not upload.is_intact():
                 raise DamageError(
                     f"{upload.content!s} is damaged or missing", "run `mixlake build`, which makes it again"
                 )
         additions = [CommitOperationAdd(path, upload.content) for path, upload in new.items()]
-        for start in range(0, len(additions), _UPLOADS):
-            group = additions[start : start + _UPLOADS]
+        for start in range(0, len(additions), _PARALLEL_UPLOADS):
+            group = additions[start : start + _PARALLEL_UPLOADS]
             self._preupload(group)
             check_cancelled()
             if meter:
@@ -212,9 +221,9 @@ class Repo:
     def squash(self, title: str) -> None:
         """Make the head the only commit of the main branch."""
         call = partial(self._api.super_squash_history, self.name, commit_message=title, repo_type="dataset")
-        self.caller.retry("squash the history of", self._label, call)
+        self.retrier.retry("squash the history of", self._label, call)
         with suppress(SourceError):
-            refs = self.caller.retry(
+            refs = self.retrier.retry(
                 "read", self._label, partial(self._api.list_repo_refs, self.name, repo_type="dataset")
             )
             if others := [each.name for each in (*refs.branches, *refs.tags) if each.ref != "refs/heads/main"]:
@@ -228,7 +237,7 @@ class Repo:
             return
         call = partial(self._api.list_repo_commits, self.name, repo_type="dataset")
         with suppress(SourceError):  # if the history cannot be read, the warning stands
-            titles = {commit.title for commit in self.caller.retry("read", self._label, call)}
+            titles = {commit.title for commit in self.retrier.retry("read", self._label, call)}
             if {each for each in titles if _ERASURE.sub("", each) == _ERASURE.sub("", title)} <= {title}:
                 return
         self._progress.warn(
@@ -236,7 +245,7 @@ class Repo:
             f" `mixlake {command} {self.name} --squash` ends that"
         )
 
-    def download(self, state: State, path: str, file: BinaryIO, check: Callable[[], object]) -> None:
+    def download(self, state: RepoState, path: str, file: BinaryIO, check: Callable[[], object]) -> None:
         """Write a file of the repo into `file`, and start again if `check` then raises ValueError."""
         remote = state.listing.file(path, "")
 
@@ -249,9 +258,9 @@ class Repo:
             except ValueError as error:
                 raise TransientError(f"it is damaged: {error}") from None
 
-        self.caller.retry("download", f"{path} from {self._label}", attempt)
+        self.retrier.retry("download", f"{path} from {self._label}", attempt)
 
 
 def commit_title(action: str, erased: Stored | None) -> str:
-    """After an erasure a commit's title says so, which tells the commits that came before it."""
+    """A commit's title. After an erasure it says so, by which the commits from before can be recognised."""
     return f"{action} (after erasure {erased.sha256[:8]})" if erased else action

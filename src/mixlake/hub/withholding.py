@@ -40,12 +40,12 @@ def _suspects(tables: Tables) -> Iterator[pa.RecordBatch]:
     lake, recipe, snapshot = tables.lake, tables.recipe, tables.snapshot
     # A preview may stop a few words into an item, so far shorter matches count than for contamination.
     own = recipe.contamination
-    wary = Contamination(ngram=min(own.ngram, 5), min_words=min(own.min_words, 4), template_items=2**62)
-    benchmarks = [Matches(each.name, snapshot.benchmarks[each.name].table, wary) for each in recipe.benchmarks]
+    strict = Contamination(ngram=min(own.ngram, 5), min_words=min(own.min_words, 4), template_items=2**62)
+    benchmarks = [Matches(each.name, snapshot.benchmarks[each.name].table, strict) for each in recipe.benchmarks]
     conditions = [Caught(exclude=each.name, sql=each.where) for each in recipe.excludes if each.where]
-    # A gated row has no attributes, so an exclusion that reads one cannot be asked.
-    unknowable = {*(each.name.lower() for each in recipe.attributes), "edits"}
-    withholds_all = any(names_in(each.sql) & unknowable for each in conditions)
+    # A gated row has no attributes, so an exclusion that reads one cannot be evaluated.
+    not_stored = {*(each.name.lower() for each in recipe.attributes), "edits"}
+    withholds_all = any(names_in(each.sql) & not_stored for each in conditions)
     conditions = [] if withholds_all else conditions
     scans: list[Attribute] = [*benchmarks, *conditions]
     if not (recipe.excludes or recipe.benchmarks or snapshot.masks):
@@ -59,22 +59,22 @@ def _suspects(tables: Tables) -> Iterator[pa.RecordBatch]:
                 yield gated.select(_IDENTITY.names)
                 continue
             for chunk in chunks(gated.filter(gated["text"].is_valid())):
-                yield from (each.select(_IDENTITY.names) for scan in scans for each in _found(scan, lake, chunk))
-            # A row that could not be read has no hash, and its preview is raw bytes, so nothing can vouch for it.
+                yield from (each.select(_IDENTITY.names) for scan in scans for each in _caught_by(scan, lake, chunk))
+            # A row that could not be read has no hash, and its preview is raw bytes, so it cannot be checked.
             raw = pc.and_(gated["hash"].is_null(), pc.not_equal(gated["text"], ""))
             yield gated.filter(raw).select(_IDENTITY.names)
             if "text" in asked:  # the condition may be true of the part that the stage does not have
-                cut = pc.greater_equal(pc.utf8_length(gated["text"]), PREVIEW_CHARS)
-                yield gated.filter(cut).select(_IDENTITY.names)
+                is_truncated = pc.greater_equal(pc.utf8_length(gated["text"]), PREVIEW_CHARS)
+                yield gated.filter(is_truncated).select(_IDENTITY.names)
 
 
-def _found(scan: Attribute, lake: LakeFiles, chunk: Chunk) -> Iterator[pa.RecordBatch]:
+def _caught_by(scan: Attribute, lake: LakeFiles, chunk: Chunk) -> Iterator[pa.RecordBatch]:
     """The rows that the scan catches, or fails on."""
     try:
         yield scan.compute(lake, chunk)
     except RowsFailed:
         if half := len(chunk.rows) // 2:
             for rows in (chunk.rows[:half], chunk.rows[half:]):
-                yield from _found(scan, lake, Chunk(rows))
+                yield from _caught_by(scan, lake, Chunk(rows))
         else:
             yield chunk.rows

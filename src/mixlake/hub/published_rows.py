@@ -19,8 +19,8 @@ from mixlake.sources.rows import PREVIEW_CHARS
 
 SPLITS = ("train", "validation", "dropped")
 
-_GROUP_CHARS = 8 << 20  # with its tokens, in any script, well under the viewer's 100 MB
-_FILE_GROUPS = 32
+ROW_GROUP_CHARS = 8 << 20  # with its tokens, in any script, well under the viewer's 100 MB
+ROW_GROUPS_PER_FILE = 32
 _STAGED = (
     *("source", "ordinal", "text", "tokens", "n_tokens", "n_chars", "truncated"),
     *("hash", "key", "file", "row", "score", "meta"),
@@ -28,10 +28,11 @@ _STAGED = (
 _JUDGED = ("reason", "detail", "duplicate_of_source", "duplicate_of_ordinal")
 _ALWAYS_SHOWN = ("source", "ordinal", "reason", "detail")
 _KEPT_ONLY = ("tokens", "meta")
-_ATTRIBUTE = "attribute "  # before its name, which may also be that of a column used on the way
+_ATTRIBUTE = "attribute "  # a prefix, since an attribute may be named like a working column such as "withheld"
 
 
 def published_attributes(tables: Tables, text: bool) -> list[str]:
+    """The attributes that are published. Without `text`, those that hold strings are left out."""
     return [name for name, values in tables.values.items() if text or not holds_text(values.kind)]
 
 
@@ -39,12 +40,12 @@ def write_source(db: Connection, tables: Tables, source: str, text: bool, folder
     """Write `data/<source>/<split>-<number>.parquet` below `folder`. Gives the rows of each split that has any."""
     counts: dict[str, int] = {}
     groups = _row_groups(db, tables, source, [name for name in _STAGED if text or name != "text"])
-    for number, members in groupby(groups, lambda group: group["row_group"][0].as_py() // _FILE_GROUPS):
+    for number, members in groupby(groups, lambda group: group["row_group"][0].as_py() // ROW_GROUPS_PER_FILE):
         with ExitStack() as stack:
             writers: dict[str, pq.ParquetWriter] = {}
             for group in members:
                 for split in SPLITS:
-                    rows = _shown(group.filter(pc.equal(group["split"], split)), split)
+                    rows = _published_columns(group.filter(pc.equal(group["split"], split)), split)
                     if len(rows) and split not in writers:
                         path = folder / "data" / source / f"{split}-{number:05}.parquet"
                         writers[split] = stack.enter_context(_writer(path, rows.schema))
@@ -69,8 +70,8 @@ def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
 
 
 def _row_groups(db: Connection, tables: Tables, source: str, columns: list[str]) -> Iterator[pa.Table]:
-    pieces = _judged_rows(db, tables, source, columns)
-    for _, members in groupby(pieces, lambda piece: piece["row_group"][0].as_py()):
+    batches = _judged_rows(db, tables, source, columns)
+    for _, members in groupby(batches, lambda batch: batch["row_group"][0].as_py()):
         yield pa.Table.from_batches(list(members))
 
 
@@ -85,10 +86,12 @@ def _staged_rows(tables: Tables, source: str, columns: list[str], attributes: li
 
 
 def _judged_rows(db: Connection, tables: Tables, source: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """Stage rows beside their verdicts, in pieces of one row group each. Both come in reading order, so they are
-    laid side by side, and the text passes through no join."""
+    """Stage rows with their verdicts, in batches that each lie within one row group of the publication.
+
+    Both come in reading order, so they are laid side by side and the text passes through no join.
+    """
     attributes = published_attributes(tables, "text" in columns)
-    values = {"source": source, "val_stride": tables.recipe.mix.val_stride, "group_chars": _GROUP_CHARS}
+    values = {"source": source, "val_stride": tables.recipe.mix.val_stride, "group_chars": ROW_GROUP_CHARS}
     staged = _staged_rows(tables, source, columns, attributes)
     rows: pa.RecordBatch = pa.record_batch({})
     for judged in db.sql(script("publish/rows"), params=values).to_arrow_reader(65_536):
@@ -103,7 +106,7 @@ def _judged_rows(db: Connection, tables: Tables, source: str, columns: list[str]
             rows, judged = rows[count:], judged[count:]
 
 
-def _shown(rows: pa.Table, split: str) -> pa.Table:
+def _published_columns(rows: pa.Table, split: str) -> pa.Table:
     """The published columns. Every split has the same ones, as `datasets` requires."""
     shown = {}
     for name in (name for name in (*_STAGED, *_JUDGED) if name in rows.column_names):
@@ -116,8 +119,9 @@ def _shown(rows: pa.Table, split: str) -> pa.Table:
             column = pc.utf8_slice_codeunits(column, 0, PREVIEW_CHARS) if name == "text" else column
             column = pc.if_else(rows["withheld"], pa.scalar(None, column.type), column)
         shown[name] = column
-    for name in (name for name in rows.column_names if name.startswith(_ATTRIBUTE)):  # one may copy the text
+    # A dropped row shows no attribute, since one may copy its text.
+    for name in (name for name in rows.column_names if name.startswith(_ATTRIBUTE)):
         shown[name.removeprefix(_ATTRIBUTE)] = (
             pa.nulls(len(rows), rows[name].type) if split == "dropped" else rows[name]
         )
-    return pa.table(shown).combine_chunks()  # where pages end must not depend on how the stage was cut
+    return pa.table(shown).combine_chunks()  # where pages end must not depend on where stage files do
