@@ -38,10 +38,10 @@ def find_withheld(db: Connection, tables: Tables, progress: Progress) -> None:
 def _suspects(tables: Tables) -> Iterator[pa.RecordBatch]:
     """The gated rows that a benchmark or an exclusion might have caught, had they come so far."""
     lake, recipe, snapshot = tables.lake, tables.recipe, tables.snapshot
-    # A preview may stop a few words into an item, so far shorter matches count than for contamination.
-    own = recipe.contamination
-    strict = Contamination(ngram=min(own.ngram, 5), min_words=min(own.min_words, 4), template_items=2**62)
-    benchmarks = [Matches(each.name, snapshot.benchmarks[each.name].table, strict) for each in recipe.benchmarks]
+    benchmarks = [
+        Matches(each.name, snapshot.benchmarks[each.name].table, _stricter(each.matching(recipe.contamination)))
+        for each in recipe.benchmarks
+    ]
     conditions = [Caught(exclude=each.name, sql=each.where) for each in recipe.excludes if each.where]
     # A gated row has no attributes, so an exclusion that reads one cannot be evaluated.
     not_stored = {*(each.name.lower() for each in recipe.attributes), "edits"}
@@ -66,6 +66,11 @@ def _suspects(tables: Tables) -> Iterator[pa.RecordBatch]:
             if "text" in asked:  # the condition may be true of the part that the stage does not have
                 is_truncated = pc.greater_equal(pc.utf8_length(gated["text"]), PREVIEW_CHARS)
                 yield gated.filter(is_truncated).select(_IDENTITY.names)
+
+
+def _stricter(settings: Contamination) -> Contamination:
+    """A preview may stop a few words into an item, so far shorter matches count than for contamination."""
+    return Contamination(ngram=min(settings.ngram, 5), min_words=min(settings.min_words, 4), template_items=2**62)
 
 
 def _caught_by(scan: Attribute, lake: LakeFiles, chunk: Chunk) -> Iterator[pa.RecordBatch]:
