@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from array_commands import audit, pack
 
-from mixlake.arrays.checks import summary
+from mixlake.arrays.checks import stats
 from mixlake.errors import UsageError
 
 IDS, MASK = "original_input_ids", "attention_mask"
@@ -90,7 +90,7 @@ def test_a_sound_teacher_dataset(teacher):
     ],
 )
 def test_a_faulty_array_is_named(teacher, monkeypatch, name, change, words):
-    monkeypatch.setattr(summary, "PIECE_BYTES", 15)
+    monkeypatch.setattr(stats, "CHUNK_BYTES", 15)
     edit_array(teacher / "b.npz", name, change)
     [fault] = faults(teacher)
     assert fault.startswith("b.npz") and words in fault
@@ -174,7 +174,7 @@ def test_a_large_shard_is_checked_in_pieces(teacher):
     ],
 )
 def test_faults_in_packed_shards_are_named(packed, monkeypatch, name, values, words):
-    monkeypatch.setattr(summary, "PIECE_BYTES", 16)
+    monkeypatch.setattr(stats, "CHUNK_BYTES", 16)
     assert faults(packed) == []
     edit_array(packed / "shard-0001.npz", name, lambda _: np.array(values))
     checksum, fault = faults(packed)

@@ -1,4 +1,4 @@
-"""Write `.npz` files piece by piece.
+"""Write `.npz` files chunk by chunk.
 
 `np.savez` needs each array whole, starts its values at any byte, and leaves the ZIP headers to the
 Python release. Here the bytes depend on the arrays alone, and values are aligned for memory-mapping.
@@ -23,13 +23,16 @@ _PADDING_FIELD = 0xD935  # the extra field that Android's zipalign uses for the 
 
 @dataclass(frozen=True)
 class Member:
+    """One array to write."""
+
     name: str
     dtype: np.dtype
     shape: tuple[int, ...]
-    pieces: Iterable[np.ndarray]  # consecutive runs along the first axis
+    chunks: Iterable[np.ndarray]  # consecutive runs along the first axis
 
 
 def write_npz(path: Path, members: Iterable[Member]) -> None:
+    """Write an uncompressed `.npz` file. Only one chunk of one array is in memory at a time."""
     with open(path, "wb") as file:
         entries = [_write_member(file, member) for member in members]
         start, count = file.tell(), len(entries)
@@ -47,8 +50,8 @@ def _write_member(file: BinaryIO, member: Member) -> bytes:
     dtype = member.dtype.newbyteorder("<")
     header = _npy_header(dtype, member.shape)
     size, checksum = file.write(header), zlib.crc32(header)
-    for piece in member.pieces:
-        data = np.ascontiguousarray(piece, dtype).reshape(-1).view(np.uint8).data
+    for chunk in member.chunks:
+        data = np.ascontiguousarray(chunk, dtype).reshape(-1).view(np.uint8).data
         size += file.write(data)
         checksum = zlib.crc32(data, checksum)
     end = file.tell()

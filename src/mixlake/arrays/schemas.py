@@ -1,12 +1,12 @@
-"""One Arrow type for records that come from many files, each with its own idea of the type."""
+"""Find one Arrow type for records from many files, whose own types may differ."""
 
 import pyarrow as pa
 
 from mixlake.errors import SourceError
 
 
-class Clash(SourceError):
-    """Records disagree on a field's type. The catcher knows where, and adds that."""
+class TypeConflict(SourceError):
+    """Records disagree on a field's type. Whoever catches this adds the file or the line."""
 
 
 def child_path(path: str, name: str) -> str:
@@ -19,7 +19,10 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def plain(kind: pa.DataType, path: str = "") -> pa.DataType:
-    """`kind` with one spelling for each idea, and fields in order of name, so that no file format shows through."""
+    """`kind` in a canonical form that does not depend on the file format.
+
+    There is one type each for text, bytes and lists, and the fields of a struct are in order of name.
+    """
     if isinstance(kind, pa.BaseExtensionType):
         return plain(kind.storage_type, path)
     if pa.types.is_dictionary(kind):
@@ -28,7 +31,7 @@ def plain(kind: pa.DataType, path: str = "") -> pa.DataType:
         fields = {field.name: plain(field.type, child_path(path, field.name)) for field in kind}
         if len(fields) < kind.num_fields:
             names = [field.name for field in kind]
-            raise Clash(f'two fields are named "{child_path(path, max(names, key=names.count))}"')
+            raise TypeConflict(f'two fields are named "{child_path(path, max(names, key=names.count))}"')
         return pa.struct(sorted(fields.items()))
     if pa.types.is_map(kind):
         return pa.list_(plain(pa.struct({"key": kind.key_type, "value": kind.item_type}), path))
@@ -56,11 +59,11 @@ def merged(earlier: pa.DataType, later: pa.DataType, path: str = "") -> pa.DataT
         schemas = [pa.schema({"value": earlier}), pa.schema({"value": later})]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
-        raise Clash(f'"{path}" changes from {described(earlier)} to {described(later)}') from None
+        raise TypeConflict(f'"{path}" changes from {described(earlier)} to {described(later)}') from None
 
 
 def described(kind: pa.DataType) -> str:
-    """A plain type in users' words."""
+    """A plain type as a message calls it."""
     if pa.types.is_struct(kind) or pa.types.is_list(kind):
         return "a record" if pa.types.is_struct(kind) else "a list"
     return {pa.large_string(): "text", pa.large_binary(): "bytes"}.get(kind, str(kind))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.arrays.checks.packed import PackedChecks
-from mixlake.arrays.checks.summary import Summary, summarise
+from mixlake.arrays.checks.stats import ArrayStats, read_stats
 from mixlake.arrays.checks.teacher import TeacherChecks, TeacherNames
 from mixlake.arrays.npz import FORMAT_VERSION, UNREADABLE
 from mixlake.audit import Audit, Checksums
@@ -32,7 +32,10 @@ def verify_npz(
     teacher: str = "teacher",
     token_map: str = "token_id_map.npy",
 ) -> Audit:
-    """Arrays are read in pieces far smaller than any --memory, whatever a shard's size."""
+    """Check every shard that dataset.json lists. The keywords are for a teacher dataset.
+
+    Arrays are read in chunks far smaller than any --memory, whatever a shard's size.
+    """
     if width is not None and width < 1:
         raise UsageError(f"--width must be 1 or more, not {width}")
     audit = Audit(folder.resolve().name)
@@ -54,8 +57,8 @@ def verify_npz(
     if isinstance(checks, TeacherChecks):
         audit.extras["teacher_dtype"] = checks.dtype
     listed = {path for path, _ in shards}
-    homes = {path.parent for path in listed}
-    if strays := sorted(path.name for home in homes for path in home.glob("*.npz") if path.resolve() not in listed):
+    folders = {path.parent for path in listed}
+    if strays := sorted(path.name for home in folders for path in home.glob("*.npz") if path.resolve() not in listed):
         progress.warn(f"{_DATASET} does not list {counted(len(strays), 'npz file')}: {', '.join(strays[:3])}")
     return audit
 
@@ -91,7 +94,7 @@ def _checks(folder: Path, dataset: dict[str, Any], names: TeacherNames, width: i
     entries = None
     try:
         with open(folder / names.token_map, "rb") as file:
-            shape = summarise(file).shape
+            shape = read_stats(file).shape
         if len(shape) != 1:
             raise ValueError(f"its shape is {shape}, not one axis")
         entries = shape[0]
@@ -133,7 +136,7 @@ def _listed_shards(folder: Path, dataset: dict[str, Any], audit: Audit) -> Itera
 
 
 def _shard_problems(path: Path, entry: dict[str, Any], checks: Checks) -> Iterator[str]:
-    arrays: dict[str, Summary] = {}
+    arrays: dict[str, ArrayStats] = {}
     try:
         archive = zipfile.ZipFile(path)
     except UNREADABLE as error:
@@ -144,7 +147,7 @@ def _shard_problems(path: Path, entry: dict[str, Any], checks: Checks) -> Iterat
         for name, member in members.items():
             try:
                 with archive.open(member) as stream:
-                    arrays[name] = summarise(stream, checks.pads.get(name))
+                    arrays[name] = read_stats(stream, checks.pads.get(name))
             except (*UNREADABLE, lzma.LZMAError) as error:
                 yield f"{name} cannot be read: {first_line(error)}"
     if missing := [name for name in checks.required if name not in members]:

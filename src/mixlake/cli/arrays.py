@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -22,6 +22,10 @@ from mixlake.errors import UsageError
 from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.workers.resources import Resources
+
+if TYPE_CHECKING:
+    from mixlake.arrays.packing.shards import Dataset
+    from mixlake.arrays.tars.indexing import IndexManifest
 
 _output_options = options(
     click.option("--out", type=OUT_FOLDER, required=True, metavar="DIR", help="The folder to write."),
@@ -68,10 +72,10 @@ def pack(
             snapshot = open_lake(display, {"lake": lake, "workers": 1, "memory": memory}).snapshot(mix)
             records = from_query(stack.enter_context(snapshot.stream(sql)), sql, progress)
         dataset = pack_records(records, spec, out, resources, progress, overwrite)
-    return Outcome({"out": str(out)} | dataset, lambda: _show_dataset(dataset, out))
+    return Outcome({"out": str(out), **dataset}, lambda: _show_dataset(dataset, out))
 
 
-def _show_dataset(dataset: dict[str, Any], out: Path) -> None:
+def _show_dataset(dataset: "Dataset", out: Path) -> None:
     rows = [
         (
             name,
@@ -103,10 +107,10 @@ def index_tars(
 
     resources = Resources.resolve(workers, memory)
     manifest = indexing.index_tars(load_spec(spec_path), out, resources, Progress(display), overwrite)
-    return Outcome({"out": str(out)} | manifest, lambda: _show_index(manifest, out))
+    return Outcome({"out": str(out), **manifest}, lambda: _show_index(manifest, out))
 
 
-def _show_index(manifest: dict[str, Any], out: Path) -> None:
+def _show_index(manifest: "IndexManifest", out: Path) -> None:
     show_table(["file", "rows"], [(f"{name}.npz", f"{rows:,}") for name, rows in manifest["rows"].items()], right=[1])
     if manifest["targets"]:
         say()

@@ -1,13 +1,16 @@
-"""A dataset that lists its `arrays`, as `pack` does."""
+"""The checks for a dataset that lists its `arrays` in dataset.json, as `pack` does."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from mixlake.arrays.checks.summary import Summary
+from mixlake.arrays.checks.stats import ArrayStats
 
 
 class PackedChecks:
-    """A dataset made elsewhere may list bare names, or say less of each: what is not stated is not checked."""
+    """Checks each shard against the list.
+
+    A dataset made elsewhere may list bare names, or say less of each array. What it does not state is not checked.
+    """
 
     def __init__(self, listed: Mapping[str, Any], vocab_size: int | None) -> None:
         self._entries = {name: entry if isinstance(entry, dict) else {} for name, entry in listed.items()}
@@ -16,7 +19,8 @@ class PackedChecks:
         self.pads = {name: entry["pad"] for name, entry in self._entries.items() if type(entry.get("pad")) is int}
         self.tokens: int | None = None
 
-    def shard(self, file: str, arrays: Mapping[str, Summary], samples: int | None) -> Iterator[str]:
+    def shard(self, file: str, arrays: Mapping[str, ArrayStats], samples: int | None) -> Iterator[str]:
+        """The problems of one shard."""
         for name, array in arrays.items():
             if (entry := self._entries.get(name)) is None:
                 yield f"holds the array {name}, which dataset.json does not list"
@@ -42,16 +46,16 @@ class PackedChecks:
         return iter(())  # every shard was held against the same list
 
 
-def _offsets(name: str, array: Summary) -> Iterator[str]:
+def _offsets(name: str, array: ArrayStats) -> Iterator[str]:
     if array.first is None or len(array.shape) != 1:
         yield f"{name} is broken: offsets must be one axis of one or more integers"
     elif array.first:
         yield f"{name} is broken: it starts at {array.first:,}, not at 0"
-    if array.falls:
+    if array.decreases:
         yield f"{name} is broken: an offset is below the one before it"
 
 
-def _length(name: str, rows: int, within: Any, arrays: Mapping[str, Summary], samples: int | None) -> Iterator[str]:
+def _length(name: str, rows: int, within: Any, arrays: Mapping[str, ArrayStats], samples: int | None) -> Iterator[str]:
     if within is None:
         if samples is not None and rows != samples:
             yield f"{name} covers {rows:,} samples, and dataset.json says {samples:,}"

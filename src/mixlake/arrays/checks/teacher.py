@@ -1,14 +1,16 @@
-"""A teacher dataset: token ids, a mask, and a model's embedding for each position."""
+"""The checks for a teacher dataset, which has token ids, a mask, and a model's embedding for each position."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from mixlake.arrays.checks.summary import Summary
+from mixlake.arrays.checks.stats import ArrayStats
 
 
 @dataclass(frozen=True)
 class TeacherNames:
+    """What the dataset calls its three arrays and its token map."""
+
     ids: str
     mask: str
     teacher: str
@@ -16,6 +18,8 @@ class TeacherNames:
 
 
 class TeacherChecks:
+    """Checks each shard, and then that all have the same width."""
+
     def __init__(self, names: TeacherNames, map_entries: int | None, width: int | None) -> None:
         self._names, self._map_entries, self._width = names, map_entries, width
         self._widths: dict[str, int] = {}
@@ -28,7 +32,8 @@ class TeacherChecks:
     def dtype(self) -> str | None:
         return ", ".join(sorted(set(self._dtypes.values()))) or None
 
-    def shard(self, file: str, arrays: Mapping[str, Summary], samples: int | None) -> Iterator[str]:
+    def shard(self, file: str, arrays: Mapping[str, ArrayStats], samples: int | None) -> Iterator[str]:
+        """The problems of one shard."""
         names = self._names
         ids, mask, teacher = (arrays.get(name) for name in self.required)
         yield from self._shapes(arrays, samples)
@@ -50,7 +55,7 @@ class TeacherChecks:
             if array.not_finite:
                 yield f"{name} holds NaN or infinity, in {array.not_finite:,} of its values"
 
-    def _shapes(self, arrays: Mapping[str, Summary], samples: int | None) -> Iterator[str]:
+    def _shapes(self, arrays: Mapping[str, ArrayStats], samples: int | None) -> Iterator[str]:
         shapes = {name: arrays[name].shape for name in self.required if name in arrays}
         for name, shape in shapes.items():
             if len(shape) != (axes := 3 if name == self._names.teacher else 2):
@@ -63,7 +68,7 @@ class TeacherChecks:
             yield f"holds {min(counts):,} samples, and dataset.json says {samples:,}"
 
     def across_shards(self) -> Iterator[tuple[str, str]]:
-        """The odd shard is blamed, even where it comes first."""
+        """Each shard whose width is not --width or else the commonest one, with its problem."""
         if not self._widths:
             return
         usual = self._width or Counter(self._widths.values()).most_common(1)[0][0]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -18,26 +18,41 @@ from mixlake.text.strings import buffers, offsets_of
 from mixlake.text.tokenizer import Tokenizer, id_type
 
 
+class ArrayDescription(TypedDict):
+    """An array's entry in dataset.json."""
+
+    dtype: str
+    row_shape: list[int]
+    within: str | None  # the offsets of the list level that it lies in; None if it has a row for each sample
+    kind: str  # values, tokens, bytes, bitmask or offsets
+    unit: NotRequired[str]  # of a time
+    pad: NotRequired[int]
+    truncated: NotRequired[int]
+
+
 @dataclass(frozen=True)
-class Portion:
+class ArrayChunk:
     """One batch's share of an array. For offsets it holds lengths, which need no shifting when joined."""
 
     values: np.ndarray
-    description: dict[str, Any]  # the array's entry in dataset.json
+    description: ArrayDescription
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class SizedTokenizer:
     tokenizer: Tokenizer
     size: int
 
 
-class Flattening:
-    """Walks down `kind` once. The walk of an empty batch tests the spec and describes the arrays."""
+class FlatBatch:
+    """One batch of records as flat `arrays`, with the counts of values that were truncated and of null lists.
 
-    def __init__(self, batch: InputBatch, kind: pa.DataType, spec: PackSpec, vocabulary: Vocabulary | None) -> None:
+    Flattening an empty batch checks the spec against the records' type, and describes the arrays.
+    """
+
+    def __init__(self, batch: InputBatch, kind: pa.DataType, spec: PackSpec, vocabulary: SizedTokenizer | None) -> None:
         self._batch, self._spec, self._vocabulary = batch, spec, vocabulary
-        self.pieces: dict[str, Portion] = {}
+        self.arrays: dict[str, ArrayChunk] = {}
         self.truncated: Counter[str] = Counter()
         self.null_lists: Counter[str] = Counter()
         try:
@@ -61,7 +76,7 @@ class Flattening:
         elif pa.types.is_list(array.type):
             self._lists(array, path, scope, depth)
         elif is_number(field, array.type):
-            self._emit(path, self._numbers(array, path, scope, field.dtype), scope, **self._meaning(array.type))
+            self._emit(path, self._numbers(array, path, scope, field.dtype), scope, **self._description_of(array.type))
         else:
             self._texts(self._filled_texts(array, path, scope), path, scope, depth)
 
@@ -73,7 +88,7 @@ class Flattening:
         if array.null_count and field.fill is None:
             self.null_lists[path] += array.null_count
         if not (is_number(field, items.type) and (field.width or field.bitmask)):
-            self._walk(items, path, self._level(path, lengths, scope, depth), depth + 1)
+            self._walk(items, path, self._emit_offsets(path, lengths, scope, depth), depth + 1)
             return
         inner = scope.into_lists(lengths)
         if field.width:
@@ -83,7 +98,7 @@ class Flattening:
         values = self._numbers(items, path, inner, "int64")
         if len(wrong := np.flatnonzero((values < 0) | (values >= field.bitmask))):
             problem = f"holds {values[wrong[0]]}, but bitmask = {field.bitmask} has bits 0 to {field.bitmask - 1}"
-            raise self._refusal(path, inner, wrong[0], problem, "correct the record, or raise bitmask")
+            raise self._value_error(path, inner, wrong[0], problem, "correct the record, or raise bitmask")
         self._emit(path, kernels.bitmasks(values, lengths, field.bitmask), scope, kind="bitmask")
 
     def _texts(self, texts: pa.Array, path: str, scope: Scope, depth: int) -> None:
@@ -91,7 +106,7 @@ class Flattening:
         if field.tokenize and self._vocabulary:
             values, lengths = self._tokens(texts, path, scope, self._vocabulary)
             if field.hash:
-                self._emit(f"{path}.hash", self._reduced(kernels.hashes(texts), path), scope, kind="values")
+                self._emit(f"{path}.hash", self._modulo(kernels.hashes(texts), path), scope, kind="values")
         else:
             values, offsets = buffers(texts)
             lengths = np.diff(offsets)
@@ -101,10 +116,10 @@ class Flattening:
         if field.width:
             self._emit_rows(path, values, lengths, scope, kind)
         else:
-            self._emit(path, values, self._level(path, lengths, scope, depth), kind=kind)
+            self._emit(path, values, self._emit_offsets(path, lengths, scope, depth), kind=kind)
 
     def _tokens(
-        self, texts: pa.Array, path: str, scope: Scope, vocabulary: Vocabulary
+        self, texts: pa.Array, path: str, scope: Scope, vocabulary: SizedTokenizer
     ) -> tuple[np.ndarray, np.ndarray]:
         field = self._spec.of(path)
         limit = min(filter(None, (field.max_tokens, field.width)), default=0)
@@ -120,13 +135,13 @@ class Flattening:
 
     def _numbers(self, array: pa.Array, path: str, scope: Scope, dtype: str | None) -> np.ndarray:
         if is_text(array.type):
-            hashes = self._reduced(kernels.hashes(self._filled_texts(array, path, scope)), path)
+            hashes = self._modulo(kernels.hashes(self._filled_texts(array, path, scope)), path)
             return self._fitted(hashes, dtype or hashes.dtype, path, scope)
         array, fill = self._as_numbers(array, path), self._spec.of(path).fill
         self._refuse_nulls(array, path, scope, "fill = nan" if pa.types.is_floating(array.type) else "fill = -1")
         present = array.fill_null(pa.scalar(0).cast(array.type)) if array.null_count else array
         source = present.to_numpy(zero_copy_only=False)
-        values = self._fitted(self._reduced(source, path), dtype or source.dtype, path, scope)
+        values = self._fitted(self._modulo(source, path), dtype or source.dtype, path, scope)
         if not isinstance(fill, int | float):
             return values
         constant = _constant(fill, values.dtype, "fill", path)
@@ -147,18 +162,18 @@ class Flattening:
             ) from None
 
     @staticmethod
-    def _meaning(kind: pa.DataType) -> dict[str, str]:
-        """A time becomes a count, which means nothing without its unit."""
+    def _description_of(kind: pa.DataType) -> dict[str, str]:
+        """A time is stored as a count, so its description needs the unit."""
         return {"kind": "values"} | ({"unit": str(kind)} if pa.types.is_temporal(kind) else {})
 
-    def _reduced(self, values: np.ndarray, path: str) -> np.ndarray:
+    def _modulo(self, values: np.ndarray, path: str) -> np.ndarray:
         modulo = self._spec.of(path).modulo
         return kernels.remainders(values, modulo) if modulo else values
 
     def _fitted(self, values: np.ndarray, dtype: str | np.dtype, path: str, scope: Scope) -> np.ndarray:
-        if len(wrong := kernels.misfits(values, np.dtype(dtype))):
+        if len(wrong := kernels.out_of_range(values, np.dtype(dtype))):
             problem = f"holds {values[wrong[0]]}, which does not fit {dtype}"
-            raise self._refusal(path, scope, wrong[0], problem, "choose another dtype")
+            raise self._value_error(path, scope, wrong[0], problem, "choose another dtype")
         return values.astype(dtype, copy=False)
 
     def _filled_texts(self, texts: pa.Array, path: str, scope: Scope) -> pa.Array:
@@ -168,17 +183,20 @@ class Flattening:
     def _refuse_nulls(self, array: pa.Array, path: str, scope: Scope, example: str) -> None:
         if array.null_count and self._spec.of(path).fill in (None, EMPTY_LIST):
             position = np.argmax(_nulls(array))
-            raise self._refusal(path, scope, position, "is null or missing", f"give nulls a value, as in {example},")
+            raise self._value_error(
+                path, scope, position, "is null or missing", f"give nulls a value, as in {example},"
+            )
 
     def _count_cuts(self, path: str, lengths: np.ndarray, limit: int, scope: Scope, unit: str) -> None:
+        """Count the values over `limit`, and refuse one for which `never_truncate` holds."""
         cuts, condition = np.flatnonzero(lengths > limit), self._spec.of(path).never_truncate
         self.truncated[path] += len(cuts)
-        worth_asking = len(cuts) or not len(self._batch.records)
-        if condition and worth_asking and len(refused := protected(condition, path, scope, cuts)):
+        needs_check = len(cuts) or not len(self._batch.records)
+        if condition and needs_check and len(refused := protected(condition, path, scope, cuts)):
             problem = f"has {lengths[refused[0]]:,} {unit}, over its limit of {limit:,}, and never_truncate holds"
-            raise self._refusal(path, scope, refused[0], problem, "shorten it, or raise the limit")
+            raise self._value_error(path, scope, refused[0], problem, "shorten it, or raise the limit")
 
-    def _level(self, path: str, lengths: np.ndarray, scope: Scope, depth: int) -> Scope:
+    def _emit_offsets(self, path: str, lengths: np.ndarray, scope: Scope, depth: int) -> Scope:
         name = f"{path}{'.item' * depth}.offsets"
         self._emit(name, lengths, scope, kind="offsets", dtype="int64")
         return scope.into_lists(lengths, name)
@@ -190,12 +208,12 @@ class Flattening:
         self._emit(path, kernels.padded(values, lengths, field.width, pad), scope, kind=kind, **padding)
 
     def _emit(self, name: str, values: np.ndarray, scope: Scope, **description: Any) -> None:
-        if name in self.pieces:
+        if name in self.arrays:
             raise UsageError(f'two arrays would be named "{name}"', "rename that field in the input")
         common = {"dtype": values.dtype.name, "row_shape": list(values.shape[1:]), "within": scope.offsets_name}
-        self.pieces[name] = Portion(values, common | description)
+        self.arrays[name] = ArrayChunk(values, cast(ArrayDescription, common | description))
 
-    def _refusal(self, path: str, scope: Scope, position: Any, problem: str, way_out: str) -> UsageError:
+    def _value_error(self, path: str, scope: Scope, position: Any, problem: str, way_out: str) -> UsageError:
         record = self._batch.first + scope.sample_of(int(position))
         return UsageError(
             f'"{path}" in record {record:,} of {self._batch.origin} {problem}',
@@ -209,6 +227,6 @@ def _nulls(array: pa.Array) -> np.ndarray:
 
 def _constant(value: int | float, dtype: np.dtype, key: str, path: str) -> np.generic:
     given = np.array([value])
-    if given.dtype.hasobject or len(kernels.misfits(given, dtype)):
+    if given.dtype.hasobject or len(kernels.out_of_range(given, dtype)):
         raise UsageError(f"{key} = {value} in {heading(path)} does not fit {dtype}", "set a dtype there that holds it")
     return given.astype(dtype)[0]

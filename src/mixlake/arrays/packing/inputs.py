@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mixlake.arrays.packing.json_lines import Survey, read_lines, retyped
+from mixlake.arrays.packing.json_lines import TypeInference, read_lines, retyped
 from mixlake.arrays.packing.spec import PackSpec
-from mixlake.arrays.schemas import Clash, merged, plain
+from mixlake.arrays.schemas import TypeConflict, merged, plain
 from mixlake.errors import SourceError, UsageError
 from mixlake.progress import Progress
 from mixlake.sources.arrow_files import open_parquet
@@ -25,6 +25,8 @@ _WHAT_IS_READ = "pack reads Parquet (.parquet) and JSON Lines (.jsonl, also comp
 
 @dataclass(frozen=True)
 class InputBatch:
+    """Some records, and where they came from."""
+
     records: pa.RecordBatch
     origin: str  # for messages: a file's name, or "the query"
     first: int  # the number of its first record there, from 1
@@ -32,11 +34,14 @@ class InputBatch:
 
 @dataclass(frozen=True)
 class Records:
+    """All the input of `pack`."""
+
     kind: pa.DataType  # a plain struct that every batch can be cast to
     batches: Iterator[InputBatch]
 
 
 def from_files(paths: Sequence[str], out: Path, spec: PackSpec, resources: Resources, progress: Progress) -> Records:
+    """The records in Parquet and JSON Lines files. The latter are read once beforehand, to infer their type."""
     files = _listed(paths, out, progress)
     options = ReadOptions(memory=resources.memory)
     line_kind = _line_kind([file for file in files if file.format != "parquet"], options, spec, progress)
@@ -46,8 +51,8 @@ def from_files(paths: Sequence[str], out: Path, spec: PackSpec, resources: Resou
             schema = parquet.schema_arrow
         try:
             kind = merged(kind, plain(pa.struct(schema)))
-        except Clash as clash:
-            raise SourceError(f"{clash} in {file.name}", "give the field one name and type in every file") from None
+        except TypeConflict as conflict:
+            raise SourceError(f"{conflict} in {file.name}", "give the field one name and type in every file") from None
 
     def batches() -> Iterator[InputBatch]:
         with progress.step("packing", sum(file.size for file in files), "B") as meter:
@@ -76,17 +81,17 @@ def _listed(paths: Sequence[str], out: Path, progress: Progress) -> list[InputFi
 
 
 def _line_kind(files: list[InputFile], options: ReadOptions, spec: PackSpec, progress: Progress) -> pa.DataType:
-    survey = Survey()
+    inference = TypeInference()
     with progress.step("finding the fields", sum(file.size for file in files), "B") as meter:
         for file in files:
             before = meter.done
-            for position in survey.add(file, options):
+            for position in inference.add(file, options):
                 meter.update(before + position)
 
     def exact(path: str, leaf: pa.DataType) -> pa.DataType:
-        return leaf if (spec.of(path).dtype or "").startswith("float") else survey.long_integers.get(path, leaf)
+        return leaf if (spec.of(path).dtype or "").startswith("float") else inference.long_integers.get(path, leaf)
 
-    return retyped(survey.kind, exact)
+    return retyped(inference.kind, exact)
 
 
 def _read_parquet(file: InputFile) -> Iterator[tuple[pa.RecordBatch, int]]:
@@ -101,7 +106,7 @@ def _read_parquet(file: InputFile) -> Iterator[tuple[pa.RecordBatch, int]]:
 
 
 def from_query(reader: pa.RecordBatchReader, query: str, progress: Progress) -> Records:
-    """`reader` streams the result of `query`."""
+    """The rows of `query` as records. `reader` streams its result."""
     if not _is_ordered(query):
         progress.warn(
             "the query has no ORDER BY, so the samples' order may change with --memory or a rebuilt lake; "
@@ -109,8 +114,8 @@ def from_query(reader: pa.RecordBatchReader, query: str, progress: Progress) -> 
         )
     try:
         kind = plain(pa.struct(reader.schema))
-    except Clash as clash:
-        raise UsageError(f"{clash} in the query", "rename one with AS") from None
+    except TypeConflict as conflict:
+        raise UsageError(f"{conflict} in the query", "rename one with AS") from None
 
     def batches() -> Iterator[InputBatch]:
         with progress.step("packing", unit="rows") as meter:

@@ -1,7 +1,7 @@
 """Read JSON Lines into Arrow batches of one type.
 
 Arrow guesses a type for each block that it parses. A key may first appear on the last line, and a
-64-bit seed would be guessed as a float and rounded. So one pass over every file settles the type,
+64-bit seed would be guessed as a float and rounded. So one pass over every file infers the type,
 and a second one reads with it.
 """
 
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as pj
 
-from mixlake.arrays.schemas import Clash, child_path, merged, plain
+from mixlake.arrays.schemas import TypeConflict, child_path, merged, plain
 from mixlake.errors import SourceError, first_line
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.json_files import line_blocks, shape_of
@@ -29,8 +29,8 @@ _LONG_INTEGER = re.compile(rb"[:,\[]\s*(-?\d{16,20})\s*(?=[,\]}])")
 _ONE_TYPE = "give the field one type in every record"
 
 
-class Survey:
-    """Learns the records' type from the blocks that it is shown."""
+class TypeInference:
+    """Infers the records' type from the files that it is given."""
 
     def __init__(self) -> None:
         self.kind = pa.struct([])
@@ -80,7 +80,7 @@ def retyped(kind: pa.DataType, change: Callable[[str, pa.DataType], pa.DataType]
 
 
 def read_lines(file: InputFile, options: ReadOptions, kind: pa.DataType) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Batches of the type that a `Survey` found, each with how many of the file's bytes are done."""
+    """Batches of the type that a `TypeInference` found, each with how many of the file's bytes are done."""
     parse = partial(_parse, pa.schema(kind))
     for first, data, position in _blocks(file, options):
         with _naming_the_line(file, first, data, parse):
@@ -121,13 +121,13 @@ def _naming_the_line(file: InputFile, first: int, data: bytes, attempt: Callable
     def failure(count: int) -> Exception | None:
         try:
             attempt(b"\n".join(lines[:count]) + b"\n")
-        except (pa.ArrowInvalid, Clash) as error:
+        except (pa.ArrowInvalid, TypeConflict) as error:
             return error
         return None
 
     try:
         yield
-    except (pa.ArrowInvalid, Clash) as error:
+    except (pa.ArrowInvalid, TypeConflict) as error:
         lines = data.split(b"\n")
         index = bisect_left(range(1, len(lines)), True, key=lambda count: failure(count) is not None)
         cause, way_out = _explained(failure(index + 1) or error, lines[index])
@@ -135,8 +135,9 @@ def _naming_the_line(file: InputFile, first: int, data: bytes, attempt: Callable
 
 
 def _explained(error: Exception, line: bytes) -> tuple[str, str]:
+    """The cause and the way out, for Arrow's error about this line."""
     message = first_line(error)
-    if isinstance(error, Clash):
+    if isinstance(error, TypeConflict):
         return message, _ONE_TYPE
     if fault := parse_records([(0, line)], [], len(line)).bad_rows.get(0):
         return fault.detail, "mend or remove that line"

@@ -9,7 +9,7 @@ from mixlake.text.strings import buffers, offsets_of, owners
 _FEW_BITS = 256  # up to here a byte for each bit is affordable, and several times as fast as setting bits
 
 
-def misfits(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def out_of_range(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """The positions of the values that `dtype` cannot hold. A float type may round, but not overflow."""
     if not len(values) or values.dtype == dtype or values.dtype.kind == "b":
         return np.empty(0, np.int64)

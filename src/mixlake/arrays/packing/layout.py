@@ -11,7 +11,7 @@ from mixlake.recipe.fields import keys_of
 
 
 def fitted_type(kind: pa.DataType, spec: PackSpec) -> pa.DataType:
-    """`kind` with a type for the fields that were never anything but null. Refuses keys that do not suit a field."""
+    """`kind` with a type for each field that is always null. Refuses a key of the spec that does not suit its field."""
     kind = _completed(kind, spec, "")
     found = {path: (leaf, listed) for path, leaf, listed in _paths(kind, "") if path}
     for path in spec.fields:

@@ -37,12 +37,12 @@ class Scope:
 
 
 def protected(condition: str, path: str, scope: Scope, positions: np.ndarray) -> np.ndarray:
-    """Those of `positions` where the SQL condition is true."""
+    """Those of `positions` where the SQL condition is true, and whose values must therefore not be truncated."""
     import duckdb
 
     key = f"never_truncate in {heading(path)}"
     names = columns_in(condition, key)
-    columns, known = _surroundings(scope, positions, {part.lower() for name in names for part in name.split(".")})
+    columns, known = _fields_around(scope, positions, {part.lower() for name in names for part in name.split(".")})
     for name in names:
         if (head := name.partition(".")[0]).lower() not in map(str.lower, columns):
             raise UsageError(f'{key} reads "{head}", which is no field beside or above it', suggestion(head, known))
@@ -56,7 +56,7 @@ def protected(condition: str, path: str, scope: Scope, positions: np.ndarray) ->
     return positions[answers.fill_null(False).to_numpy()]
 
 
-def _surroundings(scope: Scope, positions: np.ndarray, wanted: set[str]) -> tuple[dict[str, pa.Array], list[str]]:
+def _fields_around(scope: Scope, positions: np.ndarray, wanted: set[str]) -> tuple[dict[str, pa.Array], list[str]]:
     """The wanted fields of the records around each position, and the names of all of them.
 
     An inner field hides an outer one of its name. A list on the way stands for the one item that

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 from mixlake.arrays.npz import FORMAT_VERSION
 from mixlake.arrays.npz_writer import Member, write_npz
 from mixlake.arrays.output import ArraysOutput, arrays_folder
-from mixlake.arrays.packing.flatten import Flattening, Vocabulary
+from mixlake.arrays.packing.flatten import ArrayDescription, FlatBatch, SizedTokenizer
 from mixlake.arrays.packing.inputs import InputBatch, Records
 from mixlake.arrays.packing.layout import fitted_type
 from mixlake.arrays.packing.spec import PackSpec, heading
@@ -25,23 +25,43 @@ from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING, Tokenizer
 from mixlake.workers.resources import Resources
 
 
+class ShardEntry(TypedDict):
+    file: str
+    samples: int
+    truncated: int
+    sha256: str
+
+
+class Dataset(TypedDict):
+    """What dataset.json holds."""
+
+    format: str
+    format_version: int
+    samples: int
+    truncated: int
+    vocab_size: int | None  # None, as is `tokenizer`, if no field is tokenised
+    tokenizer: dict[str, str] | None  # its id and sha256
+    arrays: dict[str, ArrayDescription]
+    shards: list[ShardEntry]
+
+
 def pack_records(
     records: Records, spec: PackSpec, out: Path, resources: Resources, progress: Progress, overwrite: bool = False
-) -> dict[str, Any]:
+) -> Dataset:
     """Write the shards and `dataset.json`, and return what that holds."""
     if not records.kind.num_fields:
         raise _nothing_to_pack()
     kind = fitted_type(records.kind, spec)
     vocabulary, tokenizer = _load_tokenizer(spec, progress)
     nothing = InputBatch(pa.RecordBatch.from_pylist([], pa.schema(kind)), "the input", 1)
-    pieces = Flattening(nothing, kind, spec, vocabulary).pieces
-    arrays = {name: pieces[name].description for name in sorted(pieces)}
+    chunks = FlatBatch(nothing, kind, spec, vocabulary).arrays
+    arrays = {name: chunks[name].description for name in sorted(chunks)}
     truncated: Counter[str] = Counter()
     null_lists: Counter[str] = Counter()
     with arrays_folder(out, "dataset.json", overwrite) as output:
         shards = _Shards(arrays, output, resources)
-        for batch in _cut_at(records.batches, spec.shard_samples):
-            flat = Flattening(batch, kind, spec, vocabulary)
+        for batch in _split_at_shards(records.batches, spec.shard_samples):
+            flat = FlatBatch(batch, kind, spec, vocabulary)
             truncated.update(flat.truncated)
             null_lists.update(flat.null_lists)
             shards.add(flat, len(batch.records))
@@ -52,7 +72,7 @@ def pack_records(
             raise _nothing_to_pack()
         for path, cuts in truncated.items():
             arrays[path]["truncated"] = cuts
-        dataset = {
+        dataset: Dataset = {
             "format": "mixlake-pack",
             "format_version": FORMAT_VERSION,
             "samples": sum(shard["samples"] for shard in shards.written),
@@ -74,7 +94,7 @@ def _nothing_to_pack() -> EmptyMixError:
     return EmptyMixError("the input holds no record with a field", "check the files or the query")
 
 
-def _load_tokenizer(spec: PackSpec, progress: Progress) -> tuple[Vocabulary | None, dict[str, str] | None]:
+def _load_tokenizer(spec: PackSpec, progress: Progress) -> tuple[SizedTokenizer | None, dict[str, str] | None]:
     if not any(field.tokenize for field in spec.fields.values()):
         return None, None
     if not IS_FAST:
@@ -82,10 +102,10 @@ def _load_tokenizer(spec: PackSpec, progress: Progress) -> tuple[Vocabulary | No
     fetched = fetch_tokenizer(spec.tokenizer, spec.folder)
     tokenizer = Tokenizer(fetched.definition, spec.tokenizer)
     name = spec.tokenizer if fetched.commit else Path(spec.tokenizer).name  # a local path differs between machines
-    return Vocabulary(tokenizer, tokenizer.vocab_size()), {"id": name, "sha256": fetched.sha256}
+    return SizedTokenizer(tokenizer, tokenizer.vocab_size()), {"id": name, "sha256": fetched.sha256}
 
 
-def _cut_at(batches: Iterator[InputBatch], shard_samples: int) -> Iterator[InputBatch]:
+def _split_at_shards(batches: Iterator[InputBatch], shard_samples: int) -> Iterator[InputBatch]:
     """The same records, in batches that never cross the end of a shard."""
     room = shard_samples
     for batch in batches:
@@ -98,21 +118,21 @@ def _cut_at(batches: Iterator[InputBatch], shard_samples: int) -> Iterator[Input
 
 
 class _Shards:
-    """Holds the pieces of one shard, and nothing of the shards before it."""
+    """Collects the chunks of one shard in memory, and writes it on `flush`."""
 
-    def __init__(self, arrays: dict[str, dict[str, Any]], output: ArraysOutput, resources: Resources) -> None:
+    def __init__(self, arrays: dict[str, ArrayDescription], output: ArraysOutput, resources: Resources) -> None:
         self._arrays, self._output, self._resources = arrays, output, resources
-        self.written: list[dict[str, Any]] = []
+        self.written: list[ShardEntry] = []
         self._start()
 
     def _start(self) -> None:
-        self._pieces: dict[str, list[np.ndarray]] = {name: [] for name in self._arrays}
+        self._chunks: dict[str, list[np.ndarray]] = {name: [] for name in self._arrays}
         self.waiting = self._truncated = self._bytes = 0
 
-    def add(self, flat: Flattening, samples: int) -> None:
-        for name, piece in flat.pieces.items():
-            self._pieces[name].append(piece.values)
-            self._bytes += piece.values.nbytes
+    def add(self, flat: FlatBatch, samples: int) -> None:
+        for name, chunk in flat.arrays.items():
+            self._chunks[name].append(chunk.values)
+            self._bytes += chunk.values.nbytes
         self.waiting += samples
         self._truncated += flat.truncated.total()
         if self._bytes > self._resources.working_memory:
@@ -132,7 +152,7 @@ class _Shards:
         self._start()
 
     def _member(self, name: str) -> Member:
-        array, pieces = self._arrays[name], self._pieces.pop(name)
+        array, chunks = self._arrays[name], self._chunks.pop(name)
         if array["kind"] == "offsets":
-            pieces = [offsets_of(np.concatenate(pieces))]
-        return Member(name, np.dtype(array["dtype"]), (sum(map(len, pieces)), *array["row_shape"]), pieces)
+            chunks = [offsets_of(np.concatenate(chunks))]
+        return Member(name, np.dtype(array["dtype"]), (sum(map(len, chunks)), *array["row_shape"]), chunks)

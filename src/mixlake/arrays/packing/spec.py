@@ -42,6 +42,8 @@ def _condition(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
+    """How one field is packed. docs/pack.md describes each key."""
+
     dtype: str | None = setting(choice(*DTYPES), None)
     fill: float | str | tuple[()] | None = setting(_fill, None)
     tokenize: bool = setting(flag, False)
@@ -56,16 +58,18 @@ class Field:
 
 @dataclass(frozen=True, kw_only=True)
 class PackSpec:
+    """The whole --spec file."""
+
     tokenizer: str = setting(text, DEFAULT_TOKENIZER)
     shard_samples: int = setting(count(1), 10_000)
     fields: Mapping[str, Field] = field(default_factory=dict)
     folder: Path = Path()  # what a tokenizer's path is relative to
 
     def of(self, path: str) -> Field:
-        return self.fields.get(path, _AS_IT_IS)
+        return self.fields.get(path, _DEFAULT_FIELD)
 
 
-_AS_IT_IS = Field()
+_DEFAULT_FIELD = Field()
 
 
 def heading(path: str) -> str:
@@ -73,6 +77,7 @@ def heading(path: str) -> str:
 
 
 def load_spec(path: Path) -> PackSpec:
+    """Read and check a spec."""
     table = read_toml(path, "spec")
     check_keys(table, [*keys_of(PackSpec), "field"], str(path))
     tables = table.pop("field", {})

@@ -1,6 +1,6 @@
 """List a TAR's members from its headers alone.
 
-`tarfile` reads ahead into the members' data, and takes a cut or damaged header for the archive's end.
+`tarfile` reads ahead into the members' data, and takes a truncated or damaged header for the archive's end.
 """
 
 import os
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     name: bytes
     offset: int  # of its data
     size: int
-    whole: bool  # its content is those very bytes, which is not so for a link or a sparse file
+    is_regular: bool  # False for a link or a sparse file, whose content is not those bytes
 
 
 def entries(path: Path) -> Iterator[Entry]:
@@ -50,7 +50,7 @@ def _walk(descriptor: int, path: Path) -> Iterator[Entry]:
                     start += _BLOCK
             name = overrides.get(b"GNU.sparse.name") or overrides.get(b"path") or _name(header)
             if start + size > length:
-                raise _cut(path, f"inside {name.decode(errors='replace')}")
+                raise _ends_early(path, f"inside {name.decode(errors='replace')}")
             if kind in _EXTENSIONS:
                 overrides |= _extension(kind, os.pread(descriptor, min(size, _MAX_EXTENSION), start))
         except ValueError:
@@ -64,7 +64,7 @@ def _walk(descriptor: int, path: Path) -> Iterator[Entry]:
 
 
 def _size(header: bytes, overrides: dict[bytes, bytes]) -> int:
-    """How much data follows. Raises ValueError unless this is a sound header."""
+    """How much data follows. Raises ValueError unless this is a valid header."""
     checksum = header[148:156]  # summed as eight spaces; leaving out the many zeros saves most of the time
     if len(header) < _BLOCK or _number(checksum) != sum(header.translate(None, b"\0")) - sum(checksum) + 8 * 32:
         raise ValueError
@@ -102,7 +102,7 @@ def _extension(kind: bytes, data: bytes) -> dict[bytes, bytes]:
     return values
 
 
-def _cut(path: Path, where: str) -> SourceError:
+def _ends_early(path: Path, where: str) -> SourceError:
     return SourceError(f"{path} is cut short: it ends {where}", "fetch or write it again")
 
 
@@ -110,6 +110,6 @@ def _no_header(path: Path, header: bytes, position: int) -> SourceError:
     if not position and _COMPRESSED.match(header):
         return SourceError(f"{path} is compressed", DECOMPRESS)
     if len(header) < _BLOCK:
-        return _cut(path, "before the mark that closes a TAR")
+        return _ends_early(path, "before the mark that closes a TAR")
     cause = f"is damaged: there is no sound header at byte {position:,}" if position else "is not a TAR archive"
     return SourceError(f"{path} {cause}", "fetch or write it again")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -27,17 +27,36 @@ from mixlake.workers.resources import Resources
 INDEX = "index.parquet"
 
 
+class IndexManifest(TypedDict):
+    """What an index's manifest.json holds. The arrays `path`, `source` and `cell` are positions in its lists."""
+
+    format: str
+    format_version: int
+    data_root: str
+    paths: list[str]
+    tar_bytes: list[int]
+    sources: list[str]
+    cells: list[str]
+    seed: int
+    heldout: str
+    stats_tier: str
+    targets: list[str]
+    mean: list[float]
+    std: list[float]
+    rows: dict[str, int]  # of each npz file
+
+
 def index_tars(
     spec: TarSpec, out: Path, resources: Resources, progress: Progress, overwrite: bool = False
-) -> dict[str, Any]:
+) -> IndexManifest:
     """Write everything below `out`, and return what `manifest.json` holds."""
     sidecars = find_sidecars(spec, out / INDEX)
     carried = carried_schema(sidecars, spec)
-    # These need no TAR, so their faults show before the long part.
+    # These need no TAR, so an error in them shows before the long part.
     moments = Moments(spec)
     for sidecar in (sidecar for sidecar in sidecars if sidecar.tier == spec.stats_tier):
         moments.add(read_rows(sidecar, spec, carried))
-    statistics = moments.result()
+    mean, std = moments.result()
     in_val = _validation(sidecars, spec, carried, progress)
 
     def scan(sidecar: Sidecar) -> pa.Table:
@@ -64,7 +83,7 @@ def index_tars(
                 output.add(f"{name}.npz", arrays)
                 meter.advance()
         output.add(INDEX, draft)
-        manifest = {
+        manifest: IndexManifest = {
             "format": "mixlake-tar-index",
             "format_version": FORMAT_VERSION,
             "data_root": _data_root(spec, out),
@@ -76,7 +95,8 @@ def index_tars(
             "heldout": spec.heldout,
             "stats_tier": spec.stats_tier,
             "targets": list(spec.targets),
-            **statistics,
+            "mean": mean,
+            "std": std,
             "rows": rows,
         }
         output.commit(manifest)
@@ -90,13 +110,14 @@ def index_tars(
 def _validation(
     sidecars: list[Sidecar], spec: TarSpec, carried: pa.Schema, progress: Progress
 ) -> dict[Sidecar, np.ndarray]:
+    """For each held-out sidecar, which of its rows are in the validation set."""
     tables = {each: read_rows(each, spec, carried) for each in sidecars if each.tier == spec.heldout}
     chosen = draw_validation(pa.concat_tables(tables.values()), spec, progress)
     return dict(zip(tables, np.split(chosen, np.cumsum([len(rows) for rows in tables.values()])[:-1]), strict=True))
 
 
 def _in_order(scan: Callable[[Sidecar], pa.Table], sidecars: list[Sidecar], workers: int) -> Iterator[pa.Table]:
-    """Threads suit this work, which mostly waits for seeks. Only a few results are held at a time."""
+    """Scan the sidecars on threads, since the work mostly waits for seeks. Only a few results are held at a time."""
     pool = ThreadPoolExecutor(workers)
     running: deque[Future[pa.Table]] = deque()
     try:

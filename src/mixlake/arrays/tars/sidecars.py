@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mixlake.arrays.schemas import Clash, described, merged, plain
+from mixlake.arrays.schemas import TypeConflict, described, merged, plain
 from mixlake.arrays.tars.headers import DECOMPRESS, entries
 from mixlake.arrays.tars.spec import TarSpec
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
@@ -23,6 +23,8 @@ _COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.zst", ".tar.bz2", ".tar.xz", ".
 
 @dataclass(frozen=True)
 class Sidecar:
+    """A Parquet file with a row for each member of one TAR."""
+
     tier: str
     file: InputFile
     tar: str  # below data_root
@@ -30,7 +32,7 @@ class Sidecar:
 
 
 def find_sidecars(spec: TarSpec, own_index: Path) -> list[Sidecar]:
-    """In index order: by tier as the spec lists them, then by path."""
+    """The sidecars in the index's order: by tier as the spec lists them, then by path."""
     root, sidecars = spec.sidecar_folder, []
     for tier, globs in spec.tiers.items():
         names: set[str] = set()
@@ -85,13 +87,13 @@ def carried_schema(sidecars: list[Sidecar], spec: TarSpec) -> pa.Schema:
             try:
                 if name in kinds:
                     kinds[name] = merged(kinds[name], kind if name in spec.extra else pa.float64(), name)
-            except Clash as clash:
-                raise SourceError(f"{clash} in {file.name}", "give the column one type in every sidecar") from None
+            except TypeConflict as conflict:
+                raise SourceError(f"{conflict} in {file.name}", "give the column one type in every sidecar") from None
     return pa.schema({name: pa.float64() if kind == pa.null() else kind for name, kind in kinds.items()})
 
 
 def read_rows(sidecar: Sidecar, spec: TarSpec, carried: pa.Schema) -> pa.Table:
-    """`uid`, `cell` and `source` as text, and the carried columns."""
+    """A sidecar's rows: `uid`, `cell` and `source` as text, and the carried columns."""
     with open_parquet(sidecar.file) as parquet:
         table = parquet.read(_wanted(spec), use_threads=False)
         table.validate(full=True)
@@ -124,7 +126,7 @@ def read_rows(sidecar: Sidecar, spec: TarSpec, carried: pa.Schema) -> pa.Table:
 
 
 def targets_of(rows: pa.Table | pa.RecordBatch, names: tuple[str, ...]) -> np.ndarray:
-    """float64, a column for each name, with NaN for null."""
+    """The targets as a float64 matrix with a column for each name. A null becomes NaN."""
     values = np.empty((len(rows), len(names)))
     for index, name in enumerate(names):
         values[:, index] = rows[name].cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -142,7 +144,7 @@ def locate(sidecar: Sidecar, uids: list[str], spec: TarSpec) -> np.ndarray:
             f"the {spec.suffix} members must be the sidecar's uids, one to one and in order",
         )
     for member in members:
-        if not member.whole:
+        if not member.is_regular:
             raise SourceError(
                 f"{member.name.decode(errors='replace')} in {path} is a link or a sparse file, not one run of bytes",
                 "write the TAR again with `tar --dereference --hard-dereference`, and without --sparse",

@@ -32,6 +32,8 @@ def _tiers(value: Any) -> dict[str, tuple[str, ...]]:
 
 @dataclass(frozen=True, kw_only=True)
 class TarSpec:
+    """The SPEC file. docs/index-tars.md describes each key."""
+
     index_root: str = setting(text)
     data_root: str = setting(text)
     suffix: str = setting(text, ".mp3")
@@ -63,6 +65,7 @@ class TarSpec:
 
 
 def load_spec(path: Path) -> TarSpec:
+    """Read and check a spec."""
     table = read_toml(path, "spec")
     for key in keys_of(TarSpec):
         if isinstance(table.get("tiers"), dict) and key in table["tiers"] and key not in table:

@@ -15,7 +15,10 @@ _STD_FLOOR = 0.25
 
 
 class Moments:
-    """Takes one sidecar at a time. Merging squared deviations keeps the precision that summing squares loses."""
+    """The targets' mean and deviation, taken one sidecar at a time.
+
+    Squared deviations are merged, which keeps the precision that a sum of squares would lose.
+    """
 
     def __init__(self, spec: TarSpec) -> None:
         self._spec = spec
@@ -30,7 +33,8 @@ class Moments:
         self._mean += shift * share
         self._count += count
 
-    def result(self) -> dict[str, list[float]]:
+    def result(self) -> tuple[list[float], list[float]]:
+        """Each target's mean and standard deviation."""
         for name, count in zip(self._spec.targets, self._count, strict=True):
             if not count:
                 raise UsageError(
@@ -38,11 +42,11 @@ class Moments:
                     "remove it from targets, or choose another stats_tier",
                 )
         std = np.maximum(np.sqrt(self._squares / self._count), _STD_FLOOR)
-        return {"mean": self._mean.tolist(), "std": std.tolist()}
+        return self._mean.tolist(), std.tolist()
 
 
 def weights_of(rows: pa.Table, tail_targets: tuple[str, ...]) -> np.ndarray:
-    """How strongly the weighted half favours each row of the held-out tier."""
+    """Each row's weight in the second half of the draw: higher for extreme targets and for small sources."""
     tails = np.zeros(len(rows))
     for values in targets_of(rows, tail_targets).T:
         if not np.isnan(values).all():
@@ -54,7 +58,10 @@ def weights_of(rows: pa.Table, tail_targets: tuple[str, ...]) -> np.ndarray:
 
 
 def draw_validation(rows: pa.Table, spec: TarSpec, progress: Progress) -> np.ndarray:
-    """For each row of the held-out tier, whether it is in the validation set."""
+    """For each row of the held-out tier, whether it is in the validation set.
+
+    Every cell gives the same number of rows. Half of those are drawn uniformly, and half by `weights_of`.
+    """
     encoded = rows["cell"].combine_chunks().dictionary_encode()
     names, cells = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
     if not names:
@@ -73,7 +80,7 @@ def draw_validation(rows: pa.Table, spec: TarSpec, progress: Progress) -> np.nda
             f"val_size = {spec.val_size} does not divide among {len(names):,} cells, "
             f"so validation has {quota * len(names):,} rows"
         )
-    uniform, second = _luck(rows["uid"].to_pylist(), spec.seed)
+    uniform, second = _uniform_pairs(rows["uid"].to_pylist(), spec.seed)
     # The smallest of these keys are a weighted draw without replacement: an exponential race.
     weighted = -np.log(second) / weights_of(rows, spec.targets if spec.tail_targets is None else spec.tail_targets)
     chosen = np.zeros(len(rows), bool)
@@ -84,7 +91,7 @@ def draw_validation(rows: pa.Table, spec: TarSpec, progress: Progress) -> np.nda
     return chosen
 
 
-def _luck(uids: list[str], seed: int) -> np.ndarray:
+def _uniform_pairs(uids: list[str], seed: int) -> np.ndarray:
     """Two numbers in (0, 1) for each uid. numpy's generators may change between releases; sha256 does not."""
     digests = b"".join(hashlib.sha256(f"{seed}:{uid}".encode()).digest()[:16] for uid in uids)
     return ((np.frombuffer(digests, "<u8") >> 12).reshape(-1, 2).T + 0.5) / 2**52

@@ -27,8 +27,8 @@ def write_tier(
 
     def member(name: str) -> Member:
         if name == "y":
-            pieces = (targets_of(table, spec.targets) for table in tables(*spec.targets))
-            return Member(name, np.dtype(np.float32), (rows, len(spec.targets)), pieces)
+            chunks = (targets_of(table, spec.targets) for table in tables(*spec.targets))
+            return Member(name, np.dtype(np.float32), (rows, len(spec.targets)), chunks)
         kind, columns = index.schema_arrow.field(name).type, (table[name] for table in tables(name))
         if name in labels:
             known = pa.array(labels[name], kind)
