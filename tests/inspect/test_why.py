@@ -224,7 +224,7 @@ def test_markup_and_escapes_show_as_plain_text(tmp_path_factory, arguments):
 
 
 def test_any_run_of_words_is_found_again_in_the_original_text(monkeypatch):
-    monkeypatch.setattr(excerpts, "_BLOCK", 7)
+    monkeypatch.setattr(excerpts, "WORDS_PER_BLOCK", 7)
     rng = random.Random(0)
     pieces = [
         "ﬁne",

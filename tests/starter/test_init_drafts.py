@@ -90,8 +90,8 @@ def test_documents_beside_their_attributes(draft, kept):
 
 
 def test_chats(draft, kept):
-    def turns(speaker, saying, text):
-        return [{speaker: "user", saying: text}, {speaker: "bot", saying: "Yes."}]
+    def turns(speaker, message, text):
+        return [{speaker: "user", message: text}, {speaker: "bot", message: "Yes."}]
 
     files = {
         "a.jsonl": jsonl([{"id": "x", "messages": turns("role", "content", PROSE[0])}]),

@@ -1,4 +1,4 @@
-"""`pack` and `index-tars`."""
+"""The commands `pack` and `index-tars`."""
 
 from contextlib import ExitStack
 from pathlib import Path

@@ -27,12 +27,12 @@ if TYPE_CHECKING:
     from mixlake import Lake
     from mixlake.jobs import Built
 
-_running = options(
+_run_options = options(
     lake_option,
     resource_options,
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster; the lake must be on a shared disk."),
 )
-_editing = options(
+_recipe_options = options(
     click.argument("recipe", type=PATH, required=False),
     click.option(
         "--mix",
@@ -51,13 +51,13 @@ _editing = options(
         help='Apply an outside audit\'s masks, until --exclude-dir "".',
     ),
 )
-_staging = options(
+_stage_options = options(
     click.option("--sec-per-source", type=float, metavar="S", help="Stop reading each source after S seconds."),
     click.option("--refresh", is_flag=True, help="Move the pinned Hub commits to the newest."),
     click.option("--hub-repo", metavar="REPO", help="Restore from this Hub dataset repo, and keep pushing to it."),
     click.option("--public", is_flag=True, help="Allow --hub-repo to be public."),
 )
-_exporting = options(
+_export_options = options(
     click.option(
         "--format",
         default="bin",
@@ -79,7 +79,8 @@ def _figures(manifest: dict[str, Any]) -> dict[str, Any]:
     return {key: manifest[key] for key in ("format", "plan", "snapshot", "n_shards", "total_tokens", "val_tokens")}
 
 
-def built(result: "Built") -> Outcome:
+def build_outcome(result: "Built") -> Outcome:
+    """The result of `build` or `demo`. Its JSON has the manifest's main figures, not the whole manifest."""
     manifest = result["manifest"]
 
     def show() -> None:
@@ -91,14 +92,14 @@ def built(result: "Built") -> Outcome:
 
 
 @command(stages=True)
-@options(_editing, _running, _staging, _exporting)
+@options(_recipe_options, _run_options, _stage_options, _export_options)
 def build(display: Display, **arguments: Any) -> Outcome:
     """Stage, plan and export; print the funnel and the mix."""
-    return built(open_lake(display, arguments).build(**arguments))
+    return build_outcome(open_lake(display, arguments).build(**arguments))
 
 
 @command(stages=True)
-@options(_editing, _running, _staging)
+@options(_recipe_options, _run_options, _stage_options)
 def stage(display: Display, **arguments: Any) -> Outcome:
     """Read and tokenise the sources until each budget is met."""
     result = open_lake(display, arguments).stage(**arguments)
@@ -106,7 +107,7 @@ def stage(display: Display, **arguments: Any) -> Outcome:
 
 
 @command()
-@options(_editing, _running)
+@options(_recipe_options, _run_options)
 @click.option("--dry-run", is_flag=True, help="Print the diff against the mix as it stands, and move no name.")
 def plan(display: Display, dry_run: bool, **arguments: Any) -> Outcome:
     """Make the verdicts and the plan from what is staged."""
@@ -119,9 +120,9 @@ def plan(display: Display, dry_run: bool, **arguments: Any) -> Outcome:
 
 
 @command()
-@options(_exporting)
+@options(_export_options)
 @click.option("--tokenizer", metavar="MODEL", help="Tokenise the same documents again, with this Hub model or file.")
-@options(ref_option, _running)
+@options(ref_option, _run_options)
 def export(display: Display, **arguments: Any) -> Outcome:
     """Write the plan as a trainer's files."""
     lake = open_lake(display, arguments)

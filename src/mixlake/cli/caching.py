@@ -1,4 +1,4 @@
-"""`cache`."""
+"""The command `cache`."""
 
 from pathlib import Path
 

@@ -36,7 +36,7 @@ OUT_FILE = WrittenPath(dir_okay=False, readable=False, path_type=Path)
 
 @dataclass(frozen=True)
 class Outcome:
-    """A command's result, once for programs and once for people."""
+    """A command's result: `data` is printed with `--json`, and `show` is called without it."""
 
     data: Mapping[str, Any] = field(default_factory=dict)
     show: Callable[[], None] = lambda: None
@@ -44,6 +44,7 @@ class Outcome:
 
 
 def options(*decorators: Decorator) -> Decorator:
+    """Several of click's decorators as one."""
     return lambda function: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
 
 
@@ -64,15 +65,15 @@ resource_options = options(
 
 
 def open_lake(display: Callable[[Event], None], arguments: dict[str, Any]) -> "Lake":
-    """The lake that `arguments` name. Those that it takes are removed from them."""
+    """The `Lake` for a command's `arguments`. The options that its constructor takes are removed from them."""
     from mixlake import Lake
 
     running = {name: arguments.pop(name, None) for name in ("workers", "memory", "scheduler")}
     return Lake(arguments.pop("lake"), progress=display, **running)
 
 
-def _head_start(arguments: dict[str, Any]) -> AbstractContextManager[None]:
-    """Start a staging worker on a core that would idle through this process's imports."""
+def _early_worker(arguments: dict[str, Any]) -> AbstractContextManager[None]:
+    """Start one staging worker now, on a core that would be idle during this process's imports."""
     from mixlake.workers.processes import spare_children
     from mixlake.workers.resources import Resources
 
@@ -85,13 +86,14 @@ def command(
 ) -> Callable[[Callable[..., Outcome]], click.Command]:
     """Make a command of a function that takes the progress callback, then its options, and returns an `Outcome`.
 
-    Commands import the library inside their function, which keeps `--help` quick.
+    Commands import the library inside their function, which keeps `--help` quick. With `arrow`, Arrow is first imported
+    without pandas; with `stages`, a worker is started early.
     """
 
     def decorate(function: Callable[..., Outcome]) -> click.Command:
         @functools.wraps(function)
         def callback(as_json: bool, **arguments: Any) -> tuple[Outcome, bool]:
-            with _head_start(arguments) if stages else nullcontext():
+            with _early_worker(arguments) if stages else nullcontext():
                 if arrow:
                     import_arrow_alone()
                 with closing(Display()) as display:

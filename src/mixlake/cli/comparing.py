@@ -1,4 +1,4 @@
-"""`mixes` and `diff`."""
+"""The commands `mixes` and `diff`."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +63,7 @@ def diff(display: Display, before: str, after: str | None, mix: str | None, **ar
 
 
 def show_diff(diff: "Diff") -> None:
+    """Print a diff as tables, leaving out those in which nothing has changed."""
     before, after = (
         side["label"] + ("" if side["snapshot"] in side["label"] else f" ({side['snapshot']})")
         for side in (diff["before"], diff["after"])
@@ -74,7 +75,7 @@ def show_diff(diff: "Diff") -> None:
             say(f"  {describe(change)}")
     say()
     if diff["changes"]:
-        rows = [[move["source"], *_move(move)] for move in diff["changes"]]
+        rows = [[move["source"], *_move_cells(move)] for move in diff["changes"]]
         for row, above in zip(rows[:0:-1], rows[-2::-1], strict=False):
             row[0] = "" if row[0] == above[0] else row[0]
         show_table(["source", "change", "documents", "tokens"], rows, right=(2, 3))
@@ -82,7 +83,7 @@ def show_diff(diff: "Diff") -> None:
         say("No row has another fate.")
     if any(share["train_tokens_before"] != share["train_tokens_after"] for share in diff["shares"]):
         say()
-        show_table(["source", "share", "train tokens"], map(_share, diff["shares"]), right=(1, 2))
+        show_table(["source", "share", "train tokens"], map(_share_cells, diff["shares"]), right=(1, 2))
     if any(pool["before"] != pool["after"] for pool in diff["pools"]):
         say()
         rows = [
@@ -106,7 +107,7 @@ def show_diff(diff: "Diff") -> None:
         say(
             f"\nDocuments that are now excluded or contaminated trained in {counted(diff['trained_count'], 'place')}:\n"
         )
-        show_table(["shard", "offset", "now", "from"], map(_place, diff["trained"][:_PLACES_SHOWN]), right=(0, 1))
+        show_table(["shard", "offset", "now", "from"], map(_place_cells, diff["trained"][:_PLACES_SHOWN]), right=(0, 1))
         if diff["trained_count"] > _PLACES_SHOWN:
             say(
                 f"\nThese are the first {_PLACES_SHOWN}; "
@@ -114,7 +115,7 @@ def show_diff(diff: "Diff") -> None:
             )
 
 
-def _move(move: "Move") -> list[str]:
+def _move_cells(move: "Move") -> list[str]:
     before, after = move["reason_before"], move["reason_after"]
     sign, words = {
         "gained": ("+", f"gained, was {before}"),
@@ -125,7 +126,7 @@ def _move(move: "Move") -> list[str]:
     return [words, f"{sign}{move['documents']:,}", tokens]
 
 
-def _share(share: "Share") -> list[str]:
+def _share_cells(share: "Share") -> list[str]:
     shares = ("no plan" if each is None else f"{each:.1%}" for each in (share["share_before"], share["share_after"]))
     tokens = (
         "no plan" if each is None else show_count(each)
@@ -138,7 +139,7 @@ def _origin(row: Any) -> str:
     return f"{row['source']}: {row['file']}, row {row['row']:,}"
 
 
-def _place(place: "Trained") -> list[str]:
+def _place_cells(place: "Trained") -> list[str]:
     items = (
         f" item {', '.join(map(str, place['items'][:5]))}{', …' * (len(place['items']) > 5)}" if place["items"] else ""
     )

@@ -9,13 +9,14 @@ from mixlake.storage.folders import is_lake, lake_folder
 
 
 def formats(_context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    """The export formats that start with what has been typed."""
     from mixlake.export.options import FORMATS
 
     return [name for name in FORMATS if name.startswith(typed)]
 
 
 def sources(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
-    """The next name in a list with commas."""
+    """The recipe's sources that could come next in a list with commas."""
     from mixlake import Lake, Recipe
 
     named, lake = context.params.get("recipe"), lake_folder(context.params.get("lake"))
@@ -29,6 +30,7 @@ def sources(context: click.Context, _option: click.Parameter, typed: str) -> lis
 
 
 def mixes(context: click.Context, _option: click.Parameter, typed: str) -> list[str]:
+    """The names of the lake's snapshots, and the ids of those that have none."""
     from mixlake import Lake
 
     with suppress(MixlakeError, OSError):

@@ -12,10 +12,11 @@ from mixlake.quantities import counted, show_size
 _GPT2_EOS = 50256
 _LLMC_BATCH = 524_288  # processes × B × T in llm.c's script for 8 GPUs
 _MODDED_BATCH, _MODDED_VAL_BATCHES = 2_097_152, 5  # in validation; a batch must lie within one file
-_MODDED_DOCUMENT = 400  # it has room for 127 documents in 49,152 tokens
+_MODDED_MIN_TOKENS = 400  # it has room for 127 documents in 49,152 tokens
 
 
 def show_export(manifest: dict[str, Any], out: str) -> None:
+    """Print the size of the export in `out`, its phases, and how a trainer reads it."""
     shards = manifest["shards"]
     size = sum(shard["bytes"] for shard in shards + manifest["val_shards"])
     say(
@@ -27,7 +28,7 @@ def show_export(manifest: dict[str, Any], out: str) -> None:
         say(f"  phase {phase['name']}: {phase['tokens']:,} tokens, from token {phase['first_token']:,}, in {first}")
     if parts := manifest.get("val_parts"):
         say(f"  validation by {manifest['val_by']}: {counted(len(parts), 'part')}, such as {parts[0]['file']}")
-    for line in _SETTINGS[manifest["format"]](manifest, out):
+    for line in _TRAINER_ADVICE[manifest["format"]](manifest, out):
         say(line)
 
 
@@ -40,7 +41,7 @@ def _in_shell(*steps: str) -> str:
     return shlex.quote(os.path.abspath(os.path.join(*steps)))
 
 
-def _of_shuffling(manifest: dict[str, Any]) -> Iterator[str]:
+def _shuffle_warning(manifest: dict[str, Any]) -> Iterator[str]:
     if len(manifest.get("phases", ())) > 1:
         yield "  It shuffles all that it is given: to keep the phases apart, give it one phase's files at a time."
 
@@ -80,7 +81,7 @@ def _llmc(manifest: dict[str, Any], out: str) -> Iterator[str]:
         yield "llm.c's C loader and modded-nanogpt refuse these uint32 ids; its train_llama3.py reads them."
         return
     yield f"llm.c: -i {_in_shell(out, 'mix_train_*.bin')} -j {_in_shell(out, 'mix_val_*.bin')}"
-    yield from _of_shuffling(manifest)
+    yield from _shuffle_warning(manifest)
     if not val:
         yield "  It needs a validation split, and there is none: set val_stride."
     elif min(train + val) <= _LLMC_BATCH:
@@ -92,8 +93,8 @@ def _llmc(manifest: dict[str, Any], out: str) -> Iterator[str]:
     yield "modded-nanogpt: train_files = {}; val_files = {}".format(*patterns)
     if len(train) < 2:
         yield "  It needs two train shards or more: lower shard_tokens."
-    if sum(train) < 2 * _MODDED_DOCUMENT * sum(shard["docs"] for shard in manifest["shards"]):
-        yield f"  It crashes on a batch of short documents: set min_tokens = {_MODDED_DOCUMENT} under [clean]."
+    if sum(train) < 2 * _MODDED_MIN_TOKENS * sum(shard["docs"] for shard in manifest["shards"]):
+        yield f"  It crashes on a batch of short documents: set min_tokens = {_MODDED_MIN_TOKENS} under [clean]."
     if sum(max(0, tokens - 2) // _MODDED_BATCH for tokens in val) < _MODDED_VAL_BATCHES:
         yield '  It validates on 10,485,760 tokens of one file: lower val_stride, and set val_shard_tokens = "100M".'
 
@@ -112,14 +113,14 @@ def _olmo(manifest: dict[str, Any], out: str) -> Iterator[str]:
         f' dtype="{manifest["layout"]["dtype"]}",'
         f" tokenizer=TokenizerConfig(vocab_size={size}, eos_token_id={eos}, pad_token_id={eos}))"
     )
-    yield from _of_shuffling(manifest)
+    yield from _shuffle_warning(manifest)
 
 
 def _nanochat(manifest: dict[str, Any], out: str) -> Iterator[str]:
     yield f"nanochat: ln -sn {_in_shell(out)} ~/.cache/nanochat/base_data_climbmix"
 
 
-_SETTINGS: dict[str, Callable[[dict[str, Any], str], Iterator[str]]] = {
+_TRAINER_ADVICE: dict[str, Callable[[dict[str, Any], str], Iterator[str]]] = {
     **dict.fromkeys(("bin", "bin32"), _reader),
     **dict.fromkeys(("hf", "parquet", "jsonl"), _datasets),
     "megatron": _megatron,

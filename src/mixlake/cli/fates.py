@@ -15,19 +15,20 @@ from mixlake.quantities import counted
 from mixlake.text.controls import harmless
 from mixlake.verdicts.reasons import reasons
 
-_WIDEST = 120
-_LABEL = 10
+_MAX_WIDTH = 120
+_LABEL_WIDTH = 10
 _PLACES_SHOWN = 5
 
 
 def show_answer(answer: Answer) -> None:
+    """Print each row's fate, with its evidence side by side."""
     fates, at = answer["documents"], answer.get("at")
     if at:
         token = f"token {at['token']:,}" + ("" if at["id"] is None else f" (id {at['id']})")
         what = f"the separator beside {token}" if at.get("is_separator") else token
         piece = f"piece {at['piece']} of " if "piece" in at else ""
         say(f"{at['file']}:{at['offset']} is {what} of {piece}{_name(fates[0])}")
-        _columns(_one_line(_marked(at["excerpt"], exact=True)))
+        _show_columns(_one_line(_marked(at["excerpt"], exact=True)))
         say()
     for index, fate in enumerate(fates):
         if index:
@@ -42,43 +43,47 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     reason, twin = fate["reason"], fate["duplicate_of"]
     detail = f" ({_one_line(fate['detail'])})" if fate["detail"] else ""
     say(f"{_name(fate)} is " + (f"dropped as {reason}: {reasons()[reason]}{detail}" if reason else "kept"))
-    _fact("from", _origin(fate))
-    _fact("key", fate["key"])
-    _fact("hash", fate["hash"])
-    _fact("score", None if fate["score"] is None else f"{fate['score']:g}")
+    _show_fact("from", _origin(fate))
+    _show_fact("key", fate["key"])
+    _show_fact("hash", fate["hash"])
+    _show_fact("score", None if fate["score"] is None else f"{fate['score']:g}")
     counts = ((fate["n_chars"], "character"), (fate["n_tokens"], "token"))
     sizes = [counted(count, noun) for count, noun in counts if count]
     sizes += [counted(fate["pieces"], "piece")] if fate["pieces"] > 1 else []
-    _fact("size", ", ".join(sizes) + (", cut by max_chars or max_tokens" if fate["truncated"] else ""))
-    _fact("text", "erased" if fate["erased"] else None)
-    _fact("edits", ", ".join(f"{name} ({counted(count, 'change')})" for name, count in fate["edits"].items()))
-    _fact("copies", f"{fate['copies']:,}, with its dropped duplicates" if (fate["copies"] or 1) > 1 else None)
+    _show_fact("size", ", ".join(sizes) + (", cut by max_chars or max_tokens" if fate["truncated"] else ""))
+    _show_fact("text", "erased" if fate["erased"] else None)
+    _show_fact("edits", ", ".join(f"{name} ({counted(count, 'change')})" for name, count in fate["edits"].items()))
+    _show_fact("copies", f"{fate['copies']:,}, with its dropped duplicates" if (fate["copies"] or 1) > 1 else None)
     for name, value in fate["attributes"].items():
-        _fact(name, None if value is None else show_value(value))
+        _show_fact(name, None if value is None else show_value(value))
     if not reason and not fate["plan"]:
-        _fact("plan", "in no shard")
+        _show_fact("plan", "in no shard")
     if fate.get("past_cut") and fate["plan"]:
-        _fact("plan", "the phrase lies past the cut at max_tokens, so it does not train; the document's start does")
+        _show_fact(
+            "plan", "the phrase lies past the cut at max_tokens, so it does not train; the document's start does"
+        )
     else:
         _show_places("plan", fate["plan"])
     if twin:
-        _fact("twin", f"{_name(twin)}, from {_origin(twin)}")
+        _show_fact("twin", f"{_name(twin)}, from {_origin(twin)}")
         _show_places("twin in", twin["plan"])
         _side_by_side(_name(fate), twin["in_document"], f"{_name(twin)} (kept)", twin["in_twin"])
     for match in fate["contamination"]:
         item = f"{match['benchmark']} item {match['item']}"
         say()
-        _fact("matches", f"{item}, {counted(match['matches'], 'time')}, first on: {match['evidence'] or '(erased)'}")
+        _show_fact(
+            "matches", f"{item}, {counted(match['matches'], 'time')}, first on: {match['evidence'] or '(erased)'}"
+        )
         if match["in_item"]:
             _side_by_side(_name(fate), match["in_document"], f"{item} ({match['column']})", match["in_item"])
         else:
-            _columns(_marked(match["in_document"]))
+            _show_columns(_marked(match["in_document"]))
     if more := fate["matched_items"] - len(fate["contamination"]):
         say()
-        _fact("matches", f"{counted(more, 'more item')}; the `contamination` view lists them")
+        _show_fact("matches", f"{counted(more, 'more item')}; the `contamination` view lists them")
     if with_text and fate["excerpt"]["text"] and (fate["excerpt"]["marks"] or not (twin or fate["contamination"])):
         say()
-        _columns(_marked(fate["excerpt"]))
+        _show_columns(_marked(fate["excerpt"]))
 
 
 def _name(fate: Document) -> str:
@@ -89,13 +94,13 @@ def _origin(fate: Document) -> str:
     return f"{fate['file']}, row {fate['row']:,}"
 
 
-def _fact(label: str, value: str | None) -> None:
+def _show_fact(label: str, value: str | None) -> None:
     if value:
-        say(f"  {label:<{_LABEL - 2}} {_one_line(value)}")
+        say(f"  {label:<{_LABEL_WIDTH - 2}} {_one_line(value)}")
 
 
 def _one_line(text: str) -> str:
-    """A line break in a key or a file name could pass for a line of the answer."""
+    """`text` with its line feeds spelt out, so that a key or a file name cannot pass for a line of the answer."""
     return text.replace("\n", "\\n").replace("\t", "\\t")
 
 
@@ -103,26 +108,28 @@ def _show_places(label: str, places: list[Placement]) -> None:
     for place in places[:_PLACES_SHOWN]:
         facts = ("phase", "pool", "piece", *(["epoch"] if any(each["epoch"] for each in places) else []))
         more = "".join(f", {name} {place.get(name)}" for name in facts if place.get(name) is not None)
-        _fact(label, f"{place['split']} shard {place['shard']} ({place['file']}), offset {place['token_offset']}{more}")
+        _show_fact(
+            label, f"{place['split']} shard {place['shard']} ({place['file']}), offset {place['token_offset']}{more}"
+        )
     if len(places) > _PLACES_SHOWN:
-        _fact(label, f"{counted(len(places) - _PLACES_SHOWN, 'more place')}; --json lists them")
+        _show_fact(label, f"{counted(len(places) - _PLACES_SHOWN, 'more place')}; --json lists them")
 
 
 def _marked(shown: Excerpt, exact: bool = False) -> str:
-    """`exact` keeps the whitespace, since a token may be nothing else."""
+    """An excerpt with «» around its marks. `exact` keeps the whitespace, since a token may be nothing else."""
     text = "".join(f"«{text}»" if marked else text for text, marked in stretches(shown))
     return harmless(text if exact else re.sub(r"[ \t\r\n]+", " ", text).strip())
 
 
 def _side_by_side(title: str, shown: Excerpt, other_title: str, other: Excerpt) -> None:
     say()
-    _columns(harmless(_one_line(title)), harmless(_one_line(other_title)))
-    _columns("", "", fill="─")
-    _columns(_marked(shown), _marked(other))
+    _show_columns(harmless(_one_line(title)), harmless(_one_line(other_title)))
+    _show_columns("", "", fill="─")
+    _show_columns(_marked(shown), _marked(other))
 
 
-def _columns(*texts: str, fill: str = " ") -> None:
-    total = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST), 30)
+def _show_columns(*texts: str, fill: str = " ") -> None:
+    total = max(min(shutil.get_terminal_size((_MAX_WIDTH, 0)).columns, _MAX_WIDTH), 30)
     width = (total + 1) // len(texts) - 3
     wrapped = [
         [part for line in textwrap.wrap(text, width, break_on_hyphens=False) for part in chop_cells(line, width)]

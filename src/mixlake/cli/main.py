@@ -1,4 +1,4 @@
-"""The entry point: finds the command, and turns its end into output and an exit code."""
+"""The entry point: finds the command, and turns its result or its error into output and an exit code."""
 
 import json
 import os
@@ -73,7 +73,7 @@ def _stop(number: int, _: object) -> NoReturn:
 
 
 def _run_command(arguments: list[str]) -> Any:
-    """A library that a signal interrupts may raise an error of its own in its place, or none."""
+    """Run a command. After a signal this raises `_Stopped`, whatever an interrupted library made of that."""
     try:
         result = mixlake.main(arguments, "mixlake", standalone_mode=False)
     except Exception:
@@ -85,6 +85,7 @@ def _run_command(arguments: list[str]) -> Any:
 
 
 def main(arguments: list[str]) -> int:
+    """Run the command line `arguments` in this process, and return the exit code."""
     wants_json = "--json" in arguments
     try:
         with machine_errors(Path.cwd()):
@@ -128,6 +129,7 @@ def _print_json(value: dict[str, Any]) -> None:
 
 
 def run() -> NoReturn:
+    """The `mixlake` program: sets the process up, runs the command and exits."""
     tune_process()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -24,6 +24,7 @@ _JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0x2070) if harml
 
 
 def save(batches: pa.RecordBatchReader, format: str, out: Path, raw: bool) -> int:
+    """Write the result to the file `out`, and give the number of rows."""
     with redirected(out):
         return print_result(batches, format, raw)
 
@@ -38,6 +39,7 @@ def print_result(batches: pa.RecordBatchReader, format: str, raw: bool) -> int:
 
 
 def json_rows(batches: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
+    """The result's rows as values that JSON can hold."""
     names = _distinct(batches.schema.names)
     for batch in batches:
         for row in _rows(batch):
@@ -45,7 +47,7 @@ def json_rows(batches: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    """A join can give a name twice, which neither a JSON object nor a Parquet reader can take."""
+    """The column names with repeats numbered. A join can give a name twice, which JSON and Parquet cannot take."""
     given: list[str] = []
     for name in names:
         new, count = name, 0
@@ -67,7 +69,7 @@ def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
 
 
 def _jsonable(value: Any, kind: pa.DataType | None) -> Any:
-    """64-bit hashes become strings at any depth, because most JSON readers would round them."""
+    """A value as JSON can hold it. 64-bit hashes become strings, because most JSON readers would round them."""
     if isinstance(value, list) and isinstance(kind, pa.MapType):
         return {_text(key, kind.key_type): _jsonable(item, kind.item_type) for key, item in value}
     if isinstance(value, list):

@@ -15,7 +15,7 @@ _public_option = click.option("--public", is_flag=True, help="Allow REPO to be p
 _squash_option = click.option("--squash", is_flag=True, help="Then drop REPO's history, and any erased text in it.")
 
 
-def _moved(result: Mapping[str, Any], verb: str) -> str:
+def _transfer_summary(result: Mapping[str, Any], verb: str) -> str:
     if not result["files"] and not result.get("removed"):
         return "up to date"
     removed = f", removed {result['removed']:,}" if result.get("removed") else ""
@@ -23,9 +23,11 @@ def _moved(result: Mapping[str, Any], verb: str) -> str:
 
 
 def _uploaded(result: Mapping[str, Any], squashed: bool) -> Outcome:
-    audience = "private" if result["private"] else "public"
+    visibility = "private" if result["private"] else "public"
     history = "; its history is now one commit" if squashed else ""
-    return Outcome(result, lambda: say(f"{result['repo']} ({audience}): {_moved(result, 'uploaded')}{history}"))
+    return Outcome(
+        result, lambda: say(f"{result['repo']} ({visibility}): {_transfer_summary(result, 'uploaded')}{history}")
+    )
 
 
 @command()
@@ -45,7 +47,7 @@ def publish(display: Display, **arguments: Any) -> Outcome:
         return _uploaded(result, arguments["squash"])
     check = f'datasets.load_dataset({json.dumps(str(dry_run), ensure_ascii=False)}, split="train")'
     return Outcome(
-        result, lambda: say(f"{dry_run}: {_moved(result, 'wrote')}. Nothing was uploaded; {check} reads it.")
+        result, lambda: say(f"{dry_run}: {_transfer_summary(result, 'wrote')}. Nothing was uploaded; {check} reads it.")
     )
 
 
@@ -68,4 +70,4 @@ def pull(display: Display, **arguments: Any) -> Outcome:
     """Fetch a lake that was pushed to a Hub dataset repo."""
     lake = open_lake(display, arguments)
     result = lake.pull(**arguments)
-    return Outcome(result, lambda: say(f"{lake.path}: {_moved(result, 'downloaded')}"))
+    return Outcome(result, lambda: say(f"{lake.path}: {_transfer_summary(result, 'downloaded')}"))

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from mixlake.cli.building import built
+from mixlake.cli.building import build_outcome
 from mixlake.cli.command import OUT_FOLDER, PATH, Outcome, command, lake_option, open_lake, resource_options
 from mixlake.cli.terminal import Display, say
 from mixlake.storage.folders import EXPORT_MARKER, export_folder, lake_folder
@@ -33,7 +33,7 @@ def _suggested(words: str, lake: Path) -> str:
 def demo(display: Display, **arguments: Any) -> Outcome:
     """Build a small mix from the text of this Python installation."""
     lake = open_lake(display, arguments)
-    outcome = built(lake.demo(**arguments))
+    outcome = build_outcome(lake.demo(**arguments))
 
     def show() -> None:
         outcome.show()

@@ -16,6 +16,7 @@ _POOLS_SHOWN = 20
 
 
 def show_summary(summary: "Summary") -> None:
+    """Print the funnel, the edits, the pools and the mix, as far as the snapshot has them."""
     if summary["name"] != DEFAULT_MIX:
         name = f'The mix "{summary["name"]}"' if summary["name"] else "An earlier state"
         say(f"{name}, snapshot {summary['snapshot']}\n")

@@ -14,6 +14,7 @@ _LINE_SECONDS = 5.0
 
 
 def say(text: str = "") -> None:
+    """Print a line on standard output, with its control characters spelt out."""
     print(harmless(text))
 
 
@@ -55,6 +56,8 @@ def _duration(seconds: float) -> str:
 
 
 class _Step:
+    """A step that is under way: its latest event, and when it began."""
+
     def __init__(self, event: Event) -> None:
         self.event, self.first = event, event.done
         self.started = self.printed = time.monotonic()

@@ -1,4 +1,4 @@
-"""Choose the short stretch of a document that shows why it met its fate."""
+"""Choose the short part of a document that shows why it was kept or dropped."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -10,19 +10,21 @@ import pyarrow as pa
 
 from mixlake.text.words import Words, words_of
 
-_LEAD = 120  # characters shown before the first mark
-_LENGTH = 420
-_BLOCK = 20_000  # pieces searched at a time, so that a huge document costs no more memory than its text
-_COMPARED = 400  # pieces compared from the first difference on
+_LEAD_CHARS = 120  # characters shown before the first mark
+_EXCERPT_CHARS = 420
+WORDS_PER_BLOCK = 20_000  # searched at a time, so that a huge document costs no more memory than its text
+_WORDS_COMPARED = 400  # from the first difference on
 _PHRASE_CHARS = 2000  # a longer phrase is sought by its start, which keeps the pattern within RE2's limits
 _SPACES = r"[\s\pZ\x0b\x1c-\x1f\x85]+"  # what `str.split` splits on, for RE2
 
 # Scripts without spaces are taken a character at a time, with the kana voicing marks that NFKC would join to it.
 _ALONE = "\u0e00-\u0e7f\u3001-\u30ff\u3400-\u9fff\uff0c\uff1a\uff1b\uff1f\uff01"
-_PIECE = re.compile(rf"[{_ALONE}][\u3099\u309a]?|[^\s{_ALONE}]+")
+_WORD = re.compile(rf"[{_ALONE}][\u3099\u309a]?|[^\s{_ALONE}]+")
 
 
 class Excerpt(TypedDict):
+    """A part of a text, with marks on what matters in it."""
+
     text: str  # with "…" where the document goes on
     marks: list[tuple[int, int]]  # the stretches of `text` that matter
 
@@ -31,10 +33,10 @@ def excerpt(text: str, marks: Iterable[tuple[int, int]] = ()) -> Excerpt:
     """The start of `text`, or the stretch around the first of `marks`, which are in order."""
     spans = list(marks)
     first, first_end = spans[0] if spans else (0, 0)
-    start = max(first - _LEAD, 0)
+    start = max(first - _LEAD_CHARS, 0)
     if start and (space := re.search(r"\s+", text[start:first])):
         start += space.end()
-    end = min(max(start + _LENGTH, min(first_end + 40, start + 2 * _LENGTH)), len(text))
+    end = min(max(start + _EXCERPT_CHARS, min(first_end + 40, start + 2 * _EXCERPT_CHARS)), len(text))
     if end < len(text) and (space := re.search(r"\s+\S{0,30}\Z", text[start:end])):
         end = start + space.start()
     shift = start - bool(start)
@@ -63,17 +65,17 @@ def phrase_patterns(phrase: str) -> tuple[str, re.Pattern[str]]:
 def find_words(text: str, evidence: str) -> list[tuple[int, int]]:
     """Where `text` first has the normalised words `evidence`: one span, or none."""
     size = evidence.count(" ") + 1
-    remaining = _PIECE.finditer(text)
-    pieces: list[re.Match[str]] = []
-    while block := list(islice(remaining, _BLOCK)):
-        pieces += block
-        words = words_of(pa.array([piece[0] for piece in pieces], pa.string()))
-        spelt = _spelt(words)
-        if (at := spelt.find(f" {evidence} ")) >= 0:
-            first = spelt.count(" ", 0, at)
+    remaining = _WORD.finditer(text)
+    found: list[re.Match[str]] = []
+    while block := list(islice(remaining, WORDS_PER_BLOCK)):
+        found += block
+        words = words_of(pa.array([word[0] for word in found], pa.string()))
+        joined = _joined(words)
+        if (at := joined.find(f" {evidence} ")) >= 0:
+            first = joined.count(" ", 0, at)
             low, high = words.offsets.searchsorted([first, first + size - 1], "right") - 1
-            return [(pieces[low].start(), pieces[high].end())]
-        pieces = pieces[words.offsets.searchsorted(max(len(words.starts) - size, 0), "right") - 1 :]
+            return [(found[low].start(), found[high].end())]
+        found = found[words.offsets.searchsorted(max(len(words.starts) - size, 0), "right") - 1 :]
     return []
 
 
@@ -84,8 +86,8 @@ def shared_words(text: str, item: str, evidence: str) -> tuple[Excerpt, Excerpt]
         if not (spans := find_words(whole, evidence)):
             return None
         [(start, end)] = spans
-        tails.append((whole, start, whole[start : end + 2 * _LENGTH]))
-    ours, theirs = (_spelt(words_of(pa.array([tail]))).partition(f" {evidence} ")[2].split() for *_, tail in tails)
+        tails.append((whole, start, whole[start : end + 2 * _EXCERPT_CHARS]))
+    ours, theirs = (_joined(words_of(pa.array([tail]))).partition(f" {evidence} ")[2].split() for *_, tail in tails)
     agreed = takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
     run = " ".join([evidence, *(word for word, _ in agreed)])
     left, right = (
@@ -95,7 +97,7 @@ def shared_words(text: str, item: str, evidence: str) -> tuple[Excerpt, Excerpt]
     return left, right
 
 
-def _spelt(words: Words) -> str:
+def _joined(words: Words) -> str:
     """The words, each between spaces."""
     return f" {words.phrase(0, len(words.starts))} " if len(words.starts) else ""
 
@@ -103,21 +105,22 @@ def _spelt(words: Words) -> str:
 def differences(text: str, other: str) -> tuple[Excerpt, Excerpt]:
     """Both texts from where they first differ in more than whitespace, with the differences marked."""
     starts = [0, 0]
-    for left, right in zip_longest(_PIECE.finditer(text), _PIECE.finditer(other)):
+    for left, right in zip_longest(_WORD.finditer(text), _WORD.finditer(other)):
         if not left or not right or left[0] != right[0]:
             break
         starts = [left.end(), right.end()]
     else:
         return excerpt(text), excerpt(other)
     ours, theirs = (
-        list(islice(_PIECE.finditer(each, start), _COMPARED)) for each, start in zip((text, other), starts, strict=True)
+        list(islice(_WORD.finditer(each, start), _WORDS_COMPARED))
+        for each, start in zip((text, other), starts, strict=True)
     )
-    matcher = SequenceMatcher(None, [piece[0] for piece in ours], [piece[0] for piece in theirs], autojunk=False)
+    matcher = SequenceMatcher(None, [word[0] for word in ours], [word[0] for word in theirs], autojunk=False)
     changes = [change[1:] for change in matcher.get_opcodes() if change[0] != "equal"]
 
-    def side(whole: str, start: int, pieces: list[re.Match[str]], runs: Iterable[tuple[int, int]]) -> Excerpt:
+    def side(whole: str, start: int, found: list[re.Match[str]], runs: Iterable[tuple[int, int]]) -> Excerpt:
         # The empty first mark keeps the two sides level when one has only lost words.
-        spans = [(pieces[low].start(), pieces[high - 1].end()) for low, high in runs if low < high]
+        spans = [(found[low].start(), found[high - 1].end()) for low, high in runs if low < high]
         return excerpt(whole, [(start, start), *spans])
 
     return (

@@ -14,6 +14,8 @@ from mixlake.storage.lake_files import LakeFiles
 
 
 class KeptSnapshot(TypedDict):
+    """One line of `mixlake mixes`."""
+
     name: str | None  # NAME, NAME~1 or NAME~failed; None if only an export or an `after` holds it
     snapshot: str
     recipe: str | None  # its file
@@ -25,6 +27,7 @@ class KeptSnapshot(TypedDict):
 
 
 def kept_snapshots(lake: LakeFiles, catalog: Catalog) -> list[KeptSnapshot]:
+    """Every snapshot of the catalog: first the mixes' own, and then those that no name points at."""
     named = list(_named(catalog))
     ids = {snapshot.id for _, snapshot, _ in named}
     named += [(None, each, each.recipe) for each in catalog.snapshots.values() if each.id not in ids]

@@ -23,13 +23,13 @@ class RowGroup(NamedTuple):
 
 
 class StagedRows:
-    """A snapshot's stage, read-ahead included."""
+    """Looks up single rows in a snapshot's stage, including those that were read past a budget."""
 
     def __init__(self, tables: Tables) -> None:
         self._tables, self._lake, self._stages = tables, tables.lake, tables.snapshot.stages
 
     def get(self, source: str, ordinal: int, columns: Sequence[str]) -> dict[str, Any] | None:
-        """A column that the row's stage file lacks is None."""
+        """These columns of a row, or None if it is not staged. A column that its stage file lacks is None."""
         groups = self.by_row_group([(source, ordinal)])
         return next((row for group in groups for _, row in self.read(group, columns)), None)
 
@@ -61,6 +61,7 @@ class StagedRows:
                 yield (group.source, ordinal), rows.select(columns).slice(at, 1).to_pylist()[0] | absent
 
     def attributes(self, source: str, ordinal: int) -> dict[str, Any]:
+        """A row's value for each of the snapshot's attributes."""
         if (part := self._part(source, ordinal)) is None:
             return {}
         values = self._tables.values.items()

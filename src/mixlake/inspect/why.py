@@ -22,7 +22,7 @@ from mixlake.quantities import counted, parse_count
 from mixlake.storage.manifests import load_manifest
 from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 
-_MOST = 10  # rows explained, of those that match
+_ROWS_EXPLAINED = 10
 _CONTEXT_TOKENS = 40
 _SHARD = re.compile(r"(?:(?:.*/)?(?P<folder>[^/]+)/)?(?:shard-)?(?P<number>\d{1,18})(?:\.bin(?:32)?)?", re.ASCII)
 
@@ -53,12 +53,13 @@ class Answer(TypedDict):
 
 @dataclass(frozen=True)
 class Inquiry:
-    """A snapshot, and a connection with its views."""
+    """The four ways to ask `why` of a snapshot. `db` must have its views. Each raises UsageError if it finds no row."""
 
     tables: Tables
     db: Connection
 
     def by_identity(self, identity: str) -> Answer:
+        """The row SOURCE:ORDINAL."""
         source, _, digits = identity.rpartition(":")
         if not source or not re.fullmatch("[0-9]{1,18}", digits):
             raise UsageError(f'"{identity}" is not SOURCE:ORDINAL', "write it as in web:1207, or use --key or --text")
@@ -78,7 +79,10 @@ class Inquiry:
         )
 
     def by_key(self, key: str) -> Answer:
-        found = run(self.db, "why/by_identity", hash=None, key=_checked(key, "--key"), most=_MOST).fetchall()
+        """The rows with exactly this key."""
+        found = run(
+            self.db, "why/by_identity", hash=None, key=_require_utf8(key, "--key"), most=_ROWS_EXPLAINED
+        ).fetchall()
         if not found:
             similar = [f'"{each}"' for (each,) in run(self.db, "why/similar_keys", key=key).fetchall()]
             raise UsageError(
@@ -90,14 +94,14 @@ class Inquiry:
 
     def by_text(self, text: str) -> Answer:
         """The rows with this whole text, or else those that hold it, in any case and spacing."""
-        collapsed = " ".join(_checked(text, "--text").split())
+        collapsed = " ".join(_require_utf8(text, "--text").split())
         digest = int.from_bytes(sha256(collapsed.encode()).digest()[:8], "little")
-        if found := run(self.db, "why/by_identity", hash=digest, key=None, most=_MOST).fetchall():
+        if found := run(self.db, "why/by_identity", hash=digest, key=None, most=_ROWS_EXPLAINED).fetchall():
             return self._explained(found)
         if not collapsed:
             raise UsageError("--text is empty", "give a document's whole text, or a phrase from it")
         pattern, phrase = phrase_patterns(collapsed)
-        found = run(self.db, "why/by_phrase", pattern=pattern, most=_MOST).fetchall()
+        found = run(self.db, "why/by_phrase", pattern=pattern, most=_ROWS_EXPLAINED).fetchall()
         if not found:
             raise UsageError(
                 "no row read has this text or holds it as a phrase",
@@ -152,7 +156,7 @@ class Inquiry:
         return {"count": 1, "documents": fates, "at": at}
 
     def _file_of(self, name: str) -> str:
-        """A shard that is given by its number, or as one of `bin`, is that file of the snapshot's export."""
+        """The file that SHARD stands for. A bare number or a name of the format `bin` is looked up in the export."""
         if self.tables.export and export_holding(Path(name)):
             return name
         if not (match := _SHARD.fullmatch(name)):
@@ -171,6 +175,7 @@ class Inquiry:
         return {"count": found[0][2], "documents": fates_of(self.tables, self.db, identities, sought)}
 
     def _decoded(self, ids: list[int], token: int) -> Excerpt:
+        """The text around the token at this index, with that token marked."""
         decode = self._tokenizer().decode
         first, last = max(token - _CONTEXT_TOKENS, 0), token + 1 + _CONTEXT_TOKENS
         text = decode(ids[first:last])
@@ -188,7 +193,7 @@ def _shared_length(text: str, other: str) -> int:
     return next((at for at in range(shorter) if text[at] != other[at]), shorter)
 
 
-def _checked(value: str, flag: str) -> str:
+def _require_utf8(value: str, flag: str) -> str:
     try:
         value.encode()
     except UnicodeEncodeError:

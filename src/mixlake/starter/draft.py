@@ -24,10 +24,10 @@ from mixlake.starter.groups import Group, Role, groups_in, roles_of
 from mixlake.starter.samples import Sample, sample_of
 from mixlake.text.main_text import main_text
 
-_FILES_SAMPLED = 20  # where a file is one document; else the first that can be read is enough
+_FILES_SAMPLED = 20  # where each file is one document; of tables, the first that can be read is enough
 _BYTES_CHECKED = 200 * 10**6  # of a group's text files, for their encoding
 _SAMPLE_CHARS = 100
-_SAY_LITTLE = ("train", "data", "documents", "src")  # such a name gets its folder's before it
+_GENERIC_NAMES = ("train", "data", "documents", "src")  # such a name is prefixed with its folder's
 
 _INIT_WAY_OUT = (
     "name data files or their folder. For files with other extensions, run `mixlake init` alone, "
@@ -61,7 +61,7 @@ _EXAMPLE_BENCHMARK = """\
 # path = "gsm8k_test.jsonl"
 # columns = ["question"]
 """
-_SHARE = (
+_COMMENTED_KEYS = (
     '# tokens = "100M"  # a budget; unset: everything',
     "# weight = 1  # its share of the mix; on every source or on none",
     "# max_epochs = 1  # how often its weight may repeat it",
@@ -111,7 +111,7 @@ def draft_recipe(inputs: Sequence[str], folder: Path, progress: Progress) -> str
     sources, benchmarks, names = [], [], {"default"}
     for each in candidates:
         if not each.sample.texts:
-            progress.warn(f"left {each.shown} out: {each.sample.doubt}")
+            progress.warn(f"left {each.shown} out: {each.sample.problem}")
         elif each.is_benchmark:
             benchmarks += _benchmark(each, names, progress)
         elif each.group.role != "training":
@@ -129,9 +129,10 @@ def draft_recipe(inputs: Sequence[str], folder: Path, progress: Progress) -> str
 
 
 def _candidates(given: str, role: Role, folder: Path, progress: Progress) -> Iterator[_Candidate]:
+    """The groups of files that one of the user's inputs stands for, each with a sample of its rows."""
     dataset, _, config = given.removeprefix("hf://datasets/").partition(":")
     is_hub = is_hub_id(dataset, Path.cwd())
-    # A folder's files are all told of as it is divided, so listing its groups has nothing to add.
+    # `groups_in` warns of every file that it leaves out, so its groups are then listed silently.
     groups = groups_in(given, progress.warn) if not is_hub and os.path.isdir(given) else []
     for group in groups or [Group((given,))]:
         group = group if role == "training" or group.is_code else replace(group, role=role)
@@ -154,6 +155,7 @@ def _candidates(given: str, role: Role, folder: Path, progress: Progress) -> Ite
 
 
 def _sample(files: list[InputFile]) -> Sample:
+    """A sample of a group's texts: from its first readable table, or from several files that are one document each."""
     are_documents = bool(files) and files[0].format in ("text", "html")
     chosen = files[:: max(1, len(files) // _FILES_SAMPLED)] if are_documents else files[:3]
     samples = []
@@ -163,11 +165,12 @@ def _sample(files: list[InputFile]) -> Sample:
             break
     good = [sample for sample in samples if sample.texts]
     if not good:
-        return samples[0] if samples else Sample(doubt="it is empty")
+        return samples[0] if samples else Sample(problem="it is empty")
     return replace(good[0], texts=[text for sample in good for text in sample.texts])
 
 
 def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
+    """The text of a `[[source]]`, with the settings that suit its sample."""
     sample, is_crawl = candidate.sample, candidate.files[0].format == "warc"
     texts = _main_texts(sample.texts) if sample.is_markup else sample.texts
     where = "made by text_sql" if "text_sql" in sample.keys else f'in "{sample.keys.get("text", "text")}"'
@@ -191,10 +194,11 @@ def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
         lines.append(
             'damaged_files = "salvage"  # passes over the files that are not UTF-8; `encoding` would read them'
         )
-    return "\n".join([*lines, *_SHARE, ""])
+    return "\n".join([*lines, *_COMMENTED_KEYS, ""])
 
 
 def _benchmark(candidate: _Candidate, names: set[str], progress: Progress) -> list[str]:
+    """The text of a `[[benchmark]]`, in a list; an empty list if its items are too short."""
     sample = candidate.sample
     if max(len(text.split()) for text in sample.texts) < Contamination().min_words and sample.texts[0].isascii():
         progress.warn(f"left {candidate.shown} out: it looks like a benchmark, but its items are too short to look for")
@@ -214,7 +218,7 @@ def _entry(
     names: set[str],
     progress: Progress,
 ) -> list[str]:
-    """The lines that every entry starts with. It is also told of, with a sample of its text."""
+    """The lines that every entry starts with. A note tells the user of the entry, with a sample of its text."""
     name, files = _name(candidate, names), candidate.files
     usual = sorted(texts, key=len)[len(texts) // 2]
     words = " ".join(usual[: 50 * _SAMPLE_CHARS].split())
@@ -243,6 +247,7 @@ def _undecodable(files: list[InputFile]) -> list[str]:
 
 
 def _name(candidate: _Candidate, taken: set[str]) -> str:
+    """A name for the entry, made from its path. It is added to `taken`."""
     if "hub" in candidate.place:
         stem = "__".join([candidate.place["hub"].rpartition("/")[2], *filter(None, [candidate.place.get("config")])])
     else:
@@ -250,7 +255,7 @@ def _name(candidate: _Candidate, taken: set[str]) -> str:
         path = os.path.abspath(os.path.commonpath(paths))
         stems = [re.split(r"[.*?[{]", part.lstrip("."))[0].rstrip("-_") for part in Path(path).parts[1:]]
         *above, stem = [each for each in stems if each] or ["source"]
-        stem = f"{above[-1]}-{stem}" if stem in _SAY_LITTLE and above and "/" in paths[0].rstrip("/") else stem
+        stem = f"{above[-1]}-{stem}" if stem in _GENERIC_NAMES and above and "/" in paths[0].rstrip("/") else stem
     stem = re.sub(r"[^A-Za-z0-9_-]+", "-", stem).strip("-_")[:100] or "source"
     stem += candidate.group.suffix
     choices = (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 3)))

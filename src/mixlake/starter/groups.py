@@ -31,7 +31,7 @@ _HELD_OUT = re.compile(r"(?<![a-z])(test|valid|validation|truth)(?![a-z])")
 _HELD_OUT_BESIDE_TRAIN = re.compile(r"(?<![^/._-])(test|valid|validation|val|dev)(?![^/._\d-])")
 _TRAIN = re.compile(r"(?<![^/._-])train(?![^/._\d-])")
 _FILES_LOOKED_AT = 50
-_SHARDS = 5  # more loose files than this with one extension are taken for shards of one source
+_MAX_SEPARATE_FILES = 5  # more loose files than this with one extension are taken for shards of one source
 _MOST_NAMED = 50  # files in a list of paths, and folders that each get an entry
 
 Role = Literal["training", "benchmark", "held out"]
@@ -39,21 +39,23 @@ Role = Literal["training", "benchmark", "held out"]
 
 @dataclass(frozen=True)
 class Group:
+    """Files that can be read with the same settings."""
+
     paths: tuple[str, ...]  # files, a folder or a glob
     role: Role = "training"  # as far as the names tell
     is_code: bool = False
     suffix: str = ""  # for its name
 
 
-def groups_in(given: str, tell: Callable[[str], None]) -> list[Group]:
-    """The groups below a local folder. `tell` gets a line for each kind of file that is in none."""
+def groups_in(given: str, warn: Callable[[str], None]) -> list[Group]:
+    """The groups below a local folder. `warn` gets a line for each kind of file that is in none."""
     root, found = Walker(Path.cwd(), given).expand(given)
     outdated = outdated_files(found, given)
     names = [os.path.relpath(path, root) for path in found if path not in outdated]
     grouper = _Grouper(given, sorted(name for name in names if not is_hidden(name)))
     groups = list(grouper.groups("", grouper.names))
     for why, left in grouper.left_out().items():
-        tell(f"left out {counted(len(left), why)}: {some([os.path.join(given, name) for name in left])}")
+        warn(f"left out {counted(len(left), why)}: {some([os.path.join(given, name) for name in left])}")
     return groups
 
 
@@ -71,7 +73,7 @@ def roles_of(names: Sequence[str]) -> dict[str, Role]:
     return {name: role(name.lower()) for name in names}
 
 
-def _ending(name: str) -> str:
+def _extension(name: str) -> str:
     return "".join(Path(name).suffixes[-2 if is_named_compressed(name) else -1 :])
 
 
@@ -84,77 +86,88 @@ def _subfolder(folder: str, name: str) -> str:
     return name[len(folder) :].rpartition("/")[0].partition("/")[0]
 
 
-def _by(names: Iterable[str], key: Callable[[str], object]) -> list[list[str]]:
+def _grouped_by(names: Iterable[str], key: Callable[[str], object]) -> list[list[str]]:
     buckets: dict[object, list[str]] = {}
     for name in names:
         buckets.setdefault(key(name), []).append(name)
     return list(buckets.values())
 
 
-def _family(name: str) -> str:
-    """What the shards of one table have in common."""
+def _shard_pattern(name: str) -> str:
+    """A file's name without its numbers and hashes, which is the same for all the shards of one table."""
     return re.sub(r"[0-9a-f]{8,}|\d+", "0", name)
 
 
-def _choice(endings: Iterable[str]) -> str:
-    first, *more = sorted({ending[1:] for ending in endings})
+def _glob_for(extensions: Iterable[str]) -> str:
+    """The pattern for files with these extensions, such as `*.{c,py}`."""
+    first, *more = sorted({extension[1:] for extension in extensions})
     return "*." + ("{" + ",".join([first, *more]) + "}" if more else first)
 
 
 class _Grouper:
-    """Names are below the folder that was given."""
+    """Groups the files of the folder `given`. `names` are their paths below it."""
 
     def __init__(self, given: str, names: list[str]) -> None:
         self._given, self.names = given, names
         self._taken: set[str] = set()
         self._roles = roles_of(names)
         # A WET file holds the text of the pages in the WARC file of its name.
-        self._twins = {name for name in names if ".warc.wet" in name} & {
+        self._duplicate_wets = {name for name in names if ".warc.wet" in name} & {
             name.replace(".warc", ".warc.wet") for name in names
         }
-        self._shape = cache(self._read_shape)
+        self._layout = cache(self._read_layout)
 
     def groups(self, folder: str, names: list[str]) -> Iterator[Group]:
+        """The groups among `names`, which all lie below `folder`."""
         data = self._data(names)
         if self._is_source_tree(folder, names, data):
             yield from self._source_tree(folder, names, data)
-        elif data and self._are_alike(data) and not self._twins & set(names) and not self._has_a_tree(folder, names):
+        elif (
+            data
+            and self._are_alike(data)
+            and not self._duplicate_wets & set(names)
+            and not self._has_code_below(folder, names)
+        ):
             yield self._group([folder], data)
         else:
             inner = [name for name in names if _subfolder(folder, name)]
-            children = _by(inner, partial(_subfolder, folder))
+            children = _grouped_by(inner, partial(_subfolder, folder))
             is_wide = len(children) > _MOST_NAMED
             for members in () if is_wide else children:
                 yield from self.groups(f"{folder}{_subfolder(folder, members[0])}/", members)
-            yield from self._loose(folder, names if is_wide else sorted(set(names) - set(inner)), "**/" * is_wide)
+            yield from self._groups_of_files(
+                folder, names if is_wide else sorted(set(names) - set(inner)), "**/" * is_wide
+            )
 
     def left_out(self) -> dict[str, list[str]]:
+        """The files that are in no group, by the kind of file that each is."""
+
         def why(name: str) -> str:
-            if name in self._twins:
+            if name in self._duplicate_wets:
                 return "duplicate WET file"
             if is_stray_binary(name, head_of(self._path(name))):
                 return "binary file"
             return "description file" if is_description(name) else "other file"
 
         left = [name for name in self.names if name not in self._taken]
-        return {why(names[0]): names for names in _by(left, why)}
+        return {why(names[0]): names for names in _grouped_by(left, why)}
 
     def _data(self, names: Sequence[str]) -> list[str]:
-        data = [name for name in names if format_of(name) and name not in self._twins]
+        data = [name for name in names if format_of(name) and name not in self._duplicate_wets]
         among_text = all(format_of(name) == "text" or is_description(name) for name in data)
         return [name for name in data if not is_description(name, among_text) and self._size([name])]
 
-    def _has_a_tree(self, folder: str, names: list[str]) -> bool:
+    def _has_code_below(self, folder: str, names: list[str]) -> bool:
         """Whether code lies in a subfolder, where it may be a source of its own."""
         return any(_is_code(name) and _subfolder(folder, name) for name in names) and "html" not in map(
             format_of, names
         )
 
     def _is_source_tree(self, folder: str, names: list[str], data: list[str]) -> bool:
-        """As against data with a script beside it, or a folder that has code in one part and data in another."""
+        """Whether the folder is source code, rather than data with a script beside it or code and data side by side."""
         code = list(filter(_is_code, names))
         formats = Counter(map(format_of, data))
-        tables = [name for name in data if format_of(name) not in ("text", "html") and _ending(name) != ".json"]
+        tables = [name for name in data if format_of(name) not in ("text", "html") and _extension(name) != ".json"]
         if not code or formats["html"] > sum(not name.endswith((".js", ".css")) for name in code) + len(code) // 4:
             return False
         is_most = len(code) >= 10 and len(code) > 2 * len(tables)
@@ -168,31 +181,36 @@ class _Grouper:
         code = [name for name in names if _is_code(name) and not is_stray_binary(name, head_of(self._path(name)))]
         if code:
             self._taken.update(code)
-            yield Group((self._path(f"{folder}**/{_choice(map(_ending, code))}"),), is_code=True)
-        manuals = [name for name in data if _ending(name) in (".md", ".rst") and not is_description(name)]
+            yield Group((self._path(f"{folder}**/{_glob_for(map(_extension, code))}"),), is_code=True)
+        manuals = [name for name in data if _extension(name) in (".md", ".rst") and not is_description(name)]
         if manuals:
-            endings = set(map(_ending, manuals))
-            self._taken.update(name for name in names if _ending(name) in endings)
-            yield Group((self._path(f"{folder}**/{_choice(endings)}"),), suffix="-docs")
+            extensions = set(map(_extension, manuals))
+            self._taken.update(name for name in names if _extension(name) in extensions)
+            yield Group((self._path(f"{folder}**/{_glob_for(extensions)}"),), suffix="-docs")
 
-    def _loose(self, folder: str, names: list[str], below: str) -> Iterator[Group]:
-        for same in _by(self._data(names), lambda name: (_ending(name), self._roles[name])):
-            is_one = (len(same) > _SHARDS or format_of(same[0]) in ("text", "html", "warc")) and self._are_alike(same)
-            tables = [same] if is_one else _by(same, lambda name: _family(os.path.basename(name)))
+    def _groups_of_files(self, folder: str, names: list[str], below: str) -> Iterator[Group]:
+        """The groups among files that no folder holds by themselves. `below` is the glob that leads to them."""
+        for same in _grouped_by(self._data(names), lambda name: (_extension(name), self._roles[name])):
+            is_one = (
+                len(same) > _MAX_SEPARATE_FILES or format_of(same[0]) in ("text", "html", "warc")
+            ) and self._are_alike(same)
+            tables = [same] if is_one else _grouped_by(same, lambda name: _shard_pattern(os.path.basename(name)))
             for members in (
-                each for table in tables for each in ([table] if self._are_alike(table) else _by(table, self._shape))
+                each
+                for table in tables
+                for each in ([table] if self._are_alike(table) else _grouped_by(table, self._layout))
             ):
                 yield self._group(self._paths_for(members, names, f"{folder}{below}", is_one), members)
 
     def _paths_for(self, members: list[str], beside: list[str], folder: str, is_all: bool) -> list[str]:
         """A glob that takes these files and none beside them, or else their names."""
-        ending = _ending(members[0])
-        starts = ["", re.split(r"[\d*?[{]", os.path.basename(members[0]).removesuffix(ending))[0]]
+        extension = _extension(members[0])
+        starts = ["", re.split(r"[\d*?[{]", os.path.basename(members[0]).removesuffix(extension))[0]]
         for start in starts if len(members) > 1 or is_all else ():
             if members == [
-                name for name in beside if os.path.basename(name).startswith(start) and name.endswith(ending)
+                name for name in beside if os.path.basename(name).startswith(start) and name.endswith(extension)
             ]:
-                return [f"{folder}{start}*{ending}"]
+                return [f"{folder}{start}*{extension}"]
         return members
 
     def _group(self, paths: list[str], members: list[str]) -> Group:
@@ -200,13 +218,19 @@ class _Grouper:
         return Group(tuple(self._path(path).rstrip("/") or "/" for path in paths), self._roles[members[0]])
 
     def _are_alike(self, names: list[str]) -> bool:
+        """Whether these files have one format and one role, and can be read with the same keys."""
         if len({(format_of(name), self._roles[name]) for name in names}) > 1:
             return False
-        heads = names if len(names) <= _SHARDS else [members[0] for members in _by(names, _family)]
+        heads = (
+            names
+            if len(names) <= _MAX_SEPARATE_FILES
+            else [members[0] for members in _grouped_by(names, _shard_pattern)]
+        )
         looked_at = heads[:: max(1, len(heads) // _FILES_LOOKED_AT)]
-        return format_of(names[0]) in ("text", "html", "warc") or len(set(map(self._shape, looked_at))) == 1
+        return format_of(names[0]) in ("text", "html", "warc") or len(set(map(self._layout, looked_at))) == 1
 
-    def _read_shape(self, name: str) -> str:
+    def _read_layout(self, name: str) -> str:
+        """The keys that read a file, as text that can be compared; empty if it has no text."""
         file = InputFile(name, self._path(name), format_of(name) or "", self._size([name]), "")
         sample = sample_of(file, ReadOptions())
         return repr(sample.keys) if sample.texts else ""

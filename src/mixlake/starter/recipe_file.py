@@ -1,4 +1,4 @@
-"""Put a recipe into a lake as its default, without costing anyone theirs."""
+"""Write `recipe.toml` into a lake, without overwriting a recipe of the user's."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from mixlake.storage.lake_files import LakeFiles
 
 
 def refuse_own_recipe(lake: LakeFiles, way_out: str) -> None:
-    """Only the demo's recipe, unedited, may be replaced unasked."""
+    """Raise StaleError if the lake has a recipe of the user's. Only the demo's, unedited, may be replaced unasked."""
     path, catalog = Path(lake.name, DEFAULT_RECIPE), load_catalog(lake)
     if path.exists() and path.read_bytes() != demo.RECIPE.encode():
         raise StaleError(f"{path} exists already", way_out)

@@ -25,8 +25,8 @@ _ANSWERS = re.compile(
     r"(.*[ _])?(answers?|answerkey|choices|options?\d?|endings|targets?|target_scores|sol(ution)?\d?)"
 )
 _CHATS = ("messages", "conversations", "conversation")  # asked for by name, so that one is not taken for a wrapper
-_SPEAKERS, _SAYINGS = ("role", "from", "speaker"), ("content", "value", "text")
-_EXCHANGES = (
+_SPEAKERS, _MESSAGES = ("role", "from", "speaker"), ("content", "value", "text")
+_INSTRUCTION_COLUMNS = (
     ("instruction", "input", "output"),
     ("instruction", "context", "response"),
     ("instruction", "output"),
@@ -36,19 +36,22 @@ _EXCHANGES = (
 )
 _END_OF_TEXT = "<|endoftext|>"
 _BLANK_LINE = "chr(10) || chr(10)"
-_ROWS = 200
-_MEMBERS = 50
+_SAMPLE_ROWS = 200
+_SAMPLE_BATCHES = 50
 
 
 @dataclass(frozen=True)
 class Sample:
-    """`keys` are the recipe's keys that read the file. Without `texts` nothing can be drafted, and `doubt` says why."""
+    """What a file's first rows show.
+
+    `keys` are the recipe's keys that read the file. Without `texts` nothing can be drafted, and `problem` says why.
+    """
 
     keys: dict[str, Any] = field(default_factory=dict)
     texts: Sequence[str] = ()
     names: Sequence[str] = ()  # all its columns
     is_markup: bool = False
-    doubt: str = ""
+    problem: str = ""
 
     @property
     def is_benchmark(self) -> bool:
@@ -56,12 +59,13 @@ class Sample:
 
 
 def sample_of(file: InputFile, options: ReadOptions) -> Sample:
+    """Read a file's first rows, and guess where its text is or that it is a benchmark."""
     try:
         rows, keys = _first_rows(file, options)
     except (SourceError, UsageError) as error:
-        return Sample(doubt=" ".join(f"{line}." for line in error.args[:2] if line).rstrip("."))
+        return Sample(problem=" ".join(f"{line}." for line in error.args[:2] if line).rstrip("."))
     if not rows.columns:
-        return Sample(doubt="it has no row with text")
+        return Sample(problem="it has no row with text")
     found = _plain_text(rows) or _benchmark(rows, keys) or _conversation(rows) or _prose_column(rows)
     return replace(found, keys=keys | found.keys, names=rows.names)
 
@@ -87,8 +91,8 @@ def _read(file: InputFile, options: ReadOptions) -> Rows:
     """The first good rows, with every column; of an archive, those of its first members."""
     sample = Rows([], {}, [], 0)
     with closing(read_rows(file, options, [*_USUAL_TEXT, *_CHATS, EVERY_COLUMN])) as batches:  # type: ignore[type-var]
-        for _, rows in zip(range(_MEMBERS), batches, strict=False):
-            good = [index for index in range(len(rows)) if index not in rows.bad_rows][: _ROWS - len(sample)]
+        for _, rows in zip(range(_SAMPLE_BATCHES), batches, strict=False):
+            good = [index for index in range(len(rows)) if index not in rows.bad_rows][: _SAMPLE_ROWS - len(sample)]
             if good and sample.names in ([], rows.names):
                 sample.markup |= {len(sample) + at for at, index in enumerate(good) if index in rows.markup}
                 for name in rows.names:
@@ -96,7 +100,7 @@ def _read(file: InputFile, options: ReadOptions) -> Rows:
                     sample.columns.setdefault(name, []).extend(_decoded(values[index]) for index in good)
                 sample.numbers += good
                 sample.names, sample.untyped = rows.names, rows.untyped
-            if len(sample) >= _MEMBERS or (len(sample) and not rows.member and file.format != "warc"):
+            if len(sample) >= _SAMPLE_BATCHES or (len(sample) and not rows.member and file.format != "warc"):
                 break
     return sample
 
@@ -109,7 +113,7 @@ def _decoded(value: Any) -> Any:
 
 
 def _has_no_header(rows: Rows) -> bool:
-    """A header differs in kind from the cells below it: it is no number above numbers, and no sentence."""
+    """Whether a CSV file's first line is a row. A header is no sentence, and is no number above numbers."""
     for name in rows.names:
         cells = [cell for cell in rows.column(name) if cell]
         if name.strip().lower() in _USUAL_TEXT or (
@@ -136,7 +140,7 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
-def _gathered(pairs: Iterator[tuple[str, Any]]) -> dict[str, list[Any]]:
+def _by_path(pairs: Iterator[tuple[str, Any]]) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
     for path, value in pairs:
         found.setdefault(path, []).append(value)
@@ -144,7 +148,7 @@ def _gathered(pairs: Iterator[tuple[str, Any]]) -> dict[str, list[Any]]:
 
 
 def _values(rows: Rows) -> dict[str, list[Any]]:
-    return _gathered(pair for name, values in rows.columns.items() for value in values for pair in _leaves(value, name))
+    return _by_path(pair for name, values in rows.columns.items() for value in values for pair in _leaves(value, name))
 
 
 def _last_step(path: str) -> str:
@@ -152,16 +156,16 @@ def _last_step(path: str) -> str:
 
 
 def _plain_text(rows: Rows) -> Sample | None:
-    """The formats whose rows have their text in `text` by nature."""
+    """The sample of a text, HTML or WARC file, whose reader puts the text in `text`. None for any other."""
     if rows.names[0] != "text" or not ({"content_type", "file_path"} & set(rows.names)) or rows.untyped:
         return None
     return Sample(texts=[text for text in rows.columns["text"] if isinstance(text, str)], is_markup=bool(rows.markup))
 
 
 def _benchmark(rows: Rows, keys: dict[str, Any]) -> Sample | None:
-    """Questions beside their answers, and no column of documents."""
+    """The sample of a file that has questions beside their answers, and no column of documents; or None."""
     columns = rows.columns.items()
-    strings = _gathered(pair for name, values in columns for value in values for pair in strings_by_path(value, name))
+    strings = _by_path(pair for name, values in columns for value in values for pair in strings_by_path(value, name))
     if keys.get("header") is False:
         last = rows.column(rows.names[-1])
         has_letter = len(rows.names) > 3 and all(cell in tuple("ABCDE") for cell in last)
@@ -176,23 +180,25 @@ def _benchmark(rows: Rows, keys: dict[str, Any]) -> Sample | None:
 
 
 def _conversation(rows: Rows) -> Sample | None:
-    """Turns of a chat, or an instruction and its response, joined into one text."""
+    """The sample of a file of chats, or of instructions and responses, with the SQL that joins them; or None."""
     values = _values(rows)
     if any(isinstance(value, str) and _is_prose(value) for value in values.get("text", ())):
         return None
     for path, cells in values.items():
         turns = [turn for cell in cells if isinstance(cell, list) for turn in cell if isinstance(turn, dict)]
-        speaker, saying = (
-            next((key for key in keys if turns and key in turns[0]), None) for keys in (_SPEAKERS, _SAYINGS)
+        speaker, message = (
+            next((key for key in keys if turns and key in turns[0]), None) for keys in (_SPEAKERS, _MESSAGES)
         )
-        if speaker and saying:
-            if any(isinstance(turn.get(saying), list | dict) for turn in turns):
-                return Sample(doubt=f'the turns of its chats ("{path}") are in parts; write a text_sql that joins them')
-            line = f"turn.{_sql_name(speaker)} || ': ' || turn.{_sql_name(saying)}"
+        if speaker and message:
+            if any(isinstance(turn.get(message), list | dict) for turn in turns):
+                return Sample(
+                    problem=f'the turns of its chats ("{path}") are in parts; write a text_sql that joins them'
+                )
+            line = f"turn.{_sql_name(speaker)} || ': ' || turn.{_sql_name(message)}"
             return _joined(
                 rows, f"array_to_string(list_transform({_sql_name(path)}, lambda turn: {line}), {_BLANK_LINE})"
             )
-    for names in _EXCHANGES:
+    for names in _INSTRUCTION_COLUMNS:
         if all(any(isinstance(value, str) for value in values.get(name, ())) for name in names):
             parts = ", ".join(f"nullif({name}, '')" for name in names)
             return _joined(rows, f"concat_ws({_BLANK_LINE}, {parts})")
@@ -205,16 +211,16 @@ def _sql_name(path: str) -> str:
 
 
 def _joined(rows: Rows, sql: str) -> Sample:
-    """`sql` as the text, if it gives one for most of the rows."""
+    """The sample with `sql` as its `text_sql`, if that gives a text for most of the rows."""
     columns = select(columns_in(sql, "text_sql"), rows.names, lambda name, _: rows.column(name))
     texts = [text for text in evaluate(sql, "text_sql", columns, len(rows))[0] if isinstance(text, str) and text]
     if 2 * len(texts) < len(rows):
-        return Sample(doubt="it holds chats in a shape for which no text_sql could be drafted; write one")
+        return Sample(problem="it holds chats in a shape for which no text_sql could be drafted; write one")
     return Sample({"text_sql": sql}, texts)
 
 
 def _prose_column(rows: Rows) -> Sample:
-    """A column with a usual name that holds some prose, or else the one that holds most of it."""
+    """The sample whose text is a column with a usual name and some prose, or else the one with the most prose."""
     strings = {path: [v for v in cells if isinstance(v, str) and v.strip()] for path, cells in _values(rows).items()}
     shares = {path: sum(map(_is_prose, texts)) / len(texts) for path, texts in strings.items() if texts}
     usual = [path for name in _USUAL_TEXT for path, share in shares.items() if _last_step(path) == name and share > 0.1]
@@ -225,9 +231,11 @@ def _prose_column(rows: Rows) -> Sample:
     }
     largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
     if not usual and not largest:
-        return Sample(doubt=f"none of its columns holds prose or code ({', '.join(rows.names[:12]):.200})")
+        return Sample(problem=f"none of its columns holds prose or code ({', '.join(rows.names[:12]):.200})")
     if not usual and len(largest) > 1 and sizes[largest[1]] > 0.7 * sizes[largest[0]]:
-        return Sample(doubt=f'either "{largest[0]}" or "{largest[1]}" could be its text; add it, with text or text_sql')
+        return Sample(
+            problem=f'either "{largest[0]}" or "{largest[1]}" could be its text; add it, with text or text_sql'
+        )
     path = min(usual, key=lambda path: path.count(".")) if usual else largest[0]
     is_markup = 2 * sum(bool(re.match(r"(?i)\s*<(!doctype html|html)", text)) for text in strings[path]) > len(rows)
     return Sample({"text": path}, strings[path], is_markup=is_markup)
