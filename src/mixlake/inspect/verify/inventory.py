@@ -21,6 +21,7 @@ from mixlake.storage.manifests import MANIFESTS, exports_inside, manifest_path, 
 from mixlake.storage.output import stays_inside
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+ShardId = tuple[str, int]  # a shard's split and number
 
 
 class File(Struct, kw_only=True):
@@ -85,11 +86,14 @@ class _Manifest(Struct):
 
 @dataclass(frozen=True)
 class Inventory:
-    manifest: str
+    """What an export claims to hold."""
+
+    folder: Path
+    manifest: str  # its file's name
     format: Format
     encoding: Encoding
-    plan: str
-    shards: dict[tuple[str, int], Entry]  # by split and number; only those that are safe to open
+    plan: str  # its digest
+    shards: dict[ShardId, Entry]  # only those that are safe to open
     extra_files: list[File]
     phases: list[Phase]
     val_by: str | None
@@ -97,7 +101,7 @@ class Inventory:
 
 
 def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
-    """None if the manifest is of no use, which is then among the audit's faults."""
+    """Parse and check the manifest. Gives None if it is unusable, and records why in `audit`."""
     path = manifest_path(folder)
     if path is None:
         found = list(_shard_files(folder, None))
@@ -146,6 +150,7 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
             audit.fault(path.name, f"lists {each.file}, which no export has")
     audit.shards = len(manifest.shards) + len(manifest.val_shards)
     return Inventory(
+        folder,
         path.name,
         format,
         Encoding(
@@ -161,6 +166,7 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
 
 
 def _contradictions(manifest: _Manifest, stated: dict[str, object], dtype: str) -> Iterator[str]:
+    """The manifest's totals and phases that do not follow from its own entries."""
     train = manifest.shards
     due = {
         "n_shards": len(train),
@@ -187,7 +193,8 @@ def _contradictions(manifest: _Manifest, stated: dict[str, object], dtype: str) 
         yield f"gives the dtype {manifest.layout.dtype}, and {manifest.format} stores these ids as {dtype}"
 
 
-def _usable(splits: dict[str, list[Entry]], format: Format, name: str, audit: Audit) -> dict[tuple[str, int], Entry]:
+def _usable(splits: dict[str, list[Entry]], format: Format, name: str, audit: Audit) -> dict[ShardId, Entry]:
+    """The listed shards that are safe to open. Any that is misnamed or listed twice is a fault."""
     shards, seen = {}, set()
     for split, entries in splits.items():
         for number, entry in enumerate(entries):

@@ -12,7 +12,7 @@ from mixlake.storage.lake_files import OWN_PATH, LakeFiles
 
 
 def verify_lake(lake: LakeFiles, progress: Progress) -> Audit:
-    """The audit's shards are the stage files, and its samples their rows."""
+    """Hash every file that the catalog lists. The audit's shards are the stage files, and its samples their rows."""
     audit = Audit(lake.folder.resolve().name, nouns=("stage file", "row"))
     with lake.as_reader(create=False):
         catalog = _decoded(lake, CATALOG, audit)
@@ -40,7 +40,8 @@ def _check_files(lake: LakeFiles, catalog: Catalog, audit: Audit, progress: Prog
         checksums = Checksums(lake.folder, CATALOG, audit, meter)
         for path, stored in listed.items():
             if checksums.check(path, stored.size, stored.sha256, isinstance(stored, Part)) is False:
-                lake.digests.forget(path)  # rot leaves a file's stamp as it was, and `build` would go on trusting it
+                # Bit rot leaves a file's stamp as it was, so `build` would go on trusting the cached digest.
+                lake.digests.forget(path)
     if catalog.format_version == FORMAT_VERSION:
         lake.digests.save()
     pins = [each.tokenizer for each in catalog.snapshots_of(catalog.last_mix or "") if each.tokenizer]

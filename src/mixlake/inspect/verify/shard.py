@@ -14,6 +14,8 @@ _LONGEST_DOCUMENT = 1 << 26  # a row has at most this many bytes
 
 @dataclass
 class Findings:
+    """What reading one shard has found so far."""
+
     flaws: list[Flaw]
     documents: int = 0
     tokens: int | None = None  # None in a format without tokens
@@ -28,8 +30,8 @@ def read_shard(
     batches = _checked_ids(format, target, findings)
     guessed = not format.indexed and planned is None
     if not format.indexed:
-        pieces = (batch.ids for batch in batches if batch.ids is not None)
-        batches = _cut_at_separators(pieces, encoding) if planned is None else cut(pieces, planned)
+        chunks = (batch.ids for batch in batches if batch.ids is not None)
+        batches = _split_at_separators(chunks, encoding) if planned is None else cut(chunks, planned)
     unseparated = 0
     for batch in batches:
         if batch.ids is None:
@@ -39,7 +41,7 @@ def read_shard(
             continue
         else:
             findings.documents += len(batch.lengths)
-            unseparated += _unseparated(batch.ids, batch.lengths, encoding)
+            unseparated += _count_unseparated(batch.ids, batch.lengths, encoding)
         yield batch
     if guessed and findings.documents > target.documents:
         findings.delimited = False  # the separator is an ordinary token, and documents hold it too
@@ -50,6 +52,7 @@ def read_shard(
 
 
 def _checked_ids(format: Format, target: Target, findings: Findings) -> Iterator[Documents]:
+    """The format's reader, with its faults and any id beyond the vocabulary recorded in `findings`."""
     vocab_size, beyond, first = target.encoding.vocab_size, 0, ""
     for found in format.read(target):
         if isinstance(found, Flaw):
@@ -68,7 +71,8 @@ def _checked_ids(format: Format, target: Target, findings: Findings) -> Iterator
         )
 
 
-def _unseparated(ids: np.ndarray, lengths: np.ndarray, encoding: Encoding) -> int:
+def _count_unseparated(ids: np.ndarray, lengths: np.ndarray, encoding: Encoding) -> int:
+    """How many of these documents lack a separator that the encoding calls for."""
     offsets, roomy = offsets_of(lengths), lengths >= len(encoding.before) + len(encoding.after)
     starts, ends = offsets[:-1][roomy], offsets[1:][roomy]
     right = np.ones(len(starts), bool)
@@ -78,17 +82,17 @@ def _unseparated(ids: np.ndarray, lengths: np.ndarray, encoding: Encoding) -> in
     return len(lengths) - int(right.sum())
 
 
-def _cut_at_separators(pieces: Iterator[np.ndarray], encoding: Encoding) -> Iterator[Documents]:
+def _split_at_separators(chunks: Iterator[np.ndarray], encoding: Encoding) -> Iterator[Documents]:
     """The documents of a format that has no index. Ids that make no whole document come without lengths."""
     separators = encoding.before + encoding.after
     if not separators:
-        yield from cut(pieces, ())
+        yield from cut(chunks, ())
         return
     mark = separators[-1] if encoding.after else separators[0]
     each = separators.count(mark)  # BOS may be the same token as EOS
     held = np.empty(0, encoding.stored)
-    for piece in pieces:
-        held = np.concatenate([held, piece])
+    for chunk in chunks:
+        held = np.concatenate([held, chunk])
         marks = np.flatnonzero(held == mark)
         ends = marks[each - 1 :: each] + 1 if encoding.after else marks[each::each]
         if len(ends):
