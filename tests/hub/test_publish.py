@@ -212,6 +212,14 @@ def test_nothing_barred_local_or_secret_is_published(hub, tmp_path):
     assert [row.get("text") for row in shown[len(cases) :]] == [innocent[0]["text"], innocent[-1]["text"][:200], None]
 
 
+def test_a_preview_is_withheld_by_the_benchmarks_own_settings(tmp_path):
+    quiz = write_jsonl(tmp_path / "quiz.jsonl", [{"q": "Zanzibar quokkas"}])
+    rows = [{"text": "Zanzibar quokkas"}, {"text": "A harmless row"}, *WEB]
+    benchmark = {"name": "quiz", "path": quiz.name, "columns": ["q"], "min_words": 2}
+    build(tmp_path, {"a": {"rows": rows, "min_chars": 20}}, benchmark=[benchmark])
+    assert [row["text"] for row in rows_in(published(tmp_path), "dropped")] == [None, "A harmless row"]
+
+
 def test_a_kept_copy_of_excluded_text_is_warned_of(tmp_path):
     takedown = {"name": "gone", "path": write_jsonl(tmp_path / "gone.jsonl", [{"key": "k0"}]).name}
     build(tmp_path, {"a": {"rows": [WEB[0] | {"id": "elsewhere"}, *WEB]}}, exclude=[takedown])
