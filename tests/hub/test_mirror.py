@@ -126,7 +126,7 @@ import itertools, sys, threading
 from mixlake import Lake
 from mixlake.hub import mirror
 from mixlake.stage import scheduler
-scheduler._LARGEST_TASK, scheduler._LARGEST_WHOLE, mirror._INTERVAL = 1, 1, 0
+scheduler._LARGEST_TASK, scheduler._LARGEST_WHOLE, mirror.PUSH_SECONDS = 1, 1, 0
 real, calls = scheduler.stage_task, itertools.count()
 scheduler.stage_task = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
 Lake("lake", workers=1).build("recipe.toml", out="out", hub_repo=sys.argv[1])

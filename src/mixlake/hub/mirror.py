@@ -15,7 +15,7 @@ from mixlake.progress import Event, Progress
 from mixlake.sources.remote.downloads import Cancelled
 from mixlake.storage.lake_files import LakeFiles
 
-_PUSH_SECONDS = 120.0  # between offers: the work that a lost machine costs, beside the upload under way
+PUSH_SECONDS = 120.0  # between offers: the work that a lost machine costs, beside the upload under way
 # The Hub allows about 128 commits an hour, so after the first few pushes, each is followed by a pause.
 _PUSHES_WITHOUT_PAUSE = 32
 _PAUSE_SECONDS = 60.0
@@ -149,7 +149,7 @@ class _Pusher:
         # Verdicts and plans are quick to make again, so only new stage files are worth a commit of their own.
         urgent = (milestone or ended - self._ended) and parts - self._offered_parts
         self._ended = ended
-        if not urgent and time.monotonic() - self._offered_at < _PUSH_SECONDS:
+        if not urgent and time.monotonic() - self._offered_at < PUSH_SECONDS:
             return
         offer = Offer.of(self._change)
         self._change.on_commit = lambda milestone: None
