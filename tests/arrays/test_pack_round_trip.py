@@ -182,7 +182,7 @@ def test_integer_kernels_agree_with_python(source):
         assert kernels.remainders(np.array(values, source), modulus).tolist() == [each % modulus for each in values]
     for target in map(np.iinfo, ("int8", "uint16", "int64", "uint64")):
         expected = [index for index, each in enumerate(values) if not target.min <= each <= target.max]
-        assert kernels.misfits(np.array(values, source), target.dtype).tolist() == expected
+        assert kernels.out_of_range(np.array(values, source), target.dtype).tolist() == expected
 
 
 @pytest.mark.parametrize("bits", [1, 12, 64, 65, 300])
