@@ -10,6 +10,7 @@ import pyarrow as pa
 from mixlake.catalog.reading import reading
 from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
 from mixlake.catalog.snapshots import Tables
+from mixlake.catalog.views import blaming_damage
 from mixlake.errors import StaleError, UsageError
 from mixlake.inspect.query import connected, query_batches, script_for
 from mixlake.progress import Event, Progress
@@ -20,6 +21,7 @@ from mixlake.workers.resources import Resources
 
 if TYPE_CHECKING:  # the methods import these when they are called, so that a query starts quickly
     from mixlake.inspect.diff import Diff
+    from mixlake.inspect.held import HeldSnapshot
     from mixlake.inspect.why import Answer
 
 
@@ -140,6 +142,17 @@ class Snapshot:
 
         with self._open(before, need_ids=True) as [after, earlier]:
             return diff_of(earlier, after, self._resources, Progress(self._callback))
+
+    @contextmanager
+    def hold(self) -> Iterator["HeldSnapshot"]:
+        """Keep the snapshot's files in place during a block, for a program that reads them through `views`.
+
+        The value of the block is for the explorer, and may change in any release.
+        """
+        from mixlake.inspect.held import HeldSnapshot
+
+        with self._open() as [tables], blaming_damage(tables.lake, (held := HeldSnapshot(tables, self._resources)).files):
+            yield held
 
     @contextmanager
     def _open(self, other: "Snapshot | PathLike | None" = None, need_ids: bool = False) -> Iterator[list[Tables]]:

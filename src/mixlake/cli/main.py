@@ -31,6 +31,7 @@ COMMANDS = {
     "diff": "comparing",
     "why": "explaining",
     "report": "explaining",
+    "explore": "exploring",
     "verify": "verifying",
     "publish": "sharing",
     "push": "sharing",

@@ -1,0 +1,113 @@
+"""The explorer's addresses, and the pages for its errors."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+import duckdb
+from flask import Flask, redirect, request, url_for
+from flask.typing import ResponseReturnValue
+from werkzeug.exceptions import HTTPException
+
+from mixlake.errors import MixlakeError, UsageError, first_line
+from mixlake.explore import attributes, listing, pages, sql_box
+from mixlake.explore.access import Access, with_safe_headers
+from mixlake.explore.visit import Gone, Missing, Visit, here, render
+from mixlake.explore.workspace import workspace
+from mixlake.lake import Lake
+from mixlake.workers.resources import Resources
+
+Page = Callable[..., ResponseReturnValue]
+
+# Each page's address below its snapshot's. A template links to a page by its function's name.
+_PAGES: dict[str, Page] = {
+    "": pages.overview,
+    "documents": listing.documents,
+    "documents/<identity>": pages.document,
+    "find": pages.find,
+    "attributes": attributes.attributes,
+    "attributes/<path:name>": attributes.attribute,
+    "mix": pages.mix,
+    "snapshots": pages.snapshots,
+    "diff": pages.diff,
+    "sql": sql_box.sql,
+    "sql.csv": sql_box.download,
+    "newer": pages.newer,
+}
+
+
+@contextmanager
+def explorer(lake: Lake, mix: str | None, resources: Resources, access: Access) -> Iterator[Flask]:
+    """The application. It opens at `mix`, which is any reference to a snapshot."""
+    first = _first_ref(lake, mix)
+    with workspace(resources) as shared:
+        app = Flask(__package__)
+        app.before_request(access.check)
+        app.after_request(with_safe_headers)
+        app.register_error_handler(MixlakeError, lambda error: _error_page(lake, error))
+        app.register_error_handler(duckdb.Error, _database_error_page)
+        app.register_error_handler(HTTPException, _http_error_page)
+
+        @app.get("/")
+        def home() -> ResponseReturnValue:
+            with suppress(Gone), ExitStack() as holds:
+                return redirect(Visit(lake, shared, access.token, holds, first).link("overview"))
+            return redirect(url_for("overview", ref=_first_ref(lake, None)))
+
+        @app.get("/style.css")
+        def style() -> ResponseReturnValue:
+            return render("explorer.css"), {"Content-Type": "text/css; charset=utf-8"}
+
+        def visited(page: Page) -> Page:
+            def answer(ref: str, **path: str) -> ResponseReturnValue:
+                with ExitStack() as holds:
+                    visit = Visit(lake, shared, access.token, holds, ref)
+                    if visit.ref != ref and page is not pages.newer:
+                        return redirect(here(ref=visit.ref))
+                    return page(visit, **path)
+
+            return answer
+
+        for address, page in _PAGES.items():
+            app.add_url_rule(f"/mix/<ref>/{address}", page.__name__, visited(page))
+        yield app
+
+
+def _first_ref(lake: Lake, mix: str | None) -> str:
+    """A mix that is named stands for whatever snapshot it has when the first page is opened."""
+    with lake.snapshot(mix).hold() as held:
+        if held.mix:
+            return held.mix
+    named = [each for each in pages.kept_snapshots(lake) if each["snapshot"] == held.id]
+    return next((each["ref"] for each in named if each["name"] == mix), named[0]["ref"]) if held.id else str(mix)
+
+
+def _error_page(lake: Lake, error: MixlakeError) -> ResponseReturnValue:
+    ref = (request.view_args or {}).get("ref")
+    ways = [("Back to the overview", url_for("overview", ref=ref))] if ref else []
+    if isinstance(error, Gone):
+        ways = []
+        with suppress(MixlakeError):
+            names = [each["name"] for each in lake.mixes() if each["name"] and "~" not in each["name"]]
+            own = [name for name in names if ref and name == ref.partition("@")[0]]
+            ways = [(f"Open this page in {name} as it is now", here(ref=name, against=None)) for name in own or names]
+        return _message("That snapshot is gone", error.args, ways), 410
+    if isinstance(error, Missing):
+        return _message("Not found", error.args, ways), 404
+    if isinstance(error, UsageError):
+        return _message("That cannot be shown", error.args, ways), 400
+    return _message("The lake could not be read", error.args, ways), 500
+
+
+def _database_error_page(error: duckdb.Error) -> ResponseReturnValue:
+    is_memory = isinstance(error, duckdb.OutOfMemoryException)
+    way_out = "Start the explorer with a larger --memory." if is_memory else "`mixlake verify` checks a lake's files."
+    return _message("The lake could not be read", [first_line(error), way_out], []), 500
+
+
+def _http_error_page(error: HTTPException) -> ResponseReturnValue:
+    lines = ["The explorer has no such page."] if error.code == 404 else [error.description]
+    return _message(error.name.capitalize(), lines, [("Start at the overview", url_for("home"))]), error.code or 500
+
+
+def _message(title: str, lines: object, ways: list[tuple[str, str]]) -> str:
+    return render("message.html", visit=None, link=None, title=title, lines=lines, ways=ways)

@@ -1,0 +1,105 @@
+"""Lists of documents. The rows are chosen on narrow columns, and only one page of them has its text read."""
+
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from secrets import randbelow
+from typing import Any
+
+from flask import redirect
+from flask.typing import ResponseReturnValue
+
+from mixlake.database import records
+from mixlake.explore.selection import ORDERS, Selection
+from mixlake.explore.visit import Visit, here, text, whole_number
+from mixlake.explore.workspace import Session
+
+PAGE_ROWS = 20
+SEARCH_SECONDS = 0.7  # that one request spends on a phrase; the page asks again until the search is done or stopped
+
+# The arguments that the form has no field for, as the page words them.
+_OTHER_FILTERS = {
+    "detail": "detail",
+    "language": "language",
+    "cut": "cut",
+    "key": "key",
+    "domain": "domain",
+    "twin": "duplicate of",
+    "shard": "shard",
+    "edit": "changed by",
+    "benchmark": "matches",
+    "evidence": "matched words",
+    "against": "changed since",
+    "was": "was",
+    "trains": "trains",
+}
+
+
+@dataclass
+class Search:
+    """How far a search for a phrase has got. The rows that hold the phrase are in `table`."""
+
+    table: str
+    files: int = 0
+    share: float = 0
+    is_done: bool = False
+
+
+def documents(visit: Visit) -> ResponseReturnValue:
+    selection, page = Selection(visit), whole_number("page", least=1) or 1
+    with visit.workspace.session(visit.held) as session:
+        rows, search = selection.rows(session), None
+        if selection.phrase:
+            search = _searched(visit, session, selection.phrase, selection.source)
+            rows = f"(FROM {rows} SEMI JOIN {search.table} USING (source, ordinal))"
+        totals = f"SELECT count(*), coalesce(sum(n_tokens), 0) FROM {rows}"
+        key = (selection.key, selection.phrase, search and search.files)
+        [(count, tokens)] = session.results.get(key, lambda: session.db.execute(totals).fetchall())
+        pages = max(1, -(-count // PAGE_ROWS))
+        if page > pages and not (search and not search.is_done):
+            return redirect(here(page=pages if pages > 1 else None))
+        query = f"FROM {rows} ORDER BY {selection.ordering('value')} LIMIT {PAGE_ROWS} OFFSET {(page - 1) * PAGE_ROWS}"
+        found = with_previews(visit, records(session.db.execute(query)), selection.phrase)
+        pools = session.results.get("pools", lambda: records(session.db.execute("SELECT phase, pool FROM pools")))
+        present = session.results.get("reasons", lambda: _reasons(session))
+    return visit.render(
+        "documents.html",
+        selection=selection,
+        rows=found,
+        count=count,
+        tokens=tokens,
+        page=page,
+        pages=pages,
+        search=search,
+        pools=pools,
+        present=present,
+        orders=ORDERS,
+        other_filters=_OTHER_FILTERS,
+        next_seed=randbelow(10**6),
+    )
+
+
+def with_previews(visit: Visit, rows: list[dict[str, Any]], phrase: str | None = None) -> list[dict[str, Any]]:
+    previews = visit.held.previews([(row["source"], row["ordinal"]) for row in rows], phrase)
+    return [row | previews[row["source"], row["ordinal"]] for row in rows]
+
+
+def _reasons(session: Session) -> set[str]:
+    """Those for which some row is dropped."""
+    return {reason for (reason,) in session.db.execute("SELECT DISTINCT reason FROM internal.verdicts").fetchall()}
+
+
+def _searched(visit: Visit, session: Session, phrase: str, source: str | None) -> Search:
+    """Take a search a little further, unless the user has stopped it."""
+    table = session.table((phrase, source), lambda: "SELECT source, ordinal FROM internal.verdicts LIMIT 0")
+    search = session.results.get(table, lambda: Search(table))
+    if search.is_done or (text("stopped") and search.files):
+        return search
+    deadline = time.monotonic() + SEARCH_SECONDS
+    with closing(visit.held.search(phrase, source, search.files)) as steps:
+        for found, search.files, search.share in steps:
+            session.db.from_arrow(found).insert_into(table)
+            if time.monotonic() > deadline and search.share < 1:
+                return search
+    search.is_done = True
+    return search

@@ -1,0 +1,169 @@
+"""Turn the filters of a list into SQL, both as the user is shown it and as it is run on narrow tables."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from mixlake.explore.quoting import column_of, literal
+from mixlake.explore.rules import Rule
+from mixlake.explore.visit import Visit, choice, number, text, whole_number
+from mixlake.explore.workspace import Session
+from mixlake.inspect.distributions import Field
+from mixlake.inspect.excerpts import phrase_patterns
+from mixlake.inspect.report.figures import DOMAIN
+from mixlake.verdicts.reasons import reasons
+
+ORDERS = {
+    "": "as read",
+    "random": "at random",
+    "lowest": "lowest first",
+    "highest": "highest first",
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    public: str  # on the view `documents`
+    narrow: str = ""  # the same on `rows_with`, if that needs other words
+    members: Callable[[Session], str] | None = None  # or else a query for the sources and ordinals that meet it
+
+    @classmethod
+    def on(cls, relation: str, condition: str, public: str | None = None) -> "Condition":
+        """A condition on a relation that has sources and ordinals. Unless `public` says it, that is a public view."""
+        query = f"SELECT source, ordinal FROM {relation} WHERE {condition}"
+        return cls(public or f"(source, ordinal) IN ({query})", members=lambda _: query)
+
+
+def rows_with(session: Session, field: Field | None) -> str:
+    """A relation with the narrow columns of all judged rows, and the field as `value`."""
+    if field is None:
+        return "(SELECT source, ordinal, reason, detail, n_tokens, n_tokens AS value FROM internal.verdicts)"
+    return session.table(field, field.query)
+
+
+class Selection:
+    """The documents that the request's arguments ask for, and their order."""
+
+    def __init__(self, visit: Visit) -> None:
+        self._visit = visit
+        self.source = choice("source", visit.held.sources)
+        self.phrase = " ".join((text("phrase") or "").split()) or None
+        self.field = visit.field(name) if (name := text("attribute")) else None
+        self.rule = Rule.requested(visit, self.field) if self.field and text("rule") else None
+        self.order = choice("order", list(ORDERS)) or ""
+        self.seed = whole_number("seed") or 0
+        self._column = column_of(self.field) if self.field else "n_tokens"
+        self._conditions = [*self._on_verdicts(), *self._on_value(), *self._on_plan(), *self._on_others()]
+
+    def public_sql(self) -> str:
+        """A query on the public views that gives the same rows in the same order."""
+        conditions = [each.public for each in self._conditions]
+        if self.phrase:
+            conditions.append(f"regexp_matches(text, {literal(phrase_patterns(self.phrase)[0])}, 'i')")
+        columns = ", ".join(dict.fromkeys(["source", "ordinal", "key", "reason", "detail", "n_tokens", self._column]))
+        where = "\nWHERE " + "\n  AND ".join(conditions) if conditions else ""
+        return f"SELECT {columns}\nFROM documents{where}\nORDER BY {self.ordering(self._column)}"
+
+    def ordering(self, value: str) -> str:
+        first = {"random": f"hash(source, ordinal, {self.seed}), ", "lowest": f"{value}, ", "highest": f"{value} DESC, "}
+        return f"{first.get(self.order, '')}source, ordinal"
+
+    def rows(self, session: Session) -> str:
+        """The narrow rows that meet all conditions but the phrase. What needs a join is worked out only once."""
+
+        def query() -> str:
+            members = [f"SEMI JOIN ({each.members(session)}) USING (source, ordinal)" for each in joined]
+            where = [f"({each.narrow or each.public})" for each in self._conditions if not each.members]
+            return f"FROM {rows_with(session, self.field)} {' '.join(members)} WHERE {' AND '.join(where) or 'true'}"
+
+        joined = [each for each in self._conditions if each.members]
+        return session.table((self.field, self.key), query) if joined else f"({query()})"
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """The same for two selections that have the same rows but for the phrase."""
+        return (self._against, *(each.public for each in self._conditions))
+
+    @property
+    def _against(self) -> str:
+        return text("against") or ""
+
+    def _on_verdicts(self) -> Iterator[Condition]:
+        if self.source:
+            yield Condition(f"source = {literal(self.source)}")
+        if reason := choice("reason", ["kept", "dropped", *reasons()]):
+            words = {"kept": "IS NULL", "dropped": "IS NOT NULL"}.get(reason, f"= {literal(reason)}")
+            yield Condition(f"reason {words}")
+        if detail := text("detail"):
+            yield Condition(f"detail = {literal(detail)}")
+        if language := text("language"):
+            yield Condition(f"split_part(detail, ' ', 1) = {literal(language)}")
+        conditions = ["truncated"] if text("cut") else []
+        if key := text("key"):
+            conditions.append(f"key = {literal(key)}")
+        if domain := text("domain"):
+            conditions.append(f"regexp_extract(lower(key), {literal(DOMAIN)}, 1) = {literal(domain)}")
+        if twin := text("twin"):
+            source, _, ordinal = twin.partition(":")
+            conditions.append(f"duplicate_of_source = {literal(source)}")
+            conditions += [f"duplicate_of_ordinal = {int(ordinal[:18])}"] if ordinal.isdecimal() else []
+        yield from (Condition.on("internal.verdicts", each, each) for each in conditions)
+
+    def _on_value(self) -> Iterator[Condition]:
+        """Without an attribute, these apply to the length in tokens."""
+        is_number = self.field is None or self.field.is_number
+        for sign, bound in ((">=", number("min")), ("<=", number("max"))):
+            if bound is not None and is_number:
+                yield Condition(f"{self._column} {sign} {literal(bound)}", f"value {sign} {literal(bound)}")
+        if (value := text("value")) and not is_number:
+            cast = "" if self.field and self.field.kind == "VARCHAR" else "::VARCHAR"
+            yield Condition(f"{self._column}{cast} = {literal(value)}", f"value = {literal(value)}")
+        if self.rule and self.rule.is_set:
+            if self.rule.sources:
+                yield Condition(self.rule.scope)
+            form = "({}) IS NOT TRUE" if choice("rule", ["fails", "passes"]) == "fails" else "{}"
+            yield Condition(form.format(self.rule.keep), form.format(self.rule.condition("value")))
+
+    def _on_plan(self) -> Iterator[Condition]:
+        split, shard = choice("split", ["train", "val", "unused"]), whole_number("shard")
+        wanted = {"split": split != "unused" and split, "phase": text("phase"), "pool": text("pool")}
+        conditions = [f"{name} = {literal(value)}" for name, value in wanted.items() if value]
+        conditions += [] if shard is None else [f"shard = {shard}"]
+        if conditions:
+            yield Condition.on("plan", " AND ".join(conditions))
+        if split == "unused":
+            unused = "(FROM internal.verdicts ANTI JOIN plan USING (source, ordinal))"
+            public = "reason IS NULL AND (source, ordinal) NOT IN (SELECT source, ordinal FROM plan)"
+            yield Condition.on(unused, "reason IS NULL", public)
+
+    def _on_others(self) -> Iterator[Condition]:
+        if edit := text("edit"):
+            edited = f"list_contains(json_keys(edits), {literal(edit)})"
+            yield Condition.on("internal.stage_files", edited, edited)
+        if matched := [f"{name} = {literal(value)}" for name in ("benchmark", "evidence") if (value := text(name))]:
+            yield Condition.on("contamination", " AND ".join(matched))
+        if self._against:
+            yield self._changed()
+
+    def _changed(self) -> Condition:
+        """The rows whose fate was another in the snapshot `against`."""
+        visit, before = self._visit, self._visit.hold(self._against)[0]
+        conditions = [f"reason_before = {literal(was)}"] if (was := text("was")) else []
+        if trains := choice("trains", ["more", "less"]):
+            conditions.append(f"times_after {'>' if trains == 'more' else '<'} times_before")
+        where = " AND ".join(conditions) or "true"
+        changed = f"SELECT source, ordinal_after AS ordinal FROM internal.pairs WHERE fate_differs AND {where}"
+
+        def members(session: Session) -> str:
+            def copied() -> str:
+                session.db.execute("CREATE OR REPLACE TABLE changed (source VARCHAR, ordinal BIGINT)")
+                with visit.workspace.own_turn, visit.snapshot.stream(changed, against=before) as batches:
+                    for batch in batches:
+                        session.db.from_arrow(pa.Table.from_batches([batch])).insert_into("changed")
+                return "FROM changed"
+
+            return f"FROM {session.table((self._against, changed), copied)}"
+
+        public = f"(source, file, row) IN (SELECT source, file, row FROM changes WHERE {where})"
+        return Condition(public, members=members)
