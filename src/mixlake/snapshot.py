@@ -151,8 +151,10 @@ class Snapshot:
         """
         from mixlake.inspect.held import HeldSnapshot
 
-        with self._open() as [tables], blaming_damage(tables.lake, (held := HeldSnapshot(tables, self._resources)).files):
-            yield held
+        with self._open() as [tables]:
+            held = HeldSnapshot(tables, self._resources)
+            with blaming_damage(tables.lake, held.files):
+                yield held
 
     @contextmanager
     def _open(self, other: "Snapshot | PathLike | None" = None, need_ids: bool = False) -> Iterator[list[Tables]]:

@@ -14,7 +14,7 @@ from mixlake.workers.resources import Resources
 
 
 @command()
-@click.option("--port", type=click.IntRange(0, 65535), default=8642, metavar="N", help="Default: 8642. 0: any free one.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8642, metavar="N", help="Default: 8642; 0 for any.")
 @click.option("--host", default="127.0.0.1", metavar="HOST", help="Default: 127.0.0.1, for this machine alone.")
 @lake_option
 @ref_option

@@ -52,7 +52,7 @@ class Access:
             return _refusal("This server does not answer the pages of other sites.")
         if not any(map(self._is_token, (request.args.get("token"), request.cookies.get(cookie)))):
             return _refusal(
-                "The token is missing, or is from an earlier run. Open the whole address that `mixlake explore` printed."
+                "The token is missing, or from an earlier run. Open the whole address that `mixlake explore` printed."
             )
         if "token" not in request.args:
             return None

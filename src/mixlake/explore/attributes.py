@@ -60,7 +60,8 @@ def _spread(visit: Visit, session: Session, field: Field, rows: str) -> Distribu
 
 def _unused_name(visit: Visit, rule: Rule) -> str:
     name, taken = rule.default_name, {each.name.lower() for each in visit.held.recipe.filters}
-    return next(each for each in (name, *(f"{name}_{n}" for n in range(2, len(taken) + 3))) if each.lower() not in taken)
+    names = [name, *(f"{name}_{number}" for number in range(2, len(taken) + 2))]
+    return next(each for each in names if each.lower() not in taken)
 
 
 def _effects(session: Session, rows: str, rule: Rule, replaced: str | None) -> list[dict[str, Any]]:

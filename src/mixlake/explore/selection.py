@@ -66,18 +66,18 @@ class Selection:
         return f"SELECT {columns}\nFROM documents{where}\nORDER BY {self.ordering(self._column)}"
 
     def ordering(self, value: str) -> str:
-        first = {"random": f"hash(source, ordinal, {self.seed}), ", "lowest": f"{value}, ", "highest": f"{value} DESC, "}
-        return f"{first.get(self.order, '')}source, ordinal"
+        first = {"random": f"hash(source, ordinal, {self.seed})", "lowest": value, "highest": f"{value} DESC"}
+        return f"{first[self.order]}, source, ordinal" if self.order else "source, ordinal"
 
     def rows(self, session: Session) -> str:
         """The narrow rows that meet all conditions but the phrase. What needs a join is worked out only once."""
 
         def query() -> str:
-            members = [f"SEMI JOIN ({each.members(session)}) USING (source, ordinal)" for each in joined]
+            members = [f"SEMI JOIN ({each(session)}) USING (source, ordinal)" for each in joined]
             where = [f"({each.narrow or each.public})" for each in self._conditions if not each.members]
             return f"FROM {rows_with(session, self.field)} {' '.join(members)} WHERE {' AND '.join(where) or 'true'}"
 
-        joined = [each for each in self._conditions if each.members]
+        joined = [each.members for each in self._conditions if each.members]
         return session.table((self.field, self.key), query) if joined else f"({query()})"
 
     @property

@@ -25,6 +25,7 @@ SHOWN_ROWS = 500
 DOWNLOAD_ROWS = 1_000_000
 _DOWNLOAD_BYTES = 200 * 10**6
 _CELL_CHARS = 400
+_BATCH_ROWS = 128
 _NUMBER_TYPES = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|decimal")
 
 
@@ -81,7 +82,8 @@ def download(visit: Visit) -> ResponseReturnValue:
             writer, size = csv.writer(lines), 0
             writer.writerow(map(no_formula, relation.columns))
             cells = relation.limit(DOWNLOAD_ROWS + 1).project("COLUMNS(*)::VARCHAR")
-            for count, row in enumerate(iter(cells.fetchone, None), 1):
+            batches = (batch.to_pydict().values() for batch in cells.to_arrow_reader(_BATCH_ROWS))
+            for count, row in enumerate((row for columns in batches for row in zip(*columns, strict=True)), 1):
                 pairs = zip(row, kinds, strict=True)
                 size += writer.writerow(no_formula(cell) if cell and kind == "text" else cell for cell, kind in pairs)
                 if count > DOWNLOAD_ROWS or size > _DOWNLOAD_BYTES:

@@ -71,7 +71,7 @@ class Visit:
 
     def link(self, page: str, **values: Any) -> str:
         """The address of a page of this snapshot, unless `ref` names another. Values that are None are left out."""
-        return url_for(page, **{"ref": self.ref} | {name: _written(value) for name, value in values.items()})
+        return url_for(page, **{name: _written(value) for name, value in ({"ref": self.ref} | values).items()})
 
     def render(self, template: str, **values: Any) -> str:
         return render(template, visit=self, link=self.link, **values)

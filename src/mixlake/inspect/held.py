@@ -20,7 +20,7 @@ from mixlake.inspect.query import script_for
 from mixlake.inspect.report.figures import Figures, gather
 from mixlake.inspect.staged_rows import RowGroup, StagedRows
 from mixlake.pipeline.freshness import freshness
-from mixlake.storage.files import digest_of
+from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import Stored
 from mixlake.workers.resources import Resources
 
