@@ -3,11 +3,11 @@ CREATE TABLE copy AS
 WITH listed_text AS (
     SELECT DISTINCT hash, list, entry FROM named WHERE list_contains($lists::VARCHAR[], list)
 ),
-spared AS (
+kept_copy AS (
     SELECT source, ordinal, hash FROM judged SEMI JOIN listed_text USING (hash) WHERE reason IS NULL
 )
-FROM every_row JOIN listed_text USING (hash) ANTI JOIN spared USING (source, ordinal, hash);
+FROM every_row JOIN listed_text USING (hash) ANTI JOIN kept_copy USING (source, ordinal, hash);
 
 INSERT INTO erased SELECT list, entry, source, file, digest, row FROM as_input('copy') EXCEPT FROM erased;
 
-SELECT filename, list(ordinal) FROM doomed WHERE NOT is_erased GROUP BY filename;
+SELECT filename, list(ordinal) FROM to_erase WHERE NOT is_erased GROUP BY filename;

@@ -1,5 +1,5 @@
--- A pool of `by` is named after a value, which may be an erased row's. In a snapshot that keeps such a row, those
--- pools lose their names for which no planned document vouches. Gives their number.
+-- A pool of `by` is named after a value, which may be an erased row's. In a snapshot that keeps an erased row,
+-- such a pool is renamed, unless a planned document that is not erased has the same value. Gives the number renamed.
 CREATE TABLE gone AS
 SELECT source, ordinal
 FROM internal.stage_files
@@ -7,12 +7,12 @@ SEMI JOIN (FROM internal.verdicts WHERE reason IS NULL) USING (source, ordinal)
 WHERE text_hash IS NULL;
 
 CREATE TABLE renamed AS
-WITH telling AS (
+WITH revealing AS (
     SELECT pool FROM pools WHERE regexp_matches(pool, '/') AND EXISTS (FROM gone)
     EXCEPT
     SELECT pool FROM plan ANTI JOIN gone USING (source, ordinal)
 )
-SELECT pool, split_part(pool, '/', 1) || '/(erased ' || row_number() OVER (ORDER BY pool) || ')' AS name FROM telling;
+SELECT pool, split_part(pool, '/', 1) || '/(erased ' || row_number() OVER (ORDER BY pool) || ')' AS name FROM revealing;
 
 SET VARIABLE renamed = (SELECT map(list(pool), list(name)) FROM renamed);
 

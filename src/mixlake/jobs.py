@@ -27,12 +27,16 @@ from mixlake.workers.resources import Resources
 
 
 class Built(Summary):
+    """A build's summary, with the export's folder and manifest."""
+
     out: str
     manifest: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class ExportTarget:
+    """What to export, and where."""
+
     options: ExportOptions
     out: PathLike | None
     overwrite: bool
@@ -47,7 +51,7 @@ class ExportTarget:
         columns: str | Sequence[str] | None,
         **settings: Any,
     ) -> "ExportTarget":
-        """Refuses what it can before any work. `settings` are the other fields of `ExportOptions`."""
+        """Check the export's arguments before any work. `settings` are the other fields of `ExportOptions`."""
         names = [name.strip() for name in (columns.split(",") if isinstance(columns, str) else columns or ())]
         options = ExportOptions(format, columns=tuple(filter(None, names)), **settings)
         check_folder(export_folder(out, format), lake)
@@ -58,6 +62,7 @@ class ExportTarget:
 
 
 def build(run: Run, refresh: bool, target: ExportTarget) -> Built:
+    """Stage, plan and export. The mix's name moves only once the export is whole."""
     stage_recipe(run, refresh, lambda pin: target.options.resolve(Vocabulary.pinned(pin, run.lake)))
     run.plan()
     run.store_snapshot()
@@ -77,6 +82,7 @@ def build(run: Run, refresh: bool, target: ExportTarget) -> Built:
 
 
 def stage(run: Run, refresh: bool) -> Summary:
+    """Stage and judge the sources, and move the name to a snapshot that may have no plan yet."""
     stage_recipe(run, refresh)
     run.copy_masks(required=False)
     run.finish()
@@ -86,6 +92,7 @@ def stage(run: Run, refresh: bool) -> Summary:
 
 
 def plan(run: Run) -> Summary:
+    """Judge and plan what is staged, without opening a source."""
     judge_staged(run)
     run.plan()
     run.finish()
@@ -93,7 +100,7 @@ def plan(run: Run) -> Summary:
 
 
 def try_plan(run: Run) -> Diff:
-    """A mix that is new is compared with the one last built."""
+    """Plan without moving the name, and give the diff. A new mix is compared with the one last built."""
     catalog = run.change.catalog
     judge_staged(run)
     run.plan()
@@ -109,6 +116,8 @@ def export(
     scheduler: str | None,
     progress: Progress,
 ) -> dict[str, Any]:
+    """Write the snapshot that `ref` names, and give the manifest. Raises StaleError if its recipe has moved on."""
+
     def choose(catalog: Catalog) -> list[Tables]:
         """The snapshot, and for one that has no name, the present ones."""
         catalog = with_ids(lake, catalog)
@@ -144,6 +153,7 @@ def _is_exportable(snapshot: SnapshotRecord) -> bool:
 
 
 def status(tables: Tables, resources: Resources, progress: Progress) -> Summary:
+    """The snapshot's summary, with all that has changed since it was made."""
     found = freshness(tables, sources=True, network=True)
     for sentence in (*found.failed, *found.unchecked):
         progress.warn(sentence)

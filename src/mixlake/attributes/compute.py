@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from mixlake.attributes.function import KINDS_ALLOWED
-from mixlake.attributes.protocol import Attribute, Setting
+from mixlake.attributes.protocol import Attribute, Context
 from mixlake.attributes.task import Task, run_task
 from mixlake.catalog.kinds import KindsDiffer, merged
 from mixlake.catalog.model import AttributeFiles, Computed, Part, TokenizerPin
@@ -70,7 +70,7 @@ class Computer:
             entry.table and not self._lake.is_intact(entry.table)
         ):
             return True
-        return entry.stops_at is not None and not (attribute.function and attribute.function.obstacle)
+        return entry.stops_at is not None and not (attribute.function and attribute.function.why_not_runnable)
 
     def _wave(self, attributes: Sequence[Attribute], parts: Parts, tokenizer: TokenizerPin) -> Iterator[list[Failure]]:
         every = [(source, part) for source, own in parts.items() for part in own]
@@ -80,7 +80,7 @@ class Computer:
             if lacking := [each for each in every if self._lacks(attribute, key, *each)]:
                 own = [part for _, part in lacking]
                 ready = attribute.prepared(
-                    Setting(self._lake, own, self._scratch, self._workers.resources, self._progress)
+                    Context(self._lake, own, self._scratch, self._workers.resources, self._progress)
                 )
                 for each in lacking:
                     wanted.setdefault(each, {})[key] = ready
@@ -130,7 +130,7 @@ class Computer:
             start: dict[str, int] = {}
             for source, part, entry in self._computed(attribute, parts):
                 if entry.stops_at is not None:
-                    obstacle = attribute.function.obstacle if attribute.function else ()
+                    obstacle = attribute.function.why_not_runnable if attribute.function else ()
                     failure = self._failures.get((key, part.id), Failure(source, part, entry.stops_at, obstacle))
                     yield from [failure] if failure.lines else ()
                 try:

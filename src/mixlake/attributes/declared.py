@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from mixlake.attributes.classifier import Classifier
-from mixlake.attributes.function import Scored
+from mixlake.attributes.external import ExternalTable
+from mixlake.attributes.function import PythonFunction
 from mixlake.attributes.language import Language
-from mixlake.attributes.outside import Outside
 from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.quality import Quality
-from mixlake.attributes.sql import Caught, Derived, Expression, Rejected, names_in
+from mixlake.attributes.sql import ExcludeCondition, Expression, FilterCondition, SqlColumn, names_in
 from mixlake.catalog import schemas
 from mixlake.errors import SourceError, UsageError, suggestion
 from mixlake.progress import Progress
@@ -32,25 +32,29 @@ _INTERNAL = {"text_hash"}
 @dataclass
 class Declarations:
     columns: list[Attribute] = field(default_factory=list)  # of the `[[attribute]]`s, in order
-    tests: list[Attribute] = field(default_factory=list)  # of the exclusions' `where`s and of the filters
+    conditions: list[Attribute] = field(default_factory=list)  # of the exclusions' `where`s and of the filters
 
 
 def declarations(recipe: Recipe, lake: LakeFiles, progress: Progress) -> Declarations:
+    """The recipe's attributes, exclusion conditions and filters. Raises UsageError for one that cannot work."""
     columns: list[Attribute] = []
     for entry in recipe.attributes:
         if entry.name.lower() in _TAKEN | _INTERNAL:
-            raise UsageError(f"{entry.label} has the name of a column of the views", "give it another")
+            raise UsageError(f"{entry.title} has the name of a column of the views", "give it another")
         columns.append(_attribute(entry, columns, recipe, lake, progress))
-    caught = [_expression(Caught, each.where, columns, exclude=each.name) for each in recipe.excludes if each.where]
+    caught = [
+        _expression(ExcludeCondition, each.where, columns, exclude=each.name) for each in recipe.excludes if each.where
+    ]
     rejected = [
-        _expression(Rejected, each.keep, columns, filter=each.name, sources=each.sources) for each in recipe.filters
+        _expression(FilterCondition, each.keep, columns, filter=each.name, sources=each.sources)
+        for each in recipe.filters
     ]
     return Declarations(columns, [*caught, *rejected])
 
 
 def _expression(kind: type[E], sql: str, offered: list[Attribute], **fields: Any) -> E:
     attribute = kind(sql=sql, inputs=tuple(each for each in offered if each.name.lower() in names_in(sql)), **fields)
-    attribute.try_out(offered)
+    attribute.bind(offered)
     return attribute
 
 
@@ -67,27 +71,29 @@ def _attribute(
         case ByClassifier():
             return Classifier(model_file(entry.fasttext, origin, lake.digests), entry.label, **shared)
         case BySql():
-            return _expression(Derived, entry.sql, earlier, **shared)
+            return _expression(SqlColumn, entry.sql, earlier, **shared)
         case ByFunction():
             known = [*schemas.PUBLIC_STAGE_COLUMNS, *(each.name for each in earlier)]
-            for name in (name for name in entry.columns if name not in known):
-                raise UsageError(f'{entry.label}: there is no column "{name}"', suggestion(name, known))
+            if name := next((name for name in entry.columns if name not in known), None):
+                raise UsageError(f'{entry.title}: there is no column "{name}"', suggestion(name, known))
             inputs = tuple(each for each in earlier if each.name in entry.columns)
-            return Scored(user_function(entry.python, origin), entry.columns, entry.version, inputs=inputs, **shared)
+            return PythonFunction(
+                user_function(entry.python, origin), entry.columns, entry.version, inputs=inputs, **shared
+            )
     assert isinstance(entry, ByTable)
-    return outside_table(entry, recipe, lake, progress)
+    return external_table(entry, recipe, lake, progress)
 
 
-def outside_table(entry: ByTable, recipe: Recipe, lake: LakeFiles, progress: Progress) -> Outside:
+def external_table(entry: ByTable, recipe: Recipe, lake: LakeFiles, progress: Progress) -> ExternalTable:
     if (pins := recipe.origin.pins) is not None:
-        return Outside(entry, pins.get(entry.label, ""), None, name=entry.name, sources=entry.sources)
+        return ExternalTable(entry, pins.get(entry.title, ""), None, name=entry.name, sources=entry.sources)
     try:
         files = locate(entry, recipe.folder, progress).files
     except SourceError as error:
         raise SourceError(*entry.labelled(error.args)) from None
     digest = digest_of([file_read(lake, file).digest for file in files])
-    return Outside(entry, digest, files, name=entry.name, sources=entry.sources)
+    return ExternalTable(entry, digest, files, name=entry.name, sources=entry.sources)
 
 
 def table_pins(columns: Sequence[Attribute]) -> dict[str, str]:
-    return {each.title: each.digest for each in columns if isinstance(each, Outside)}
+    return {each.title: each.digest for each in columns if isinstance(each, ExternalTable)}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from mixlake.attributes.objects import array_of
 from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed
+from mixlake.attributes.python_values import array_of
 from mixlake.catalog.keys import table_key
 from mixlake.catalog.kinds import KindsDiffer
 from mixlake.sources.functions import FunctionFailed, UserFunction
@@ -15,7 +15,7 @@ KINDS_ALLOWED = "a value is a number, a text, true or false, None, or a list or 
 
 
 @dataclass(frozen=True)
-class Scored(Attribute):
+class PythonFunction(Attribute):
     code: UserFunction
     arguments: tuple[str, ...]
     version: object
@@ -43,14 +43,14 @@ class Scored(Attribute):
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
         try:
-            values = self.code.call([chunk.rows[name].to_pylist() for name in self.arguments], chunk.label)
+            values = self.code.call([chunk.rows[name].to_pylist() for name in self.arguments], chunk.row_range)
             return chunk.with_values(array_of(values))
         except FunctionFailed as error:
             raise RowsFailed(f"{self.title}: {error.args[0]}", *error.args[1:]) from None
         except KindsDiffer as error:
             raise RowsFailed(
-                f"{self.title}: the type of what {self.code.spec} returns changes {error}, on {chunk.label}"
+                f"{self.title}: the type of what {self.code.spec} returns changes {error}, on {chunk.row_range}"
                 if str(error).startswith("from")
-                else f"{self.title}: {self.code.spec} returned {str(error).removeprefix('to ')}, on {chunk.label}",
+                else f"{self.title}: {self.code.spec} returned {str(error).removeprefix('to ')}, on {chunk.row_range}",
                 KINDS_ALLOWED,
             ) from None

@@ -55,7 +55,7 @@ class Chunk:
         return self.rows["text"].to_pylist()
 
     @property
-    def label(self) -> str:
+    def row_range(self) -> str:
         """For messages: `the rows web:1 to web:40`."""
         first, last = (f"{self.rows['source'][at]}:{self.rows['ordinal'][at]}" for at in (0, -1))
         return f"the row {first}" if first == last else f"the rows {first} to {last}"
@@ -74,7 +74,7 @@ class RowsFailed(UsageError):
 
 
 @dataclass(frozen=True)
-class Setting:
+class Context:
     """What the coordinator has at hand when it prepares an attribute."""
 
     lake: LakeFiles
@@ -86,7 +86,7 @@ class Setting:
 
 @dataclass(frozen=True, kw_only=True)
 class Attribute(ABC):
-    """It is sent to the workers, so it holds only settings and the names of files."""
+    """The base of every kind of attribute. It is sent to the workers, so it holds only settings and file names."""
 
     name: str = ""  # of its column in the views, if it has one
     sources: tuple[str, ...] | None = None
@@ -129,7 +129,7 @@ class Attribute(ABC):
     def check(self) -> None:  # noqa: B027
         """Refuse a mistake before any row is staged. This runs in a worker, and only for an attribute that is new."""
 
-    def prepared(self, setting: Setting) -> "Attribute":
+    def prepared(self, context: Context) -> "Attribute":
         """Do on the coordinator what its tasks share."""
         return self
 

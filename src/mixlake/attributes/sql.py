@@ -67,7 +67,7 @@ class Expression(Attribute):
         except duckdb.Error as error:
             if len(rows) and not isinstance(error, duckdb.BinderException | duckdb.CatalogException):
                 raise RowsFailed(
-                    f"{self.title}: its {self.setting} fails on {Chunk(rows).label}: {first_line(error)}",
+                    f"{self.title}: its {self.setting} fails on {Chunk(rows).row_range}: {first_line(error)}",
                     "make it hold for every row, for example with TRY_CAST",
                 ) from None
             known = [*schemas.PUBLIC_STAGE_COLUMNS, *(name for name in rows.schema.names if name not in _STAGE.names)]
@@ -75,7 +75,7 @@ class Expression(Attribute):
         finally:
             connection.unregister("stage")
 
-    def try_out(self, offered: list[Attribute]) -> pa.Array:
+    def bind(self, offered: list[Attribute]) -> pa.Array:
         """Evaluate it on no rows, which have the attributes `offered`."""
         taken = {each.name.lower() for each in offered}
         fields = [
@@ -86,7 +86,7 @@ class Expression(Attribute):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Derived(Expression):
+class SqlColumn(Expression):
     @property
     def key(self) -> str:
         return table_key("sql", 1, {"sql": self.sql}, self.input_keys)
@@ -95,7 +95,7 @@ class Derived(Expression):
     def kind(self) -> Kind:
         if any(each.kind is None for each in self.inputs):
             return None
-        return self._kind_of(self.try_out(list(self.inputs)))
+        return self._kind_of(self.bind(list(self.inputs)))
 
     def _kind_of(self, values: pa.Array) -> Kind:
         try:
@@ -109,22 +109,22 @@ class Derived(Expression):
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
         values = self.evaluated(chunk.rows)
         kind = self._kind_of(values)
-        return chunk.with_values(conformed(values, kind if self.kind else _loose(values, kind)))
+        return chunk.with_values(conformed(values, kind if self.kind else _widened(values, kind)))
 
 
-def _loose(values: pa.Array, kind: Kind) -> Kind:
+def _widened(values: pa.Array, kind: Kind) -> Kind:
     """The kind for an expression whose inputs have no type until they have a value, so that DuckDB guesses one."""
     if values.null_count == len(values):
         return None
     if isinstance(kind, dict):
-        return {name: _loose(field, kind[name]) for name, field in zip(kind, values.flatten(), strict=True)}
+        return {name: _widened(field, kind[name]) for name, field in zip(kind, values.flatten(), strict=True)}
     if isinstance(kind, list):
-        return [_loose(values.flatten(), kind[0])]
+        return [_widened(values.flatten(), kind[0])]
     return "DOUBLE" if kind == "BIGINT" else kind
 
 
 @dataclass(frozen=True, kw_only=True)
-class Caught(Expression):
+class ExcludeCondition(Expression):
     exclude: str
 
     setting = "where"
@@ -145,7 +145,7 @@ class Caught(Expression):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rejected(Expression):
+class FilterCondition(Expression):
     filter: str
 
     setting = "keep"
@@ -161,8 +161,10 @@ class Rejected(Expression):
 
     def evaluated(self, rows: pa.RecordBatch) -> pa.Array:
         values = super().evaluated(rows)
-        is_untold = values.null_count == len(values) and any(pa.types.is_null(each) for each in rows.schema.types)
-        if not (pa.types.is_boolean(values.type) or is_untold):
+        has_unknown_type = values.null_count == len(values) and any(
+            pa.types.is_null(each) for each in rows.schema.types
+        )
+        if not (pa.types.is_boolean(values.type) or has_unknown_type):
             raise UsageError(f"{self.title}: keep is not true or false", self.sql, "compare it with a threshold")
         return values.cast(pa.bool_())
 

@@ -72,7 +72,10 @@ class _Work:
         except RowsFailed as error:
             cause = error.args
         except KindsDiffer as error:
-            cause = f"{self._attribute.title}: the type of its values changes {error}, on {chunk.label}", KINDS_ALLOWED
+            cause = (
+                f"{self._attribute.title}: the type of its values changes {error}, on {chunk.row_range}",
+                KINDS_ALLOWED,
+            )
         half = len(chunk.rows) // 2
         if not half or all(self._compute(Chunk(rows)) for rows in (chunk.rows[:half], chunk.rows[half:])):
             del self._batches[kept:]

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from mixlake.attributes.matches import Matches
 from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed, chunks
-from mixlake.attributes.sql import Caught, names_in
+from mixlake.attributes.sql import ExcludeCondition, names_in
 from mixlake.catalog import schemas
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
@@ -42,7 +42,7 @@ def _suspects(tables: Tables) -> Iterator[pa.RecordBatch]:
         Matches(each.name, snapshot.benchmarks[each.name].table, _stricter(each.matching(recipe.contamination)))
         for each in recipe.benchmarks
     ]
-    conditions = [Caught(exclude=each.name, sql=each.where) for each in recipe.excludes if each.where]
+    conditions = [ExcludeCondition(exclude=each.name, sql=each.where) for each in recipe.excludes if each.where]
     # A gated row has no attributes, so an exclusion that reads one cannot be evaluated.
     not_stored = {*(each.name.lower() for each in recipe.attributes), "edits"}
     withholds_all = any(names_in(each.sql) & not_stored for each in conditions)

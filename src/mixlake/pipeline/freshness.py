@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mixlake.attributes.declared import outside_table, table_pins
+from mixlake.attributes.declared import external_table, table_pins
 from mixlake.catalog.model import FILE_STRIDE, ListCopy
 from mixlake.catalog.recipes import current_recipe, recorded_overrides, recorded_recipe
 from mixlake.catalog.snapshots import Tables
@@ -111,7 +111,7 @@ def _changed_attributes(tables: Tables, recipe: Recipe, found: Freshness) -> Ite
     try:
         pins = pins_of(recipe, lake, network=False)
         tables_here = [each for each in recipe.attributes if isinstance(each, ByTable) and is_local(each)]
-        pins |= table_pins([outside_table(each, recipe, lake, Progress.silent()) for each in tables_here])
+        pins |= table_pins([external_table(each, recipe, lake, Progress.silent()) for each in tables_here])
         yield from (f"{name} has changed" for name, digest in pins.items() if snapshot.recipe.pins.get(name) != digest)
         if snapshot.after != (after := resolve_after(lake, tables.catalog, recipe, tables.mix or "")):
             yield f"mix.after ({recipe.mix.after}) now stands for the snapshot {after}, not {snapshot.after}"

@@ -10,6 +10,7 @@ from mixlake.storage.lake_files import LakeFiles
 
 
 def pins_of(recipe: Recipe, lake: LakeFiles, network: bool = True) -> dict[str, str]:
+    """The digest of each function and model, by its portable name. Without `network`, the Hub's are left out."""
     functions = [spec for source in recipe.sources for spec in source.clean.functions]
     models = [spec for source in recipe.sources for spec in source.clean.models]
     for entry in recipe.attributes:

@@ -21,6 +21,7 @@ from mixlake.catalog.keys import snapshot_id
 from mixlake.catalog.model import Catalog, MixRecord, SnapshotRecord, Stage
 from mixlake.catalog.recipes import current_recipe, record_of, recorded_overrides
 from mixlake.catalog.retention import with_kept_snapshots
+from mixlake.catalog.rewriting import with_new_id
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import ContaminationError, DiskFull, MixlakeError, UsageError, machine_errors, suggestion
@@ -52,6 +53,7 @@ class Request:
     dry_run: bool = False
 
     def recipe_and_name(self, catalog: Catalog, lake: Path) -> tuple[Recipe, str]:
+        """The recipe to build and the mix to make, taken from the lake where the user named none."""
         if self.recipe:
             return self.recipe, self.mix or self.recipe.name
         name = self.mix or catalog.last_mix
@@ -65,6 +67,8 @@ class Request:
 
 
 class Run:
+    """The state that the steps share. Each adds its tables to `draft`; `finish` gives the draft the mix's name."""
+
     def __init__(self, change: Transaction, request: Request, workers: Workers, progress: Progress) -> None:
         self.change, self.lake, self.workers, self.progress = change, change.lake, workers, progress
         written, self.name = request.recipe_and_name(change.catalog, self.lake.folder)
@@ -80,9 +84,9 @@ class Run:
         self.is_dry, self._has_begun = request.dry_run, False
         self.computer = Computer(self.lake, change.scratch, workers, progress)
         self.declared = Declarations()
-        self.recall()
+        self.reload()
 
-    def recall(self) -> None:
+    def reload(self) -> None:
         """Note what the lake has now. Any of its tables may be reused."""
         catalog = self.change.catalog
         self.own = catalog.snapshots_of(self.name)
@@ -138,7 +142,8 @@ class Run:
         if self.change.catalog.erasures and not catalog.erased:  # staging may erase rows before any is recorded
             write = partial(pq.write_table, schemas.ERASED.empty_table())
             self.change.update(erased=self.lake.trust(self.lake.add("verdicts/erased", write)))
-        # Readers see the draft while the mix has no snapshot. That of a killed run of the same recipe has got further.
+        # While the mix has no snapshot, readers see the draft. Keep the draft of a killed run of the same recipe,
+        # which has got further.
         if not self.mix.present and not (self.mix.failed and self.mix.failed.recipe == self.draft.recipe):
             self._record_as_failed()
 
@@ -217,27 +222,15 @@ class Run:
         self.draft = replace(self.draft, id=snapshot_id(self.draft))
         if not self.mix.present:
             self._record_as_failed()
-        catalog, draft = self.change.catalog, self.draft
-        snapshots, mixes = dict(catalog.snapshots), catalog.mixes
-        if (old := snapshots.get(draft.id)) and old.plan:
+        draft = self.draft
+        if (old := self.change.catalog.snapshots.get(draft.id)) and old.plan:
             if draft.plan is None:
-                self.draft = replace(
-                    draft, plan=old.plan, attributes=tuple(dict.fromkeys(draft.attributes + old.attributes))
-                )
+                attributes = tuple(dict.fromkeys(draft.attributes + old.attributes))
+                self.draft = replace(draft, plan=old.plan, attributes=attributes)
             elif old.plan.digest != draft.plan.digest:
                 # An earlier release planned the same rows in another order. Its exports still need that plan.
-                aside = digest_of(old.id, old.plan.digest)[:12]
-                snapshots[aside] = replace(old, id=aside)
-                moved = {old.id: aside}
-                mixes = {
-                    name: replace(
-                        mix,
-                        present=moved.get(mix.present or "", mix.present),
-                        previous=moved.get(mix.previous or "", mix.previous),
-                    )
-                    for name, mix in mixes.items()
-                }
-        self.change.update(snapshots=snapshots | {draft.id: self.draft}, mixes=mixes)
+                self.change.catalog = with_new_id(self.change.catalog, old.id, digest_of(old.id, old.plan.digest)[:12])
+        self.change.update(snapshots=self.change.catalog.snapshots | {draft.id: self.draft})
 
     def finish(self) -> None:
         """Move the name to the draft, in one commit."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from mixlake.attributes.compute import Failure
 from mixlake.attributes.declared import declarations
-from mixlake.attributes.sql import Caught
+from mixlake.attributes.sql import ExcludeCondition
 from mixlake.catalog.model import Column, Stage, Verdicts
 from mixlake.catalog.snapshots import Tables
 from mixlake.pipeline.run import Run
@@ -41,7 +41,7 @@ def judge_stages(run: Run, stages: Sequence[Stage], keep_audited: bool = False) 
         stages=by_source,
         attributes=tuple(dict.fromkeys(each.key for each in (*columns, *evidence.attributes))),
         columns=tuple(Column(name=each.name, key=each.key, sources=each.sources) for each in columns),
-        conditions={each.title: each.key for each in run.declared.tests if isinstance(each, Caught)},
+        conditions={each.title: each.key for each in run.declared.conditions if isinstance(each, ExcludeCondition)},
         verdicts=tuple(judged),
         masks=None,
         plan=None,

@@ -32,7 +32,8 @@ class Declared:
     sources: tuple[str, ...] | None = setting(texts, None)
 
     @property
-    def label(self) -> str:
+    def title(self) -> str:
+        """Its name in messages. Other entries call that `label`, which here is a key of the recipe."""
         return f'attribute "{self.name}"'
 
 
@@ -75,6 +76,10 @@ class ByTable(Declared, Location):
     on: str = setting(choice("key", "hash"), "key")
     column: str | None = setting(text, None)
 
+    @property
+    def label(self) -> str:
+        return self.title
+
 
 KINDS: dict[str, type[Declared]] = {
     "use": BuiltIn,
@@ -114,5 +119,5 @@ class Filter:
     sources: tuple[str, ...] | None = setting(texts, None)
 
     @property
-    def label(self) -> str:
+    def title(self) -> str:
         return f'filter "{self.name}"'

@@ -210,7 +210,7 @@ def _check(recipe: Recipe) -> None:
     for each in limited:
         if name := next((name for name in each.sources or () if name not in source_names), None):
             raise UsageError(
-                f'{each.label} names the source "{name}", which the recipe lacks', suggestion(name, source_names)
+                f'{each.title} names the source "{name}", which the recipe lacks', suggestion(name, source_names)
             )
     for benchmark in recipe.benchmarks:
         if not benchmark.columns:

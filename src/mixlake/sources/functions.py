@@ -32,7 +32,7 @@ class FunctionFailed(UsageError):
 
 @dataclass(frozen=True)
 class UserFunction:
-    """It can be sent to a worker."""
+    """A reference to a user's function, with the digest of its code. It can be pickled and sent to a worker."""
 
     spec: str
     digest: str  # of its file's or module's name, its own, and the file's bytes
@@ -40,11 +40,11 @@ class UserFunction:
     file_digest: str = ""
     folder: Path | None = None  # where its imports are also looked for
     pickled: bytes | None = None
-    obstacle: tuple[str, ...] = ()  # why it cannot be run here
+    why_not_runnable: tuple[str, ...] = ()
 
     def load(self) -> Callable[..., Any]:
-        if self.obstacle:
-            raise UsageError(*self.obstacle)
+        if self.why_not_runnable:
+            raise UsageError(*self.why_not_runnable)
         with _lock:
             try:
                 function = self._imported()
@@ -109,17 +109,21 @@ def _traceback(error: BaseException) -> list[str]:
 
 
 def user_function(spec: str, origin: Origin) -> UserFunction:
+    """Find the function that a recipe names, and hash its code without importing it."""
     if isinstance(spec, GivenFunction):
         return UserFunction(str(spec), digest_of(str(spec)), pickled=_pickled(spec))
     if spec.startswith("<"):
-        obstacle = (f"the function {spec} was given from Python, so only that program can run it", "build from there")
-        return UserFunction(spec, digest_of(spec), obstacle=obstacle)
+        why_not_runnable = (
+            f"the function {spec} was given from Python, so only that program can run it",
+            "build from there",
+        )
+        return UserFunction(spec, digest_of(spec), why_not_runnable=why_not_runnable)
     if origin.pins is not None:
-        obstacle = (
+        why_not_runnable = (
             f"{spec} would have to run, and mixlake runs no code from a recipe that came by pull",
             "read the code, put it and the recipe on this machine, and name that recipe",
         )
-        return UserFunction(spec, origin.pins.get(portable_path(spec), ""), obstacle=obstacle)
+        return UserFunction(spec, origin.pins.get(portable_path(spec), ""), why_not_runnable=why_not_runnable)
     path = function_file(spec)
     file = origin.folder / os.path.expanduser(path) if path else _module_file(spec, origin.folder)
     try:
@@ -169,7 +173,7 @@ def _module_file(spec: str, folder: Path) -> Path | None:
 
 @contextmanager
 def blaming_functions(specs: Mapping[str, str]) -> Iterator[None]:
-    """A block in which the workers run these functions, given by whose they are. One may end its process."""
+    """If a worker dies in the block, blame these functions. `specs` maps each owner's label to its function."""
     try:
         yield
     except WorkerDied as error:

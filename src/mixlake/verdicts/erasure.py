@@ -17,7 +17,7 @@ _INPUTS = pa.schema({"filename": pa.string(), "file_index": pa.int64(), "file": 
 
 
 @contextmanager
-def searching(
+def erasure_database(
     lake: LakeFiles,
     stages: Sequence[Stage],
     erasures: Sequence[Erasure],
@@ -49,4 +49,4 @@ def searching(
             view_over("erased_before", lake, [erased] if erased and lake.is_intact(erased) else [], schemas.ERASED)
         )
         db.from_arrow(pa.Table.from_pylist(inputs, _INPUTS)).create("inputs")
-        yield run(db, "erase/setup"), parts
+        yield run(db, "erase/setup", stride=FILE_STRIDE), parts

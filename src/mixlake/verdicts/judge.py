@@ -11,7 +11,7 @@ from mixlake.attributes.declared import Declarations
 from mixlake.attributes.matches import Matches
 from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.sketch import Sketch
-from mixlake.attributes.sql import Caught, Rejected
+from mixlake.attributes.sql import ExcludeCondition, FilterCondition
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import parts_digest, table_key
 from mixlake.catalog.model import AttributeFiles, ListCopy, Part, SnapshotRecord, Verdicts
@@ -54,7 +54,7 @@ class Evidence:
                 Matches(each.name, items[each.name].table, each.matching(recipe.contamination), each.min_matches)
                 for each in recipe.benchmarks
             ),
-            *self.declared.tests,
+            *self.declared.conditions,
             *([Sketch(band_width(recipe.dedup.near))] if recipe.dedup.near else []),
         ]
 
@@ -186,8 +186,8 @@ class _Judge:
         db.execute(stage_view("staged", lake, parts))
         self._attach("earlier_verdicts", [each.table for each in earlier], schemas.VERDICTS)
         self._attach("matches", matches := self._files_of(Matches, own := {source.name: parts}), schemas.CONTAMINATION)
-        self._attach("caught", self._files_of(Caught, own), schemas.CAUGHT)
-        self._attach("rejections", self._files_of(Rejected, own), schemas.REJECTED)
+        self._attach("caught", self._files_of(ExcludeCondition, own), schemas.CAUGHT)
+        self._attach("rejections", self._files_of(FilterCondition, own), schemas.REJECTED)
         if self._evidence.entry_lists:
             run(db, "verdicts/barred", erasing=[each.name for each in self._recipe.excludes if each.erase])
         contested = run(

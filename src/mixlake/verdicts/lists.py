@@ -45,7 +45,7 @@ class ListCopier:
     offline: bool = False
 
     def benchmarks(self) -> dict[str, ListCopy]:
-        """Refuses any that would protect nothing."""
+        """Copy each benchmark's items into the lake. Raises ContaminationError for one that would protect nothing."""
         copies = {}
         for benchmark in self.recipe.benchmarks:
             try:

@@ -7,8 +7,8 @@ def reasons() -> dict[str, str]:
     """Each reason with its meaning, in the order in which they are tried."""
     return {
         "unreadable": "cannot be parsed or decoded",
-        "too_large": "over 64 MiB",
-        "no_text": "the text is missing, null or no string",
+        "too_large": "too large to read",
+        "no_text": "it has no usable text",
         **{name: gate.meaning for name, gate in GATES.items()},
         "too_few_tokens": "too few tokens",
         "excluded": "covered by an [[exclude]]",

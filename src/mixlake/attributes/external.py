@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixlake.attributes.function import KINDS_ALLOWED
-from mixlake.attributes.objects import array_of
-from mixlake.attributes.protocol import Attribute, Chunk, Setting
+from mixlake.attributes.protocol import Attribute, Chunk, Context
+from mixlake.attributes.python_values import array_of
 from mixlake.catalog.keys import LOCATION_KEYS, table_key
 from mixlake.catalog.kinds import Kind, KindsDiffer, conformed, kind_of, merged
 from mixlake.catalog.views import stage_view, values_view
@@ -37,7 +37,7 @@ class _IsText(Exception):
 
 
 @dataclass(frozen=True)
-class Outside(Attribute):
+class ExternalTable(Attribute):
     entry: ByTable
     digest: str  # of its files
     files: Sequence[InputFile] | None  # None where they are out of reach
@@ -66,25 +66,26 @@ class Outside(Attribute):
                 except UsageError as error:
                     raise UsageError(*self.entry.labelled(error.args)) from None
 
-    def prepared(self, setting: Setting) -> "Outside":
+    def prepared(self, context: Context) -> "ExternalTable":
         self.check()
-        spool, joined = LakeFiles(temporary(setting.scratch)), temporary(setting.scratch)
-        with setting.progress.step(f"join the table of {self.name}"):
+        spool, joined = LakeFiles(temporary(context.scratch)), temporary(context.scratch)
+        with context.progress.step(f"join the table of {self.name}"):
             try:
                 try:
-                    files, kind = self._spooled(spool, setting, as_text=False)
+                    files, kind = self._spooled(spool, context, as_text=False)
                 except _IsText:
-                    files, kind = self._spooled(spool, setting, as_text=True)
+                    files, kind = self._spooled(spool, context, as_text=True)
             except KindsDiffer as error:
                 raise UsageError(f"{self.title}: the type of {self._column} changes {error}", KINDS_ALLOWED) from None
             except (SourceError, UsageError) as error:
                 raise type(error)(*self.entry.labelled(error.args)) from None
             if not files:
                 return replace(self, files=None)
-            with connect(setting.resources, setting.scratch) as db:
+            with connect(context.resources, context.scratch) as db:
                 db.execute(values_view("outside", spool, files, kind))
-                db.execute(stage_view("staged", setting.lake, setting.parts))
-                for subject, *values in run(db, "attributes/conflicts").fetchall():
+                db.execute(stage_view("staged", context.lake, context.parts))
+                if conflict := run(db, "attributes/conflicts").fetchone():
+                    subject, *values = conflict
                     raise UsageError(
                         f"{self.title}: its table has conflicting entries for the {self.entry.on} {subject}: "
                         + " and ".join(f"{value!r:.80}" for value in values),
@@ -94,7 +95,7 @@ class Outside(Attribute):
             spool.remove([file.path for file, _ in files])
         return replace(self, files=None, joined=joined)
 
-    def _spooled(self, spool: LakeFiles, setting: Setting, as_text: bool) -> tuple[list[tuple[Stored, Kind]], Kind]:
+    def _spooled(self, spool: LakeFiles, context: Context, as_text: bool) -> tuple[list[tuple[Stored, Kind]], Kind]:
         """The table as Parquet files, each with the kind of its values, and the kind that holds them all."""
 
         def write(batches: Iterator[pa.RecordBatch], path: Path) -> None:
@@ -104,13 +105,13 @@ class Outside(Attribute):
                     writer.write_batch(batch)
 
         files, kind = [], None
-        for type, alike in groupby(self._batches(setting, as_text), lambda batch: batch["value"].type):
+        for type, alike in groupby(self._batches(context, as_text), lambda batch: batch["value"].type):
             kind = merged(kind, kind_of(type))
             files.append((spool.add("entries", partial(write, alike)), kind_of(type)))
         return list({file.path: (file, own) for file, own in files}.values()), kind
 
-    def _batches(self, setting: Setting, as_text: bool) -> Iterator[pa.RecordBatch]:
-        on, options = self.entry.on, read_options(self.entry, setting.resources.memory)
+    def _batches(self, context: Context, as_text: bool) -> Iterator[pa.RecordBatch]:
+        on, options = self.entry.on, read_options(self.entry, context.resources.memory)
         for _, file, rows in whole_rows(list(self.files or ()), options, [on, self._column]):
             if on == "hash":
                 subjects = pa.array(hashes_in(rows, file), pa.uint64())
