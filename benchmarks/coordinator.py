@@ -1,6 +1,7 @@
 """Time `mixlake plan` (verdicts and plan) on synthetic stage rows that have only the narrow columns."""
 
 import argparse
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from mixlake import Lake
 from mixlake.catalog.model import FILE_STRIDE, Part, Parts
 from mixlake.catalog.transaction import transaction
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.workers.resources import usable_cores
 
 SOURCES = 4
 PART_ROWS = 1_000_000
@@ -25,14 +27,23 @@ COPY (
         hash AS split_hash, hash AS text_hash, (100 + hash % 1800)::INTEGER AS n_tokens, 4000::BIGINT AS n_chars,
         false AS truncated, 0::BIGINT AS cut_chars, CASE WHEN n % 20 = 3 THEN 'too_short' END AS gate,
         NULL::VARCHAR AS gate_detail, NULL::USMALLINT[] AS tokens, NULL::VARCHAR AS text, NULL::VARCHAR AS file,
-        ordinal AS row, NULL::DOUBLE AS score, NULL::VARCHAR AS meta
+        ordinal AS row, NULL::DOUBLE AS score, NULL::VARCHAR AS meta, hash AS token_hash
     FROM range($start, $end) AS numbers(n)
-) TO $path (FORMAT parquet, USE_TMP_FILE false)
+) TO $path (FORMAT parquet, USE_TMP_FILE false, DICTIONARY_SIZE_LIMIT 256)
 """
 
 
 def write_rows(values: dict[str, object], path: Path) -> None:
-    duckdb.execute(ROWS, values | {"path": str(path)}).fetchall()
+    with duckdb.connect(config={"threads": 1}) as connection:
+        connection.execute("SET enable_progress_bar = false")
+        connection.execute(ROWS, values | {"path": str(path)}).fetchall()
+
+
+def synthetic_part(lake: LakeFiles, rank: int, each: int, start: int) -> Part:
+    end = min(start + PART_ROWS, each)
+    values = {"source": f"s{rank}", "rank": rank, "each": each, "start": start, "end": end}
+    stored = lake.trust(lake.add(f"parts/s{rank}/part-{start}", partial(write_rows, values)))
+    return Part(**asdict(stored), end=end, rows=end - start, tokens=1, text_bytes=0, extra_columns=("token_hash",))
 
 
 def synthetic_lake(folder: Path, rows: int) -> None:
@@ -41,16 +52,11 @@ def synthetic_lake(folder: Path, rows: int) -> None:
     sources = [{"name": f"s{rank}", "path": "one.jsonl", "weight": 1} for rank in range(SOURCES)]
     Lake(folder / "lake", progress=lambda _: None).stage(write_recipe(folder / "recipe.toml", sources))
     each = rows // SOURCES
-    with transaction(LakeFiles(folder / "lake")) as change:
+    with transaction(LakeFiles(folder / "lake")) as change, ThreadPoolExecutor(usable_cores()) as pool:
         [(id, snapshot)] = change.catalog.snapshots.items()
         stages = {}
         for rank, (name, stage) in enumerate(snapshot.stages.items()):
-            parts = []
-            for start in range(0, each, PART_ROWS):
-                end = min(start + PART_ROWS, each)
-                values = {"source": name, "rank": rank, "each": each, "start": start, "end": end}
-                stored = change.lake.trust(change.lake.add(f"parts/{name}/part-{start}", partial(write_rows, values)))
-                parts.append(Part(**asdict(stored), end=end, rows=end - start, tokens=1, text_bytes=0))
+            parts = list(pool.map(partial(synthetic_part, change.lake, rank, each), range(0, each, PART_ROWS)))
             stages[name] = replace(stage, parts=Parts().extended(change.lake, parts), cursor=FILE_STRIDE)
         change.update(snapshots={id: replace(snapshot, stages=stages, verdicts=())})
         change.commit()
