@@ -15,6 +15,7 @@ from mixlake import Lake
 from mixlake.cli.main import main
 from mixlake.errors import BusyError, StaleError
 from mixlake.export import routing
+from mixlake.export.stretches import Stretch
 from mixlake.storage.locks import sole_writer
 
 
@@ -37,7 +38,8 @@ def test_the_bytes_depend_on_neither_workers_nor_memory(mixed, exported, tmp_pat
     spy = mock.patch.object(routing, "write", wraps=routing.write)
     with cramped(mixed.path, 100_000, workers=3) as lake, spy as write:
         lake.export(format, tmp_path / "cramped")
-    assert max(len(call.args[-1].buckets) for call in write.call_args_list) > 1
+    tasks = [call.args[-1] for call in write.call_args_list]
+    assert any(task.stretch if format in ("flat", "megatron") else len(task.buckets) > 1 for task in tasks)
     assert contents(tmp_path / "cramped") == contents(exported(format))
     assert hidden(tmp_path / "cramped") == [".mixlake-export"]
 
@@ -83,6 +85,19 @@ def test_a_killed_export_keeps_its_finished_shards(mixed, exported, tmp_path):
         lake.export("bin", tmp_path)
     assert identities(tmp_path)["mix/shard-0000.bin"] == first
     assert contents(tmp_path) == contents(exported("bin")) and hidden(tmp_path) == [".mixlake-export"]
+
+
+@pytest.mark.parametrize(("format", "draft_is_lost"), [("flat", False), ("megatron", False), ("megatron", True)])
+def test_a_killed_export_keeps_the_finished_stretches_of_a_file(mixed, exported, tmp_path, format, draft_is_lost):
+    kill(mixed, format, tmp_path, "writing")
+    finished = set(tmp_path.rglob("written-*"))
+    assert finished
+    if draft_is_lost:
+        next(tmp_path.rglob("shard-0/draft-0")).unlink()
+    with cramped(mixed.path) as lake, mock.patch.object(Stretch, "record", autospec=True) as record:
+        lake.export(format, tmp_path)
+    assert contents(tmp_path) == contents(exported(format)) and hidden(tmp_path) == [".mixlake-export"]
+    assert finished.isdisjoint(call.args[0].receipt for call in record.call_args_list) != draft_is_lost
 
 
 @pytest.mark.parametrize(

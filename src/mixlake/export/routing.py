@@ -1,9 +1,11 @@
 """Size an export's tasks to the memory, and run them."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
 import numpy as np
 
@@ -11,7 +13,9 @@ from mixlake.catalog.model import Part
 from mixlake.catalog.snapshots import Tables
 from mixlake.database import Connection, run
 from mixlake.export.documents import Origin, stage_files
-from mixlake.export.layout import DOCUMENT_OVERHEAD, Shard, jobs_of
+from mixlake.export.layout import DOCUMENT_OVERHEAD, Bucket, Shard, jobs_of
+from mixlake.export.options import FORMATS
+from mixlake.export.stretches import finish, stretches_of
 from mixlake.export.tasks import Destination, GatherTask, Spool, WriteTask, gather, write
 from mixlake.progress import Progress
 from mixlake.storage.digests import digest_of
@@ -71,10 +75,22 @@ def tasks_for(
             gatherings.append(GatherTask(list(routes), work / f"{name}.npz", spool))
     for stale in set(work.glob("*.arrow")) - {each.spool for each in gatherings}:
         stale.unlink()
-    numbers = iter(range(len(bounds)))
-    writings = [WriteTask(own, [(next(numbers), bucket) for bucket in buckets]) for own, buckets in jobs]
-    wanted = [each for each in writings if any(shard.start in missing for shard in each.shards)]
-    return Tasks(destination, gatherings, wanted)
+    return Tasks(destination, gatherings, list(_writings(destination, jobs, missing)))
+
+
+def _writings(
+    destination: Destination, jobs: list[tuple[list[Shard], list[Bucket]]], missing: set[int]
+) -> Iterator[WriteTask]:
+    origin, numbers = destination.origin, count()
+    for shards, buckets in jobs:
+        numbered = [(next(numbers), bucket) for bucket in buckets]
+        if not any(shard.start in missing for shard in shards):
+            continue
+        if len(buckets) > 1 and FORMATS[destination.format_name].in_stretches:
+            stretches = stretches_of(shards[0], buckets, origin.encoding, origin.work)
+            yield from (WriteTask(shards, [own], stretch) for own, stretch in zip(numbered, stretches, strict=True))
+        else:
+            yield WriteTask(shards, numbered)
 
 
 def _column_bytes_per_token(tables: Tables, origin: Origin) -> int:
@@ -122,13 +138,16 @@ def run_tasks(tasks: Tasks, output: OutputFolder, workers: Workers, progress: Pr
             for gathering, spool in workers.each(partial(gather, destination), waiting):
                 gathered.append(spool)
                 meter.advance(len(gathering.parts))
-        total = sum(shard.tokens for each in writings for shard in each.shards)
-        with progress.step("write shards", total, "tokens") as meter:
+        unwritten = Counter(each.shards[0].start for each in writings)
+        with progress.step("write shards", sum(each.tokens for each in writings), "tokens") as meter:
             saved = time.monotonic()
             task = partial(write, destination, listing if names else gathered)
             for writing, written in workers.each(task, writings, on_disk=not names):
+                unwritten[(shard := writing.shards[0]).start] -= 1
+                if writing.stretch and not unwritten[shard.start]:
+                    written = finish(shard, writing.stretch.target.paths, destination.out)
                 output.marker.files.update(written)
-                meter.advance(sum(shard.tokens for shard in writing.shards))
-                if time.monotonic() - saved > 1:
+                meter.advance(writing.tokens)
+                if written and (writing.stretch or time.monotonic() - saved > 1):
                     output.save()
                     saved = time.monotonic()

@@ -15,6 +15,7 @@ from mixlake.export.documents import Origin, documents_of
 from mixlake.export.formats.base import Documents, Target
 from mixlake.export.layout import Bucket, Shard
 from mixlake.export.options import FORMATS
+from mixlake.export.stretches import Stretch
 from mixlake.storage.files import atomic, drafting
 from mixlake.storage.output import Written
 from mixlake.text.strings import buffers
@@ -45,6 +46,11 @@ class GatherTask:
 class WriteTask:
     shards: list[Shard]
     buckets: list[tuple[int, Bucket]]
+    stretch: Stretch | None = None  # if it writes only that much of its one shard
+
+    @property
+    def tokens(self) -> int:
+        return self.stretch.tokens if self.stretch else sum(shard.tokens for shard in self.shards)
 
 
 def gather(destination: Destination, task: GatherTask) -> Spool:
@@ -89,7 +95,7 @@ def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def write(destination: Destination, spools: Path | list[Spool], task: WriteTask) -> dict[str, Written]:
-    """Write the job's shards, and give each file's checksum.
+    """Write the job's shards, and give the checksum of each file that is finished.
 
     Spools on disk come as a text file that lists them, since their names would be much to send with every task.
     """
@@ -109,6 +115,11 @@ def write(destination: Destination, spools: Path | list[Spool], task: WriteTask)
             for start in range(0, len(order), step):
                 yield _separated(documents.take(order[start : start + step]), destination.origin)
 
+    if task.stretch:
+        if not task.stretch.receipt.exists():
+            format.write(task.stretch.target, batches(task.shards[0]))
+            task.stretch.record()
+        return {}
     written = {}
     for shard in task.shards:
         with ExitStack() as stack:

@@ -32,7 +32,7 @@ def remove_temporaries(folder: Path) -> None:
                 shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -51,9 +51,9 @@ def start_syncing(descriptor: int) -> None:
 
 def rename_durably(draft: Path, path: Path) -> None:
     """Give a finished draft its name, so that both content and name survive a power cut."""
-    _sync(draft)
+    sync(draft)
     os.replace(draft, path)
-    _sync(path.parent)
+    sync(path.parent)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What every export format is given, and what it provides."""
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -48,6 +49,8 @@ class Target:
     documents: int
     tokens: int
     encoding: Encoding
+    documents_before: int = 0  # these two place a stretch of the shard, in a format that is written `in_stretches`
+    tokens_before: int = 0
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,7 @@ class Format:
     eos: Literal["before", "after"] | None = None
     sharded: tuple[str, ...] = ("train", "val")  # any other split is one file, or one for each phase
     joins_short_shards: bool = False  # whether a phase's last shard, if under half of the target, joins the one before
+    in_stretches: bool = False  # whether several tasks can write one shard, each at its own offsets in the same files
     indexed: bool = True  # whether it records where documents end
     with_ids: bool = True
     columns: tuple[str, ...] = ()  # the stage's columns that it holds beside the ids
@@ -114,6 +118,13 @@ class Format:
 
 def numbered(stem: str, number: str) -> str:
     return f"{stem}-{number}" if number else stem
+
+
+def open_at(path: Path, offset: int) -> BinaryIO:
+    """A file to write from `offset` on, in which the other tasks' stretches stay as they are."""
+    file = open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb")  # noqa: SIM115
+    file.seek(offset)
+    return file
 
 
 def write_ids(file: BinaryIO, batches: Iterable[Documents], encoding: Encoding) -> Iterator[np.ndarray]:

@@ -4,7 +4,7 @@ import pickle
 from collections import deque
 from collections.abc import Iterable
 
-from mixlake.export.formats.base import Documents, Format, Target, numbered, read_ids, write_ids
+from mixlake.export.formats.base import Documents, Format, Target, numbered, open_at, read_ids, write_ids
 
 META = "meta.pkl"
 
@@ -15,7 +15,7 @@ def meta(vocab_size: int) -> bytes:
 
 
 def write(target: Target, batches: Iterable[Documents]) -> None:
-    with open(target.paths[0], "wb") as file:
+    with open_at(target.paths[0], target.tokens_before * target.encoding.stored.itemsize) as file:
         deque(write_ids(file, batches, target.encoding), maxlen=0)
 
 
@@ -28,5 +28,6 @@ FLAT = Format(
     offsets="none: each document ends with its separator",
     eos="after",
     sharded=(),
+    in_stretches=True,
     indexed=False,
 )

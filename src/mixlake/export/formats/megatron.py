@@ -13,6 +13,7 @@ from mixlake.export.formats.base import (
     Found,
     Target,
     numbered,
+    open_at,
     read_ids,
     read_numbers,
     write_ids,
@@ -27,9 +28,13 @@ def _header(target: Target, count: int) -> bytes:
 
 
 def write(target: Target, batches: Iterable[Documents]) -> None:
-    count, done, tokens = target.documents, 0, 0
-    with open(target.paths[0], "wb") as data, open(target.paths[1], "wb") as index:
-        index.write(_header(target, count))
+    count, done, tokens = target.documents, target.documents_before, target.tokens_before
+    with (
+        open_at(target.paths[0], tokens * target.encoding.stored.itemsize) as data,
+        open_at(target.paths[1], 0) as index,
+    ):
+        if not done:
+            index.write(_header(target, count))
         for lengths in write_ids(data, batches, target.encoding):
             starts = tokens + np.cumsum(lengths) - lengths
             sections = (
@@ -77,4 +82,5 @@ MEGATRON = Format(
     dtype=lambda vocab_size: "uint16" if vocab_size < 65_500 else "int32",
     eos="after",
     sharded=(),
+    in_stretches=True,
 )
