@@ -6,6 +6,7 @@ import json
 import math
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from mixlake.text.controls import harmless, no_formula
 
 _TABLE_ROWS = 1000
 _CELL_CHARS = 200
+_CONVERTED_BYTES = 1 << 20  # at once, since token ids take twenty times as much as Python's numbers
+_EXACT_IN_JSON = (pa.uint16(), pa.uint32(), pa.int32())
 _CAST = "cast the column to VARCHAR in the query"
 # JSON escapes the controls below the space by itself. These steer a terminal too, even at the far end of a pipe.
 _JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0x2070) if harmless(chr(code)) != chr(code)}
@@ -59,6 +62,8 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
+    if len(batch) > 1 and batch.nbytes > _CONVERTED_BYTES:
+        return chain.from_iterable(map(_rows, (batch[: len(batch) // 2], batch[len(batch) // 2 :])))
     columns = []
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         try:
@@ -72,6 +77,8 @@ def _jsonable(value: Any, kind: pa.DataType | None) -> Any:
     """A value as JSON can hold it. 64-bit hashes become strings, because most JSON readers would round them."""
     if isinstance(value, list) and isinstance(kind, pa.MapType):
         return {_text(key, kind.key_type): _jsonable(item, kind.item_type) for key, item in value}
+    if isinstance(value, list) and getattr(kind, "value_type", None) in _EXACT_IN_JSON:
+        return value
     if isinstance(value, list):
         return [_jsonable(item, getattr(kind, "value_type", None)) for item in value]
     if isinstance(value, dict):

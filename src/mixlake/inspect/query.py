@@ -17,6 +17,7 @@ from mixlake.workers.resources import Resources
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 _BATCH_ROWS = 2048
+_BATCH_BYTES = 16 << 20
 
 
 def script_for(tables: Tables, before: Tables | None = None) -> str:
@@ -61,15 +62,31 @@ def query_batches(
             if result is None:
                 yield pa.RecordBatchReader.from_batches(pa.schema([]), [])
             else:
-                reader = result.to_arrow_reader(_BATCH_ROWS)
+                reader = result.to_arrow_reader(_rows_at_once(tables))
                 yield pa.RecordBatchReader.from_batches(reader.schema, _batches(reader))
     except duckdb.Error as error:
         hint = f"the views are: {', '.join(views)}" + ("" if before else "; --against adds changes")
         raise UsageError(*str(error).splitlines(), hint if isinstance(error, duckdb.CatalogException) else "") from None
 
 
+def _rows_at_once(tables: Tables) -> int:
+    """As many as fit a batch, if they are the documents of the stage file that has the longest."""
+    widest = max((part.text_bytes // part.rows for part in tables.all_parts if part.rows), default=0)
+    return max(1, min(_BATCH_ROWS, _BATCH_BYTES // (1 + widest)))
+
+
 def _batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """The reader's batches, joined where they are small both in rows and in bytes."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
     try:
-        yield from reader
+        for batch in reader:
+            held.append(batch)
+            rows, size = rows + len(batch), size + batch.nbytes
+            if rows >= _BATCH_ROWS or 2 * size >= _BATCH_BYTES:
+                yield held[0] if len(held) == 1 else pa.concat_batches(held)
+                held, rows, size = [], 0, 0
+        if held:
+            yield pa.concat_batches(held)
     except (OSError, pa.ArrowException) as error:  # how an error in mid-stream arrives
         raise duckdb.Error(str(error)) from None
