@@ -1,4 +1,4 @@
--- The order in which each pool gives its units, over all phases. `pool` has a row for each.
+-- The turns in which each pool gives its units, over all phases. `pool` has a row for each. queue.sql sorts them.
 
 CREATE TABLE epoch AS
 SELECT pool, epoch, md5_number_lower(concat_ws(':', $seed::BIGINT, name, epoch)) AS salt
@@ -8,7 +8,7 @@ FROM (SELECT pool, name, unnest(range(epochs))::INTEGER AS epoch FROM pool);
 CREATE VIEW turn AS
 WITH numbered AS (
     SELECT
-        pool, rank, ordinal, piece, n_tokens, text_hash, shuffle_hash, repeat, uses,
+        pool, rank, ordinal, piece, n_tokens, text_hash, shuffle_hash, repeat, uses, epochs,
         unnest(range(uses, epochs * repeat)) AS use
     FROM unit
     JOIN pool USING (entry, value)
@@ -21,22 +21,15 @@ stirred AS (
 ),
 salted AS (
     SELECT *, xor(xor(shuffle_hash, salt), stir(again)) AS lot FROM stirred JOIN epoch USING (pool, epoch)
+),
+drawn AS (
+    SELECT * REPLACE (stir(lot) AS lot) FROM salted
 )
-SELECT pool, rank, ordinal, piece, epoch, n_tokens, text_hash, use = uses AS is_first, stir(lot) AS lot
-FROM salted;
+SELECT
+    pool, rank, ordinal, piece, epoch, n_tokens, text_hash, use = uses AS is_first, lot,
+    (epoch + (lot >> 32) / 4294967296) / epochs AS progress
+FROM drawn;
 
-CREATE TABLE queue AS
-WITH shuffled AS (
-    SELECT
-        * EXCLUDE (lot),
-        row_number() OVER in_order AS turn,
-        sum(n_tokens) OVER in_order::BIGINT - n_tokens AS earlier
-    FROM turn
-    WINDOW in_order AS (PARTITION BY pool ORDER BY epoch, lot, rank, ordinal, piece ROWS UNBOUNDED PRECEDING)
-)
-SELECT shuffled.* FROM shuffled JOIN pool USING (pool) WHERE earlier + n_tokens / 2 <= allowance;
+CREATE TABLE queued AS SELECT pool, 0::BIGINT AS turns, 0::BIGINT AS tokens FROM pool;
 
-CREATE TABLE stream (
-    held_out BOOLEAN, phase INTEGER, pool INTEGER, rank INTEGER, ordinal BIGINT, piece INTEGER, epoch INTEGER,
-    n_tokens INTEGER, text_hash UBIGINT, is_first BOOLEAN, place BIGINT, earlier BIGINT, slot BIGINT
-);
+SELECT coalesce(sum(greatest(epochs * repeat - uses, 0)), 0) FROM unit JOIN pool USING (entry, value);

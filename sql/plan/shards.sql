@@ -1,21 +1,17 @@
--- A document longer than a shard skips a slot, so the slots are numbered again without gaps.
+-- A document longer than a shard skips a slot, so the slots are numbered again without gaps. The stream's files are
+-- in order, so one pass does it, with no sort.
+SET VARIABLE train_shards = (SELECT count(DISTINCT slot) FROM stream WHERE NOT held_out);
+
 COPY (
-    WITH shard AS (
-        SELECT
-            held_out,
-            slot,
-            row_number() OVER (PARTITION BY held_out ORDER BY slot) - 1 AS shard,
-            min(place) AS first_place,
-            min(earlier) AS first_token
-        FROM stream
-        GROUP BY held_out, slot
+    WITH marked AS (
+        SELECT *, slot IS DISTINCT FROM lag(slot) OVER () OR held_out <> lag(held_out) OVER () AS opens FROM stream
     )
     SELECT
         CASE WHEN held_out THEN 'val' ELSE 'train' END AS split,
-        shard,
-        place - first_place AS position,
-        earlier - first_token AS token_offset,
-        source,
+        count(CASE WHEN opens THEN 1 END) OVER so_far - 1 - CASE WHEN held_out THEN getvariable('train_shards') ELSE 0 END AS shard,
+        place - max(CASE WHEN opens THEN place END) OVER so_far AS position,
+        earlier - arg_max(earlier, CASE WHEN opens THEN place END) OVER so_far AS token_offset,
+        ($sources::VARCHAR[])[rank + 1] AS source,
         ordinal,
         epoch,
         n_tokens,
@@ -23,8 +19,6 @@ COPY (
         ($phases::VARCHAR[])[phase + 1] AS phase,
         ($pools::VARCHAR[])[pool + 1] AS pool,
         piece
-    FROM stream
-    JOIN shard USING (held_out, slot)
-    JOIN source USING (rank)
-    ORDER BY place
+    FROM marked
+    WINDOW so_far AS (ROWS UNBOUNDED PRECEDING)
 ) TO $path (FORMAT parquet, USE_TMP_FILE false);

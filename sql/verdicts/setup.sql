@@ -13,6 +13,7 @@ CREATE MACRO dedup_hash(hash) AS CASE WHEN getvariable('exact') THEN hash END;
 -- The keys that also count against later sources.
 CREATE MACRO shared_key(key) AS CASE
     WHEN getvariable('keys') = 'global' THEN key
+    WHEN getvariable('keys') = 'auto' AND starts_with(key, 'https://') THEN key  -- the usual case, found quickly
     WHEN getvariable('keys') = 'auto' AND lower(key[:8]) SIMILAR TO 'https?://.*' THEN key
 END;
 

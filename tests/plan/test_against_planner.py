@@ -8,6 +8,7 @@ import pytest
 from making import documents, open_lake, rows, write_recipe, write_tokenizer
 
 from mixlake.errors import EmptyMixError, UsageError
+from mixlake.workers.resources import Resources
 
 SEED, LONGEST = 7, 40
 ATTRIBUTES = [
@@ -60,7 +61,9 @@ def check_every_stretch(stream, wanted):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_random_chains_of_runs(tmp_path, seed):
+def test_random_chains_of_runs(tmp_path, monkeypatch, seed):
+    if seed == 2:  # a sort may hold some tens of rows, so that the order is made in slices
+        monkeypatch.setattr("mixlake.plan.stream._BYTES_PER_SORTED_ROW", Resources.resolve().working_memory // 60)
     rng, lake = random.Random(seed), open_lake(tmp_path)
     texts = documents(220, seed, words=(5, 90))
     sources = {name: {"rows": rng.choices(texts, k=200)} for name in "ab"}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
@@ -30,6 +31,7 @@ from mixlake.plan.quotas import (
     quota_warnings,
     quotas,
 )
+from mixlake.plan.stream import make_stream
 from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.recipe.fields import non_default
@@ -61,7 +63,7 @@ def make_plan(
     """The plan, and the catalog's `mask_subjects` with those of this snapshot's masks."""
     lake, recipe, masks = tables.lake, tables.recipe, tables.snapshot.masks
     mix, masked, subjects = recipe.mix, None, tables.catalog.mask_subjects
-    with progress.step("plan"), open_views(tables, resources, scratch) as db:
+    with progress.step("plan"), TemporaryDirectory(dir=scratch) as folder, open_views(tables, resources, scratch) as db:
         if masks:
             masked, subjects = apply_masks(lake, masks, subjects, db, progress)
             db.execute(view_over("internal.masked_files", lake, [masked], schemas.IDENTITIES))
@@ -72,13 +74,14 @@ def make_plan(
         pools = _supplies(db, recipe)
         phases = quotas(recipe, pools)
         _create_quotas(db, recipe, pools, phases)
-        run(db, "plan/order", seed=mix.seed)
-        for number, phase in enumerate(phases):
-            run(db, "plan/phase", phase=number, tokens=phase.tokens, shard_tokens=mix.shard_tokens)
-        if not db.execute("SELECT coalesce(sum(n_tokens), 0) FROM stream").fetchall()[0][0]:
+        make_stream(db, mix, phases, Path(folder), resources.working_memory)
+        if not db.execute("SELECT coalesce(sum(n_tokens), 0) FROM stream WHERE NOT held_out").fetchall()[0][0]:
             raise EmptyMixError("the mix would be empty: max_epochs admits no whole document", "raise max_epochs")
-        run(db, "plan/held_out", val_tokens=mix.val_tokens, val_shard_tokens=mix.val_shard_tokens)
-        names = {"phases": [phase.name for phase in phases], "pools": [pool.name for pool in pools]}
+        names = {
+            "sources": [source.name for source in recipe.sources],
+            "phases": [phase.name for phase in phases],
+            "pools": [pool.name for pool in pools],
+        }
 
         def write(name: str) -> Stored:
             return lake.trust(lake.add(name, lambda path: run(db, name, path=str(path), **names)))

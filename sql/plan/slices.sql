@@ -1,0 +1,5 @@
+-- Deal the rows of `unsorted` into slices of equal stretches of `progress`, which runs from 0 to about 1.
+COPY (
+    SELECT * EXCLUDE (progress), least(floor(progress * $count::INTEGER), $count::INTEGER - 1)::INTEGER AS slice
+    FROM unsorted
+) TO $path (FORMAT parquet, COMPRESSION uncompressed, DICTIONARY_SIZE_LIMIT 256, PARTITION_BY slice, OVERWRITE);
