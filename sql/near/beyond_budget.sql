@@ -1,1 +1,1 @@
-SELECT document FROM own_links SEMI JOIN kept USING (ordinal) WHERE ordinal > getvariable('last_ordinal');
+SELECT document FROM own_links SEMI JOIN kept USING (ordinal) WHERE ordinal > getvariable('last_ordinal') ORDER BY document;

@@ -7,15 +7,18 @@ import numpy as np
 import plain
 import plain_gates
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from making import WORDS
 
+from mixlake.attributes.pattern_files import write_patterns
 from mixlake.attributes.patterns import Patterns
 from mixlake.recipe.model import Contamination
 from mixlake.recipe.quality_rules import RULE_SETS
-from mixlake.text.minhash import band_width, bands_of, jaccard
+from mixlake.text import quality_huge, sections
+from mixlake.text.minhash import band_width, bands_of, jaccard, minima_of
 from mixlake.text.quality import failed_rules, measures
-from mixlake.text.words import shingles_of, words_of
+from mixlake.text.words import SHINGLE_WORDS, shingles_of, word_sections, words_of
 
 PIECES = [
     *WORDS[:25],
@@ -54,6 +57,17 @@ def random_texts(seed, count=150):
     return texts
 
 
+def patterns_of(items, settings, folder):
+    pq.write_table(pa.table({"item": [at // 2 for at in range(len(items))], "text": items}), folder / "items.parquet")
+    write_patterns(folder / "items.parquet", settings, folder)
+    return Patterns.open(folder)
+
+
+def at_once(texts):
+    words = words_of(pa.array(texts))
+    return [(words, len(words.starts))]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_words_and_their_hashes(seed):
     texts = random_texts(seed)
@@ -84,7 +98,9 @@ def test_bands_propose_the_similar_pairs_and_no_strangers(threshold, size):
     similarity = threshold + 0.05
     changed = sets.copy()
     changed[:, : int(size * (1 - similarity) / (1 + similarity))] += np.uint64(1)
-    first, second = (bands_of(each.ravel(), np.arange(401) * size, band_width(threshold)) for each in (sets, changed))
+    first, second = (
+        bands_of(minima_of(each.ravel(), np.arange(401) * size), band_width(threshold)) for each in (sets, changed)
+    )
     assert (first == second).any(axis=1).mean() >= 0.995
     assert not (first[1:] == second[:-1]).any()
 
@@ -112,11 +128,11 @@ def test_texts_with_next_to_no_words(texts):
 
 
 @pytest.mark.parametrize(("ngram", "min_words"), [(13, 8), (5, 3), (20, 12), (4, 9)])
-def test_the_search_for_benchmark_items(ngram, min_words):
+def test_the_search_for_benchmark_items(tmp_path, ngram, min_words):
     texts = random_texts(7, 400)
     items = [" ".join(plain.words(text)[2 : 2 + at]) for at, text in enumerate(texts[:30])]
     settings = Contamination(ngram=ngram, min_words=min_words)
-    patterns = Patterns.of(pa.table({"item": range(len(items)), "text": items}), settings)
+    patterns = patterns_of(items, settings, tmp_path)
     banned = plain.patterns(items, ngram, min_words)
     for batch in (texts, items[-1:], ["", "word"]):
         expected = {
@@ -124,5 +140,31 @@ def test_the_search_for_benchmark_items(ngram, min_words):
             for at, text in enumerate(batch)
             if any(banned.intersection(plain_gates.grams(plain.words(text), size)) for size in set(map(len, banned)))
         }
-        assert set(patterns.find(words_of(pa.array(batch)))[0].tolist()) == expected
+        assert set(patterns.find(at_once(batch))[0].tolist()) == expected
         assert expected or batch is not texts
+
+
+def test_quality_in_sections_is_that_of_the_whole_text(monkeypatch):
+    texts = [*random_texts(5, 20), " \n" * 40, "word " * 30, "Lorem ipsum " * 9]
+    whole = measures(texts)
+    monkeypatch.setattr(sections, "SECTION_SIZE", 30)
+    monkeypatch.setattr(quality_huge, "_BLOCK", 16)
+    for name, values in measures(texts).items():
+        assert values.tolist() == whole[name].tolist(), name
+
+
+@pytest.mark.parametrize("min_matches", [1, 4])
+def test_shingles_and_matches_in_sections_are_those_of_the_whole_text(tmp_path, monkeypatch, min_matches):
+    texts = [*random_texts(6, 25), "中文ひらがなｶﾞไทยก้" * 9, " " * 70 + "two words" + " " * 70]
+    items = [" ".join(plain.words(text)[at % 7 : at % 7 + at % 11]) for at, text in enumerate(texts * 2)]
+    patterns = patterns_of(items, Contamination(ngram=5, min_words=3), tmp_path)
+    monkeypatch.setattr(sections, "SECTION_SIZE", 30)
+    matched = 0
+    for text in texts:
+        parts = list(word_sections(pa.array([text]), SHINGLE_WORDS))
+        shingles = {each for words, _ in parts for each in shingles_of(words)[0].tolist()}
+        assert shingles == set(shingles_of(words_of(pa.array([text])))[0].tolist())
+        found, expected = (list(map(list, patterns.find(each, min_matches))) for each in (parts, at_once([text])))
+        assert found == expected
+        matched += len(parts) > 1 and len(found[0]) > 0
+    assert matched > 5

@@ -1,9 +1,11 @@
 import random
+import threading
 
 import plain
-from making import build, prose, rows
+from making import build, prose, rows, write_recipe, write_tokenizer
 
-from mixlake.verdicts import near
+from mixlake import Lake
+from mixlake.verdicts import candidates, near
 
 
 def test_similarity_is_not_transitive(tmp_path):
@@ -31,7 +33,7 @@ def test_a_short_document_is_one_shingle(tmp_path):
 
 def test_a_crowd_of_look_alikes_costs_each_a_bounded_number_of_comparisons(tmp_path, monkeypatch):
     rng, compared = random.Random(0), []
-    monkeypatch.setattr(near, "jaccard", lambda *sets, real=near.jaccard: compared.append(1) or real(*sets))
+    monkeypatch.setattr(candidates, "jaccard", lambda *sets, real=candidates.jaccard: compared.append(1) or real(*sets))
     template = prose(rng, 100)
     crowd = [f"{template} {prose(rng, 30)}" for _ in range(1500)]
     copies = [f"{text} indeed" for text in crowd[-200:]]
@@ -40,3 +42,28 @@ def test_a_crowd_of_look_alikes_costs_each_a_bounded_number_of_comparisons(tmp_p
         (n + 200, n) for n in range(1301, 1501)
     ]
     assert len(compared) <= 8 * 1700
+
+
+def test_the_workers_measure_most_candidates_and_change_no_verdict(tmp_path, monkeypatch):
+    """The texts are chains, crowds and clusters, so that some guesses at the kept set are wrong."""
+    rng, threads = random.Random(0), []
+    words, template = prose(rng, 1000).split(), prose(rng, 100)
+    texts = [" ".join(words[start : start + 200]) for start in range(0, 600, 15)]
+    texts += [f"{template} {prose(rng, rng.choice([2, 30]))}" for _ in range(400)]
+    rng.shuffle(texts)
+    found = [{"text": text} for text in texts]
+    sources = {"a": {"rows": found[:250], "tokens": 12_000}, "b": {"rows": found[250:]}}
+    recipe = write_recipe(tmp_path, sources, tokenizer=str(write_tokenizer(tmp_path)), dedup={"near": 0.8})
+    alone, shared = Lake(tmp_path / "alone", workers=1), Lake(tmp_path / "shared", workers=2)
+    alone.stage(recipe)
+
+    def counted(*sets, real=candidates.jaccard):
+        threads.append(threading.current_thread())
+        return real(*sets)
+
+    monkeypatch.setattr(candidates, "jaccard", counted)
+    monkeypatch.setattr(near, "WORTH_PROCESSES", 0)
+    shared.stage(recipe)
+    query = "SELECT source, row, reason, detail, duplicate_of_source, duplicate_of_ordinal FROM documents ORDER BY ALL"
+    assert rows(shared, query) == rows(alone, query)
+    assert 0 < threads.count(threading.main_thread()) < len(threads) / 4

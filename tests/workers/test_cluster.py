@@ -70,7 +70,7 @@ def test_the_same_bytes_while_workers_come_and_go(tmp_path, dask):
 
     with Client(dask.address) as client:
         prefixes = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.task_prefixes))
-    assert {"stage_task", "run_task", "gather", "write"} <= set(prefixes)
+    assert {"stage_task", "run_task", "measure", "gather", "write"} <= set(prefixes)
 
 
 def test_a_worker_that_cannot_see_the_lake(tmp_path, dask):

@@ -1,29 +1,39 @@
 """The benchmark items that a document matches."""
 
-import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from mixlake.attributes.pattern_files import write_patterns
 from mixlake.attributes.patterns import Patterns
-from mixlake.attributes.protocol import Attribute, Chunk
+from mixlake.attributes.protocol import Attribute, Chunk, Setting
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import table_key
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Contamination
+from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import LakeFiles, Stored
 
-_patterns: dict[tuple[str, Contamination], Patterns] = {}
-_patterns_lock = threading.Lock()
+
+def _pattern_folder(lake: LakeFiles, items: Stored, settings: Contamination, scratch: Path) -> Path:
+    """The folder below `scratch` that has a benchmark's patterns. They are written there on first use."""
+    folder = scratch / table_key("patterns", 1, non_default(settings), items.sha256)
+    if not folder.exists():
+        (draft := temporary(scratch)).mkdir()
+        write_patterns(lake.local(items), settings, draft)
+        draft.rename(folder)
+    return folder
 
 
-def load_patterns(lake: LakeFiles, items: Stored, settings: Contamination) -> Patterns:
-    """A benchmark's patterns, worked out once in each process."""
-    with _patterns_lock:
-        if (items.sha256, settings) not in _patterns:
-            _patterns[items.sha256, settings] = Patterns.of(pq.ParquetFile(lake.local(items)).read(), settings)
-        return _patterns[items.sha256, settings]
+def load_patterns(lake: LakeFiles, items: Stored, settings: Contamination, scratch: Path | None = None) -> Patterns:
+    """A benchmark's patterns. A run gives its `scratch`, so that its scan finds them there."""
+    if scratch:
+        return Patterns.open(_pattern_folder(lake, items, settings, scratch))
+    with TemporaryDirectory(prefix="mixlake-") as folder:
+        return load_patterns(lake, items, settings, Path(folder))
 
 
 @dataclass(frozen=True)
@@ -32,14 +42,23 @@ class Matches(Attribute):
     items: Stored
     settings: Contamination
     min_matches: int = 1
+    folder: Path | None = None  # once prepared: that of its patterns
 
     @property
     def key(self) -> str:
         settings = non_default(self.settings) | ({"min_matches": self.min_matches} if self.min_matches > 1 else {})
         return table_key("matches", 1, settings, self.benchmark, self.items.sha256)
 
+    def prepared(self, setting: Setting) -> "Matches":
+        return replace(self, folder=_pattern_folder(setting.lake, self.items, self.settings, setting.scratch))
+
+    @cached_property
+    def _patterns(self) -> Patterns:
+        assert self.folder
+        return Patterns.open(self.folder)
+
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        patterns = load_patterns(lake, self.items, self.settings)
-        documents, items, matches, evidence = patterns.find(chunk.words, self.min_matches)
+        sections = chunk.word_sections(self.settings.ngram)
+        documents, items, matches, evidence = self._patterns.find(sections, self.min_matches)
         columns = [*chunk.identities(documents), [self.benchmark] * len(items), items, matches, evidence]
         return pa.record_batch(columns, schemas.CONTAMINATION)

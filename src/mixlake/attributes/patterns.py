@@ -1,71 +1,102 @@
 """A benchmark as n-gram hashes, and the search for them in documents."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
-from mixlake.recipe.model import Contamination
+from mixlake.storage.arrays import mapped
 from mixlake.text.strings import offsets_of, owners
-from mixlake.text.words import Words, mix, words_of
+from mixlake.text.words import Words, mix
 
 
-class _Sieve:
-    """Two bitmaps over a set of hashes. All but about one other hash in 200 fails one of them."""
+@dataclass(frozen=True)
+class Sieve:
+    """Two bitmaps over a set of hashes, as two bits of each slot. All but about one other hash in 200 fails one."""
 
-    def __init__(self, hashes: np.ndarray) -> None:
-        bits = min(26, max(18, (8 * len(hashes)).bit_length()))
-        self._shift = np.uint64(64 - bits)
-        self._bitmaps = np.zeros((2, 1 << bits), bool)
-        self._bitmaps[0, self._slots(hashes)] = self._bitmaps[1, self._slots(mix(hashes.copy()))] = True
+    slots: np.ndarray
 
-    def _slots(self, hashes: np.ndarray) -> np.ndarray:
-        return (hashes >> self._shift).view(np.int64)
+    @classmethod
+    def for_about(cls, count: int) -> "Sieve":
+        return cls(np.zeros(1 << min(26, max(18, (8 * count).bit_length())), np.uint8))
+
+    def _slots_of(self, hashes: np.ndarray) -> np.ndarray:
+        return (hashes >> np.uint64(65 - len(self.slots).bit_length())).view(np.int64)
+
+    def add(self, hashes: np.ndarray) -> None:
+        self.slots[self._slots_of(hashes)] |= 1
+        self.slots[self._slots_of(mix(hashes.copy()))] |= 2
 
     def passing(self, hashes: np.ndarray) -> np.ndarray:
         """The indices of those that may be in the set."""
-        likely = np.flatnonzero(self._bitmaps[0].take(self._slots(hashes)))
-        return likely[self._bitmaps[1].take(self._slots(mix(hashes[likely])))]
+        likely = np.flatnonzero((self.slots.take(self._slots_of(hashes)) & 1).view(bool))
+        return likely[self.slots.take(self._slots_of(mix(hashes[likely]))) >= 2]
 
 
 @dataclass(frozen=True)
 class Patterns:
-    hashes: np.ndarray  # sorted; one entry for each item that a pattern belongs to
-    items: np.ndarray
-    texts: np.ndarray  # for each, which of the benchmark's texts it is from
+    """Its arrays are mapped files, which all the workers of a machine share."""
+
+    hashes: np.ndarray  # sorted; one entry for each text that a pattern belongs to
+    texts: np.ndarray  # for each, which of the benchmark's texts that is
+    items: np.ndarray  # the item of each text
     counts: np.ndarray  # the patterns that each text has
     sizes: list[int]  # the lengths, in words, that patterns have
-    openings: _Sieve  # the outlines of their first `sizes[0]` words
+    openings: Sieve  # the outlines of their first `sizes[0]` words
     protected: np.ndarray  # whether each text can be recognised
 
     @classmethod
-    def of(cls, table: pa.Table, settings: Contamination) -> "Patterns":
-        words = words_of(table["text"].combine_chunks())
-        counts = np.diff(words.offsets)
-        # Items with the same words are one item, so a question asked many times is no template.
-        _, original, copy_of = np.unique(words.grams(words.offsets[:-1], counts), True, True)
-        per_item = np.where(counts >= settings.ngram, counts - settings.ngram + 1, counts >= settings.min_words)
-        per_item[np.setdiff1d(np.arange(len(counts)), original)] = 0
-        offsets = offsets_of(per_item)
-        owner = owners(offsets)
-        first = words.offsets[owner] + np.arange(len(owner)) - offsets[owner]
-        sizes = np.minimum(counts[owner], settings.ngram)
-        hashes = words.grams(first, sizes)
+    def open(cls, folder: Path) -> "Patterns":
+        """Those that `write_patterns` has put in `folder`."""
+        return cls(
+            mapped(folder / "hashes", np.uint64),
+            mapped(folder / "texts", np.uint32),
+            mapped(folder / "items", np.int64),
+            mapped(folder / "counts", np.int64),
+            mapped(folder / "sizes", np.int64).tolist(),
+            Sieve(mapped(folder / "openings", np.uint8)),
+            mapped(folder / "protected", np.bool_),
+        )
 
-        order = np.lexsort((owner, hashes))
-        order = order[(np.diff(hashes[order], prepend=np.uint64(0)) != 0) | (np.diff(owner[order], prepend=-1) != 0)]
-        _, group, holders = np.unique(hashes[order], return_inverse=True, return_counts=True)
-        order = order[(holders[group] <= settings.template_items) & ~np.isin(hashes[order], _ignored(settings))]
+    def find(
+        self, sections: Iterable[tuple[Words, int]], min_matches: int = 1
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+        """For each document and item that match: the document, the item, how often, and the first matched words.
 
-        lengths = np.unique(sizes[order]).tolist()
-        openings = _Sieve(words.outlines(lengths[0] if lengths else 0)[first[order]])
-        counts = np.bincount(owner[order], minlength=len(counts))
-        items = table["item"].to_numpy()[owner[order]]
-        return cls(hashes[order], items, owner[order], counts, lengths, openings, counts[original[copy_of]] > 0)
+        Each of `sections` has the words that a match may start at, which it counts, and enough beyond them.
+        """
+        matches, phrases, distinct, done = [], [], np.empty(0, np.int64), 0
+        for words, own in sections:
+            documents, patterns, firsts, sizes = self._hits(words, own)
+            if min_matches > 1:
+                distinct = np.union1d(distinct, documents * len(self.hashes) + patterns)
+            pairs = self._pairs(documents, patterns)
+            order = np.lexsort((sizes, firsts, pairs))
+            heads = np.flatnonzero(np.diff(pairs[order], prepend=-1))
+            counts, heads = np.diff(heads, append=len(order)), order[heads]
+            matches.append(np.stack([pairs[heads], done + firsts[heads], sizes[heads], counts]))
+            phrases += [words.phrase(firsts[head], sizes[head]) for head in heads]
+            done += own
+        pairs, firsts, sizes, counts = np.concatenate(matches, axis=1)
+        documents, texts = np.divmod(pairs, len(self.counts))
+        items = self.items[texts]
+        order = np.lexsort((sizes, firsts, items, documents))
+        if min_matches > 1:  # a document needs that many different patterns of a text, or all that there are
+            known, different = np.unique(self._pairs(*np.divmod(distinct, len(self.hashes))), return_counts=True)
+            order = order[(different[known.searchsorted(pairs)] >= np.minimum(min_matches, self.counts[texts]))[order]]
+        documents, items = documents[order], items[order]
+        heads = np.flatnonzero((np.diff(documents, prepend=-1) != 0) | (np.diff(items, prepend=-1) != 0))
+        totals = np.diff(offsets_of(counts[order])[np.append(heads, len(order))])
+        return documents[heads], items[heads], totals, [phrases[at] for at in order[heads]]
 
-    def find(self, words: Words, min_matches: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
-        """For each document and item that match: the document, the item, how often, and the first matched words."""
-        likely = self.openings.passing(words.outlines(self.sizes[0]))
+    def _pairs(self, documents: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+        """One number for each document and text."""
+        return documents * len(self.counts) + self.texts[patterns]
+
+    def _hits(self, words: Words, own: int) -> np.ndarray:
+        """The document, the pattern, the first word and the size of each pattern found at the first `own` words."""
+        likely = self.openings.passing(words.outlines(self.sizes[0])[:own])
         room = words.offsets[words.document_of(likely) + 1] - likely
         windows, starts = words.windows(likely, self.sizes[-1])
         found = []
@@ -79,23 +110,4 @@ class Patterns:
             which = owners(offsets)
             patterns = low[which] + np.arange(len(which)) - offsets[which]
             found.append(np.stack([words.document_of(first[which]), patterns, first[which], np.full(len(which), size)]))
-        hits = np.concatenate(found, axis=1)
-        if min_matches > 1:
-            hits = hits[:, self._has_enough(hits[0], hits[1], min_matches)]
-        hits[1] = self.items[hits[1]]
-        documents, items, firsts, sizes = hits[:, np.lexsort(hits[::-1])]
-        heads = np.flatnonzero((np.diff(documents, prepend=-1) != 0) | (np.diff(items, prepend=-1) != 0))
-        evidence = [words.phrase(firsts[head], sizes[head]) for head in heads]
-        return documents[heads], items[heads], np.diff(heads, append=len(documents)), evidence
-
-    def _has_enough(self, documents: np.ndarray, patterns: np.ndarray, least: int) -> np.ndarray:
-        """For each hit, whether its document has `least` different patterns of its text, or all that there are."""
-        _, distinct = np.unique(documents * len(self.hashes) + patterns, return_index=True)
-        _, pair = np.unique(documents * len(self.counts) + self.texts[patterns], return_inverse=True)
-        return np.bincount(pair[distinct])[pair] >= np.minimum(least, self.counts[self.texts[patterns]])
-
-
-def _ignored(settings: Contamination) -> np.ndarray:
-    words = words_of(pa.array(settings.ignore, pa.string()))
-    sizes = range(min(settings.min_words, settings.ngram), settings.ngram + 1)
-    return np.concatenate([words.all_grams(size)[words.fits(size)] for size in sizes])
+        return np.concatenate(found, axis=1)

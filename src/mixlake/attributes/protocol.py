@@ -1,7 +1,7 @@
 """What every kind of attribute provides, and the rows that it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,9 +18,10 @@ from mixlake.errors import UsageError
 from mixlake.progress import Progress
 from mixlake.sources.functions import UserFunction
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.text.sections import is_huge, ranks_apart
 from mixlake.text.strings import buffers
 from mixlake.text.tokenizer import load_tokenizer
-from mixlake.text.words import Words, words_of
+from mixlake.text.words import Words, word_sections, words_of
 from mixlake.workers.resources import Resources
 
 DECODED = "(decoded)"  # a column that can be asked for: a truncated document's tokens as text, else null
@@ -39,11 +40,20 @@ class Chunk:
     def words(self) -> Words:
         return words_of(self.rows["text"])
 
-    @cached_property
-    def trained_words(self) -> Words:
-        """Without the words that `max_tokens` cut off. It needs the column `DECODED`."""
+    def word_sections(self, overlap: int) -> Iterable[tuple[Words, int]]:
+        """All the words at once, or for a huge row, what `text.words.word_sections` gives."""
+        text = self.rows["text"]
+        if len(text) == 1 and is_huge(text.nbytes):
+            return word_sections(text, overlap)
+        return [(self.words, len(self.words.starts))]
+
+    @property
+    def trained(self) -> "Chunk":
+        """The texts without what `max_tokens` cut off. It needs the column `DECODED`."""
         decoded = self.rows[DECODED]
-        return self.words if decoded.null_count == len(decoded) else words_of(pc.coalesce(decoded, self.rows["text"]))
+        if decoded.null_count == len(decoded):
+            return self
+        return Chunk(pa.record_batch({"text": pc.coalesce(decoded, self.rows["text"])}))
 
     @cached_property
     def unerased(self) -> "Chunk":
@@ -142,8 +152,9 @@ class Attribute(ABC):
 
 
 def chunks(rows: pa.RecordBatch) -> Iterator[Chunk]:
-    ends = buffers(rows["text"])[1][1:] if "text" in rows.schema.names else np.zeros(len(rows), np.int64)
-    blocks = ends // _CHUNK_BYTES + np.arange(len(rows)) // _CHUNK_ROWS
+    """A huge row has a chunk of its own."""
+    bounds = buffers(rows["text"])[1] if "text" in rows.schema.names else np.zeros(len(rows) + 1, np.int64)
+    blocks = bounds[1:] // _CHUNK_BYTES + np.arange(len(rows)) // _CHUNK_ROWS + ranks_apart(np.diff(bounds))
     starts = np.flatnonzero(np.diff(blocks, prepend=-1)).tolist()
     for start, end in zip(starts, [*starts[1:], len(rows)], strict=False):
         yield Chunk(rows.slice(start, end - start))

@@ -123,7 +123,9 @@ class Run:
 
     def copy_lists(self, refresh: bool = False, offline: bool = False) -> None:
         memory = self.workers.resources.memory
-        copier = ListCopier(self.lake, self.recipe, self.own, self.others, memory, self.progress, refresh, offline)
+        copier = ListCopier(
+            self.lake, self.recipe, self.own, self.others, memory, self.change.scratch, self.progress, refresh, offline
+        )
         self.draft = replace(self.draft, benchmarks=copier.benchmarks(), exclusions=copier.exclusions())
 
     # What an unfinished run leaves in the catalog

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
@@ -15,6 +16,7 @@ import numpy as np
 import tokenizers
 
 from mixlake.errors import SourceError, first_line
+from mixlake.text.sections import is_huge, sections
 
 IS_FAST = not tokenizers.__version__.startswith("0.")
 SLOW_WARNING = (
@@ -22,6 +24,8 @@ SLOW_WARNING = (
     " holds it below 1, so give mixlake an environment of its own: in its folder, run `uv tool install .` or"
     " `pipx install .`"
 )
+_AFTER_WORD = re.compile(r"(?<=\w)[ \n。，]")
+_CONTEXT_CHARS = 1000  # that are read on either side of a section's start; far more than any token has
 
 
 class _AddedTokens(msgspec.Struct):
@@ -73,6 +77,31 @@ class Tokenizer:
         """The texts' ids end to end, each text's cut to `limit` (0: none), and each text's length before the cut."""
         if not texts:
             return np.empty(0, dtype), np.empty(0, np.int64)
+        if not is_huge(max(map(len, texts))):
+            return self._encode(texts, dtype, limit)
+        each = [self._in_sections(text, dtype) for text in texts]
+        return np.concatenate([ids[: limit or None] for ids in each]), np.array(list(map(len, each)), np.int64)
+
+    def _in_sections(self, text: str, dtype: type[np.integer]) -> np.ndarray:
+        """The ids of the whole text, for which the library would need 25 bytes a token.
+
+        A section ends only where the text after it does not change the tokens before it. The next is encoded behind
+        some of that text, so that nothing is put before it as it would be at a text's start.
+        """
+
+        def behind(start: int, end: int) -> np.ndarray | None:
+            context = text[max(0, start - _CONTEXT_CHARS) : start]
+            ids, (count, _) = self._encode([context, context + text[start:end]], dtype)
+            return ids[2 * count :] if np.array_equal(ids[:count], ids[count : 2 * count]) else None
+
+        found = []
+        for section in sections(text, _AFTER_WORD, lambda at: behind(at, at + _CONTEXT_CHARS) is not None):
+            if (ids := behind(section.start, section.stop)) is None:
+                return self._encode([text], dtype)[0]
+            found.append(ids)
+        return np.concatenate(found)
+
+    def _encode(self, texts: list[str], dtype: type[np.integer], limit: int = 0) -> tuple[np.ndarray, np.ndarray]:
         if IS_FAST:
             encodings = self._encoder.encode_batch(
                 texts,

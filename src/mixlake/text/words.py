@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
+from mixlake.text.sections import sections
 from mixlake.text.strings import buffers, from_buffers, offsets_of
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -28,6 +30,11 @@ _INVISIBLE = re.compile(
     "[\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164"
     "\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
+
+# In UTF-8, characters that neither join the one before them nor go on with its word: ASCII spaces and punctuation,
+# the commonest Han, hiragana, and Thai consonants.
+_WORD_BOUNDARY = re.compile(rb"[^0-9A-Za-z\x80-\xff]|[\xe5-\xe9]|\xe3\x81[\x81-\xbf]|\xe0\xb8[\x81-\xae]")
+SHINGLE_WORDS = 5
 
 _UNKNOWN, _BETWEEN, _IN_WORD, _ALONE = range(4)
 _kinds = np.zeros(0x110000, np.uint8)  # of each code point, filled as they are met
@@ -81,6 +88,24 @@ class _Powers:
 _POWERS, _INVERSES = _Powers(_BASE), _Powers(pow(_BASE, -1, 2**64))
 
 
+def _running_sums(hashes: np.ndarray) -> np.ndarray:
+    """An n-gram's hash is a polynomial in its words' hashes, so any of them is a difference of these sums."""
+    sums = np.zeros(len(hashes) + 1, np.uint64)
+    np.cumsum(hashes * _POWERS.first(len(hashes)), out=sums[1:])
+    return sums
+
+
+def _all_grams(sums: np.ndarray, size: int) -> np.ndarray:
+    grams = sums[size:] - sums[: max(len(sums) - size, 0)]
+    grams *= _INVERSES.first(len(grams))
+    return grams
+
+
+def grams_of(hashes: np.ndarray, size: int) -> np.ndarray:
+    """The hash of every run of `size` words, from the words' hashes."""
+    return _all_grams(_running_sums(hashes), size)
+
+
 @dataclass(frozen=True)
 class Words:
     """The words of a batch of documents, end to end."""
@@ -131,16 +156,11 @@ class Words:
 
     @cached_property
     def _sums(self) -> np.ndarray:
-        # An n-gram's hash is a polynomial in its words' hashes, so any of them is a difference of running sums.
-        sums = np.zeros(len(self.starts) + 1, np.uint64)
-        np.cumsum(self.hashes * _POWERS.first(len(self.starts)), out=sums[1:])
-        return sums
+        return _running_sums(self.hashes)
 
     def all_grams(self, size: int) -> np.ndarray:
         """The hash of the `size` words from each word on. Some run over a document's end: see `fits`."""
-        grams = self._sums[size:] - self._sums[: max(len(self._sums) - size, 0)]
-        grams *= _INVERSES.first(len(grams))
-        return grams
+        return _all_grams(self._sums, size)
 
     @cached_property
     def _outlines(self) -> np.ndarray:
@@ -202,6 +222,25 @@ def words_of(texts: pa.Array) -> Words:
     return Words.of(data | letter.view(np.uint8) * np.uint8(32), inside, offsets)
 
 
+def word_sections(text: pa.Array, overlap: int) -> Iterator[tuple[Words, int]]:
+    """The words of one huge text in sections, each with the number that it does not pass on to the next.
+
+    A section starts with the last `overlap` words of the one before, so it has that many unless the text has fewer.
+    """
+    data, carried = buffers(text)[0], np.empty(0, np.uint8)
+    for section in sections(data.data, _WORD_BOUNDARY):
+        new = words_of(from_buffers(data[section], np.array([0, section.stop - section.start])))
+        old = Words.of(carried, carried != 32, np.array([0, len(carried)]))
+        starts, ends = np.append(old.starts, new.starts + len(carried)), np.append(old.ends, new.ends + len(carried))
+        words = Words(np.append(carried, new.data), starts, ends, np.array([0, len(starts)]))
+        if section.stop == len(data):
+            yield words, len(starts)
+            return
+        if own := max(len(starts) - overlap, 0):
+            yield words, own
+        carried = np.frombuffer(f" {words.phrase(own, len(starts) - own)}".encode(), np.uint8)
+
+
 def _normalised(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rewrite the runs of non-ASCII bytes, so that all such bytes belong to words.
 
@@ -224,7 +263,7 @@ def _normalised(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.n
     return data, new_bounds[np.searchsorted(bounds, offsets)]
 
 
-def shingles_of(words: Words, size: int = 5) -> tuple[np.ndarray, np.ndarray]:
+def shingles_of(words: Words, size: int = SHINGLE_WORDS) -> tuple[np.ndarray, np.ndarray]:
     """Each document's word 5-grams, repeats included, and their offsets. A shorter document is one shingle."""
     counts = np.diff(words.offsets)
     shingles = words.all_grams(size)[words.fits(size)]

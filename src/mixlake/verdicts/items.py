@@ -26,11 +26,12 @@ def read_items(benchmark: Benchmark, files: list[InputFile], options: ReadOption
         unmet, names = find_columns(file, options, list(paths.values()))
         if unmet:
             raise missing_column(file, unmet[0][:1], names or [], "columns")
-    items: list[dict[str, Any]] = []
+    tables = [schemas.ITEMS.empty_table()]
     added = 0  # how far the strings of lists have pushed the numbers on
     for (before, file), batches in groupby(whole_rows(files, options, wanted), itemgetter(0, 1)):
         found: set[str] = set()
         for _, _, rows in batches:
+            items: list[dict[str, Any]] = []
             for index, number in enumerate(rows.numbers):
                 row_items = _items_in(rows, index, paths)
                 for place, strings in enumerate(row_items):
@@ -39,9 +40,11 @@ def read_items(benchmark: Benchmark, files: list[InputFile], options: ReadOption
                     found.update(name for name, _ in strings)
                 added += max(0, len(row_items) - 1)
             found.update(rows.columns)
+            tables.append(pa.Table.from_pylist(items, schemas.ITEMS))
         if missing := next((name for name in paths if name not in found), None):
             raise missing_column(file, [missing], _paths_in(rows, paths[missing]), "columns")
-    return pa.Table.from_pylist(items, schemas.ITEMS)
+    # The copy's checksum is part of keys, and a Parquet file's pages would follow the table's chunks.
+    return pa.concat_tables(tables).combine_chunks()
 
 
 def _paths_to(name: str) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from mixlake.attributes.declared import Declarations
@@ -204,8 +205,8 @@ class _Judge:
         kept_tokens, last_ordinal = run(db, "verdicts/budget", budget=source.tokens).fetchall()[0]
         self._check(source.name, last_ordinal)
         if near and contested and source.tokens:
-            for document in self._column("near/beyond_budget"):
-                near.withdraw(document)
+            for documents in self._documents("near/beyond_budget"):
+                near.withdraw(documents)
 
         def write(name: str, stem: str) -> Stored:
             return lake.trust(lake.add(stem, lambda path: run(db, name, path=str(path))))
@@ -263,17 +264,18 @@ class _Judge:
             if undecided:
                 undecided = run(db, "verdicts/round").fetchall()[0][0]
         if near:
-            for document in self._column("near/kept", admitted=self._admitted):
-                near.admit(document)
+            for documents in self._documents("near/kept", admitted=self._admitted):
+                near.admit_all(documents)
             self._admitted = rank + 1
+            if undecided:
+                near.measure_ahead(self._documents("near/undecided"), undecided)
         if undecided:
             self._settle_in_order(undecided)
         run(db, "verdicts/duplicates")
 
-    def _column(self, name: str, **values: int) -> Iterator[int]:
-        result = run(self._db, name, **values)
-        while rows := result.fetchmany(65_536):
-            yield from (value for (value,) in rows)
+    def _documents(self, name: str, **values: int) -> Iterator[np.ndarray]:
+        for batch in self._db.sql(script(name), params=values).to_arrow_reader(8192):
+            yield batch["document"].to_numpy().astype(np.uint32)
 
     def _settle_in_order(self, count: int) -> None:
         """The plain loop, over the few rows that the rounds left: long chains, and those that resemble another."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -40,6 +41,7 @@ class ListCopier:
     own: Sequence[SnapshotRecord]
     others: Sequence[SnapshotRecord]
     memory: int
+    scratch: Path
     progress: Progress
     refresh: bool = False
     offline: bool = False
@@ -66,7 +68,7 @@ class ListCopier:
         key = table_key("protection", 1, non_default(settings), copy.table.sha256)
         if copy.protection and copy.protection.key == key and lake.is_intact(copy.protection.table):
             return copy.protection
-        protected = load_patterns(lake, copy.table, settings).protected
+        protected = load_patterns(lake, copy.table, settings, self.scratch).protected
         write = partial(pq.write_table, pa.table([protected], schemas.PROTECTED))
         table = lake.trust(lake.add("contamination/protected", write))
         return Protection(key=key, table=table, unprotected=int((~protected).sum()))

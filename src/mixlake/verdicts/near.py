@@ -1,31 +1,28 @@
 """Near duplicates: MinHash buckets propose kept documents, and the true similarity decides."""
 
-from collections.abc import Sequence
-from functools import lru_cache, partial
-from itertools import pairwise
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from mixlake.attributes.protocol import chunks, passed_rows
-from mixlake.attributes.sketch import Sketch
 from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.database import Connection, run, script
 from mixlake.progress import Progress
+from mixlake.storage.arrays import flush_maps, mapped_zeros
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import LakeFiles
-from mixlake.text.minhash import band_count, band_width, jaccard
-from mixlake.text.strings import offsets_of
-from mixlake.text.words import shingles_of
-from mixlake.workers.executors import Workers
+from mixlake.text.minhash import band_count, band_width
+from mixlake.verdicts.candidates import BUCKET_SIZE, Candidates, Measures, measure, read_measures, write_shingles
+from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
-# These two bound the work for each document, so that a crowd of look-alikes costs linear time.
-_BUCKET_SIZE = 32  # a bucket remembers this many of its earliest kept documents
-_MEASURED = 8  # and this many candidates are measured, those that share the most buckets
+_TASK_DOCUMENTS = 4096
+_BYTES_PER_PYTHON_BYTE = 16  # measuring this many bytes of shingles takes about as long as staging one of text
 
 
 class NearIndex:
-    """The documents that share a bucket with another, numbered in reading order: the `linked` table.
+    """The documents that share a bucket with another, numbered from 1 in reading order: the `linked` table.
 
     It reads the view `sketches`. Its arrays are mapped files, so that it stays within memory however many there are.
     """
@@ -41,95 +38,108 @@ class NearIndex:
         workers: Workers,
         progress: Progress,
     ) -> None:
-        self._threshold = threshold
-        self.folder = temporary(scratch)
-        self.folder.mkdir()
+        self._threshold, self._workers, self._progress = threshold, workers, progress
+        self._folder = folder = temporary(scratch)
+        folder.mkdir()
         documents, buckets = run(connection, "near/buckets", sources=[name for name, _ in stage]).fetchall()[0]
-        # Documents and buckets count from 1 here, so that the zeros of a new file mean "none".
-        self._buckets = self._mapped("buckets", documents, band_count(band_width(threshold)))
-        self._members = self._mapped("members", buckets, _BUCKET_SIZE)
-        self._sizes = self._mapped("sizes", buckets, 1)[:, 0]
+        self._buckets = mapped_zeros(folder / "buckets", np.uint32, documents + 1, band_count(band_width(threshold)))
+        self._members = mapped_zeros(folder / "members", np.uint32, buckets + 1, BUCKET_SIZE)
+        self._sizes = mapped_zeros(folder / "sizes", np.uint32, buckets + 1)
         for batch in connection.sql(script("near/memberships")).to_arrow_reader():
             self._buckets[batch["document"].to_numpy(), batch["band"].to_numpy()] = batch["bucket"].to_numpy()
 
         tasks: list[tuple[int, Part]] = []
-        self._firsts = [1]
+        firsts = [1]
         for rank, (_, parts) in enumerate(stage):
             for start, part in zip([0, *(part.end for part in parts)], parts, strict=False):
-                ordinals = run(connection, "near/ordinals", rank=rank, start=start, end=part.end).fetchnumpy()[
-                    "ordinal"
-                ]
-                if len(ordinals):
-                    np.save(self.folder / f"{len(tasks)}-ordinals.npy", ordinals)
+                found = run(connection, "near/ordinals", rank=rank, start=start, end=part.end).fetchnumpy()
+                if len(ordinals := found["ordinal"]):
+                    np.save(folder / f"{len(tasks)}-ordinals.npy", ordinals)
                     tasks.append((len(tasks), part))
-                    self._firsts.append(self._firsts[-1] + len(ordinals))
+                    firsts.append(firsts[-1] + len(ordinals))
+        np.save(folder / "firsts.npy", firsts)
         with progress.step("read near-duplicate candidates", len(tasks), "files") as meter:
-            for _ in workers.each(partial(_write_shingles, lake, tokenizer, self.folder), tasks):
+            for _ in workers.each(partial(write_shingles, lake, tokenizer, folder), tasks):
                 meter.advance()
-        self._first_documents = np.array(self._firsts)
-        self._shingle_file = lru_cache(64)(self._open_shingles)
-
-    def _mapped(self, name: str, rows: int, width: int) -> np.ndarray:
-        # The zeros are written out: storing into a sparse file's map is a SIGBUS when the disk is full.
-        with open(self.folder / name, "wb") as file:
-            for start in range(0, rows + 1, 1 << 15):
-                file.write(bytes(4 * width * min(1 << 15, rows + 1 - start)))
-        return np.asarray(np.memmap(self.folder / name, np.uint32, "r+", shape=(rows + 1, width)))
-
-    def _open_shingles(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        shingles = np.memmap(self.folder / f"{index}-shingles", np.uint64, "r")
-        return np.asarray(shingles), np.asarray(np.load(self.folder / f"{index}-offsets.npy", "r"))
-
-    def _shingles(self, document: int) -> np.ndarray:
-        index = int(self._first_documents.searchsorted(document, "right")) - 1
-        shingles, offsets = self._shingle_file(index)
-        at = document - self._firsts[index]
-        return shingles[offsets[at] : offsets[at + 1]]
+        self._document_bytes = sum(path.stat().st_size for path in folder.glob("*-shingles")) // max(documents, 1)
+        self._candidates = Candidates(folder, threshold)
+        self._measured: list[int] = []  # the first document of each file of measures
+        self._loaded: tuple[int, Measures] = (0, {})
 
     def admit(self, document: int) -> None:
         """Let a kept document count against later ones. Documents must come in order within each bucket."""
         buckets = self._buckets[document]
-        buckets = buckets[(buckets > 0) & (self._sizes[buckets] < _BUCKET_SIZE)]
+        buckets = buckets[(buckets > 0) & (self._sizes[buckets] < BUCKET_SIZE)]
         self._members[buckets, self._sizes[buckets]] = document
         self._sizes[buckets] += 1
 
-    def withdraw(self, document: int) -> None:
-        """Undo `admit` for this and every later document in its buckets: they lie beyond a budget."""
-        buckets = self._buckets[document]
+    def admit_all(self, documents: np.ndarray) -> None:
+        """Like `admit`, for some documents in order."""
+        buckets, owners = self._memberships(documents)
+        places = self._sizes[buckets] + np.arange(len(buckets)) - buckets.searchsorted(buckets)
+        buckets, owners, places = (each[places < BUCKET_SIZE] for each in (buckets, owners, places))
+        self._members[buckets, places] = owners
+        np.add.at(self._sizes, buckets, np.uint32(1))
+
+    def withdraw(self, documents: np.ndarray) -> None:
+        """Undo `admit` for these documents, which are in order, and for every later one in their buckets."""
+        buckets, owners = self._memberships(documents)
+        buckets, first = np.unique(buckets, return_index=True)
         members = self._members[buckets]
-        members[members >= document] = 0
+        members[members >= owners[first, None]] = 0
         self._members[buckets] = members
         self._sizes[buckets] = np.count_nonzero(members, axis=1)
 
+    def _memberships(self, documents: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The buckets of some documents, sorted, and the document that each is of."""
+        table = self._buckets[documents]
+        rows, bands = np.nonzero(table)
+        order = np.argsort(buckets := table[rows, bands], kind="stable")
+        return buckets[order], documents[rows[order]]
+
+    def measure_ahead(self, batches: Iterable[np.ndarray], count: int) -> None:
+        """Have the workers measure what `twin` is likely to need for about `count` documents, which come in order.
+
+        Their candidates depend on which of them are kept, so that is guessed: first none, and then all those that
+        found no twin. A wrong guess costs only time, since `twin` measures whatever is missing.
+        """
+        workers, python_bytes = self._workers, count * (self._document_bytes + 4096) // _BYTES_PER_PYTHON_BYTE
+        for first in self._measured:
+            self._measures_file(first).unlink()
+        self._measured = []
+        if workers.are_local and (workers.count == 1 or python_bytes < WORTH_PROCESSES):
+            return
+        size = min(_TASK_DOCUMENTS, 1 + count // (4 * workers.count))
+        groups = {int(own[at]): own[at : at + size] for own in batches for at in range(0, len(own), size)}
+        self._measured = list(groups)
+        with self._progress.step("measure near-duplicate candidates", 2 * len(groups), "tasks") as meter:
+            alone = self._on_workers(groups, python_bytes, meter.advance)
+            for documents in alone.values():
+                self.admit_all(documents)
+            self._on_workers(alone, python_bytes, meter.advance)
+        for documents in alone.values():
+            self.withdraw(documents)
+
+    def _on_workers(
+        self, groups: dict[int, np.ndarray], python_bytes: int, advance: Callable[[], None]
+    ) -> dict[int, np.ndarray]:
+        """Of each group, the documents that have no twin in the index as it stands."""
+        if not self._workers.are_local:
+            flush_maps(self._folder / "buckets", self._folder / "members")
+        alone = {self._measures_file(first): documents for first, documents in groups.items()}
+        tasks = [task for task in alone.items() if len(task[1])]
+        for (path, _), left in self._workers.each(partial(measure, self._folder, self._threshold), tasks, python_bytes):
+            alone[path] = left
+            advance()
+        return dict(zip(groups, alone.values(), strict=True))
+
+    def _measures_file(self, first: int) -> Path:
+        return self._folder / f"{first}-measures"
+
     def twin(self, document: int) -> tuple[int, float] | None:
         """The earliest kept document found that is similar enough, and how similar."""
-        own = self._buckets[document]
-        members = self._members[own]
-        candidates = np.unique(members[members > 0])
-        if len(candidates) > _MEASURED:
-            shared = np.count_nonzero((self._buckets[candidates] == own) & (own > 0), axis=1)
-            candidates = np.sort(candidates[np.argsort(-shared, kind="stable")[:_MEASURED]])
-        shingles = self._shingles(document)
-        for candidate in candidates.tolist():
-            similarity = jaccard(shingles, self._shingles(candidate))
-            if similarity >= self._threshold:
-                return candidate, similarity
-        return None
-
-
-def _write_shingles(lake: LakeFiles, tokenizer: TokenizerPin, folder: Path, task: tuple[int, Part]) -> None:
-    """Store the sorted set of shingles of each chosen document of a stage file."""
-    index, part = task
-    ordinals = np.load(folder / f"{index}-ordinals.npy")
-    sizes = []
-    with open(folder / f"{index}-shingles", "wb") as file:
-        for rows in passed_rows(lake, part, Sketch.columns, tokenizer, ordinals):
-            for chunk in chunks(rows):
-                shingles, offsets = shingles_of(chunk.trained_words)
-                for start, end in pairwise(offsets.tolist()):
-                    shingles[start:end].sort()
-                distinct = np.append(True, shingles[1:] != shingles[:-1])
-                distinct[offsets[:-1]] = True
-                file.write(shingles[distinct].data)
-                sizes.append(np.add.reduceat(distinct, offsets[:-1], dtype=np.int64))
-    np.save(folder / f"{index}-offsets.npy", offsets_of(np.concatenate(sizes)))
+        if not (index := bisect_right(self._measured, document)):
+            return self._candidates.twin(document, {})
+        if self._loaded[0] != (first := self._measured[index - 1]):
+            self._loaded = first, read_measures(self._measures_file(first))
+        return self._candidates.twin(document, self._loaded[1])
