@@ -9,8 +9,8 @@ COPY (
     SELECT
         CASE WHEN held_out THEN 'val' ELSE 'train' END AS split,
         count(CASE WHEN opens THEN 1 END) OVER so_far - 1 - CASE WHEN held_out THEN getvariable('train_shards') ELSE 0 END AS shard,
-        place - max(CASE WHEN opens THEN place END) OVER so_far AS position,
-        earlier - arg_max(earlier, CASE WHEN opens THEN place END) OVER so_far AS token_offset,
+        place - last(CASE WHEN opens THEN place END IGNORE NULLS) OVER so_far AS position,
+        earlier - last(CASE WHEN opens THEN earlier END IGNORE NULLS) OVER so_far AS token_offset,
         ($sources::VARCHAR[])[rank + 1] AS source,
         ordinal,
         epoch,
