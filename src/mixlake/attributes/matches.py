@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mixlake.attributes.pattern_files import write_patterns
 from mixlake.attributes.patterns import Patterns
-from mixlake.attributes.protocol import Attribute, Chunk, Setting
+from mixlake.attributes.protocol import Attribute, Chunk, Context
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import table_key
 from mixlake.recipe.fields import non_default
@@ -49,8 +49,8 @@ class Matches(Attribute):
         settings = non_default(self.settings) | ({"min_matches": self.min_matches} if self.min_matches > 1 else {})
         return table_key("matches", 1, settings, self.benchmark, self.items.sha256)
 
-    def prepared(self, setting: Setting) -> "Matches":
-        return replace(self, folder=_pattern_folder(setting.lake, self.items, self.settings, setting.scratch))
+    def prepared(self, context: Context) -> "Matches":
+        return replace(self, folder=_pattern_folder(context.lake, self.items, self.settings, context.scratch))
 
     @cached_property
     def _patterns(self) -> Patterns:
