@@ -22,7 +22,7 @@ from mixlake.sources.expressions import evaluate
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import list_files
 from mixlake.sources.reading import read_rows
-from mixlake.sources.spans import Cutting, cut
+from mixlake.sources.splitting import Splitter
 from mixlake.stage.batch import Batch
 
 WHERE = "language = 'en' AND score > 0.5"
@@ -70,11 +70,13 @@ def write_files(folder: Path, texts: list[bytes]) -> None:
             archive.writestr(member.name, text)
 
 
-def cut_up(file: InputFile, scratch: Path) -> None:
+def split(file: InputFile, scratch: Path) -> None:
     contents_of.cache_clear()
-    for span in cut(file, 0, Cutting(ReadOptions(), ["text"], scratch, lambda: 1 << 20)):
-        if span.spool:
-            span.spool.unlink()
+    splitter = Splitter([file], ReadOptions(), ["text"], scratch)
+    splitter.size = 1 << 20
+    for row_range in splitter.ranges(0, 0):
+        if row_range.spool:
+            row_range.spool.unlink()
 
 
 def read_through(file: InputFile) -> None:
@@ -97,8 +99,8 @@ def main() -> None:
         time_where(folder, rng)
         write_files(folder, texts)
         for file in map(only_file, (folder / name for name in ("a.warc.gz", "a.tar.gz", "a.zip"))):
-            cutting, reading = seconds(partial(cut_up, file, folder)), seconds(partial(read_through, file))
-            print(f"{file.name}: cut at {megabytes / cutting:.0f} MB/s, read at {megabytes / reading:.0f} MB/s")
+            splitting, reading = seconds(partial(split, file, folder)), seconds(partial(read_through, file))
+            print(f"{file.name}: split at {megabytes / splitting:.0f} MB/s, read at {megabytes / reading:.0f} MB/s")
 
 
 if __name__ == "__main__":

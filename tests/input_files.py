@@ -17,11 +17,11 @@ from mixlake.catalog.model import FILE_STRIDE
 from mixlake.progress import Progress
 from mixlake.sources.listing import list_files
 from mixlake.sources.locate import read_options
-from mixlake.sources.spans import Cutting, cut
+from mixlake.sources.splitting import Splitter
 from mixlake.sources.streams import zstd
 from mixlake.stage.columns import check_columns, row_keys, row_scores, staging_options, wanted_columns
 from mixlake.stage.documents import _texts
-from mixlake.stage.task import Task, _TaskReader
+from mixlake.stage.reader import BatchReader, end_of
 
 COMPRESSORS = {
     "gz": lambda data: gzip.compress(data, 1),
@@ -97,40 +97,40 @@ def source_of(folder, path, **keys):
     return Recipe.from_dict({"source": [{"name": "s", "path": path, **keys}]}, folder).sources[0]
 
 
-def read_spans(folder, source, files, size=math.inf, after=0, memory=4 * 10**9):
+def read_ranges(folder, source, files, size=math.inf, after=0, memory=4 * 10**9, largest_whole=0):
     """(row, text or gate, key, score, evidence) for the rows after the cursor `after`, and the fault that ended them.
 
-    Each span is a piece of its own, which goes on from the cursor that the last one reached.
+    Each range is a task of its own, which goes on from the cursor that the last one reached.
     """
     options, found, cursor = staging_options(source, read_options(source, memory)), [], after
-    cutting = Cutting(options, wanted_columns(source), folder, lambda: size)
+    splitter = Splitter(files, options, wanted_columns(source), folder)
+    splitter.size, splitter.largest_whole = size, largest_whole
     while (index := cursor // FILE_STRIDE) < len(files):
-        for span in cut(files[index], cursor % FILE_STRIDE, cutting):
-            piece = Task(folder, source, None, options, cursor, ((index, span),), math.inf)
-            reader = _TaskReader(piece)
-            for batch in reader.batches():
+        for row_range in splitter.ranges(index, cursor % FILE_STRIDE):
+            reader = BatchReader(source, options, cursor)
+            for batch in reader.batches([(index, row_range)]):
                 texts, faults = _texts(batch, source)
                 keys, _ = row_keys(source, batch.columns, len(batch), batch.untyped)
                 scores = row_scores(source, batch.columns, len(batch))
                 shown = [f"<{faults[at].gate}>" if at in faults else text for at, text in enumerate(texts)]
                 found += zip(batch.ordinals, shown, keys, scores, map(faults.get, range(len(batch))), strict=True)
-            if span.spool:
-                span.spool.unlink()
+            if row_range.spool:
+                row_range.spool.unlink()
             cursor = reader.cursor
-            if reader.fault:
-                return found, reader.fault
-            if cursor != piece.end:
+            if reader.error:
+                return found, reader.error
+            if cursor != end_of(index, row_range):
                 break
     return found, None
 
 
 def read(folder, name, data=None, memory=4 * 10**9, **keys):
-    """What `read_spans` finds in a file or folder, after the checks that staging makes first."""
+    """What `read_ranges` finds in a file or folder, after the checks that staging makes first."""
     write(folder, {} if data is None else {name: data})
     source = source_of(folder, name, **keys)
     files, _ = listed(folder, name, source.format)
     check_columns(source, files, read_options(source, memory))
-    found, fault = read_spans(folder, source, files, memory=memory)
+    found, fault = read_ranges(folder, source, files, memory=memory)
     if fault:
         raise fault
     return found

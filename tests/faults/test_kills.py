@@ -108,7 +108,8 @@ def test_a_dead_worker_is_an_error_that_keeps_earlier_work(site, undisturbed):
 
 @pytest.mark.parametrize("limit", [1000, 20_000, 500_000])
 def test_a_full_disk_while_staging(site, undisturbed, limit):
-    assert site.run(file_limit=limit) == 1
+    # Only a spool is as large as the last limit, and one worker would unpack the file itself.
+    assert site.run(file_limit=limit, processes=limit == 500_000) == 1
     assert "the disk is full" in site.log
     assert site.build() == undisturbed
     assert site.litter() == []

@@ -125,10 +125,10 @@ _STUCK_BUILD = """
 import itertools, sys, threading
 from mixlake import Lake
 from mixlake.hub import mirror
-from mixlake.stage import scheduler
-scheduler._LARGEST_TASK, scheduler._LARGEST_WHOLE, mirror.PUSH_SECONDS = 1, 1, 0
-real, calls = scheduler.stage_task, itertools.count()
-scheduler.stage_task = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
+from mixlake.stage import scheduler, task_state
+scheduler._LARGEST_TASK, mirror.PUSH_SECONDS = 1, 0
+real, calls = task_state.stage_task, itertools.count()
+task_state.stage_task = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
 Lake("lake", workers=1).build("recipe.toml", out="out", hub_repo=sys.argv[1])
 """
 

@@ -24,8 +24,8 @@ from mixlake.errors import ContaminationError, SourceError, UsageError
 from mixlake.progress import Progress
 from mixlake.recipe.model import Benchmark, Source
 from mixlake.sources.locate import locate
-from mixlake.sources.remote import downloads, retries
-from mixlake.sources.remote import spans as remote_spans
+from mixlake.sources.remote import downloads, prefetch, retries
+from mixlake.workers import executors
 
 
 @pytest.fixture(autouse=True)
@@ -35,9 +35,9 @@ def _short_pauses(monkeypatch):
 
 @pytest.fixture
 def streamed(monkeypatch):
-    """Treat files and row groups of any size as too large to fetch whole."""
-    monkeypatch.setattr(remote_spans, "_LARGEST_WHOLE", 0)
-    monkeypatch.setattr(remote_spans, "_SMALL_ROW_GROUP", 0)
+    """Treat files and row groups of any size as too large to fetch whole. Workers are threads, so they see that too."""
+    monkeypatch.setattr(executors, "WORTH_PROCESSES", math.inf)
+    monkeypatch.setattr(prefetch, "_LARGEST_IN_MEMORY", 0)
 
 
 def names(entry, progress=None):

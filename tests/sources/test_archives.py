@@ -15,7 +15,7 @@ from input_files import (
     listed,
     parquet,
     read,
-    read_spans,
+    read_ranges,
     source_of,
     tarred,
     texts,
@@ -61,7 +61,7 @@ def test_an_archive_gives_its_folders_rows_from_any_cursor(tmp_path, name):
     assert [row[1] for row in whole] == texts(tmp_path, "d") == EXPECTED
     assert [row[0] for row in whole] == list(range(1, 10))
     for after in (0, 1, 4):
-        found = read_spans(tmp_path, source_of(tmp_path, name), listed(tmp_path, name)[0], size=1, after=after)
+        found = read_ranges(tmp_path, source_of(tmp_path, name), listed(tmp_path, name)[0], size=1, after=after)
         assert found == (whole[after:], None)
 
 

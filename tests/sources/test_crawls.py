@@ -4,7 +4,7 @@ import gzip
 import zlib
 
 import pytest
-from input_files import COMPRESSORS, listed, read, read_spans, response, source_of, texts, warc_record, write
+from input_files import COMPRESSORS, listed, read, read_ranges, response, source_of, texts, warc_record, write
 from running import SHARED
 
 from mixlake.errors import SourceError
@@ -131,7 +131,7 @@ def test_a_large_warc_is_cut_into_spans_that_give_the_same_rows(tmp_path):
     source, files = source_of(tmp_path, "a.warc.gz"), listed(tmp_path)[0]
     assert [row[0] for row in whole] == list(range(1, 91))
     for after in (0, 40):
-        assert read_spans(tmp_path, source, files, size=1, after=after) == (whole[after:], None)
+        assert read_ranges(tmp_path, source, files, size=1, after=after) == (whole[after:], None)
 
 
 @pytest.mark.skipif(not (SHARED / "crawl").exists(), reason="needs the real crawls")

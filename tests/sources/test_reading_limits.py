@@ -5,7 +5,7 @@ import json
 import tracemalloc
 
 import pytest
-from input_files import lines, listed, parquet, read, read_spans, source_of, texts, write
+from input_files import lines, listed, parquet, read, read_ranges, source_of, texts, write
 from making import build, rows
 
 from mixlake import Recipe
@@ -40,7 +40,7 @@ def test_a_huge_row_in_a_small_gzip_is_never_held_whole(tmp_path, name, start, f
     write(tmp_path, {name: gzip.compress(start) + mebibyte * 140 + gzip.compress(end)})
     tracemalloc.start()
     try:
-        found, fault = read_spans(tmp_path, source_of(tmp_path, name), listed(tmp_path, name)[0])
+        found, fault = read_ranges(tmp_path, source_of(tmp_path, name), listed(tmp_path, name)[0])
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

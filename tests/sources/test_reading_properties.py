@@ -13,19 +13,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from input_files import COMPRESSORS, arrow, listed, parquet, read, read_spans, source_of, texts, write
+from input_files import COMPRESSORS, arrow, listed, parquet, read, read_ranges, source_of, texts, write
 
 from mixlake import Recipe
 from mixlake.catalog.model import FILE_STRIDE, TokenizerPin
 from mixlake.errors import MixlakeError, UsageError
-from mixlake.sources import arrow_files, csv_files, json_files, json_records, json_wrappers, spans, streams, text_files
+from mixlake.sources import (
+    arrow_files,
+    csv_files,
+    json_files,
+    json_records,
+    json_wrappers,
+    row_ranges,
+    streams,
+    text_files,
+)
 from mixlake.sources import rows as batches
 from mixlake.sources.expressions import columns_in, evaluate
 from mixlake.sources.files import ReadOptions
 from mixlake.sources.reading import read_rows
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import staging_options, wanted_columns
-from mixlake.stage.feed import Input
+from mixlake.stage.input import Input
 from mixlake.stage.repair import restage_part
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.whitespace import collapse
@@ -41,7 +50,7 @@ def small_buffers(monkeypatch):
     monkeypatch.setattr(streams, "_CHUNK", 64)
     monkeypatch.setattr(streams, "_HEAD", 400)
     monkeypatch.setattr(json_records, "_LARGE", 80)
-    for module in (arrow_files, csv_files, json_files, batches, spans):
+    for module in (arrow_files, csv_files, json_files, batches, row_ranges):
         monkeypatch.setattr(module, "BATCH_BYTES", 90)
     for module in (csv_files, json_files, json_records, json_wrappers):
         monkeypatch.setattr(module, "MAX_ROW_BYTES", 1500)
@@ -112,12 +121,14 @@ def test_rows_are_the_same_whole_cut_and_resumed(tmp_path, small_buffers, kind):
         write(tmp_path, {f"f.{kind}": data})
         source = source_of(tmp_path, f"f.{kind}", damaged_files=rng.choice(["stop", "salvage"]))
         files, _ = listed(tmp_path, f"f.{kind}")
-        whole, fault = read_spans(tmp_path, source, files)
+        whole, fault = read_ranges(tmp_path, source, files)
         ordinals = [row[0] for row in whole]
         assert ordinals == sorted(set(ordinals)), seed
         # A salvaged file's last row takes the cursor to the file's end, so no run resumes at that row.
         for after in (0, *rng.sample(ordinals[:-1], min(2, len(ordinals[:-1]))), FILE_STRIDE * len(files)):
-            found, again = read_spans(tmp_path, source, files, rng.choice([1, 300]), after)
+            found, again = read_ranges(
+                tmp_path, source, files, rng.choice([1, 300]), after, largest_whole=rng.choice([0, 0, 10**9])
+            )
             assert found == [row for row in whole if row[0] > after], seed
             assert after == FILE_STRIDE or str(again) == str(fault), seed
 
@@ -126,7 +137,7 @@ def test_any_stretch_of_rows_can_be_staged_again_alone(tmp_path, small_buffers, 
     rng = random.Random(0)
     write(tmp_path, {f"d/f.{kind}": packed(rng, encoded(rng, random_records(rng), kind), kind) for kind in KINDS})
     source, (files, _) = source_of(tmp_path, "d"), listed(tmp_path, "d")
-    ordinals = [row[0] for row in read_spans(tmp_path, source, files)[0]]
+    ordinals = [row[0] for row in read_ranges(tmp_path, source, files)[0]]
     cursors = [*ordinals, *range(0, (len(files) + 1) * FILE_STRIDE, FILE_STRIDE)]
     lake, scratch = LakeFiles(tmp_path / "lake"), tmp_path / "scratch"
     scratch.mkdir()

@@ -109,9 +109,12 @@ class StagedAhead(Record, frozen=True, kw_only=True):
 
     source: str
     key: str  # covers the stage's key, salvage, and the input files that hold the rows
-    start: int  # they hold every row after this ordinal
-    end: int  # and up to this one
+    start: int  # they hold every row after this ordinal, up to `end`
     parts: tuple[Part, ...]
+
+    @property
+    def end(self) -> int:
+        return self.parts[-1].end
 
 
 class Computed(Struct, frozen=True, array_like=True):

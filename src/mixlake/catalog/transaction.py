@@ -65,8 +65,11 @@ class Transaction:
 
     def checkpoint(self) -> None:
         """Commit, unless the last commit was so recent that commits would take a noticeable share of the time."""
-        if time.monotonic() >= self._next_checkpoint:
+        if self.is_checkpoint_due():
             self.commit()
+
+    def is_checkpoint_due(self) -> bool:
+        return time.monotonic() >= self._next_checkpoint
 
     def prune_attributes(self) -> None:
         """Forget the attributes of stage files that the catalog no longer lists.

@@ -16,18 +16,19 @@ from mixlake.hub.cache_file import CacheFile, locked, scratch_of
 from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.recipe.model import Source
-from mixlake.sources.cutter import Cutter
 from mixlake.sources.files import FailedChecksum, InputFile, ReadOptions
 from mixlake.sources.locate import address_of, is_hub_id, locate
 from mixlake.sources.reading import find_columns, missing_column
+from mixlake.sources.remote.prefetch import Prefetcher
+from mixlake.sources.row_ranges import RowRange
 from mixlake.sources.rows import Rows
-from mixlake.sources.spans import Cutting, Span
+from mixlake.sources.splitting import Splitter
 from mixlake.sources.streams import check_members
 from mixlake.storage.digests import digest_of
 from mixlake.storage.files import remove_temporaries
 
-_SPAN_BYTES = 4 << 20
-_SPANS_AHEAD = 12
+_RANGE_BYTES = 4 << 20
+_RANGES_AHEAD = 12
 _FIRST_READ_BYTES = 1 << 18  # bytes to read before the size of a row is known
 _BOOKMARK_SECONDS = 1.0
 
@@ -135,39 +136,46 @@ def _batches(
     """The rows after the bookmark, with their files' indexes. Downloads run only as far ahead as `wanted` needs."""
     options, columns = ReadOptions(), [source.text]
     first, after, texts_before, size_read = cache.mark.file, cache.mark.row, cache.texts, 0
-    waiting: deque[tuple[int, Span]] = deque()
+    waiting: deque[tuple[int, RowRange]] = deque()
 
     def ahead() -> float:
         needed = (
             (wanted - cache.texts) * size_read / max(1, cache.texts - texts_before) if size_read else _FIRST_READ_BYTES
         )
-        return max(0, needed - sum(span.size for _, span in waiting))
+        return max(0, needed - sum(row_range.size for _, row_range in waiting))
 
-    cutting = Cutting(options, columns, scratch, lambda: math.ceil(min(_SPAN_BYTES, max(_FIRST_READ_BYTES, ahead()))))
-    with closing(Cutter(files, cutting, ahead)) as cutter:
+    with (
+        closing(Splitter(files, options, columns, scratch, ahead)) as splitter,
+        closing(Prefetcher(columns, lambda: math.inf)) as prefetcher,  # each range is already sized by `ahead`
+    ):
         indexes = range(first, len(files))
-        spans = ((index, span) for index in indexes for span in cutter.spans(index, after if index == first else 0))
+        ranges = (
+            (index, row_range)
+            for index in indexes
+            for row_range in splitter.ranges(index, after if index == first else 0)
+        )
         checked = -1
         while True:
-            while not waiting or (len(waiting) < _SPANS_AHEAD and ahead()):
-                if (following := next(spans, None)) is None:
+            while not waiting or (len(waiting) < _RANGES_AHEAD and ahead()):
+                splitter.size = min(_RANGE_BYTES, max(_FIRST_READ_BYTES, ahead()))
+                splitter.largest_whole = min(4 * _RANGE_BYTES, ahead())
+                if (following := next(ranges, None)) is None:
                     break
-                waiting.append(following)
+                waiting.append((following[0], prefetcher.started([following[1]])[0]))
             if not waiting:
                 return
-            index, span = waiting.popleft()
-            ready = span.fetched()
-            span.file.check_unchanged()
-            for rows in ready.rows(options, columns):
+            index, row_range = waiting.popleft()
+            row_range.file.check_unchanged()
+            for rows in row_range.rows(options, columns):
                 if source.text in rows.columns:
                     checked = index
                 elif checked < index:
                     checked = index
-                    _require_column(span.file, options, source.text)
+                    _require_column(row_range.file, options, source.text)
                 yield index, rows
-            size_read += span.size
-            if span.spool:
-                span.spool.unlink()
+            size_read += row_range.size
+            if row_range.spool:
+                row_range.spool.unlink()
 
 
 def _require_column(file: InputFile, options: ReadOptions, column: str) -> None:

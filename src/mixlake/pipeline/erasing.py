@@ -18,7 +18,7 @@ from mixlake.catalog.views import view_over
 from mixlake.errors import StaleError
 from mixlake.pipeline.run import Run
 from mixlake.pipeline.scrubbing import RowsToErase, hide_pool_names, rewrite_without
-from mixlake.stage.feed import Input
+from mixlake.stage.input import Input
 from mixlake.stage.redaction import Redaction
 from mixlake.stage.reuse import file_read
 from mixlake.verdicts.erasure import erasure_database
@@ -64,6 +64,8 @@ def erase(run: Run) -> None:
     resources = run.workers.resources
     if run.change.catalog.erasures and not run.is_dry:
         run.workers.rest()
+        for name in run.change.catalog.mixes:  # stage files that are in no stage yet are given up, not searched
+            run.change.update_mix(name, staged_ahead=())
         with run.progress.step("erase"):
             to_erase, record = _find(run)
             run.change.update(erased=run.lake.trust(run.lake.add("verdicts/erased", partial(pq.write_table, record))))

@@ -1,5 +1,6 @@
 """`stage`: check everything, then stage and judge by turns until each budget is met."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace as changed
@@ -18,10 +19,12 @@ from mixlake.recipe.model import Source
 from mixlake.sources.functions import blaming_functions
 from mixlake.sources.locate import Listing, read_options
 from mixlake.stage.columns import check_columns
-from mixlake.stage.feed import Feed, Input
+from mixlake.stage.input import Input
 from mixlake.stage.repair import remake_damaged, restage_part
 from mixlake.stage.reuse import Reusable, correction_to, list_source, longest_reusable, rolled_back
-from mixlake.stage.scheduler import stage_until_fed, warm_up
+from mixlake.stage.scheduler import check_last_members, stage_to_targets, warm_up
+from mixlake.stage.stager import Stager
+from mixlake.stage.task_queue import is_reusable
 from mixlake.stage.tokenizer import pinned_tokenizer, resolve_tokenizer
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
 from mixlake.verdicts.lists import lists_among
@@ -29,15 +32,16 @@ from mixlake.verdicts.lists import lists_among
 _MARGIN = 1.05  # reading a little too far is cheaper than another round of verdicts
 _MOST_GROWTH = 8
 
-Faults = dict[str, MixlakeError]  # by source
+Errors = dict[str, MixlakeError]  # by source
+Record = Callable[[], None]
 
 
 def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPin], object] | None = None) -> None:
     """Give the run's draft its tokenizer, lists, stages and verdicts. Raises if a source that it needs has failed."""
     recipe, progress = run.recipe, run.progress
-    faults: Faults = {}
+    errors: Errors = {}
     with progress.step("check the recipe's inputs"):
-        listings = _list_sources(run, refresh, faults)
+        listings = _list_sources(run, refresh, errors)
         run.declare()
         old = None if refresh else pinned_tokenizer(recipe, run.own, run.others)
         pin = resolve_tokenizer(run.lake, recipe, old, run.workers, progress)
@@ -47,7 +51,7 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
         opened: list[tuple[Input, Reusable]] = []
         for source in (source for source in recipe.sources if source.name in listings):
             files, options = listings[source.name].files, read_options(source, run.workers.resources.memory)
-            with _collecting(source, faults):
+            with _collecting(source, errors):
                 found = longest_reusable(run.lake, source, pin, files, (stage for stage, _ in run.known_stages(source)))
                 if found.changed_file or not found.stage.cursor:
                     check_columns(source, files, options)
@@ -60,52 +64,47 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
     stages = [_open_stage(run, input, found.stage, listings[input.source.name]) for input, found in opened]
     run.record_stages(stages)
     run.give_up_older_snapshots() if any(is_restaging) else run.change.commit()
-    with ExitStack() as stack:
-        feeds = [
-            stack.enter_context(closing(Feed(input, stage, run.overrides.sec_per_source, progress)))
-            for (input, _), stage in zip(opened, stages, strict=True)
-        ]
-        if not IS_FAST and any(feed.wanted_bytes() for feed in feeds):
+    with _staging(run, [input for input, _ in opened], stages) as (stagers, record):
+        if not IS_FAST and any(stager.wanted_bytes() for stager in stagers):
             progress.warn(SLOW_WARNING)
-        for count in run.overrides.source_counts(len(feeds)):
-            with blaming_functions(
-                {
-                    f"an edit of {each.label}": ", ".join(each.clean.functions)
-                    for each in recipe.sources
-                    if each.clean.functions
-                }
-            ):
-                _fill(run, feeds[:count])
+        functions = {
+            f"an edit of {each.label}": ", ".join(each.clean.functions)
+            for each in recipe.sources
+            if each.clean.functions
+        }
+        for count in run.overrides.source_counts(len(stagers)):
+            with blaming_functions(functions):
+                _fill(run, stagers[:count], record)
             if run.overrides.has_enough(each.kept_tokens for each in run.draft.verdicts):
-                later = recipe.sources[recipe.sources.index(feeds[count - 1].source) :]
-                faults = {name: fault for name, fault in faults.items() if all(name != each.name for each in later)}
+                later = recipe.sources[recipe.sources.index(stagers[count - 1].source) :]
+                errors = {name: error for name, error in errors.items() if all(name != each.name for each in later)}
                 break
-    for feed, verdicts in zip(feeds, run.draft.verdicts, strict=False):
-        if feed.fault and not (verdicts.meets_budget and feed.stage.checked == feed.stage.cursor):
-            faults[feed.source.name] = feed.fault
-    if faults:
-        raise _combined(recipe.sources, faults)
+    for stager, verdicts in zip(stagers, run.draft.verdicts, strict=False):
+        if stager.error and not (verdicts.meets_budget and stager.stage.checked == stager.stage.cursor):
+            errors[stager.source.name] = stager.error
+    if errors:
+        raise _combined(recipe.sources, errors)
     erase(run)
 
 
 @contextmanager
-def _collecting(source: Source, faults: Faults) -> Iterator[None]:
+def _collecting(source: Source, errors: Errors) -> Iterator[None]:
     """A source that cannot be read holds no other up. A mistake in the recipe stops everything."""
     try:
         yield
     except SourceError as error:
-        faults[source.name] = error
+        errors[source.name] = error
     except UsageError as error:
         raise UsageError(*source.labelled(error.args)) from None
 
 
-def _list_sources(run: Run, refresh: bool, faults: Faults) -> dict[str, Listing]:
+def _list_sources(run: Run, refresh: bool, errors: Errors) -> dict[str, Listing]:
     """Each source's files; those of a Hub dataset at the commit that the lake has read, unless `refresh`."""
     listings, unread = {}, []
     for source in run.recipe.sources:
         wanted, known = address(source, run.recipe.folder), run.known_stages(source)
         pinned = next((stage.commit for stage, is_own in known if stage.address.matches(wanted, is_own)), None)
-        with _collecting(source, faults):
+        with _collecting(source, errors):
             listings[source.name] = list_source(source, run.recipe, None if refresh else pinned, run.progress)
             unread += [] if known else [(source, listings[source.name].files)]
     for source, file, entry in lists_among({name: each.files for name, each in listings.items()}, run.recipe):
@@ -155,31 +154,65 @@ def _open_stage(run: Run, input: Input, stage: Stage, listing: Listing) -> Stage
     return replace(stage, salvaging=stage.salvaging or (source.damaged_files == "salvage" and not stage.exhausted))
 
 
-def _fill(run: Run, feeds: Sequence[Feed]) -> None:
-    """Stage and judge until no source that could be read further is short of its budget."""
+@contextmanager
+def _staging(run: Run, inputs: Sequence[Input], stages: Sequence[Stage]) -> Iterator[tuple[list[Stager], Record]]:
+    """A stager for each source, and a function that enters their work in the catalog for the next commit."""
+    stagers: list[Stager] = []
+    unused = dict.fromkeys(run.mix.staged_ahead)  # what does not fit today's recipe stays, in case that is a slip
+
+    def record() -> None:
+        run.record_stages([stager.stage for stager in stagers])
+        ahead = (each for stager in stagers for each in stager.staged_ahead())
+        run.change.update_mix(run.name, staged_ahead=(*ahead, *unused))
+
+    with ExitStack() as stack:
+        for input, stage in zip(inputs, stages, strict=True):
+            saved = [each for each in unused if is_reusable(input, stage.key, each)]
+            unused = {each: None for each in unused if each not in saved}
+            stager = Stager(input, stage, saved, run.overrides.sec_per_source, run.progress)
+            stagers.append(stack.enter_context(closing(stager)))
+        try:
+            yield stagers, record
+        except BaseException:
+            record()
+            raise
+
+
+def _fill(run: Run, stagers: Sequence[Stager], record: Record) -> None:
+    """Stage and judge by turns, until no source that could be read further is short of its budget."""
+    # Verdicts depend on all earlier sources' rows, so it is a waste to judge past a source that will still grow.
+    # Most budgets are met at the first top-up, and those are all tried together.
+    top_ups: Counter[Stager] = Counter()
+    growing = [stager for stager in stagers if stager.source.tokens]
     while True:
-        with closing(stage_until_fed(feeds, run.workers)) as steps:
+        with closing(stage_to_targets(stagers, run.workers)) as steps:
             for has_ended in steps:
-                run.record_stages([feed.stage for feed in feeds])
-                run.change.commit(milestone=True) if has_ended else run.change.checkpoint()
-        run.record_stages([feed.stage for feed in feeds])
+                if has_ended or run.change.is_checkpoint_due():
+                    record()
+                    run.change.commit(milestone=has_ended)
+        record()
         run.change.commit(milestone=True)
-        judge_stages(run, [feed.stage for feed in feeds])
-        for feed, verdicts in zip(feeds, run.draft.verdicts, strict=True):
+        growing = [stager for stager in growing if stager.can_grow()]
+        slow = [stager for stager in growing if top_ups[stager] > 1]
+        judged = stagers[: stagers.index(slow[0] if slow else growing[-1]) + 1] if growing else stagers
+        judge_stages(run, [stager.stage for stager in judged])
+        for stager, verdicts in zip(judged, run.draft.verdicts, strict=True):
             if verdicts.meets_budget:
-                feed.target = 0
+                stager.target = 0
             elif verdicts.budget:
-                feed.target = (
-                    feed.tokens * min(_MOST_GROWTH, _MARGIN * verdicts.budget / max(verdicts.kept_tokens, 1)) + 1
-                )
-        if not any(feed.wanted_bytes() for feed in feeds) and all([feed.check_last_member() for feed in feeds]):  # noqa: C419
+                growth = min(_MOST_GROWTH, _MARGIN * verdicts.budget / max(verdicts.kept_tokens, 1))
+                stager.target = stager.tokens * growth + 1
+                top_ups[stager] += 1
+        growing = [stager for stager in growing if stager.target]
+        is_done = len(judged) == len(stagers) and not any(stager.wanted_bytes() for stager in stagers)
+        if is_done and check_last_members(stagers, run.workers):
             break
-    stages = {feed.source.name: replace(feed.stage, cut_by_time=feed.is_out_of_time()) for feed in feeds}
+    stages = {stager.source.name: replace(stager.stage, cut_by_time=stager.is_out_of_time()) for stager in stagers}
     run.record_stages(list(stages.values()))
     run.draft = replace(run.draft, stages=stages)
 
 
-def _combined(sources: Sequence[Source], faults: Faults) -> MixlakeError:
+def _combined(sources: Sequence[Source], errors: Errors) -> MixlakeError:
     """One error for every source that failed. The others were still staged."""
-    lines = [line for source in sources if source.name in faults for line in source.labelled(faults[source.name].args)]
-    return (UsageError if any(isinstance(fault, UsageError) for fault in faults.values()) else SourceError)(*lines)
+    lines = [line for source in sources if source.name in errors for line in source.labelled(errors[source.name].args)]
+    return (UsageError if any(isinstance(error, UsageError) for error in errors.values()) else SourceError)(*lines)

@@ -62,8 +62,11 @@ def read_parquet(
         groups = range(metadata.num_row_groups) if groups is None else groups
         first = 1 + sum(metadata.row_group(group).num_rows for group in range(groups.start))
         for group in groups:
+            if first + (count := metadata.row_group(group).num_rows) - 1 <= options.skip_rows and count > 0:
+                first += count
+                continue
             size = sum(chunk.total_uncompressed_size for chunk in chunks_of(metadata, group, columns))
-            step = max(1, min(_MAX_PARQUET_ROWS, metadata.row_group(group).num_rows * BATCH_BYTES // max(size, 1)))
+            step = max(1, min(_MAX_PARQUET_ROWS, count * BATCH_BYTES // max(size, 1)))
             for batch in parquet.iter_batches(step, row_groups=[group], columns=columns, use_threads=False):
                 rows = _rows(batch, first, schema, wanted, options)
                 first += len(rows)

@@ -53,6 +53,7 @@ class ReadOptions:
     header: bool | None = None
     escape: str | Literal[False] | None = None
     separator: str | None = None
+    skip_rows: int = 0  # the rows up to this number are not needed, so a reader may leave them out to save time
     # An archive's members are opened where the caller cannot see them, so these three are applied to each there.
     member_format: str | None = None
     salvage: bool = False

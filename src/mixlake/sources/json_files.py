@@ -36,7 +36,8 @@ def read_json(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> I
         if array:
             batches = _parsed(_values(array, file, in_array=True), wanted)
         elif shape == "lines":
-            batches = (rows for block in line_blocks(stream) for rows in parse_lines(block, wanted))
+            blocks = (block for block in line_blocks(stream) if block.first + block.lines - 1 > options.skip_rows)
+            batches = (rows for block in blocks for rows in parse_lines(block, wanted))
         else:
             records = _values(stream, file, shape == "array")
             batches = _parsed(map(_as_record, records) if _STRINGS.match(stream.head) else records, wanted)

@@ -44,7 +44,7 @@ def read_rows(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> I
         with suppress(IsArchive):  # raised on opening, so before any row
             yield from _read_file(file, options, wanted)
             return
-    yield from _read_archive(replace(file, format="archive"), options, wanted)
+    yield from _read_archive(replace(file, format="archive"), replace(options, skip_rows=0), wanted)
 
 
 def _read_file(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:

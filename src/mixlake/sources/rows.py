@@ -72,9 +72,6 @@ class Rows:
     def column(self, name: str) -> list[Any]:
         return self.columns.get(name) or [None] * len(self)
 
-    def tail(self, start: int) -> "Rows":
-        return self.between(start, len(self))
-
     def between(self, start: int, stop: int) -> "Rows":
         return Rows(
             self.numbers[start:stop],

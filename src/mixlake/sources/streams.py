@@ -8,6 +8,7 @@ import math
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, BinaryIO, Self
@@ -133,6 +134,20 @@ def _compression_of(raw: BinaryIO) -> str | None:
 def is_compressed(file: InputFile) -> bool:
     with file.open() as raw:
         return _compression_of(raw) is not None
+
+
+def zstd_window(file: InputFile) -> int:
+    """The memory that unpacking the first frame of a large zstd file takes; 0 for any other file."""
+    if file.size < _CHUNK or not file.name.lower().endswith((".zst", ".zstd")):
+        return 0
+    with file.open() as raw:
+        head = raw.read(18)  # the longest header that a frame can have
+    if not head.startswith(b"\x28\xb5\x2f\xfd"):
+        return 0
+    if head[4] & 0x20:  # the frame is one segment, and the window is all of its content
+        with suppress(zstd.ZstdError):
+            return zstd.get_frame_info(head).decompressed_size or 0
+    return 1 << 10 + (head[5] >> 3)
 
 
 def check_members(file: InputFile, options: ReadOptions, position: int) -> None:

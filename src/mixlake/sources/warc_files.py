@@ -45,7 +45,8 @@ class Records:
 
 def read_warc(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
     for records in record_batches(file, options):
-        yield from records.rows(options, wanted)
+        if records.numbers[-1] > options.skip_rows:
+            yield from records.rows(options, wanted)
 
 
 def record_batches(file: InputFile, options: ReadOptions) -> Iterator[Records]:

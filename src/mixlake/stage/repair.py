@@ -1,22 +1,18 @@
 """Make damaged stage files again from their source."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import replace
 from math import inf
 
 from mixlake.catalog.model import FILE_STRIDE, Part, Stage
-from mixlake.errors import SourceError
 from mixlake.progress import Progress
-from mixlake.sources.files import ReadOptions
-from mixlake.sources.rows import Rows
-from mixlake.sources.spans import Cutting, Span, cut
-from mixlake.stage.columns import wanted_columns
-from mixlake.stage.feed import Input
-from mixlake.stage.task import Task, stage_task
-from mixlake.stage.tools import Tools
+from mixlake.sources.row_ranges import RowRange
+from mixlake.stage.input import Input
+from mixlake.stage.mailbox import Mailbox
+from mixlake.stage.reader import end_of
+from mixlake.stage.task import Staged, Task, stage_task
 
-_RESTAGED_SPAN = 8 << 20
+_RANGE_BYTES = 8 << 20
 
 
 def remake_damaged(input: Input, stage: Stage, progress: Progress) -> tuple[dict[str, Part], int]:
@@ -38,52 +34,17 @@ def remake_damaged(input: Input, stage: Stage, progress: Progress) -> tuple[dict
 
 def restage_part(input: Input, start: int, part: Part) -> Part | None:
     """A new stage file with the rows of `part`, which follow the cursor `start`. None if they cannot be had."""
-    cutting = Cutting(input.options, wanted_columns(input.source), input.scratch, lambda: _RESTAGED_SPAN)
-    spans: list[tuple[int, Span]] = []
-    try:
+    ranges: list[tuple[int, RowRange]] = []
+    with closing(input.splitter(input.files)) as splitter:
+        splitter.size, splitter.largest_whole = _RANGE_BYTES, inf
         for index in range(start // FILE_STRIDE, -(-part.end // FILE_STRIDE)):
-            last = part.end - index * FILE_STRIDE
-            for span in cut(input.files[index], max(0, start - index * FILE_STRIDE), cutting):
-                spans.append((index, span.fetched()))
-                if last < FILE_STRIDE and (span.last is None or span.last >= last):
-                    whole = spans[-1][1]
-                    spans[-1] = index, _Head(file=span.file, after=span.after, last=last, spool=whole.spool, of=whole)
+            for row_range in splitter.ranges(index, max(0, start - index * FILE_STRIDE)):
+                is_beyond = end_of(index, row_range) > part.end
+                ranges.append((index, replace(row_range, last=part.end % FILE_STRIDE) if is_beyond else row_range))
+                if end_of(index, row_range) >= part.end:
                     break
-        staged = stage_task(
-            Task(
-                input.lake,
-                input.source,
-                input.tokenizer,
-                input.options,
-                start,
-                tuple(spans),
-                inf,
-                inf,
-                input.redact,
-                Tools.of(input.source),
-            )
-        )
-    except SourceError:
-        return None  # staging meets the fault again, and reports it in its turn
-    finally:
-        for spool in filter(None, (span.spool for _, span in spans)):
-            spool.unlink(missing_ok=True)
-    same = not staged.fault and [(each.end, each.rows, each.tokens) for each in staged.parts] == [
-        (part.end, part.rows, part.tokens)
-    ]
-    return staged.parts[0] if same else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Head(Span):
-    """Another span's rows up to `last`."""
-
-    of: Span
-
-    def rows(self, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
-        assert self.last
-        for rows in self.of.rows(options, wanted):
-            if stop := bisect_right(rows.numbers, self.last):
-                yield rows.between(0, stop)
-            if rows.numbers[-1] >= self.last:
-                return
+    with closing(Mailbox[Staged].open(input.scratch)) as mailbox:
+        staged = stage_task(Task(input.settings, start, ranges, mailbox))
+    made = [(each.end, each.rows, each.tokens) for each in staged.parts]
+    # After an error, staging meets it again and reports it.
+    return staged.parts[0] if made == [(part.end, part.rows, part.tokens)] and not staged.error else None

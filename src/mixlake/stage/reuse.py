@@ -64,6 +64,11 @@ def file_read(lake: LakeFiles, file: InputFile) -> FileRead:
     return FileRead(file.name, digest + parser)
 
 
+def is_hashed(lake: LakeFiles, file: InputFile) -> bool:
+    """Whether `file_read` would answer without reading the file."""
+    return file.is_remote or lake.digests.has(file.location, file.stamp, file.name)
+
+
 def unchanged_count(lake: LakeFiles, read: Sequence[FileRead], files: Sequence[InputFile]) -> int:
     """How many of the leading files are still what was read."""
     pairs = enumerate(zip(read, files, strict=False))

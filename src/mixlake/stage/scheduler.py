@@ -1,22 +1,22 @@
-"""Keep the workers fed with the sources' tasks."""
+"""Keep the workers busy with the sources' tasks."""
 
+import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, ThreadPoolExecutor, wait
-from dataclasses import replace
+from concurrent.futures import FIRST_COMPLETED, wait
 
-from mixlake.errors import SourceError, detached
 from mixlake.recipe.model import Source
 from mixlake.sources.files import InputFile
-from mixlake.sources.spans import Failure, Span, text_size
-from mixlake.stage.feed import Feed
-from mixlake.stage.task import Staged, Task, stage_task
+from mixlake.sources.splitting import text_size
+from mixlake.stage.stager import Stager
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
+# A task's size, in bytes of text. A file that cannot be divided makes a longer one.
 _LARGEST_TASK = 64 << 20  # a second or two of work, and a stage file of about 60 MB
-_LARGEST_WHOLE = 512 << 20  # of a file that one worker reads from end to end
-_FIRST_TASK = 16 << 20  # until a task has been timed: what the slowest tokenizers manage in one task
+_FIRST_TASK = 16 << 20  # until a task has been timed: what the slowest tokenizers manage in time
 _TAIL_TASK = 3 << 20  # tasks shrink toward this near the end, so that the workers finish together
-_FETCHES = 8  # tasks of a remote source that download at once
+_TASK_SECONDS = 8.0
+_TASKS_AHEAD = 8  # for each worker, how many tasks may be waiting for an earlier one of their source
+_POLL_SECONDS = 1.0  # how often running tasks' reports are read
 
 
 def warm_up(workers: Workers, unread: Sequence[tuple[Source, Sequence[InputFile]]]) -> None:
@@ -24,49 +24,49 @@ def warm_up(workers: Workers, unread: Sequence[tuple[Source, Sequence[InputFile]
     workers.executor(sum(min(sum(map(text_size, files)), 4 * (source.tokens or 2**60)) for source, files in unread))
 
 
-def stage_until_fed(feeds: Sequence[Feed], workers: Workers) -> Generator[bool, None, None]:
-    """Stage until each feed has its target, has run out, or has met a fault. Earlier feeds go first.
+def stage_to_targets(stagers: Sequence[Stager], workers: Workers) -> Generator[bool, None, None]:
+    """Stage until each source has its target, has run out, or has met an error. Earlier sources go first.
 
-    It yields whenever the feeds' stages may be committed: True when a remote source has just ended.
+    It yields whenever the stages may be committed: True when a remote source has just ended.
     """
+    wanted = {stager: size for stager in stagers if (size := stager.wanted_bytes())}  # of those with work left
     # A user's function may end its process, so it never runs in this one.
-    runs_code = any(feed.source.clean.functions and feed.wanted_bytes() for feed in feeds)
-    executor = workers.executor(int(sum(feed.wanted_bytes() for feed in feeds)) + WORTH_PROCESSES * runs_code)
+    runs_code = any(stager.source.clean.functions for stager in wanted)
+    executor = workers.executor(int(sum(wanted.values())) + WORTH_PROCESSES * runs_code)
     largest = min(_LARGEST_TASK, workers.resources.memory // 32)  # an export holds whole stage files
-    fetchers = ThreadPoolExecutor(_FETCHES + workers.count)
-    try:
-        while True:
-            hungry = next((feed for feed in feeds if feed.wanted_bytes()), None)
-            running = [future for feed in feeds for _, future in feed.running]
-            unfinished = [future for future in running if not future.done()]
-            width = workers.count + (_FETCHES if hungry and hungry.is_remote else workers.count)
-            if hungry and len(unfinished) < width and len(running) < 4 * width:
-                wanted = sum(feed.wanted_bytes() for feed in feeds)
-                in_time = hungry.task_bytes or min(
-                    (feed.task_bytes for feed in feeds if feed.task_bytes), default=_FIRST_TASK
-                )
-                size = min(largest, in_time, max(_TAIL_TASK, wanted / width))
-                task = hungry.next_task(size, min(_LARGEST_WHOLE, in_time, wanted / workers.count), largest * 5 // 4)
-                if hungry.is_remote:
-                    hungry.running.append((task, fetchers.submit(_fetch_and_stage, task, executor)))
-                else:
-                    hungry.running.append((task, executor.submit(stage_task, task)))
-            elif not running:
-                return
-            elif not any(feed.running and feed.running[0][1].done() for feed in feeds):
-                wait(unfinished, timeout=1, return_when=FIRST_COMPLETED)
-            collected = [feed for feed in feeds if feed.collect()]
-            yield any(feed.is_remote and not feed.running and not feed.wanted_bytes() for feed in collected)
-    finally:
-        fetchers.shutdown(wait=False, cancel_futures=True)
+    started: dict[Stager, None] = {}
+    in_time: float = _FIRST_TASK  # the size for a source that has not been timed yet
+    next_poll = time.monotonic() + _POLL_SECONDS
+    while wanted:
+        count = workers.count
+        running = [state for stager in started for state in stager.running()]
+        # Each worker has a short task waiting behind the one that it runs, but nothing waits behind a long one.
+        has_room = sum(1 + state.is_long for state in running) < 2 * count
+        ready = (stager for stager, size in wanted.items() if size and stager.has_room(_TASKS_AHEAD * count))
+        if has_room and (stager := next(ready, None)):
+            started[stager] = None
+            in_time = stager.bytes_per_second * _TASK_SECONDS if stager.bytes_per_second else in_time
+            fair_share = sum(wanted.values()) / count
+            size = min(largest, in_time, max(_TAIL_TASK, fair_share / 2))
+            if stager.wanted_bytes():  # its time may have run out meanwhile
+                stager.submit(executor, size, fair_share, count, part_bytes=largest * 5 // 4)
+        else:
+            wait([state.future for state in running if state.future], _POLL_SECONDS, FIRST_COMPLETED)
+        if is_poll_due := time.monotonic() >= next_poll:
+            next_poll = time.monotonic() + _POLL_SECONDS
+        has_remote_ended = False
+        for stager in list(started):
+            stager.collect(with_reports=is_poll_due)
+            wanted[stager] = stager.wanted_bytes()
+            if not wanted[stager] and not stager.running():
+                del wanted[stager], started[stager]
+                has_remote_ended |= stager.is_remote
+        yield has_remote_ended
 
 
-def _fetch_and_stage(task: Task, executor: Executor) -> Staged:
-    spans: list[tuple[int, Span]] = []
-    for index, span in task.spans:
-        try:
-            spans.append((index, span.fetched()))
-        except SourceError as error:  # the spans before it may be enough for the budget
-            spans.append((index, Failure(file=span.file, after=span.after, error=detached(error))))
-            break
-    return executor.submit(stage_task, replace(task, spans=tuple(spans))).result()
+def check_last_members(stagers: Sequence[Stager], workers: Workers) -> bool:
+    """Unpack each compressed file inside which a stage ends up to its checksum. False if one of those fails."""
+    sizes = {stager: stager.unchecked_bytes() for stager in stagers}
+    executor = workers.executor(sum(sizes.values()) // 10)  # unpacking takes about a tenth of the time of staging
+    checks = {stager: stager.start_check(executor) if size else None for stager, size in sizes.items()}
+    return all([stager.finish_check(check) for stager, check in checks.items()])  # noqa: C419

@@ -1,9 +1,15 @@
-"""The staging task: some spans of a source in, stage files out."""
+"""The staging task, which runs on a worker: ranges of a source's rows in, stage files out.
+
+A task may be as long as a whole compressed file. It reports each stage file as it finishes it, so that the coordinator
+can commit that, and a worker that takes the task over from a dead one goes on from the last report.
+"""
 
 import math
+import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -14,167 +20,191 @@ import pyarrow.compute as pc
 from mixlake.catalog.model import FILE_STRIDE, Part, TokenizerPin
 from mixlake.catalog.parts import write_part
 from mixlake.catalog.schemas import stage_schema
-from mixlake.errors import MixlakeError, SourceError, UsageError, detached
+from mixlake.errors import MixlakeError, SourceError, detached
 from mixlake.recipe.model import Source
-from mixlake.sources.files import DamagedFile, FailedChecksum, ReadOptions
-from mixlake.sources.reading import find_columns, missing_column, rest_of_file
-from mixlake.sources.rows import BadRow, Rows
-from mixlake.sources.spans import Span
-from mixlake.stage.batch import Batch
-from mixlake.stage.columns import needs_of_every_file, wanted_columns
+from mixlake.sources.files import ReadOptions
+from mixlake.sources.remote.prefetch import Prefetcher
+from mixlake.sources.rows import BadRow
+from mixlake.stage.columns import wanted_columns
 from mixlake.stage.edit import EditFailed
-from mixlake.stage.extract import mark_html
+from mixlake.stage.mailbox import Mailbox
+from mixlake.stage.reader import BatchReader, Ranges
+from mixlake.stage.redaction import Redaction
 from mixlake.stage.steps import StageRows, extra_columns_of, stage_rows
 from mixlake.stage.tools import Tools
 from mixlake.storage.lake_files import LakeFiles
-from mixlake.text.tokenizer import Tokenizer, id_type, load_tokenizer
+from mixlake.text.tokenizer import id_type, load_tokenizer
 
-Redact = Callable[[pa.RecordBatch], pa.RecordBatch]  # takes out of stage rows what must never be stored
+FIRST_TOKENS_PER_BYTE = 0.3  # on the high side, so that the first guess reads too little rather than too much
+_PART_SECONDS = 20.0  # a stage file ends after this long, which bounds what a kill can cost
 
 
 @dataclass(frozen=True)
-class Task:
+class Settings:
+    """What all the tasks of a source have in common."""
+
     lake: LakeFiles
     source: Source
     tokenizer: TokenizerPin
     options: ReadOptions
-    start: int  # the cursor before it
-    spans: tuple[tuple[int, Span], ...]  # each with its file's index
-    seconds: float  # it stops after this long, which bounds what a kill can cost
-    part_bytes: float = math.inf  # a stage file ends once it has this much text
-    redact: Redact | None = None
-    tools: Tools = field(default_factory=Tools)
-
-    @property
-    def end(self) -> int:
-        return _end_of(*self.spans[-1])
+    tools: Tools
+    redact: Redaction | None
 
 
 @dataclass(frozen=True)
 class Staged:
-    parts: list[Part]
-    end: int  # the cursor after it; short of the task's end after a fault or when time ran out
-    fault: MixlakeError | None
+    """What a task has done so far."""
+
+    end: int  # the cursor after `parts`; short of the task's end after an error, or if the task stopped early
+    parts: tuple[Part, ...] = ()
+    error: MixlakeError | None = None
+    digests: dict[int, str] = field(default_factory=dict)  # of the input files that it has hashed, by index
+    passed_over: tuple[str, ...] = ()  # the members of archives that are not data
+    position: int = 0  # how far into its stored file `end` lies, at most
+    size_read: float = 0  # of the ranges' estimated sizes
+    size_left: float = 0
     seconds: float = 0
 
 
-def _end_of(index: int, span: Span) -> int:
-    return (index + 1) * FILE_STRIDE if span.last is None else index * FILE_STRIDE + span.last
+@dataclass(frozen=True, repr=False)  # a remote file's address may hold a secret
+class Task:
+    settings: Settings
+    start: int  # the cursor before it; the ranges' rows up to here are skipped
+    ranges: Ranges
+    mailbox: Mailbox[Staged]
+    unhashed: frozenset[int] = frozenset()  # the indexes of the input files that it is to hash
+    part_bytes: float = math.inf  # a stage file ends once it has this much text; infinity makes one file of all
+    tokens: float = math.inf  # it stops early once this many tokens have passed the gates
+    seconds: float = math.inf  # or after this long
 
 
 def stage_task(task: Task) -> Staged:
-    tokenizer = load_tokenizer(
-        task.lake.local(task.tokenizer.file), task.tokenizer.sha256, special_tokens=task.source.clean.special_tokens
-    )
-    reader, started = _TaskReader(task), time.monotonic()
-    staged = _staged_batches(task, reader, tokenizer)
-    parts: list[Part] = []
-    for first in staged:
-        start = parts[-1].end if parts else task.start
-        part = _write_part(task, start, first[0].schema, chain([first], staged))
-        parts.append(msgspec.structs.replace(part, end=reader.cursor))
-    try:
-        for file in {span.file for index, span in task.spans if index * FILE_STRIDE <= reader.cursor}:
-            file.check_unchanged()
-    except SourceError as error:
-        return Staged([], task.start, detached(error))
-    return Staged(parts, reader.cursor, reader.fault and detached(reader.fault), time.monotonic() - started)
+    """Errors in the input are returned, with the stage files that come before them."""
+    return _Staging(task).run()
 
 
-def _staged_batches(task: Task, reader: "_TaskReader", tokenizer: Tokenizer) -> Iterator[StageRows]:
-    """The task's stage rows. They end before a row on which a user's function fails, and that is the reader's fault."""
-    schema = stage_schema(id_type(task.tokenizer.vocab_size), extra_columns_of(task.source.clean))
-    for batch in reader.batches():
-        sound = len(batch)
-        while sound:
-            try:
-                rows, key_columns = stage_rows(batch, task.source, task.tools, tokenizer, schema)
-            except EditFailed as failure:
-                sound, reader.cursor, reader.fault = failure.row, batch.ordinals[failure.row] - 1, failure.error
-                batch.bad_rows |= dict.fromkeys(range(sound, len(batch)), BadRow("no_text", "not reached"))
-            else:
-                yield rows.slice(0, sound), key_columns
-                break
-        if sound < len(batch):
+class _Staging:
+    def __init__(self, task: Task) -> None:
+        self._task, self._settings = task, task.settings
+        self._size = sum(each.size for _, each in task.ranges)
+        self._staged = task.mailbox.latest() or Staged(task.start, size_left=self._size)
+        self._earlier = self._staged  # what a worker that has died had done of this task
+        self._reader = BatchReader(task.settings.source, task.settings.options, self._staged.end)
+        self._tokens_wanted = task.tokens - sum(part.tokens for part in self._staged.parts)
+        self._tokens = self._bytes = 0  # in the batches so far
+        self._started = time.monotonic()
+
+    def run(self) -> Staged:
+        task, reader = self._task, self._reader
+        if not task.mailbox.is_open():
+            return self._staged
+        try:
+            with self._downloading() as ranges:
+                batches = self._staged_batches(ranges)
+                for first in batches:
+                    self._advance(self._write_part(first[0].schema, chain([first], batches)))
+                    if not reader.has_ended:
+                        task.mailbox.post(self._staged)
+                if reader.cursor > self._staged.end or reader.error:
+                    self._advance()
+            error = reader.error
+        except SourceError as changed:
+            error = changed
+        return replace(self._staged, error=error and detached(error))
+
+    @contextmanager
+    def _downloading(self) -> Iterator[Ranges]:
+        """The task's ranges, with their downloads under way. Closing the mailbox cancels even one that has stalled."""
+        ranges, mailbox, done = self._task.ranges, self._task.mailbox, threading.Event()
+        if not any(each.file.is_remote for _, each in ranges):
+            yield ranges
             return
+        prefetcher = Prefetcher(wanted_columns(self._settings.source), self._bytes_wanted)
 
+        def watch() -> None:
+            while not done.wait(0.2) and mailbox.is_open():
+                pass
+            prefetcher.close()
 
-def _write_part(task: Task, start: int, schema: pa.Schema, batches: Iterator[StageRows]) -> Part:
-    """Write batches into a stage file until it is full. Its `end` is left to the caller."""
-    totals = {"rows": 0, "tokens": 0, "text_bytes": 0}
-    key_columns: set[str] = set()
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            with closing(prefetcher), prefetcher.cancelling():
+                started = prefetcher.started([each for _, each in ranges], mailbox.warn)
+                yield [(index, each) for (index, _), each in zip(ranges, started, strict=True)]
+        finally:
+            done.set()
 
-    def staged() -> Iterator[pa.RecordBatch]:
-        for rows, used in batches:
-            rows = task.redact(rows) if task.redact else rows
-            key_columns.update(used)
-            totals["rows"] += len(rows)
-            totals["tokens"] += pc.sum(rows["n_tokens"].filter(rows["gate"].is_null())).as_py() or 0
-            totals["text_bytes"] += rows["text"].nbytes
-            yield rows
-            if totals["text_bytes"] >= task.part_bytes:
+    def _bytes_wanted(self) -> float:
+        rate = (self._tokens + 1) / self._bytes if self._bytes else FIRST_TOKENS_PER_BYTE
+        return (self._tokens_wanted - self._tokens) / rate
+
+    def _staged_batches(self, ranges: Ranges) -> Iterator[StageRows]:
+        """The task's stage rows. They end before a row on which a user's function fails."""
+        task, reader, source, pin = self._task, self._reader, self._settings.source, self._settings.tokenizer
+        path = self._settings.lake.local(pin.file)
+        tokenizer = load_tokenizer(path, pin.sha256, special_tokens=source.clean.special_tokens)
+        schema = stage_schema(id_type(pin.vocab_size), extra_columns_of(source.clean))
+        self._started = time.monotonic()  # loading the tokenizer says nothing of the pace
+        for batch in reader.batches(ranges, self._bytes_wanted):
+            good = len(batch)
+            while good:
+                try:
+                    rows, key_columns = stage_rows(batch, source, self._settings.tools, tokenizer, schema)
+                except EditFailed as failure:
+                    good, reader.cursor, reader.error = failure.row, batch.ordinals[failure.row] - 1, failure.error
+                    batch.bad_rows |= dict.fromkeys(range(good, len(batch)), BadRow("no_text", "not reached"))
+                else:
+                    self._tokens, self._bytes = self._tokens + _tokens_in(rows), self._bytes + batch.size
+                    yield rows.slice(0, good), key_columns
+                    break
+            is_late = time.monotonic() - self._started > task.seconds
+            if good < len(batch) or self._tokens >= self._tokens_wanted or is_late or not task.mailbox.is_open():
                 return
 
-    stem = f"parts/{task.source.name}/part-{start:016d}"
-    stored = task.lake.add(stem, lambda path: write_part(path, schema, staged()))
-    fields: dict[str, Any] = {**totals, "end": start, "key_columns": tuple(sorted(key_columns))}
-    return Part(**msgspec.structs.asdict(stored) | fields, extra_columns=extra_columns_of(task.source.clean))
+    def _write_part(self, schema: pa.Schema, batches: Iterator[StageRows]) -> Part:
+        """Write batches into a stage file until it is full."""
+        source, redact, part_bytes = self._settings.source, self._settings.redact, self._task.part_bytes
+        deadline = time.monotonic() + (_PART_SECONDS if part_bytes < math.inf else math.inf)
+        totals = {"rows": 0, "tokens": 0, "text_bytes": 0}
+        key_columns: set[str] = set()
+
+        def until_full() -> Iterator[pa.RecordBatch]:
+            for rows, used in batches:
+                rows = redact(rows) if redact else rows
+                key_columns.update(used)
+                totals["rows"] += len(rows)
+                totals["tokens"] += _tokens_in(rows)
+                totals["text_bytes"] += rows["text"].nbytes
+                yield rows
+                if totals["text_bytes"] >= part_bytes or time.monotonic() > deadline:
+                    return
+
+        stem = f"parts/{source.name}/part-{self._staged.end:016d}"
+        stored = self._settings.lake.add(stem, lambda path: write_part(path, schema, until_full()))
+        fields: dict[str, Any] = {**totals, "end": self._reader.cursor, "key_columns": tuple(sorted(key_columns))}
+        return Part(**msgspec.structs.asdict(stored) | fields, extra_columns=extra_columns_of(source.clean))
+
+    def _advance(self, *parts: Part) -> None:
+        """Count the rows up to the reader's cursor as staged. Raises SourceError if their files have changed."""
+        task, reader, staged = self._task, self._reader, self._staged
+        digests = dict(staged.digests)
+        for index, file in {index: each.file for index, each in task.ranges}.items():
+            if index in task.unhashed and index not in digests and index * FILE_STRIDE < reader.cursor:
+                digests[index] = file.digest()
+            elif staged.end // FILE_STRIDE <= index <= reader.cursor // FILE_STRIDE:
+                file.check_unchanged()
+        self._staged = Staged(
+            end=reader.cursor,
+            parts=(*staged.parts, *parts),
+            digests=digests,
+            passed_over=(*self._earlier.passed_over, *reader.passed_over),
+            position=reader.position,
+            size_read=self._earlier.size_read + reader.size_read,
+            size_left=max(0, self._size - reader.size_skipped - reader.size_read),
+            seconds=self._earlier.seconds + time.monotonic() - self._started,
+        )
 
 
-class _TaskReader:
-    """Reads a task in batches, and keeps the cursor up to which it has handed rows out."""
-
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._wanted = wanted_columns(task.source)
-        self.cursor = task.start
-        self.fault: MixlakeError | None = None
-
-    def batches(self) -> Iterator[Batch]:
-        deadline = time.monotonic() + self._task.seconds
-        batch = Batch()
-        try:
-            for index, span in self._task.spans:
-                if self.cursor >= (index + 1) * FILE_STRIDE:  # the rest of a salvaged file
-                    continue
-                for rows, cursor in self._rows(index, span):
-                    if len(batch) and not batch.has_room_for(rows):
-                        yield batch
-                        batch = Batch()
-                        if time.monotonic() > deadline:
-                            return
-                    batch.add(rows, span.file.name, index)
-                    self.cursor = cursor
-                self.cursor = max(self.cursor, _end_of(index, span))
-        except (SourceError, UsageError) as error:
-            self.fault = error
-        if len(batch):
-            yield batch
-
-    def _rows(self, index: int, span: Span) -> Iterator[tuple[Rows, int]]:
-        source, options = self._task.source, self._task.options
-        needs = needs_of_every_file(source)
-        last, checked = span.after, not needs
-        try:
-            for rows in span.rows(options, self._wanted):
-                # An oversized row tells nothing of the columns, and looking for them would read it once more.
-                if not checked and sum(fault.gate == "too_large" for fault in rows.bad_rows.values()) < len(rows):
-                    if len(rows.bad_rows) == len(rows) or any(rows.columns.keys().isdisjoint(need) for need in needs):
-                        self._require(span, needs)
-                    checked = True
-                last = rows.numbers[-1]
-                mark_html(rows, span.file, source)
-                yield rows, index * FILE_STRIDE + last
-        except DamagedFile as error:
-            if source.damaged_files != "salvage" or isinstance(error, FailedChecksum):
-                raise
-            yield Rows([error.row or last + 1], {}, [], 0, {0: rest_of_file(error)}), (index + 1) * FILE_STRIDE
-
-    def _require(self, span: Span, needs: dict[tuple[str, ...], str]) -> None:
-        try:
-            unmet, names = find_columns(span.file, self._task.options, list(needs))
-            if unmet:
-                raise missing_column(span.file, unmet[0], names or [], needs[tuple(unmet[0])])
-        except DamagedFile:
-            if self._task.source.damaged_files != "salvage":
-                raise
+def _tokens_in(rows: pa.RecordBatch) -> int:
+    """The tokens of the rows that passed the gates."""
+    return pc.sum(rows["n_tokens"].filter(rows["gate"].is_null())).as_py() or 0

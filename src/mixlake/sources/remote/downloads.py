@@ -57,12 +57,12 @@ class Downloads:
         self._unfinished: set[Future[Any]] = set()
         self._threads = 0
         self._lock = threading.Lock()
-        self._closed = threading.Event()
+        self.closed = threading.Event()
 
     def submit(self, function: Callable[..., T], *arguments: Any) -> Future[T]:
         future: Future[T] = Future()
         with self._lock:
-            if self._closed.is_set():
+            if self.closed.is_set():
                 raise Cancelled
             self._waiting.append((future, function, arguments))
             self._unfinished.add(future)
@@ -74,7 +74,7 @@ class Downloads:
     def close(self) -> None:
         """Fail whatever is unfinished, now."""
         with self._lock:
-            self._closed.set()
+            self.closed.set()
             self._waiting.clear()
             unfinished = list(self._unfinished)
         for future in unfinished:
@@ -82,7 +82,7 @@ class Downloads:
                 future.set_exception(Cancelled())
 
     def _work(self) -> None:
-        _thread.closed = self._closed
+        _thread.closed = self.closed
         while True:
             with self._lock:
                 if not self._waiting:

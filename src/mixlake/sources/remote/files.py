@@ -1,12 +1,11 @@
 """A file on another machine, read by ranges. No copy of it goes to a download cache."""
 
-import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import closing
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import BinaryIO, ClassVar, NamedTuple, cast
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO, ClassVar, Self, cast
 
 from mixlake.errors import SourceError
 from mixlake.sources.files import InputFile
@@ -18,30 +17,24 @@ _REMEMBERED = 4 << 20
 _SMALL_PARQUET = 1 << 16  # Arrow reads this much of any file to find its footer
 
 
-class Spool(NamedTuple):
-    """Ranges of a remote file, laid end to end in a local one."""
-
-    path: Path
-    ranges: Sequence[range]
+def _ignore(warning: str) -> None:
+    pass
 
 
+@dataclass
 class FileCache:
-    """What this process knows about a file. None of it travels to a worker."""
+    """What has been learnt of a file, so that it is not asked for again."""
 
-    def __init__(self, warn: Callable[[str], None] = lambda text: None) -> None:
-        self.warn = warn
-        self.blocks: dict[int, bytes] = {}  # by offset: what checking its columns read, which staging needs again
-        self.footer: Future[int | None] | None = None
-        self.redirects: dict[str, str] = {}
+    warn: Callable[[str], None] = _ignore  # told of long pauses
+    blocks: dict[int, bytes] = field(default_factory=dict)  # by offset: its footer, and what checking its columns read
+    redirects: dict[str, str] = field(default_factory=dict)  # the signed link that its address has led to
+    footer: Future[int | None] | None = None  # where a Parquet footer starts
 
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return FileCache, ()
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return FileCache, (_ignore, self.blocks, self.redirects)
 
-    def snapshot(self) -> "FileCache":
-        """The same knowledge, for downloads that may still be waiting when this one forgets."""
-        other = FileCache(self.warn)
-        other.blocks, other.redirects = self.blocks, self.redirects
-        return other
+    def copy(self, warn: Callable[[str], None]) -> "FileCache":
+        return FileCache(warn, dict(self.blocks), dict(self.redirects))
 
     def forget(self) -> None:
         self.blocks, self.footer, self.redirects = {}, None, {}
@@ -53,7 +46,9 @@ class RemoteFile(InputFile):
 
     has_ranges: bool = True  # if not, it can only be read from its start, and `size` may be a guess
     cache: FileCache = field(default_factory=FileCache, compare=False, repr=False)
-    spool: Spool | None = field(default=None, compare=False, repr=False)
+    # The coordinator's, on a worker. While it is empty, a process finds its own.
+    credentials: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    prefetched: Sequence[tuple[range, Future[bytes]]] = field(default=(), compare=False, repr=False)  # in order
     plan: Plan | None = field(default=None, compare=False, repr=False)
 
     is_remote: ClassVar[bool] = True
@@ -61,11 +56,16 @@ class RemoteFile(InputFile):
     def open(self) -> BinaryIO:
         if not self.has_ranges:
             return cast(BinaryIO, SequentialReader(self.download(0, None)))
-        read = self.fetch if self.plan or self.spool else self._fetch_and_remember
+        read = self.fetch if self.plan or self.prefetched else self._fetch_and_remember
         footer = self.footer_start() if self.format == "parquet" else None
         if footer is not None:
             return cast(BinaryIO, ParquetReader(read, self.size, self.plan, footer))
-        return cast(BinaryIO, RangeReader(read, self.size, self.plan or (None if self.spool else Plan.of(self.size))))
+        plan = self.plan or (None if self.prefetched else Plan.of(self.size))
+        return cast(BinaryIO, RangeReader(read, self.size, plan))
+
+    def for_worker(self) -> Self:
+        """A copy to send in a task, with what this process has learnt of the file and its credentials for it."""
+        return replace(self, cache=self.cache.copy(self.cache.warn), credentials=self._own_credentials())
 
     def digest(self) -> str:
         return self.stamp
@@ -124,6 +124,9 @@ class RemoteFile(InputFile):
         """For messages."""
         return self.location
 
+    def _own_credentials(self) -> Mapping[str, Any]:
+        return {}
+
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
         """One attempt. Raises TransientError if another is worth making, else SourceError."""
         raise NotImplementedError
@@ -138,15 +141,13 @@ class RemoteFile(InputFile):
         return data
 
     def _at_hand(self, start: int, stop: int) -> Iterator[tuple[int, bytes]]:
-        """What the spool or the memory holds of these bytes, by rising offset."""
-        if self.spool:
-            with self.spool.path.open("rb", buffering=0) as spool:
-                place = 0
-                for held in self.spool.ranges:
-                    low, high = max(start, held.start), min(stop, held.stop)
-                    if low < high:
-                        yield low, os.pread(spool.fileno(), high - low, place + low - held.start)
-                    place += len(held)
+        """What has been prefetched or cached of these bytes, by rising offset."""
+        if self.prefetched:
+            first = bisect_right(self.prefetched, start, key=lambda each: each[0].stop)
+            for block, future in self.prefetched[first:]:
+                if block.start >= stop:
+                    break
+                yield max(start, block.start), future.result()[max(0, start - block.start) : stop - block.start]
             return
         for offset, data in sorted(self.cache.blocks.copy().items()):
             if offset < stop and offset + len(data) > start:

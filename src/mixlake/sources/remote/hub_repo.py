@@ -6,7 +6,7 @@ because its own calls wait for ever on a stalled connection, and some give up at
 
 import json
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote, urljoin
 
 import httpx2
-from huggingface_hub import constants, get_session
+from huggingface_hub import constants, get_session, get_token
 from huggingface_hub.errors import OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers
 
@@ -34,10 +34,19 @@ class NoSuchRepo(SourceError):
     """The Hub does not say whether it is absent or private."""
 
 
+def hub_credentials() -> dict[str, Any]:
+    """This process's endpoint and token, by the names that the Hub's library has for them."""
+    return {"endpoint": constants.ENDPOINT, "token": None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()}
+
+
 @contextmanager
-def _hub_answer(url: str, headers: dict[str, str], method: str = "GET") -> Iterator[httpx2.Response]:
-    if url.startswith(f"{constants.ENDPOINT}/"):  # the token goes nowhere else, and is never stored
-        headers = build_hf_headers(library_name="mixlake", library_version=__version__) | headers
+def _hub_answer(
+    url: str, headers: dict[str, str], method: str = "GET", credentials: Mapping[str, Any] | None = None
+) -> Iterator[httpx2.Response]:
+    credentials = credentials or {"endpoint": constants.ENDPOINT, "token": None}  # None has the library find the token
+    if url.startswith(f"{credentials['endpoint']}/"):  # the token goes nowhere else, and is never stored
+        own = build_hf_headers(token=credentials["token"], library_name="mixlake", library_version=__version__)
+        headers = own | headers
     try:
         with answer(get_session(), url, headers, constants.HF_HUB_DOWNLOAD_TIMEOUT, method) as response:
             yield response
@@ -100,7 +109,7 @@ class HubFile(RemoteFile):
         return f'{self.name} of the dataset "{self.repo}"'
 
     def download(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
-        if self.is_large or start == stop or (start, stop) == (0, self.size):
+        if self.is_large or (stop is not None and start >= stop) or (start, stop) == (0, self.size):
             yield from super().download(start, stop)
             return
         with _finding:
@@ -109,13 +118,18 @@ class HubFile(RemoteFile):
             shared.content = shared.content or b"".join(super().download(0, self.size))
         yield shared.content[start:stop]
 
+    def _own_credentials(self) -> Mapping[str, Any]:
+        return hub_credentials()
+
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
         with _finding:
             shared = _links(self.location, self.stamp) if self.is_large else _Shared(link=self.location)
         with shared.lock:
-            link = shared.link = shared.link or self._signed_link()
+            # The cache carries the link from the coordinator to the workers, which then need not ask for their own.
+            link = shared.link or self.cache.redirects.get(self.location) or self._signed_link()
+            shared.link = self.cache.redirects[self.location] = link
         for _ in range(2):  # the file server sometimes refuses a good link once
-            with _hub_answer(link, range_headers(start, stop)) as response:
+            with _hub_answer(link, range_headers(start, stop), credentials=self.credentials) as response:
                 if response.is_success:
                     yield from bytes_from(response, start, stop)
                     return
@@ -124,19 +138,20 @@ class HubFile(RemoteFile):
                 status = status_of(response)
         with shared.lock:
             shared.link = None if shared.link == link else shared.link  # it has expired, unless another has renewed it
+            self.cache.redirects.pop(self.location, None)
         raise TransientError(f"the Hub's file server answered {status}")
 
     def _signed_link(self) -> str:
         """Asked for with a range, the link would serve only that range. A mirror may serve the file itself."""
-        url = self.location
+        url, endpoint = self.location, self.credentials.get("endpoint", constants.ENDPOINT)
         for _ in range(_MOST_REDIRECTS):  # a repo that was renamed leads to the resolver again
-            with _hub_answer(url, {"Accept-Encoding": "identity"}, "HEAD") as response:
+            with _hub_answer(url, {"Accept-Encoding": "identity"}, "HEAD", self.credentials) as response:
                 if response.is_error:
                     raise _refusal(self.repo, f"file {self.name}", response)
                 if not response.has_redirect_location:
                     break
                 url = urljoin(url, response.headers["location"])
-            if not url.startswith(f"{constants.ENDPOINT}/datasets/"):
+            if not url.startswith(f"{endpoint}/datasets/"):
                 break
         return url
 

@@ -21,7 +21,7 @@ Fetch = Callable[[int, int], bytes]
 
 @dataclass(frozen=True)
 class Plan:
-    """Ranges that will each be read from the start, and the share of each that is thought to be needed."""
+    """Ranges that will each be read from the start, and the share of each that is thought to be still needed."""
 
     ranges: Sequence[range]
     share: Callable[[], float]
@@ -54,7 +54,7 @@ class _Run:
 
     def ask(self, start: int, stop: int) -> None:
         # Where the plan has fallen short, an eighth of what has been read bounds the waste.
-        expected = self.whole.start + int(min(1, self._plan.share()) * len(self.whole))
+        expected = start + int(min(1, self._plan.share()) * len(self.whole))
         reach = max(stop, min(start + _MOST_AHEAD, max(expected, start + (start - self._start) // 8)))
         size = max(_SMALLEST_BLOCK, min(BLOCK, (reach - start) // CONNECTIONS))
         while self._asked < min(reach, self.whole.stop):

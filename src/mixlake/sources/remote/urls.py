@@ -3,12 +3,13 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
 
+from fsspec.config import conf
 from fsspec.core import url_to_fs
 
 from mixlake.errors import SourceError, UsageError, first_line
@@ -27,13 +28,19 @@ from mixlake.sources.walking import alternatives, is_named_by_extension
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "https", "https": "https"}
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "last_modified", "created")
 _HIDDEN_FOLDER = re.compile(r"(^|/)(\.[^/]*|__MACOSX|_temporary|_delta_log)/")
+_S3_OPTIONS = {  # s3fs's options, and the variables that set each
+    "key": ("AWS_ACCESS_KEY_ID",),
+    "secret": ("AWS_SECRET_ACCESS_KEY",),
+    "token": ("AWS_SESSION_TOKEN",),
+    "endpoint_url": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+}
 
 Details = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class StoredFile(RemoteFile):
-    """A file of an fsspec file system, which finds its own credentials in the process that reads it."""
+    """A file of an fsspec file system."""
 
     @property
     def address(self) -> str:
@@ -41,15 +48,24 @@ class StoredFile(RemoteFile):
 
     def check_unchanged(self) -> None:
         def current() -> Details:
-            with _reaching(self.location) as (system, path):
+            with _reaching(self.location, options=self.credentials) as (system, path):
                 system.invalidate_cache()
                 return system.info(path)
 
         if _stamp(retrying(self.address, self.cache.warn).run(current)) != self.stamp:
             raise self._changed()
 
+    def _own_credentials(self) -> Mapping[str, Any]:
+        """What the environment and fsspec's settings say. Profiles and roles are left to each machine."""
+        protocol = self.location.partition("://")[0]
+        options = dict(conf.get(protocol, {}))
+        if _EXTRAS.get(protocol) != "s3" or options.keys() & {"anon", "profile", "client_kwargs", *_S3_OPTIONS}:
+            return options
+        values = {option: filter(None, map(os.environ.get, names)) for option, names in _S3_OPTIONS.items()}
+        return options | {option: value for option, found in values.items() if (value := next(found, None))}
+
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
-        with _reaching(self.location) as (system, path):
+        with _reaching(self.location, options=self.credentials) as (system, path):
             data = system.cat_file(path, start=start, end=stop)
         yield data
 
@@ -75,7 +91,11 @@ class _OnTheHub(StoredFile):
 
     def download(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
         assert self.file
-        return self.file.download(start, stop)
+        return replace(self.file, cache=self.cache, credentials=self.credentials).download(start, stop)
+
+    def _own_credentials(self) -> Mapping[str, Any]:
+        assert self.file
+        return self.file._own_credentials()
 
 
 def _is_web(url: str) -> bool:
@@ -92,12 +112,14 @@ def _stamp(details: Details) -> str:
 
 
 @contextmanager
-def _reaching(url: str, first_contact: bool = False) -> Iterator[tuple[Any, str]]:
+def _reaching(
+    url: str, first_contact: bool = False, options: Mapping[str, Any] | None = None
+) -> Iterator[tuple[Any, str]]:
     """The URL's file system and its path there. Each kind has errors of its own, which are sorted here."""
     protocol = url.partition("://")[0]
     try:
         try:
-            system, path = url_to_fs(url)
+            system, path = url_to_fs(url, **options or {})
         except ValueError as error:
             raise UsageError(f"cannot read {_shown(url)}: {first_line(error)}", "correct path") from None
         yield system, path
