@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from array_commands import contents, first_shard, pack, run
+from making import write_tokenizer
 from running import mixlake
 
 from mixlake.arrays.npz import open_npz
@@ -88,8 +89,9 @@ def test_never_truncate_sees_the_fields_beside_and_above(tmp_path, condition):
     assert "record 3 of in.jsonl has 3 items, over its limit of 2" in message
 
 
-def test_a_question_is_never_cut(tmp_path, tokenizer_path):
-    spec = f'tokenizer = "{tokenizer_path}"\nfield.text = {{tokenize = true, max_tokens = 3, never_truncate = "ask"}}'
+def test_a_question_is_never_cut(tmp_path):
+    tokenizer = write_tokenizer(tmp_path)
+    spec = f'tokenizer = "{tokenizer}"\nfield.text = {{tokenize = true, max_tokens = 3, never_truncate = "ask"}}'
     records = [{"text": "one two three four", "ask": ask} for ask in (False, True)]
     assert "record 2 of in.jsonl has 4 tokens" in pack(tmp_path, records, spec, code=2)["error"]["message"]
 

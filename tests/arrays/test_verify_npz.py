@@ -148,7 +148,7 @@ def test_arrays_may_have_other_names(teacher):
     assert len(faults(teacher)) == 4
 
 
-def test_a_large_shard_is_checked_in_pieces(teacher):
+def test_a_large_shard_is_checked_in_chunks(teacher):
     large = np.zeros((4, 6, 2**19), np.float32)
     large[-1, -1, -1] = np.nan
     edit_array(teacher / "a.npz", "teacher", lambda _: large)

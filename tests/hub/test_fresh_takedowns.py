@@ -4,7 +4,7 @@ import math
 import re
 
 import pytest
-from making import build, documents, rows, write_jsonl
+from making import build, documents, open_lake, rows, write_jsonl, write_recipe
 from remote_data import jsonl
 
 from mixlake import StaleError
@@ -25,6 +25,13 @@ def listed(request, hub):
     hub.commit("me/gone", {"gone.jsonl": jsonl([FIRST])})
     url = f"{hub.url}/datasets/me/gone/resolve/main/gone.jsonl"
     return {"exclude": [{"name": "gone", **({"hub": "me/gone"} if request.param == "hub" else {"path": url})}]}
+
+
+def stage(folder, sources, **tables):
+    """Like `build`, for the tests that need neither a plan nor an export."""
+    lake = open_lake(folder)
+    lake.stage(write_recipe(folder, sources, **tables))
+    return lake
 
 
 def test_a_new_entry_in_a_remote_list_is_noticed_and_applied(hub, tmp_path, listed):
@@ -72,19 +79,19 @@ def test_excluding_a_url_promotes_no_copy(tmp_path, exact):
     write_jsonl(tmp_path / "gone.jsonl", [SECOND])
     copy = {"text": PAGES[1]["text"].replace(" ", "  ", 1), "url": "https://mirror.example/2"}
     tables = {"exclude": [{"name": "gone", "path": "gone.jsonl"}], "dedup": {"exact": exact}}
-    lake = build(tmp_path, {"a": {"rows": [*PAGES, copy]}, "b": {"rows": [{"text": copy["text"]}]}}, **tables)
+    lake = stage(tmp_path, {"a": {"rows": [*PAGES, copy]}, "b": {"rows": [{"text": copy["text"]}]}}, **tables)
     expected = [("a", 2), ("a", 21), ("b", 1)]
     assert rows(lake, "SELECT source, row, reason, detail FROM dropped ORDER BY ALL") == [
         (*each, "excluded", "gone") for each in expected
     ]
-    lake = build(tmp_path, {"first": {"rows": [copy]}, "a": {"rows": PAGES}}, **tables)
+    lake = stage(tmp_path, {"first": {"rows": [copy]}, "a": {"rows": PAGES}}, **tables)
     assert rows(lake, "SELECT source, row FROM dropped") == [("a", 2)]
     assert any("first:1" in warning for warning in lake.warnings), lake.warnings
 
 
 def test_a_lists_key_names_its_column(tmp_path):
     write_jsonl(tmp_path / "gone.jsonl", [{"url": PAGES[2]["url"], "key": PAGES[0]["url"]}])
-    lake = build(tmp_path, {"a": {"rows": PAGES}}, exclude=[{"name": "gone", "path": "gone.jsonl", "key": "url"}])
+    lake = stage(tmp_path, {"a": {"rows": PAGES}}, exclude=[{"name": "gone", "path": "gone.jsonl", "key": "url"}])
     assert rows(lake, "SELECT row FROM dropped") == [(3,)]
 
 

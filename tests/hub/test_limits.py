@@ -36,7 +36,7 @@ def waits(hub, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory, tokenizer_path):
+def built(tmp_path_factory):
     return build(tmp_path_factory.mktemp("built"), {"a": {"rows": documents(40)}, "b": {"rows": documents(40, 1)}})
 
 
@@ -52,13 +52,21 @@ def files_of(progress=None, **keys):
     return locate(Source(name="web", **{"hub": "me/web"} | keys), Path(), progress or Progress()).files
 
 
+@pytest.fixture(scope="module", params=["parquet", "jsonl.gz", "jsonl"])
+def dataset(request, tmp_path_factory):
+    """An extension, two files that have it, and what a build gives when they are on disk."""
+    write = {"parquet": parquet, "jsonl.gz": jsonl_gz, "jsonl": jsonl}[request.param]
+    files = {f"part-{n}.{request.param}": write(records(1000, n)) for n in range(2)}
+    folder = tmp_path_factory.mktemp("disk")
+    return request.param, files, result(folder, path=str(save(folder / "in", files)))
+
+
 @pytest.mark.parametrize("source", [{"hub": "me/web"}, {"path": "hf://datasets/me/web/*"}])
-@pytest.mark.parametrize(("extension", "write"), [("parquet", parquet), ("jsonl.gz", jsonl_gz), ("jsonl", jsonl)])
-def test_a_file_costs_one_call_to_the_resolver(hub, tmp_path, source, extension, write):
-    files = {f"part-{n}.{extension}": write(records(1000, n)) for n in range(2)}
+def test_a_file_costs_one_call_to_the_resolver(hub, tmp_path, source, dataset):
+    extension, files, from_disk = dataset
     hub.commit("me/web", files)
     hub.refuses_links_once = True
-    assert result(tmp_path / "hub", **source) == result(tmp_path / "disk", path=str(save(tmp_path / "in", files)))
+    assert result(tmp_path, **source) == from_disk
     assert hub.resolved == dict.fromkeys(files, 1)
     assert extension == "jsonl" or len(hub.requests(DATA)) > 4
 
@@ -166,7 +174,7 @@ def test_config_chooses_a_folder_of_the_hubs_own_copy(hub, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["push", "publish"])
-def test_squash_leaves_only_the_head_and_names_a_tag_that_keeps_more(hub, built, tmp_path, command):
+def test_squash_leaves_only_the_head_and_names_a_tag_that_keeps_more(hub, tmp_path, command):
     lake = build(tmp_path, {"a": {"rows": documents(5)}})
     getattr(lake, command)("me/a")
     before = {data for path, data in hub.repos["me/a"].files.items() if path.endswith(".parquet")}

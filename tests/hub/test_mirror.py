@@ -9,7 +9,7 @@ import threading
 import time
 
 import pytest
-from making import build, contents, documents, rows, tables_of, write_jsonl, write_recipe
+from making import build, contents, documents, rows, tables_of, write_jsonl, write_recipe, write_tokenizer
 from running import mixlake, mixlake_json
 from standin import TOKEN
 
@@ -34,7 +34,7 @@ def _short_waits(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory, tokenizer_path):
+def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
     build(folder, SOURCES)
     return folder
@@ -120,7 +120,7 @@ def test_a_pulled_lake_joins_its_recipe_file_with_absolute_paths(hub, tmp_path):
     assert push(tmp_path / "two")["files"] == 0
 
 
-# Small pieces, each pushed at once; the third piece never ends, so the kill is sure to come in mid-source.
+# Small tasks, each pushed at once; the third task never ends, so the kill is sure to come in mid-source.
 _STUCK_BUILD = """
 import itertools, sys, threading
 from mixlake import Lake
@@ -128,7 +128,7 @@ from mixlake.hub import mirror
 from mixlake.stage import scheduler, task_state
 scheduler._LARGEST_TASK, mirror.PUSH_SECONDS = 1, 0
 real, calls = task_state.stage_task, itertools.count()
-task_state.stage_task = lambda piece: real(piece) if next(calls) < 2 else threading.Event().wait()
+task_state.stage_task = lambda task: real(task) if next(calls) < 2 else threading.Event().wait()
 Lake("lake", workers=1).build("recipe.toml", out="out", hub_repo=sys.argv[1])
 """
 
@@ -222,7 +222,9 @@ def test_a_damaged_download_is_fetched_again_or_refused(hub, lake, tmp_path, nam
     assert ours == theirs
 
 
-def test_broken_and_stalled_downloads_go_on_where_they_stopped(hub, lake, tmp_path, monkeypatch):
+def test_broken_and_stalled_downloads_go_on_where_they_stopped(hub, tmp_path, monkeypatch):
+    large = write_tokenizer(tmp_path, [f"word{number}" for number in range(50_000)])
+    lake = build(tmp_path, SOURCES, tokenizer=str(large)).path
     push(lake)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DOWNLOAD_TIMEOUT", 1)
     faults = [hub.fail(kind, "/resolve/.*tokenizer", seconds=600 * (kind == "stall")) for kind in ("cut", 429, "stall")]

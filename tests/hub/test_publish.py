@@ -33,7 +33,7 @@ SPLITS = {
 
 
 @pytest.fixture(scope="module")
-def built(tmp_path_factory, tokenizer_path):
+def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
     build(folder, SOURCES, mix=MIX)
     return folder

@@ -226,7 +226,7 @@ def test_markup_and_escapes_show_as_plain_text(tmp_path_factory, arguments):
 def test_any_run_of_words_is_found_again_in_the_original_text(monkeypatch):
     monkeypatch.setattr(excerpts, "WORDS_PER_BLOCK", 7)
     rng = random.Random(0)
-    pieces = [
+    fragments = [
         "ﬁne",
         "Straße",
         "e\u0301",
@@ -251,7 +251,7 @@ def test_any_run_of_words_is_found_again_in_the_original_text(monkeypatch):
         return [split.phrase(at, 1) for at in range(len(split.starts))]
 
     for _ in range(150):
-        text = "".join(rng.choices(pieces, k=60))
+        text = "".join(rng.choices(fragments, k=60))
         first = rng.randrange(len(words(text)))
         evidence = " ".join(words(text)[first : first + 13])
         [(start, end)] = excerpts.find_words(text, evidence)
