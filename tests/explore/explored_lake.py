@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from making import documents, open_lake, prose, write_jsonl, write_recipe, write_tokenizer
 
+from mixlake import Lake
 from mixlake.explore.access import Access
 from mixlake.explore.app import explorer
 from mixlake.workers.resources import Resources
@@ -35,10 +36,7 @@ WEB = [
 ]
 SOURCES = {
     "web": {
-        "rows": [
-            {"url": f"https://site{at % 3}.org/{at}", "note": "a"} | row
-            for at, row in enumerate(WEB)
-        ],
+        "rows": [{"url": f"https://site{at % 3}.org/{at}", "note": "a"} | row for at, row in enumerate(WEB)],
         "keep_columns": ["note"],
     },
     "books": {"rows": [{"text": ORIGINAL}, *documents(15, seed=4)]},
@@ -58,7 +56,10 @@ def build_mix(folder, keep="edu >= 1.5", sources=SOURCES, **tables):
             {"name": "shape", "sql": "{'start': text[:8], 'order': n_chars % 2 = 0}", "sources": ["web"]},
         ],
         "filter": [{"name": "educational", "keep": keep}],
-        "pool": [{"name": "best", "where": "edu > 3", "weight": 1, "max_epochs": 4}, {"name": "rest", "weight": 1, "max_epochs": 4}],
+        "pool": [
+            {"name": "best", "where": "edu > 3", "weight": 1, "max_epochs": 4},
+            {"name": "rest", "weight": 1, "max_epochs": 4},
+        ],
         "phase": [{"name": "stable", "tokens": 2000}, {"name": "anneal", "tokens": 600, "weights": {"best": 1}}],
     }
     lake = open_lake(folder)
@@ -74,7 +75,7 @@ class Reader:
 
     def __init__(self, app, token):
         self.app, self.token, self.client = app, token, app.test_client()
-        self.base = self.client.get(f"/?token={token}", follow_redirects=True).request.path
+        self.base = self.client.get(self.client.get(f"/?token={token}").location).location
 
     def get(self, address="", status=200, **arguments):
         address = address if address.startswith("/") else self.base + address
@@ -86,7 +87,7 @@ class Reader:
 @contextmanager
 def reading(lake, mix=None, host="127.0.0.1"):
     access = Access(host, host)
-    with explorer(lake, mix, Resources.resolve(1, "1GB"), access) as app:
+    with explorer(Lake(lake.path, workers=1, progress=lambda _: None), mix, Resources.resolve(1, "1GB"), access) as app:
         app.testing = True
         yield Reader(app, access.token)
 

@@ -99,7 +99,10 @@ def test_the_sql_box_reads_no_other_file_and_writes_none(reader, files, query):
 def test_the_database_is_locked_too(lake, files):
     """The check of the query is passed by asking its connection for more."""
     resources = sandbox.Resources.resolve(1, "1GB")
-    with lake.snapshot().hold() as held, sandbox.result_of("SELECT 1", held, None, resources, lambda: False) as relation:
+    with (
+        lake.snapshot().hold() as held,
+        sandbox.result_of("SELECT 1", held, None, resources, lambda: False) as relation,
+    ):
         previous = lake.snapshot("default~1").views()
         plan = next(line.strip() for line in previous.splitlines() if "/plan/" in line)
         for query in (f"FROM '{files['other']}'", f"FROM {plan}", "SET enable_external_access = true"):
@@ -134,10 +137,11 @@ def test_time_and_rows_are_limited(reader, monkeypatch):
     monkeypatch.setattr(sql_box, "DOWNLOAD_ROWS", 1000)
     assert len(reader.get("sql.csv", q="FROM range(1000)").split()) == 1001
     assert "A download may have 1,000 rows" in reader.get("sql.csv", 400, q="FROM range(1001)")
+    assert "late" in reader.get("sql.csv", 400, q="SELECT if(range = 9, error('late'), 1) FROM range(10)")
     monkeypatch.setattr(sandbox, "SECONDS", 0.1)
+    monkeypatch.setattr(sql_box, "DOWNLOAD_ROWS", 10**6)
     for page in ("sql", "sql.csv"):
-        endless = "FROM range(1000000000000000) WHERE range < 20000 OR hash(range) = 0" + " OFFSET 20000" * (page == "sql")
-        monkeypatch.setattr(sql_box, "DOWNLOAD_ROWS", 10**6)
+        endless = "FROM range(1000000000000000) WHERE hash(range) = 1"
         assert "stopped at the limit of 0.1 seconds" in reader.get(page, 400, q=endless)
 
 
@@ -146,6 +150,7 @@ def test_the_download_is_exact_but_for_formulas(lake, reader):
     header, *lines = csv.reader(io.StringIO(reader.get("sql.csv", q=query), newline=""))
     assert header[:2] == ["'=name", "n"] and len(header) == 4
     assert [line[:3] for line in lines] == [
-        ["'" * (text or "").startswith("=") + (text or ""), str(n), str(hash or "")] for text, n, hash in rows(lake, query)
+        ["'" * (text or "").startswith("=") + (text or ""), str(n), str(hash or "")]
+        for text, n, hash in rows(lake, query)
     ]
     assert lines[10][0].startswith("'=SUM")

@@ -52,8 +52,7 @@ def opened(browser, address, **options):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
         page.on("request", lambda request: request.url.startswith(origin) or faults.append(request.url))
-        page.goto(address)
-        page.base = page.url
+        page.base = context.request.get(address).url  # this takes the cookie
         yield page
         assert faults == []
 
@@ -69,7 +68,7 @@ def clipboard(page):
 
 
 def test_from_the_funnel_to_the_evidence_by_keyboard(page, address):
-    page.goto(page.base)
+    page.goto(address)
     assert "token" not in page.url
     page.get_by_role("link", name="near_dup 1").press("Enter")
     expect(page.locator("h1")).to_contain_text("1 document")

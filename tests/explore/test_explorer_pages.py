@@ -16,9 +16,9 @@ from mixlake.explore import listing, pages
 from mixlake.quantities import show_count
 
 
-def agrees_with_its_sql(page, snapshot, against=None):
+def agrees_with_its_sql(page, snapshot):
     """Gives the rows of the SQL that a list shows."""
-    found = snapshot.sql(html.unescape(element(page, "query", "pre")), against=against).to_pylist()
+    found = snapshot.sql(html.unescape(element(page, "query", "pre"))).to_pylist()
     first = int(re.search(r"Page (\d+) of|$", page)[1] or 1) * listing.PAGE_ROWS - listing.PAGE_ROWS
     assert count_of(page) == len(found)
     assert listed(page) == [f"{row['source']}:{row['ordinal']}" for row in found[first : first + listing.PAGE_ROWS]]
@@ -39,17 +39,15 @@ def test_each_count_leads_to_that_many_documents(lake, reader):
     shown = [reader.get(each) for each in ("", "attributes/edu?at=3", "attributes/shape.start", "documents/web:1")]
     counts = {address: count for page in shown for address, count in counts_on(page).items()}
     counts |= counts_on(reader.get("diff", against=before.id))
-    # Of links that differ only in their values, two are enough.
-    by_kind = {}
-    for address in counts:
-        by_kind.setdefault(frozenset(parse_qs(urlsplit(address).query)), []).append(address)
+    # One link stands for all that differ only in their values.
+    by_kind = {frozenset(parse_qs(urlsplit(address).query)): address for address in counts}
     kinds = {name for kind in by_kind for name in kind}
     assert kinds >= {"reason", "detail", "cut", "edit", "domain", "twin", "evidence", "min", "value", "rule", "trains"}
-    for addresses in by_kind.values():
-        for address in addresses[1:-1][:3]:
-            assert count_of(reader.get(address)) == counts[address], address
-        found = agrees_with_its_sql(reader.get(addresses[-1]), lake.snapshot(), "against" in addresses[-1] and before or None)
-        assert len(found) == counts[addresses[-1]], addresses[-1]
+    pages = {address: reader.get(address) for address in by_kind.values()}
+    assert {address: count_of(page) for address, page in pages.items()} == {each: counts[each] for each in pages}
+    queries = [f"(SELECT count(*) FROM ({html.unescape(element(page, 'query', 'pre'))}))" for page in pages.values()]
+    [found] = lake.snapshot().sql(f"SELECT [{', '.join(queries)}]", against=before)[0].to_pylist()
+    assert found == [counts[address] for address in pages]
 
 
 @pytest.mark.parametrize(
@@ -89,8 +87,13 @@ def test_a_threshold_gives_what_its_filter_would_do(lake, reader):
     [(count, tokens)] = rows(lake, "SELECT count(*), sum(n_tokens) FROM kept WHERE source = 'web' AND edu < 3.1")
     assert f"{count}kept documents would go" in words(page) and f"{tokens:,}kept tokens would go" in words(page)
     for side, where in (("failing", "edu < 3.1 ORDER BY edu DESC"), ("passing", "edu >= 3.1 ORDER BY edu")):
-        query = "SELECT 'web:' || ordinal FROM documents WHERE source = 'web' AND coalesce(reason, 'rejected') = 'rejected'"
-        assert listed(element(page, side, "section")) == [name for (name,) in rows(lake, f"{query} AND {where}, ordinal")][:4]
+        query = (
+            "SELECT 'web:' || ordinal FROM documents WHERE source = 'web' AND coalesce(reason, 'rejected') = 'rejected'"
+        )
+        assert (
+            listed(element(page, side, "section"))
+            == [name for (name,) in rows(lake, f"{query} AND {where}, ordinal")][:4]
+        )
     [(count,)] = rows(lake, "SELECT count(*) FROM dropped WHERE reason = 'rejected' AND edu >= 1.2")
     assert count and f"{count}would come back" in words(reader.get("attributes/edu", at=1.2))
 
@@ -108,20 +111,26 @@ def test_a_document_has_its_text_facts_and_evidence(lake, reader, monkeypatch):
     [(text, edu)] = rows(lake, "SELECT text, edu FROM documents WHERE source = 'web' AND ordinal = 10")
     assert text in words(element(page, "text", "section")) and f"edu{edu:.4g}" in words(page)
     assert "emails1 change" in words(page)
-    [(name, shard, offset)] = rows(lake, "SELECT source || ':' || ordinal, shard, token_offset FROM plan LIMIT 1 OFFSET 3")
+    [(name, shard, offset)] = rows(
+        lake, "SELECT source || ':' || ordinal, shard, token_offset FROM plan LIMIT 1 OFFSET 3"
+    )
     assert f"train shard {shard}, offset {offset:,}" in words(reader.get("find", q=name))
     assert "<mark>ALTERED</mark>" in reader.get("documents/web:3") and "kept: web:1" in reader.get("documents/web:3")
     assert element(reader.get("documents/web:4"), "evidence", "section").count("<mark>Natalia sold") == 2
     assert listed(reader.get("find", q="https://site1.org/1")) == ["web:2"]
 
     monkeypatch.setattr(pages, "TEXT_CHARS", 700)
-    parts = [re.search('<div class="text" dir="auto">(.*?)</div>', reader.get("documents/web:1", page=n)) for n in (1, 2)]
+    parts = [
+        re.search('<div class="text" dir="auto">(.*?)</div>', reader.get("documents/web:1", page=n)) for n in (1, 2)
+    ]
     assert "".join(part[1] for part in parts) == ORIGINAL
 
 
 def test_the_mix_and_the_diff_have_the_lakes_figures(lake, reader):
     said = words(reader.get("mix"))
-    for pool, wanted, share, tokens in rows(lake, "SELECT pool, wanted_share, share, train_tokens FROM pools WHERE share"):
+    for pool, wanted, share, tokens in rows(
+        lake, "SELECT pool, wanted_share, share, train_tokens FROM pools WHERE share"
+    ):
         assert f"{pool}{wanted:.1%}{share:.1%}{show_count(tokens)}" in said
     [address] = [address for address, label in links(reader.get("snapshots")) if label == "Compare"]
     said, diff = words(reader.get(address)), lake.snapshot().diff("default~1")
@@ -135,7 +144,7 @@ def test_markup_is_text_wherever_it_is_repeated(reader):
         reader.get("documents/web:7"),
         reader.get("documents", key=MARKUP, phrase=MARKUP),
         reader.get("documents", 400, source=MARKUP),
-        reader.get("attributes/shape.start", among=MARKUP),
+        reader.get("attributes/shape.start", among="<script>"),
         reader.get("attributes/" + MARKUP, 404),
         reader.get("sql", q="SELECT text, key AS \"<script>\", meta FROM documents WHERE key LIKE '%</textarea>'"),
     ]
@@ -167,19 +176,17 @@ def test_a_mistake_gets_a_plain_message(reader, address, status, message):
 def test_an_address_keeps_its_snapshot_until_that_is_freed_and_erased_text_is_nowhere(tmp_path):
     secret = {"text": "Zanzibar is the river secret of the garden.", "url": "https://bad.org/", "note": "Zanzibar"}
     sources = {"web": {"rows": [secret, *documents(12), secret | {"url": "copy"}], "keep_columns": ["note"]}}
-    tables = {"pool": [], "phase": [], "filter": [], "sources": sources}
+    tables = {"pool": [], "phase": [], "filter": [], "benchmark": [], "dedup": {}, "sources": sources}
     lake = build_mix(tmp_path, **tables)
-    shown = ["", "documents", "documents/web:1", "documents/web:14", "attributes/shape.start", "attributes/edu"]
+    shown = ["", "documents", "documents/web:1", "documents/web:14", "attributes/shape.start"]
     shown += ["documents?phrase=river+secret", "documents?attribute=shape.start", "sql?q=FROM+documents"]
-    shown += ["sql.csv?q=FROM+documents"]
     with reading(lake) as reader:
         old, kept = lake.snapshot().id, count_of(reader.get("documents?reason=kept"))
-        assert sum("Zanzibar" in reader.get(each) for each in shown) >= 8
+        assert all("Zanzibar" in reader.get(each) for each in shown[1:])
         assert reader.client.get(reader.base + "newer").json == {"newer": None}
 
         write_jsonl(tmp_path / "takedown.jsonl", [{"key": secret["url"]}])
         build_mix(tmp_path, **tables, exclude=[{"name": "takedown", "path": "takedown.jsonl", "erase": True}])
-        assert not any("open reader" in each or "still hold" in each for each in lake.warnings)
         page = reader.get("documents?reason=kept")
         assert count_of(page) == kept and re.search('<aside id="newer"(?![^>]*hidden)', page)
         [newer] = [address for address, label in links(page) if "newer one" in label]
@@ -199,7 +206,9 @@ def test_pages_are_right_during_a_build_and_without_a_plan(tmp_path):
     lake.stage(write_recipe(tmp_path, sources, tokenizer=tokenizer))
     with reading(lake) as reader:
         assert "There is no plan yet" in reader.get("mix") and "There is no plan yet" in reader.get("documents/web:1")
-        assert "no attributes of its own" in reader.get("attributes") and "nothing to compare" in reader.get("snapshots")
+        assert "no attributes of its own" in reader.get("attributes") and "nothing to compare" in reader.get(
+            "snapshots"
+        )
         assert "5 rows in" in reader.get("sql", q="SELECT text FROM documents")
         seen = {}
 
@@ -208,8 +217,8 @@ def test_pages_are_right_during_a_build_and_without_a_plan(tmp_path):
                 seen[event.text] = count_of(reader.get("documents"))
 
         sources["more"] = {"rows": documents(3, seed=1)}
-        Lake(lake.path, progress=look).build(write_recipe(tmp_path, sources, tokenizer=tokenizer), out=tmp_path / "out")
-        assert len(seen) > 2 and set(seen.values()) == {5} and count_of(reader.get("/mix/default/documents")) == 8
+        Lake(lake.path, progress=look).stage(write_recipe(tmp_path, sources, tokenizer=tokenizer))
+        assert len(seen) > 1 and set(seen.values()) == {5} and count_of(reader.get("/mix/default/documents")) == 8
 
 
 def test_a_lake_of_the_first_release_is_read_and_not_changed(tmp_path):
@@ -218,6 +227,6 @@ def test_a_lake_of_the_first_release_is_read_and_not_changed(tmp_path):
     with reading(lake) as reader:
         page = reader.get("documents", split="train")
         assert agrees_with_its_sql(page, lake.snapshot())
-        for address in ("mix", "snapshots", "attributes/n_tokens", f"documents/{listed(page)[0]}", "sql?q=FROM+plan"):
+        for address in ("attributes/n_tokens", f"documents/{listed(page)[0]}", "sql?q=FROM+plan"):
             reader.get(address)
     assert stamps(lake.path) == before

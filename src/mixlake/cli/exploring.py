@@ -11,6 +11,7 @@ from mixlake.cli.command import Outcome, command, lake_option, open_lake, ref_op
 from mixlake.cli.terminal import Display
 from mixlake.progress import Progress
 from mixlake.workers.resources import Resources
+from mixlake.workers.startup import share_heaps
 
 
 @command()
@@ -26,6 +27,7 @@ def explore(display: Display, port: int, host: str, mix: str | None, **arguments
     resources, progress = Resources.resolve(arguments["workers"], arguments["memory"]), Progress(display)
     lake = open_lake(lambda _: None, arguments)  # the pages show the warnings
     with listening(lake, mix, resources, host, port) as server:
+        share_heaps()
         for number in (signal.SIGINT, signal.SIGTERM):  # a signal is how a server ends, and is no failure
             signal.signal(number, signal.default_int_handler)
         with suppress(KeyboardInterrupt):

@@ -85,11 +85,12 @@ def _error_page(lake: Lake, error: MixlakeError) -> ResponseReturnValue:
     ref = (request.view_args or {}).get("ref")
     ways = [("Back to the overview", url_for("overview", ref=ref))] if ref else []
     if isinstance(error, Gone):
-        ways = []
-        with suppress(MixlakeError):
+        try:
             names = [each["name"] for each in lake.mixes() if each["name"] and "~" not in each["name"]]
-            own = [name for name in names if ref and name == ref.partition("@")[0]]
-            ways = [(f"Open this page in {name} as it is now", here(ref=name, against=None)) for name in own or names]
+        except MixlakeError as cause:
+            return _message("The lake could not be read", cause.args, []), 500
+        own = [name for name in names if ref and name == ref.partition("@")[0]]
+        ways = [(f"Open this page in {name} as it is now", here(ref=name, against=None)) for name in own or names]
         return _message("That snapshot is gone", error.args, ways), 410
     if isinstance(error, Missing):
         return _message("Not found", error.args, ways), 404

@@ -4,9 +4,9 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from mixlake.database import records
+from mixlake.database import records, run
 from mixlake.explore.listing import with_previews
-from mixlake.explore.quoting import literal, plain_number
+from mixlake.explore.quoting import plain_number
 from mixlake.explore.rules import SIGNS, Rule
 from mixlake.explore.selection import rows_with
 from mixlake.explore.visit import Visit, text
@@ -26,7 +26,7 @@ def attributes(visit: Visit) -> str:
 def attribute(visit: Visit, name: str) -> str:
     field = visit.field(name)
     with visit.workspace.session(visit.held) as session:
-        rows = rows_with(session, field)
+        rows = rows_with(visit, session, field)
         spread = session.results.get(field, lambda: _spread(visit, session, field, rows))
         present = next(iter(spread.thresholds), None)  # the recipe's own threshold, where the slider starts
         rule = Rule.requested(visit, field, present.filter.sources if present else None)
@@ -36,8 +36,12 @@ def attribute(visit: Visit, name: str) -> str:
         # Pasting replaces the recipe's filter only where that is this one comparison and nothing more.
         is_same = present and replace(rule, sign=present.sign, at=present.value).keep == present.filter.keep.strip()
         replaced = present.filter.name if present and is_same else None
-        effects = _effects(session, rows, rule, replaced) if rule.is_set else []
-        sides = _sides(visit, session, rows, rule) if rule.is_set else []
+        effects, sides = [], []
+        if rule.is_set:
+            tried = f"SELECT *, {rule.condition('value')} AS passes FROM {rows} WHERE {rule.scope}"
+            session.db.execute(f"CREATE OR REPLACE TEMP VIEW tried AS {tried}")
+            effects = records(run(session.db, "explore/effects", replaced=replaced))
+            sides = _sides(visit, session, rule)
     return visit.render(
         "attribute.html",
         field=field,
@@ -64,44 +68,14 @@ def _unused_name(visit: Visit, rule: Rule) -> str:
     return next(each for each in names if each.lower() not in taken)
 
 
-def _effects(session: Session, rows: str, rule: Rule, replaced: str | None) -> list[dict[str, Any]]:
-    """For each source, the kept documents that the rule would drop, and the rejected ones that it would let by."""
-    was_rejected = f"reason = 'rejected' AND detail = {literal(replaced)}" if replaced else "false"
-    query = f"""
-        WITH counted AS (
-            SELECT rank, reason IS NULL AS is_kept, ({rule.condition("value")}) IS TRUE AS passes,
-                count(*) AS documents, sum(n_tokens) AS tokens, count(*) - count(value) AS nulls
-            FROM {rows}
-            WHERE {rule.scope} AND (reason IS NULL OR ({was_rejected} AND {rule.condition("value")}))
-            GROUP BY ALL
-        )
-        SELECT
-            rank,
-            coalesce(sum(documents) FILTER (is_kept), 0) AS kept,
-            coalesce(sum(tokens) FILTER (is_kept), 0) AS kept_tokens,
-            coalesce(sum(documents) FILTER (is_kept AND NOT passes), 0) AS dropped,
-            coalesce(sum(tokens) FILTER (is_kept AND NOT passes), 0) AS dropped_tokens,
-            coalesce(sum(nulls) FILTER (is_kept), 0) AS nulls,
-            coalesce(sum(documents) FILTER (NOT is_kept), 0) AS regained,
-            coalesce(sum(tokens) FILTER (NOT is_kept), 0) AS regained_tokens
-        FROM counted
-        GROUP BY rank
-        ORDER BY rank"""
-    return records(session.db.execute(query))
-
-
-def _sides(visit: Visit, session: Session, rows: str, rule: Rule) -> list[list[dict[str, Any]]]:
+def _sides(visit: Visit, session: Session, rule: Rule) -> list[list[dict[str, Any]]]:
     """A few documents that the rule would drop, and a few that it would keep. Those of a number are the nearest."""
     sides = []
     for passes in (False, True):
         is_above = passes == rule.sign.startswith(">")
         order = ("value" if is_above else "value DESC") if rule.field.is_number else "hash(source, ordinal)"
-        query = f"""
-            FROM {rows}
-            WHERE {rule.scope} AND {"" if passes else "NOT"} ({rule.condition("value")})
-                AND (reason IS NULL OR reason = 'rejected')
-            ORDER BY {order}, source, ordinal
-            LIMIT {_NEAREST}"""
+        where = f"{'' if passes else 'NOT '}passes AND (reason IS NULL OR reason = 'rejected')"
+        query = f"FROM tried WHERE {where} ORDER BY {order}, source, ordinal LIMIT {_NEAREST}"
         sides.append(records(session.db.execute(query)))
     shown = with_previews(visit, sides[0] + sides[1])
     return [shown[: len(sides[0])], shown[len(sides[0]) :]]

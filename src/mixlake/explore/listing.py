@@ -1,6 +1,7 @@
 """Lists of documents. The rows are chosen on narrow columns, and only one page of them has its text read."""
 
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from secrets import randbelow
@@ -10,6 +11,7 @@ from flask import redirect
 from flask.typing import ResponseReturnValue
 
 from mixlake.database import records
+from mixlake.explore.quoting import literal
 from mixlake.explore.selection import ORDERS, Selection
 from mixlake.explore.visit import Visit, here, text, whole_number
 from mixlake.explore.workspace import Session
@@ -52,14 +54,17 @@ def documents(visit: Visit) -> ResponseReturnValue:
         if selection.phrase:
             search = _searched(visit, session, selection.phrase, selection.source)
             rows = f"(FROM {rows} SEMI JOIN {search.table} USING (source, ordinal))"
-        totals = f"SELECT count(*), coalesce(sum(n_tokens), 0) FROM {rows}"
+        totals = f"SELECT rank, count(*), coalesce(sum(n_tokens), 0) FROM {rows} GROUP BY rank"
         key = (selection.key, selection.phrase, search and search.files)
-        [(count, tokens)] = session.results.get(key, lambda: session.db.execute(totals).fetchall())
+        by_rank = session.results.get(key, lambda: session.db.execute(totals).fetchall())
+        counts = {visit.held.sources[rank]: count for rank, count, _ in by_rank}
+        count, tokens = sum(counts.values()), sum(tokens for *_, tokens in by_rank)
         pages = max(1, -(-count // PAGE_ROWS))
         if page > pages and not (search and not search.is_done):
             return redirect(here(page=pages if pages > 1 else None))
-        query = f"FROM {rows} ORDER BY {selection.ordering('value')} LIMIT {PAGE_ROWS} OFFSET {(page - 1) * PAGE_ROWS}"
-        found = with_previews(visit, records(session.db.execute(query)), selection.phrase)
+        queries = _page_queries(rows, selection, counts, (page - 1) * PAGE_ROWS)
+        found = [row for query in queries for row in records(session.db.execute(query))]
+        found = with_previews(visit, found, selection.phrase)
         pools = session.results.get("pools", lambda: records(session.db.execute("SELECT phase, pool FROM pools")))
         present = session.results.get("reasons", lambda: _reasons(session))
     return visit.render(
@@ -79,6 +84,18 @@ def documents(visit: Visit) -> ResponseReturnValue:
     )
 
 
+def _page_queries(rows: str, selection: Selection, counts: dict[str, int], skipped: int) -> Iterator[str]:
+    """In the plain order each source is asked by itself, which lets DuckDB pass over most of its row groups."""
+    if selection.order:
+        yield f"FROM {rows} ORDER BY {selection.ordering('value')} LIMIT {PAGE_ROWS} OFFSET {skipped}"
+        return
+    for source, count in sorted(counts.items()):
+        start, end = max(skipped, 0), min(skipped + PAGE_ROWS, count)
+        if start < end:
+            yield f"FROM {rows} WHERE source = {literal(source)} ORDER BY ordinal LIMIT {end - start} OFFSET {start}"
+        skipped -= count
+
+
 def with_previews(visit: Visit, rows: list[dict[str, Any]], phrase: str | None = None) -> list[dict[str, Any]]:
     previews = visit.held.previews([(row["source"], row["ordinal"]) for row in rows], phrase)
     return [row | previews[row["source"], row["ordinal"]] for row in rows]
@@ -91,14 +108,15 @@ def _reasons(session: Session) -> set[str]:
 
 def _searched(visit: Visit, session: Session, phrase: str, source: str | None) -> Search:
     """Take a search a little further, unless the user has stopped it."""
-    table = session.table((phrase, source), lambda: "SELECT source, ordinal FROM internal.verdicts LIMIT 0")
+    table = session.table((phrase, source), lambda: ["SELECT source, ordinal FROM internal.verdicts LIMIT 0"])
     search = session.results.get(table, lambda: Search(table))
     if search.is_done or (text("stopped") and search.files):
         return search
     deadline = time.monotonic() + SEARCH_SECONDS
     with closing(visit.held.search(phrase, source, search.files)) as steps:
-        for found, search.files, search.share in steps:
-            session.db.from_arrow(found).insert_into(table)
+        for step in steps:
+            session.db.from_arrow(step.found).insert_into(table)
+            search.files, search.share = step.files, step.share
             if time.monotonic() > deadline and search.share < 1:
                 return search
     search.is_done = True

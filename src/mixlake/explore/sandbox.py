@@ -14,6 +14,7 @@ from threading import Event, Thread
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from mixlake.database import Connection, connect, literal_path
 from mixlake.errors import UsageError, suggestion
@@ -24,7 +25,11 @@ SECONDS = 30.0
 
 _READING_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
-_REFUSED_FUNCTIONS = {"json_serialize_plan", "write_log"}  # the first binds a query that is given as a string
+_REFUSED_FUNCTIONS = {
+    "json_serialize_plan",
+    "sleep_ms",
+    "write_log",
+}  # the first binds a query that is given as a string
 _ELSEWHERE = "`mixlake sql` runs any statement, and has no limits."
 
 
@@ -40,14 +45,12 @@ def result_of(
             _check(db, query, set(public_views(db)))
             with _time_limit(db, is_unwanted):
                 yield db.sql(query)
-        except duckdb.InterruptException:
-            raise UsageError(f"The query was stopped at the limit of {SECONDS:g} seconds.", _ELSEWHERE) from None
         except duckdb.OutOfMemoryException:
             raise UsageError(
                 "The query needs more memory than the explorer has.",
                 "Leave `text` and `tokens` out of sorts and joins, or start the explorer with a larger --memory.",
             ) from None
-        except duckdb.Error as error:
+        except (duckdb.Error, pa.ArrowException, OSError) as error:  # the last two are errors in mid-stream
             raise UsageError(str(error)) from None
 
 
@@ -65,16 +68,21 @@ def _lock(db: Connection, paths: list[str]) -> None:
 
 @contextmanager
 def _time_limit(db: Connection, is_unwanted: Callable[[], bool]) -> Iterator[None]:
-    ended, deadline = Event(), time.monotonic() + SECONDS
+    ended, is_stopped, deadline = Event(), Event(), time.monotonic() + SECONDS
 
     def watch() -> None:
         while not ended.wait(0.05):
             if time.monotonic() > deadline or is_unwanted():
+                is_stopped.set()
                 db.interrupt()  # again and again, since one that comes between two calls is lost
 
     (watcher := Thread(target=watch, daemon=True)).start()
     try:
         yield
+    except Exception:  # an interruption takes several forms
+        if is_stopped.is_set():
+            raise UsageError(f"The query was stopped at the limit of {SECONDS:g} seconds.", _ELSEWHERE) from None
+        raise
     finally:
         ended.set()
         watcher.join()

@@ -9,11 +9,14 @@ from mixlake.explore.quoting import column_of, literal
 from mixlake.explore.rules import Rule
 from mixlake.explore.visit import Visit, choice, number, text, whole_number
 from mixlake.explore.workspace import Session
-from mixlake.inspect.distributions import Field
+from mixlake.inspect.distributions import LENGTH, Field
 from mixlake.inspect.excerpts import phrase_patterns
+from mixlake.inspect.held import HeldSnapshot
 from mixlake.inspect.report.figures import DOMAIN
+from mixlake.snapshot import Snapshot
 from mixlake.verdicts.reasons import reasons
 
+_JOINED_ROWS = 250_000
 ORDERS = {
     "": "as read",
     "random": "at random",
@@ -35,11 +38,19 @@ class Condition:
         return cls(public or f"(source, ordinal) IN ({query})", members=lambda _: query)
 
 
-def rows_with(session: Session, field: Field | None) -> str:
+def rows_with(visit: Visit, session: Session, field: Field | None) -> str:
     """A relation with the narrow columns of all judged rows, and the field as `value`."""
-    if field is None:
-        return "(SELECT source, ordinal, reason, detail, n_tokens, n_tokens AS value FROM internal.verdicts)"
-    return session.table(field, field.query)
+    if field is None or field == LENGTH:
+        return f"({LENGTH.query()})"
+
+    def queries() -> list[str]:
+        """A stretch of rows is joined at a time, so that the join never has to spill."""
+        return [
+            f"{field.query()} WHERE source = {literal(source)} AND ordinal BETWEEN {first} AND {last}"
+            for source, first, last in visit.held.stretches(_JOINED_ROWS)
+        ] or [field.query()]
+
+    return session.table(field, queries)
 
 
 class Selection:
@@ -53,6 +64,7 @@ class Selection:
         self.rule = Rule.requested(visit, self.field) if self.field and text("rule") else None
         self.order = choice("order", list(ORDERS)) or ""
         self.seed = whole_number("seed") or 0
+        self._before = visit.hold(against) if (against := text("against")) else None
         self._column = column_of(self.field) if self.field else "n_tokens"
         self._conditions = [*self._on_verdicts(), *self._on_value(), *self._on_plan(), *self._on_others()]
 
@@ -75,19 +87,16 @@ class Selection:
         def query() -> str:
             members = [f"SEMI JOIN ({each(session)}) USING (source, ordinal)" for each in joined]
             where = [f"({each.narrow or each.public})" for each in self._conditions if not each.members]
-            return f"FROM {rows_with(session, self.field)} {' '.join(members)} WHERE {' AND '.join(where) or 'true'}"
+            rows = rows_with(self._visit, session, self.field)
+            return f"FROM {rows} {' '.join(members)} WHERE {' AND '.join(where) or 'true'}"
 
         joined = [each.members for each in self._conditions if each.members]
-        return session.table((self.field, self.key), query) if joined else f"({query()})"
+        return session.table((self.field, self.key), lambda: [query()]) if joined else f"({query()})"
 
     @property
     def key(self) -> tuple[str, ...]:
         """The same for two selections that have the same rows but for the phrase."""
-        return (self._against, *(each.public for each in self._conditions))
-
-    @property
-    def _against(self) -> str:
-        return text("against") or ""
+        return (self._before[1].fingerprint if self._before else "", *(each.public for each in self._conditions))
 
     def _on_verdicts(self) -> Iterator[Condition]:
         if self.source:
@@ -143,12 +152,12 @@ class Selection:
             yield Condition.on("internal.stage_files", edited, edited)
         if matched := [f"{name} = {literal(value)}" for name in ("benchmark", "evidence") if (value := text(name))]:
             yield Condition.on("contamination", " AND ".join(matched))
-        if self._against:
-            yield self._changed()
+        if self._before:
+            yield self._changed(*self._before)
 
-    def _changed(self) -> Condition:
-        """The rows whose fate was another in the snapshot `against`."""
-        visit, before = self._visit, self._visit.hold(self._against)[0]
+    def _changed(self, before: Snapshot, held: HeldSnapshot) -> Condition:
+        """The rows whose fate was another in the snapshot `before`."""
+        visit = self._visit
         conditions = [f"reason_before = {literal(was)}"] if (was := text("was")) else []
         if trains := choice("trains", ["more", "less"]):
             conditions.append(f"times_after {'>' if trains == 'more' else '<'} times_before")
@@ -156,14 +165,14 @@ class Selection:
         changed = f"SELECT source, ordinal_after AS ordinal FROM internal.pairs WHERE fate_differs AND {where}"
 
         def members(session: Session) -> str:
-            def copied() -> str:
+            def copied() -> list[str]:
                 session.db.execute("CREATE OR REPLACE TABLE changed (source VARCHAR, ordinal BIGINT)")
                 with visit.workspace.own_turn, visit.snapshot.stream(changed, against=before) as batches:
                     for batch in batches:
                         session.db.from_arrow(pa.Table.from_batches([batch])).insert_into("changed")
-                return "FROM changed"
+                return ["FROM changed"]
 
-            return f"FROM {session.table((self._against, changed), copied)}"
+            return f"FROM {session.table((held.fingerprint, changed), copied)}"
 
         public = f"(source, file, row) IN (SELECT source, file, row FROM changes WHERE {where})"
         return Condition(public, members=members)

@@ -25,7 +25,7 @@ SHOWN_ROWS = 500
 DOWNLOAD_ROWS = 1_000_000
 _DOWNLOAD_BYTES = 200 * 10**6
 _CELL_CHARS = 400
-_BATCH_ROWS = 128
+_BATCH_ROWS = 16  # a row may hold a whole document
 _NUMBER_TYPES = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|decimal")
 
 

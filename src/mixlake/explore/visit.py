@@ -43,7 +43,7 @@ class Visit:
                 raise
             self.snapshot, self.held = self.hold(pinned)  # the name is gone, but something else keeps the snapshot
         if pinned and pinned != self.held.id:
-            self.newer = f"{self.mix}@{self.held.id}".removesuffix("@")
+            self.newer = f"{self.mix}@{self.held.id}" if self.held.id else None
             self.snapshot, self.held = self.hold(pinned)
         self.ref = f"{self.mix}@{self.held.id}".removesuffix("@")
 

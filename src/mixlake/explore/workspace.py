@@ -63,12 +63,14 @@ class Session:
         db.execute(f"ATTACH {literal(str(path))} AS {self.name} (RECOVERY_MODE 'no_wal_writes'); USE {self.name}")
         db.execute(held.views())
 
-    def table(self, key: Hashable, query: Callable[[], str]) -> str:
-        """The name of a table of the query's rows. It is made when its `key` is not among the recent ones."""
+    def table(self, key: Hashable, queries: Callable[[], list[str]]) -> str:
+        """The name of a table of the queries' rows. It is made when its `key` is not among the recent ones."""
 
         def make() -> str:
-            text, name = query(), f"scratch_{next(self._numbers)}"
-            self.db.execute(f"CREATE TABLE {name} AS {text}")
+            (first, *rest), name = queries(), f"scratch_{next(self._numbers)}"
+            self.db.execute(f"CREATE TABLE {name} AS {first}")
+            for query in rest:
+                self.db.execute(f"INSERT INTO {name} {query}")
             return name
 
         return self._tables.get(key, make)

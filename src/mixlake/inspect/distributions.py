@@ -40,7 +40,7 @@ class Field:
         """SQL for the narrow columns of every judged row, with this field as `value`."""
         rows = "SELECT rank, source, ordinal, reason, detail, n_tokens, {} AS value FROM internal.verdicts"
         if self == LENGTH:
-            return rows.format("n_tokens::DOUBLE")
+            return rows.format("n_tokens")
         value = "value" + "".join(f"[{quoted(step)}]" for step in self.path)
         joined = f' LEFT JOIN internal."attribute {self.attribute}" USING (source, ordinal)'
         return rows.format(f"{value}::{'DOUBLE' if self.is_number else 'VARCHAR'}") + joined

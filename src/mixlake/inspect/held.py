@@ -1,6 +1,6 @@
 """What the explorer reads of a snapshot that SQL on its views cannot give, or cannot give quickly."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
@@ -73,6 +73,16 @@ class HeldSnapshot:
 
     def views(self, before: "HeldSnapshot | None" = None) -> str:
         return script_for(self._tables, before._tables if before else None)
+
+    def stretches(self, rows: int) -> Iterator[tuple[str, int, int]]:
+        """The stage in runs of whole files that have about this many rows: a source, a first and a last ordinal."""
+        for source, parts in self._tables.parts.items():
+            first = count = 0
+            for part in parts:
+                count += part.rows
+                if count >= rows or part is parts[-1]:
+                    yield source, first, part.end
+                    first, count = part.end + 1, 0
 
     def figures(self) -> Figures:
         return gather(self._tables, self._resources)
