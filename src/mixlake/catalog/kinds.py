@@ -40,7 +40,8 @@ def in_words(kind: Kind) -> str:
     """A kind as a message calls it."""
     if isinstance(kind, dict | list):
         return "a dict" if isinstance(kind, dict) else "a list"
-    return {"VARCHAR": "text", "BOOLEAN": "true or false"}.get(kind, "a number")
+    words = {"VARCHAR": "text", "BOOLEAN": "true or false", "DATE": "a date", "TIMESTAMP": "a timestamp"}
+    return words.get(kind, "a number")
 
 
 def concrete(kind: Kind) -> Kind:
