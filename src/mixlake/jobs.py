@@ -12,6 +12,7 @@ from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.catalog.upgrade import with_ids
 from mixlake.errors import StaleError
 from mixlake.export.exporter import check_folder, export_plan
+from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.inspect.diff import Diff, diff_of, warn_of_later_exclusions
 from mixlake.inspect.summary import Summary, summarise
@@ -30,7 +31,7 @@ class Built(Summary):
     """A build's summary, with the export's folder and manifest."""
 
     out: str
-    manifest: dict[str, Any]
+    manifest: Manifest
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def export(
     resources: Resources,
     scheduler: str | None,
     progress: Progress,
-) -> dict[str, Any]:
+) -> Manifest:
     """Write the snapshot that `ref` names, and give the manifest. Raises StaleError if its recipe has moved on."""
 
     def choose(catalog: Catalog) -> list[Tables]:

@@ -23,6 +23,7 @@ from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.resources import Resources
 
 if TYPE_CHECKING:  # the methods import these when they are called, so that a query starts quickly
+    from mixlake.export.manifest_types import Manifest
     from mixlake.hub.mirror import Pulled, Pushed
     from mixlake.hub.publish import Published
     from mixlake.inspect.diff import Diff
@@ -190,7 +191,7 @@ class Lake:
         val_by: str | None = None,
         tokenizer: PathLike | None = None,
         mix: PathLike | None = None,
-    ) -> dict[str, Any]:
+    ) -> "Manifest":
         """Write a snapshot's plan to `out`, and return the manifest."""
         from mixlake import jobs
 

@@ -1,5 +1,6 @@
 """The commands that change a lake or write an export."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,6 +21,7 @@ from mixlake.cli.comparing import show_diff
 from mixlake.cli.exporting import show_export
 from mixlake.cli.summary import show_summary
 from mixlake.cli.terminal import Display, say
+from mixlake.export.manifest_types import Manifest
 from mixlake.quantities import counted, show_size
 from mixlake.storage.folders import export_folder
 
@@ -75,8 +77,9 @@ _export_options = options(
 )
 
 
-def _figures(manifest: dict[str, Any]) -> dict[str, Any]:
-    return {key: manifest[key] for key in ("format", "plan", "snapshot", "n_shards", "total_tokens", "val_tokens")}
+def _figures(manifest: Manifest) -> dict[str, object]:
+    values: Mapping[str, object] = manifest
+    return {key: values[key] for key in ("format", "plan", "snapshot", "n_shards", "total_tokens", "val_tokens")}
 
 
 def build_outcome(result: "Built") -> Outcome:
@@ -131,7 +134,7 @@ def export(display: Display, **arguments: Any) -> Outcome:
     return Outcome({"out": out} | _figures(manifest), lambda: show_export(manifest, out))
 
 
-def _name_of(lake: "Lake", ref: str | None, manifest: dict[str, Any]) -> str:
+def _name_of(lake: "Lake", ref: str | None, manifest: Manifest) -> str:
     """What an export's folder is named after: its mix, or else its snapshot."""
     named = [(each["name"].partition("~")[0], each["last"]) for each in lake.mixes() if each["name"]]
     return next((name for name, is_last in named if name == ref or (ref is None and is_last)), manifest["snapshot"])

@@ -4,9 +4,9 @@ import json
 import os
 import shlex
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from mixlake.cli.terminal import say
+from mixlake.export.manifest_types import Manifest
 from mixlake.quantities import counted, show_size
 
 _GPT2_EOS = 50256
@@ -15,7 +15,7 @@ _MODDED_BATCH, _MODDED_VAL_BATCHES = 2_097_152, 5  # in validation; a batch must
 _MODDED_MIN_TOKENS = 400  # it has room for 127 documents in 49,152 tokens
 
 
-def show_export(manifest: dict[str, Any], out: str) -> None:
+def show_export(manifest: Manifest, out: str) -> None:
     """Print the size of the export in `out`, its phases, and how a trainer reads it."""
     shards = manifest["shards"]
     size = sum(shard["bytes"] for shard in shards + manifest["val_shards"])
@@ -41,23 +41,23 @@ def _in_shell(*steps: str) -> str:
     return shlex.quote(os.path.abspath(os.path.join(*steps)))
 
 
-def _shuffle_warning(manifest: dict[str, Any]) -> Iterator[str]:
-    if len(manifest.get("phases", ())) > 1:
+def _shuffle_warning(manifest: Manifest) -> Iterator[str]:
+    if len(manifest.get("phases", [])) > 1:
         yield "  It shuffles all that it is given: to keep the phases apart, give it one phase's files at a time."
 
 
-def _reader(manifest: dict[str, Any], out: str) -> Iterator[str]:
+def _reader(manifest: Manifest, out: str) -> Iterator[str]:
     yield f"Read it with: mixlake.ShardReader({_quoted(out)})"
 
 
-def _datasets(manifest: dict[str, Any], out: str) -> Iterator[str]:
+def _datasets(manifest: Manifest, out: str) -> Iterator[str]:
     yield f'Read it with: datasets.load_dataset({_quoted(out)}, split="train")'
-    if manifest["format"] == "hf" and len(phases := manifest.get("phases", ())) > 1:
+    if manifest["format"] == "hf" and len(phases := manifest.get("phases", [])) > 1:
         config = f"train-{phases[0]['name']}"
         yield f'  Trainer shuffles all that it is given: load one phase at a time, as in the config "{config}".'
 
 
-def _megatron(manifest: dict[str, Any], out: str) -> Iterator[str]:
+def _megatron(manifest: Manifest, out: str) -> Iterator[str]:
     val = f" --valid-data-path {_in_shell(out, 'val')}" if manifest["val_shards"] else ""
     for phase, shard in zip(manifest.get("phases", [None]), manifest["shards"], strict=True):
         train = _in_shell(out, shard["file"].removesuffix(".bin"))
@@ -65,7 +65,7 @@ def _megatron(manifest: dict[str, Any], out: str) -> Iterator[str]:
         yield f"Megatron-LM{when}: --train-data-path {train}{val}"
 
 
-def _nanotron(manifest: dict[str, Any], out: str) -> Iterator[str]:
+def _nanotron(manifest: Manifest, out: str) -> Iterator[str]:
     tokenizer, folder = manifest["tokenizer"], _quoted(os.path.abspath(out), "train")
     yield f"nanotron: dataset_folder: {folder}, with vocab_size: {tokenizer['vocab_size']}"
     if tokenizer["id"].endswith(".json") or os.path.exists(tokenizer["id"]):
@@ -75,7 +75,7 @@ def _nanotron(manifest: dict[str, Any], out: str) -> Iterator[str]:
         )
 
 
-def _llmc(manifest: dict[str, Any], out: str) -> Iterator[str]:
+def _llmc(manifest: Manifest, out: str) -> Iterator[str]:
     train, val = ([shard["tokens"] for shard in manifest[key]] for key in ("shards", "val_shards"))
     if manifest["layout"]["dtype"] != "uint16":
         yield "llm.c's C loader and modded-nanogpt refuse these uint32 ids; its train_llama3.py reads them."
@@ -99,13 +99,13 @@ def _llmc(manifest: dict[str, Any], out: str) -> Iterator[str]:
         yield '  It validates on 10,485,760 tokens of one file: lower val_stride, and set val_shard_tokens = "100M".'
 
 
-def _nanogpt(manifest: dict[str, Any], out: str) -> Iterator[str]:
+def _nanogpt(manifest: Manifest, out: str) -> Iterator[str]:
     yield f"nanoGPT: --dataset={_in_shell(out)}"
     if len(manifest["shards"]) > 1:
         yield "  It reads only train.bin: link each phase's file to that name in turn."
 
 
-def _olmo(manifest: dict[str, Any], out: str) -> Iterator[str]:
+def _olmo(manifest: Manifest, out: str) -> Iterator[str]:
     size, eos = manifest["tokenizer"]["vocab_size"], manifest["tokenizer"]["eos_id"]
     pattern = _quoted(os.path.abspath(out), "train", "*.npy")
     yield (
@@ -116,11 +116,11 @@ def _olmo(manifest: dict[str, Any], out: str) -> Iterator[str]:
     yield from _shuffle_warning(manifest)
 
 
-def _nanochat(manifest: dict[str, Any], out: str) -> Iterator[str]:
+def _nanochat(manifest: Manifest, out: str) -> Iterator[str]:
     yield f"nanochat: ln -sn {_in_shell(out)} ~/.cache/nanochat/base_data_climbmix"
 
 
-_TRAINER_ADVICE: dict[str, Callable[[dict[str, Any], str], Iterator[str]]] = {
+_TRAINER_ADVICE: dict[str, Callable[[Manifest, str], Iterator[str]]] = {
     **dict.fromkeys(("bin", "bin32"), _reader),
     **dict.fromkeys(("hf", "parquet", "jsonl"), _datasets),
     "megatron": _megatron,

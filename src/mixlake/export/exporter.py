@@ -4,7 +4,6 @@ import shutil
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mixlake.catalog.erasures import refuse_erased
 from mixlake.catalog.holds import record_export
@@ -18,6 +17,7 @@ from mixlake.export.extra_files import TOKENIZER, extra_files
 from mixlake.export.formats.base import Encoding
 from mixlake.export.layout import Shard, shards_of
 from mixlake.export.manifest import funnel_of, manifest_of
+from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.export.routing import run_tasks, tasks_for
 from mixlake.export.stream import more_columns, open_stream
@@ -46,7 +46,7 @@ def export_plan(
     overwrite: bool,
     workers: Workers,
     progress: Progress,
-) -> dict[str, Any]:
+) -> Manifest:
     """Export the snapshot's plan, and give the manifest. The folder then holds the snapshot in its lake."""
     lake, format, plan, masks = tables.lake, options.format, tables.plan, tables.snapshot.masks
     vocabulary = (

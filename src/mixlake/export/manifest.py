@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +13,15 @@ from mixlake.database import Connection
 from mixlake.export.extra_files import TOKENIZER
 from mixlake.export.formats.base import Encoding
 from mixlake.export.layout import Shard
+from mixlake.export.manifest_types import (
+    ContaminationEntry,
+    DroppedEntry,
+    FileEntry,
+    Manifest,
+    PhaseEntry,
+    ShardEntry,
+    StageEntry,
+)
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.recipe.portable import NOT_SHOWN, shown_settings
 from mixlake.storage.manifests import FORMAT_VERSION
@@ -37,11 +47,11 @@ def manifest_of(
     shards: list[Shard],
     marker: Marker,
     extra_files: dict[str, bytes],
-) -> dict[str, Any]:
+) -> Manifest:
     snapshot, recipe, format = tables.snapshot, tables.recipe, options.format
     train, val = ([_entry(shard, marker) for shard in shards if shard.split == split] for split in ("train", "val"))
     caps = [source.clean.max_tokens for source in recipe.sources]
-    stage = {
+    stage: dict[str, StageEntry] = {
         each.source: {
             "tokens": each.kept_tokens,
             "docs_seen": sum(documents for documents, _ in funnel[each.source].values()),
@@ -53,7 +63,7 @@ def manifest_of(
         }
         for each in snapshot.verdicts
     }
-    manifest: dict[str, Any] = {
+    manifest: Manifest = {
         "format": format.name,
         "format_version": FORMAT_VERSION,
         "plan": tables.plan.digest,
@@ -99,19 +109,20 @@ def manifest_of(
         manifest["phases"] = phases
     if options.val_by:
         manifest["val_by"] = NOT_SHOWN if re.search("['$]", options.val_by) else options.val_by
-        manifest["val_parts"] = [{"value": shard.value} | _entry(shard, marker) for shard in shards if shard.value]
+        manifest["val_parts"] = [{"value": shard.value, **_entry(shard, marker)} for shard in shards if shard.value]
     if extra_files:
         manifest["extra_files"] = [
             {"file": name, "sha256": hashlib.sha256(data).hexdigest(), "bytes": len(data)}
             for name, data in extra_files.items()
         ]
     if recipe.benchmarks or snapshot.masks:
-        manifest["contamination_filter"] = _filter(tables, funnel)
+        manifest["contamination_filter"] = _contamination(tables, funnel)
     return manifest
 
 
-def _phases(shards: list[Shard]) -> list[dict[str, Any]]:
-    phases, done = [], 0
+def _phases(shards: list[Shard]) -> list[PhaseEntry]:
+    phases: list[PhaseEntry] = []
+    done = 0
     for name, group in groupby((shard for shard in shards if shard.phase is not None), lambda shard: shard.phase):
         own = list(group)
         tokens = sum(shard.tokens for shard in own)
@@ -120,29 +131,32 @@ def _phases(shards: list[Shard]) -> list[dict[str, Any]]:
     return phases
 
 
-def listed_files(manifest: dict[str, Any]) -> list[dict[str, Any]]:
+def listed_files(manifest: Mapping[str, Any]) -> list[FileEntry]:
     """The `file`, `sha256` and `bytes` of each file that a manifest lists."""
     entries = [entry for key in ("shards", "val_shards", "val_parts", "extra_files") for entry in manifest.get(key, ())]
     return [each for entry in entries for each in (entry, *entry.get("companions", ()))]
 
 
-def _entry(shard: Shard, marker: Marker) -> dict[str, Any]:
+def _entry(shard: Shard, marker: Marker) -> ShardEntry:
     main, *companions = (
-        {"file": name, "sha256": written.sha256, "bytes": written.size}
+        FileEntry(file=name, sha256=written.sha256, bytes=written.size)
         for name in shard.names
         if (written := marker.files[name])
     )
-    entry = {
+    entry: ShardEntry = {
         "file": main["file"],
         "docs": shard.end - shard.start,
         "tokens": shard.tokens,
-        **main,
+        "sha256": main["sha256"],
+        "bytes": main["bytes"],
         "sources": sorted(shard.sources),
     }
-    return entry | ({"companions": companions} if companions else {})
+    if companions:
+        entry["companions"] = companions
+    return entry
 
 
-def _filter(tables: Tables, funnel: Funnel) -> dict[str, Any]:
+def _contamination(tables: Tables, funnel: Funnel) -> ContaminationEntry:
     snapshot, recipe = tables.snapshot, tables.recipe
     criteria, k = [], None
     if recipe.benchmarks:
@@ -154,7 +168,7 @@ def _filter(tables: Tables, funnel: Funnel) -> dict[str, Any]:
         audit = json.loads(tables.lake.read(snapshot.masks.summary))
         criteria.append(audit.get("criterion"))
         k = k or audit.get("k")
-    per_source = {}
+    per_source: dict[str, DroppedEntry] = {}
     for each in snapshot.verdicts:
         counts = [funnel[each.source].get(reason, (0, 0)) for reason in ("contaminated", "masked")]
         per_source[each.source] = {"docs": sum(pair[0] for pair in counts), "tokens": sum(pair[1] for pair in counts)}

@@ -1,0 +1,111 @@
+"""The keys of an export's `manifest.json`, which is also what `Lake.export` returns."""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class FileEntry(TypedDict):
+    file: str  # relative to the export's folder
+    sha256: str
+    bytes: int
+
+
+class ShardEntry(FileEntry):
+    docs: int
+    tokens: int
+    sources: list[str]
+    companions: NotRequired[list[FileEntry]]  # the shard's other files, such as its index
+    value: NotRequired[str]  # of `val_by`, in `val_parts`
+
+
+class TokenizerEntry(TypedDict):
+    id: str
+    vocab_size: int
+    sha256: str
+    eos_id: int | None
+    file: NotRequired[str]  # only if the export was made with another tokenizer than the lake's
+
+
+class Separators(TypedDict):
+    """The token ids that the shards hold around each document."""
+
+    before: list[int]
+    after: list[int]
+
+
+class LayoutEntry(TypedDict):
+    """How to read a shard."""
+
+    dtype: str
+    header: str
+    offsets: str
+    doc_slice: str
+    resume_cursor: str
+    tokens_per_shard_target: int
+    row_token_cap: int  # the most tokens that a document can have; 0 if there is no limit
+    shuffle_seed_base: int
+    separators: Separators
+    columns: NotRequired[list[str]]
+
+
+class HoldoutEntry(TypedDict):
+    stride: int
+    note: str
+
+
+class StageEntry(TypedDict):
+    """What became of one source's rows."""
+
+    tokens: int  # of its kept documents
+    docs_seen: int
+    dropped: dict[str, int]  # by reason
+    target: int | None  # its budget
+    complete: bool  # false if a time limit stopped it short of that
+
+
+class PhaseEntry(TypedDict):
+    name: str | None
+    first_shard: int
+    first_token: int
+    tokens: int
+
+
+class DroppedEntry(TypedDict):
+    docs: int
+    tokens: int
+
+
+class ContaminationEntry(TypedDict):
+    """What the benchmarks and masks have dropped."""
+
+    criterion: str
+    k: int | None  # the words in an n-gram
+    docs_dropped: int
+    tokens_dropped: int
+    per_source: dict[str, DroppedEntry]
+
+
+class Manifest(TypedDict):
+    """What an export holds, and what it was made from."""
+
+    format: str
+    format_version: int
+    plan: str  # the plan's digest
+    snapshot: str
+    tokenizer: TokenizerEntry
+    layout: LayoutEntry
+    val_holdout: HoldoutEntry
+    stage: dict[str, StageEntry]  # by source
+    staged_tokens: int
+    shards: list[ShardEntry]
+    val_shards: list[ShardEntry]
+    n_shards: int
+    total_tokens: int
+    val_tokens: int
+    distinct_sources_per_shard_min: int
+    recipe: dict[str, Any]
+    after: NotRequired[str]  # the snapshot that this one goes on from
+    phases: NotRequired[list[PhaseEntry]]
+    val_by: NotRequired[str]
+    val_parts: NotRequired[list[ShardEntry]]
+    extra_files: NotRequired[list[FileEntry]]
+    contamination_filter: NotRequired[ContaminationEntry]
