@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 
 import pytest
+from clusters import Dask
 from making import LENIENT, documents, write_jsonl, write_tokenizer
-from test_cluster import Dask
 
 from mixlake import Lake, Recipe
 

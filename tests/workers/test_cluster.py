@@ -1,45 +1,15 @@
-"""A real Dask scheduler and workers, as processes of their own on loopback."""
+"""Builds on a real Dask cluster."""
 
-import json
 import shutil
 import subprocess
-import sys
-import time
 from contextlib import ExitStack
 
 import pytest
+from clusters import Dask, wait_for
 from making import contents, documents, write_jsonl, write_recipe
 from running import COMMAND, mixlake
 
 pytest.importorskip("distributed")
-LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-class Dask:
-    def __init__(self, folder, stack):
-        self.folder, self._stack = folder, stack
-        self._start(
-            [sys.executable, "-m", "dask", "scheduler", "--port", "0", *LOOPBACK, "--scheduler-file", "dask.json"]
-        )
-        wait_for(lambda: (folder / "dask.json").exists() and (folder / "dask.json").read_text().endswith("}"))
-        self.address = json.loads((folder / "dask.json").read_text())["address"]
-
-    def _start(self, command):
-        process = self._stack.enter_context(subprocess.Popen(command, cwd=self.folder, stderr=subprocess.DEVNULL))
-        self._stack.callback(process.kill)
-        return process
-
-    def worker(self, *prefix):
-        return self._start(
-            [*prefix, sys.executable, "-m", "dask", "worker", self.address, *LOOPBACK, "--nthreads", "1", "--no-nanny"]
-        )
 
 
 @pytest.fixture

@@ -59,6 +59,7 @@ class Cluster(Executor):
             raise MachineError(
                 f"the Dask scheduler at {address} has no worker", f"start some with `dask worker {address}`"
             ) from None
+        self._address = address
         self._markers: list[Path] = []
         self._running: set[Any] = set()
         self._slots, self._counted_at = 1, float("-inf")
@@ -66,8 +67,26 @@ class Cluster(Executor):
     def slots(self) -> int:
         """The tasks that can run at once. Asked again every second, as workers come and go."""
         if time.monotonic() - self._counted_at > 1:
-            self._slots, self._counted_at = max(1, sum(self._client.nthreads().values())), time.monotonic()
+            with self._reaching_scheduler():
+                self._slots, self._counted_at = max(1, sum(self._client.nthreads().values())), time.monotonic()
         return self._slots
+
+    @contextmanager
+    def _reaching_scheduler(self) -> Iterator[None]:
+        if self._client.status != "running":
+            raise self._scheduler_lost()
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, OSError) or self._client.status != "running":
+                raise self._scheduler_lost() from None
+            raise
+
+    def _scheduler_lost(self) -> MachineError:
+        return MachineError(
+            f"the connection to the Dask scheduler at {self._address} is lost",
+            "start the scheduler and its workers again, then run the same command; finished work is kept",
+        )
 
     @contextmanager
     def sharing(self, folder: Path) -> Iterator[None]:
@@ -83,7 +102,8 @@ class Cluster(Executor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         local: Future[T] = Future()
         key = f"{getattr(fn, 'func', fn).__name__}-{uuid.uuid4().hex}"  # names the task on Dask's dashboard
-        remote = self._client.submit(_guarded, __version__, list(self._markers), fn, *args, key=key)
+        with self._reaching_scheduler():
+            remote = self._client.submit(_guarded, __version__, list(self._markers), fn, *args, key=key)
         self._running.add(remote)  # Dask cancels a task whose future nobody holds
 
         def relay(_: Any) -> None:
@@ -91,7 +111,8 @@ class Cluster(Executor):
                 try:
                     local.set_result(remote.result())
                 except BaseException as error:
-                    local.set_exception(_explained(error))
+                    is_lost = self._client.status != "running"
+                    local.set_exception(self._scheduler_lost() if is_lost else _explained(error))
             self._running.discard(remote)
 
         remote.add_done_callback(relay)
