@@ -27,6 +27,7 @@ from mixlake.text.minhash import band_width
 from mixlake.verdicts.near import NearIndex
 from mixlake.workers.executors import Workers
 
+_SMALL_VERDICTS_BYTES = 256_000  # about 10,000 rows, which take no longer to read than their file does to open
 _ROUNDS = 3  # each settles one more link of every chain; what is left after these goes through one ordered pass
 _SETTLED = pa.schema([("ordinal", pa.int64()), ("twin", pa.int64()), ("similarity", pa.float64())])
 
@@ -145,6 +146,7 @@ class _Judge:
         self._values = [
             (each, values.get(each.key, AttributeFiles()).by_part(self._lake)) for each in evidence.attributes
         ]
+        self._copied = 0  # the sources whose verdicts `_attach_earlier` has seen
         self._admitted = 0  # the sources whose kept documents the near index knows
         dedup, keyed = self._recipe.dedup, [source.name for source in self._recipe.sources if source.key]
         run(connection, "verdicts/setup", exact=dedup.exact, keys=dedup.keys, keyed=keyed)
@@ -153,6 +155,14 @@ class _Judge:
 
     def _attach(self, name: str, files: Sequence[Stored | None], schema: pa.Schema) -> None:
         self._db.execute(view_over(name, self._lake, files, schema))
+
+    def _attach_earlier(self, tables: Sequence[Stored]) -> None:
+        """Small tables are copied into the database once. Otherwise each source would open every earlier one's file."""
+        new = [each for each in tables[self._copied :] if each.size <= _SMALL_VERDICTS_BYTES]
+        self._copied = len(tables)
+        self._attach("new_verdicts", new, schemas.VERDICTS)
+        self._attach("large_verdicts", [each for each in tables if each.size > _SMALL_VERDICTS_BYTES], schemas.VERDICTS)
+        run(self._db, "verdicts/earlier")
 
     def _files_of(self, kind: type, parts: Mapping[str, Sequence[Part]]) -> list[Stored | None]:
         return [
@@ -185,7 +195,7 @@ class _Judge:
         db, lake, rank, near = self._db, self._lake, len(earlier), self._near
         parts = self._evidence.parts[source.name]
         db.execute(stage_view("staged", lake, parts))
-        self._attach("earlier_verdicts", [each.table for each in earlier], schemas.VERDICTS)
+        self._attach_earlier([each.table for each in earlier])
         self._attach("matches", matches := self._files_of(Matches, own := {source.name: parts}), schemas.CONTAMINATION)
         self._attach("caught", self._files_of(ExcludeCondition, own), schemas.CAUGHT)
         self._attach("rejections", self._files_of(FilterCondition, own), schemas.REJECTED)
