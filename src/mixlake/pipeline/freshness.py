@@ -4,15 +4,16 @@ Only what the user has changed counts. A newer release never makes a finished sn
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from mixlake.attributes.declared import external_table, table_pins
-from mixlake.catalog.model import FILE_STRIDE, ListCopy
+from mixlake.catalog.model import ListCopy, files_begun
 from mixlake.catalog.recipes import current_recipe, recorded_overrides, recorded_recipe
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import SourceError, UsageError
-from mixlake.pipeline.pins import pins_of
+from mixlake.pipeline.pins import pin_finders
 from mixlake.plan.after import resolve_after
 from mixlake.progress import Progress
 from mixlake.recipe.attributes import ByTable
@@ -21,7 +22,7 @@ from mixlake.recipe.location import Location
 from mixlake.recipe.model import Exclude, Recipe, with_sources
 from mixlake.sources.locate import is_local, is_out_of_reach, locate
 from mixlake.stage.reuse import list_source, unchanged_count
-from mixlake.stage.tokenizer import pin_holds
+from mixlake.stage.tokenizer import pin_is_current
 from mixlake.verdicts.lists import is_copy_of
 from mixlake.verdicts.masks import masks_changed
 
@@ -87,7 +88,7 @@ def _changed_recipe(tables: Tables, built: Recipe, recipe: Recipe) -> list[str]:
 
 def _changed_inputs(tables: Tables, recipe: Recipe, network: bool, found: Freshness) -> Iterator[str]:
     snapshot = tables.snapshot
-    if snapshot.tokenizer and not pin_holds(snapshot.tokenizer, recipe, recipe.tokenizer):
+    if snapshot.tokenizer and not pin_is_current(snapshot.tokenizer, recipe, recipe.tokenizer):
         yield "the tokenizer has changed"
     lists = [(each, snapshot.benchmarks) for each in recipe.benchmarks] + [
         (each.located, snapshot.exclusions) for each in recipe.excludes
@@ -108,15 +109,25 @@ def _changed_inputs(tables: Tables, recipe: Recipe, network: bool, found: Freshn
 def _changed_attributes(tables: Tables, recipe: Recipe, found: Freshness) -> Iterator[str]:
     """Functions, models, outside tables and `after`. What is out of reach is taken to be as it was."""
     snapshot, lake = tables.snapshot, tables.lake
-    try:
-        pins = pins_of(recipe, lake, network=False)
-        tables_here = [each for each in recipe.attributes if isinstance(each, ByTable) and is_local(each)]
-        pins |= table_pins([external_table(each, recipe, lake, Progress.silent()) for each in tables_here])
-        yield from (f"{name} has changed" for name, digest in pins.items() if snapshot.recipe.pins.get(name) != digest)
+
+    @contextmanager
+    def checking() -> Iterator[None]:
+        try:
+            yield
+        except (SourceError, UsageError) as error:
+            found.absent_sources.append(f"could not check for changes: {error.args[0]}")
+
+    pins: dict[str, str] = {}
+    for name, find in pin_finders(recipe, lake, network=False).items():
+        with checking():
+            pins[name] = find()
+    for entry in (each for each in recipe.attributes if isinstance(each, ByTable) and is_local(each)):
+        with checking():
+            pins |= table_pins([external_table(entry, recipe, lake, Progress.silent())])
+    yield from (f"{name} has changed" for name, digest in pins.items() if snapshot.recipe.pins.get(name) != digest)
+    with checking():
         if snapshot.after != (after := resolve_after(lake, tables.catalog, recipe, tables.mix or "")):
             yield f"mix.after ({recipe.mix.after}) now stands for the snapshot {after}, not {snapshot.after}"
-    except (SourceError, UsageError) as error:
-        found.absent_sources.append(f"could not check for changes: {error.args[0]}")
 
 
 def _has_changed(tables: Tables, entry: Location, copy: ListCopy, folder: Path) -> bool:
@@ -138,7 +149,7 @@ def _look_at_sources(tables: Tables, recipe: Recipe, found: Freshness, remote: b
         try:
             files = list_source(source, recipe, None, Progress.silent()).files
             judged = tables.parts[source.name]
-            read = stage.files.read(tables.lake)[: -(-judged[-1].end // FILE_STRIDE) if judged else 0]
+            read = stage.files.read(tables.lake)[: files_begun(judged[-1].end) if judged else 0]
             if unchanged_count(tables.lake, read, files) < len(read):
                 found.changed_sources.append(sentence)
             elif stage.exhausted and len(files) > stage.file_count:
