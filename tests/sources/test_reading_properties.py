@@ -34,7 +34,7 @@ from mixlake.sources.files import ReadOptions
 from mixlake.sources.reading import read_rows
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import staging_options, wanted_columns
-from mixlake.stage.input import Input
+from mixlake.stage.input import SourceInput
 from mixlake.stage.repair import restage_part
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.whitespace import collapse
@@ -147,7 +147,7 @@ def test_any_stretch_of_rows_can_be_staged_again_alone(tmp_path, small_buffers, 
         start, end = sorted(rng.sample(cursors, 2))
         if expected := [ordinal for ordinal in ordinals if start < ordinal <= end]:
             lost = SimpleNamespace(end=end, rows=len(expected), tokens=ANY)
-            part = restage_part(Input(lake, scratch, source, files, ReadOptions(), pin), start, lost)
+            part = restage_part(SourceInput(lake, scratch, source, files, ReadOptions(), pin), start, lost)
             assert pq.ParquetFile(lake.local(part)).read(["ordinal"])[0].to_pylist() == expected
     assert list(scratch.iterdir()) == []
 

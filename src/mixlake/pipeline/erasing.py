@@ -18,7 +18,7 @@ from mixlake.catalog.views import view_over
 from mixlake.errors import StaleError
 from mixlake.pipeline.run import Run
 from mixlake.pipeline.scrubbing import RowsToErase, hide_pool_names, rewrite_without
-from mixlake.stage.input import Input
+from mixlake.stage.input import SourceInput
 from mixlake.stage.redaction import Redaction
 from mixlake.stage.reuse import file_read
 from mixlake.verdicts.erasure import erasure_database
@@ -30,7 +30,7 @@ def _database(run: Run, stages: Sequence[Stage]) -> AbstractContextManager[tuple
     return erasure_database(run.lake, stages, erasures, catalog.erased, run.workers.resources, run.change.scratch)
 
 
-def redaction(run: Run, input: Input) -> Redaction | None:
+def redaction(run: Run, input: SourceInput) -> Redaction | None:
     """What keeps a source's staging from storing erased rows."""
     if not (catalog := run.change.catalog).erasures:
         return None

@@ -19,10 +19,10 @@ from mixlake.recipe.model import Source
 from mixlake.sources.functions import blaming_functions
 from mixlake.sources.locate import Listing, read_options
 from mixlake.stage.columns import check_columns
-from mixlake.stage.input import Input
+from mixlake.stage.input import SourceInput
 from mixlake.stage.repair import remake_damaged, restage_part
 from mixlake.stage.reuse import Reusable, correction_to, list_source, longest_reusable, rolled_back
-from mixlake.stage.scheduler import check_last_members, stage_to_targets, warm_up
+from mixlake.stage.scheduler import check_last_frames, stage_to_targets, warm_up
 from mixlake.stage.stager import Stager
 from mixlake.stage.task_queue import is_reusable
 from mixlake.stage.tokenizer import pinned_tokenizer, resolve_tokenizer
@@ -48,14 +48,14 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
         run.draft = replace(run.draft, tokenizer=pin)
         if check_tokenizer:
             check_tokenizer(pin)
-        opened: list[tuple[Input, Reusable]] = []
+        opened: list[tuple[SourceInput, Reusable]] = []
         for source in (source for source in recipe.sources if source.name in listings):
             files, options = listings[source.name].files, read_options(source, run.workers.resources.memory)
             with _collecting(source, errors):
                 found = longest_reusable(run.lake, source, pin, files, (stage for stage, _ in run.known_stages(source)))
                 if found.changed_file or not found.stage.cursor:
                     check_columns(source, files, options)
-                opened.append((Input(run.lake, run.change.scratch, source, files, options, pin), found))
+                opened.append((SourceInput(run.lake, run.change.scratch, source, files, options, pin), found))
         run.copy_lists(refresh)
 
     is_restaging = [_note_restaging(run, input, found) for input, found in opened]
@@ -116,7 +116,7 @@ def _list_sources(run: Run, refresh: bool, errors: Errors) -> dict[str, Listing]
     return listings
 
 
-def _note_restaging(run: Run, input: Input, found: Reusable) -> bool:
+def _note_restaging(run: Run, input: SourceInput, found: Reusable) -> bool:
     """Whether rows that this mix has staged must be staged again. A note says why."""
     source, pin = input.source, input.tokenizer
     old = next((stage for stage, is_own in run.known_stages(source) if is_own), None)
@@ -131,7 +131,7 @@ def _note_restaging(run: Run, input: Input, found: Reusable) -> bool:
     return True
 
 
-def _open_stage(run: Run, input: Input, stage: Stage, listing: Listing) -> Stage:
+def _open_stage(run: Run, input: SourceInput, stage: Stage, listing: Listing) -> Stage:
     """The stage with its damaged files made again, for every snapshot that has them, or else cut off."""
     lake, source = run.lake, input.source
     with run.progress.step(f"check the stage of {source.name}"):
@@ -155,7 +155,7 @@ def _open_stage(run: Run, input: Input, stage: Stage, listing: Listing) -> Stage
 
 
 @contextmanager
-def _staging(run: Run, inputs: Sequence[Input], stages: Sequence[Stage]) -> Iterator[tuple[list[Stager], Record]]:
+def _staging(run: Run, inputs: Sequence[SourceInput], stages: Sequence[Stage]) -> Iterator[tuple[list[Stager], Record]]:
     """A stager for each source, and a function that enters their work in the catalog for the next commit."""
     stagers: list[Stager] = []
     unused = dict.fromkeys(run.mix.staged_ahead)  # what does not fit today's recipe stays, in case that is a slip
@@ -205,7 +205,7 @@ def _fill(run: Run, stagers: Sequence[Stager], record: Record) -> None:
                 top_ups[stager] += 1
         growing = [stager for stager in growing if stager.target]
         is_done = len(judged) == len(stagers) and not any(stager.wanted_bytes() for stager in stagers)
-        if is_done and check_last_members(stagers, run.workers):
+        if is_done and check_last_frames(stagers, run.workers):
             break
     stages = {stager.source.name: replace(stager.stage, cut_by_time=stager.is_out_of_time()) for stager in stagers}
     run.record_stages(list(stages.values()))

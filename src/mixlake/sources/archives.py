@@ -18,7 +18,7 @@ from typing import IO, Any, BinaryIO, NamedTuple, cast
 from mixlake.errors import SourceError, first_line
 from mixlake.quantities import show_size
 from mixlake.sources.files import DamagedFile, FailedChecksum, InputFile, ReadOptions
-from mixlake.sources.naming import format_of, is_hidden, sort_out, without_compression
+from mixlake.sources.naming import data_and_skipped, format_of, is_hidden, without_compression
 from mixlake.sources.signatures import TAR, ZIP, is_all_text, is_stray_binary
 from mixlake.sources.streams import ByteStream, ChunkReader
 
@@ -67,7 +67,7 @@ class Contents:
     data: frozenset[int]  # the places in the archive of the members that are data
     passed_over: list[str]  # the names of those that are not, hidden files and metadata aside
     is_zip: bool
-    sound: set[int] = field(default_factory=set)  # the places of large members whose checksum has passed
+    verified: set[int] = field(default_factory=set)  # the places of large members whose checksum has passed
 
 
 def members(file: InputFile, options: ReadOptions) -> Iterator[tuple[Member, int]]:
@@ -79,9 +79,9 @@ def members(file: InputFile, options: ReadOptions) -> Iterator[tuple[Member, int
                 continue
             name, format = f"{file.name}/{entry.name}", options.member_format or format_of(entry.name) or ""
             # A ZIP member's checksum is known only at its end, and no row may be staged before that.
-            if contents.is_zip and entry.size > _READ_BYTES and not file.is_remote and place not in contents.sound:
+            if contents.is_zip and entry.size > _READ_BYTES and not file.is_remote and place not in contents.verified:
                 deque(iter(partial(entry.open().read, _READ_BYTES), b""), maxlen=0)
-                contents.sound.add(place)
+                contents.verified.add(place)
             content = entry.open()
             if format in ("parquet", "arrow"):
                 if entry.size > options.memory // _TABLE_SHARE:
@@ -127,7 +127,7 @@ def contents_of(file: InputFile, format: str | None, encoding: str | None, memor
     texts = {_stem(name) for name in places if format_of(name) == "text"} if format in (None, "text") else set()
     names = [name for name in places if not (format_of(name) == "json" and _stem(name) in texts)]
     nested = [name for name in names if format_of(name) == "archive"]
-    data, passed = sort_out([name for name in names if format_of(name) != "archive"], format)
+    data, passed = data_and_skipped([name for name in names if format_of(name) != "archive"], format)
     return Contents(frozenset(places[name] for name in data) - empty, sorted([*passed, *nested, *others]), is_zip)
 
 
@@ -165,7 +165,7 @@ def _reporting(file: InputFile) -> Iterator[None]:
 
 
 class _Guarded(io.RawIOBase):
-    """What a library reads an archive through. It reads a list or a header in one call, whatever size that claims."""
+    """Limits the size of one read: zipfile and tarfile read a header in one call, however large it claims to be."""
 
     def __init__(self, inner: Any, file: InputFile, memory: int) -> None:
         self._inner, self._file, self._most = inner, file, max(memory // _LIST_SHARE, 2 * _READ_BYTES)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from mixlake.errors import first_line
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.rows import BATCH_BYTES, BATCH_ROWS, EVERY_COLUMN, Rows, routes, select
-from mixlake.sources.signatures import refuse_impostor
+from mixlake.sources.signatures import refuse_wrong_format
 
 # Dictionary encoding hides a row's real size, so a batch is kept short even when its rows look small.
 _MAX_PARQUET_ROWS = 1024
@@ -23,7 +23,7 @@ def _opened(file: InputFile, kind: str) -> Iterator[Any]:
         head = raw.read(512)
         raw.seek(0)
         if not head.startswith(b"PAR1") or kind != "a Parquet":
-            refuse_impostor(file, head)
+            refuse_wrong_format(file, head)
         try:
             yield raw
         except (pa.ArrowException, OSError, ValueError) as error:
@@ -56,6 +56,7 @@ def chunks_of(metadata: pq.FileMetaData, group: int, columns: Sequence[str]) -> 
 def read_parquet(
     file: InputFile, options: ReadOptions, wanted: Sequence[str], groups: range | None = None
 ) -> Iterator[Rows]:
+    """The rows of a Parquet file, or of its row groups `groups`. Only the columns that are wanted are read."""
     with open_parquet(file) as parquet:
         schema, metadata = parquet.schema_arrow, parquet.metadata
         columns = needed_columns(schema, wanted)
@@ -75,6 +76,7 @@ def read_parquet(
 
 
 def read_arrow(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    """The rows of an Arrow IPC file or stream."""
     with _opened(file, "an Arrow") as raw:
         is_file = raw.read(6) == b"ARROW1"
         raw.seek(0)

@@ -15,7 +15,7 @@ from mixlake.sources.files import MAX_ROW_BYTES, InputFile, ReadOptions
 from mixlake.sources.rows import BATCH_BYTES, PREVIEW_CHARS, BadRow, Rows, batched, routes, select, too_large
 from mixlake.sources.streams import ChunkReader, TextStream
 
-_PATIENCE = 10**6  # lines read again, beyond 20 for each broken quote
+_MAX_REREAD_LINES = 10**6  # lines read again, beyond 20 for each broken quote
 _LINES_TRIED = 200  # how far a broken row is followed, to see whether backslashes explain it
 
 Record = tuple[list[str] | BadRow, int]  # a row's cells, and its size
@@ -41,7 +41,7 @@ class _Lines:
         self.again: deque[str] = deque()
         self.row: list[str] = []
         self.size = 0
-        self._patience = _PATIENCE
+        self._rereads_left = _MAX_REREAD_LINES
 
     def __iter__(self) -> "_Lines":
         return self
@@ -67,8 +67,8 @@ class _Lines:
     def give_back(self) -> bool:
         """Have all but the row's first line read again. False if that has happened so often that it would never end."""
         self.again.extendleft(reversed(self.row[1:]))
-        self._patience += 20 - len(self.row)
-        return self._patience > 0 or len(self.row) <= 20
+        self._rereads_left += 20 - len(self.row)
+        return self._rereads_left > 0 or len(self.row) <= 20
 
     def again_from_row(self) -> Iterator[str]:
         """The current row's lines and some that follow, which are then still to be read."""
@@ -94,6 +94,7 @@ class _Lines:
 
 
 def read_csv(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    """The records of a CSV or TSV file, with every value as text."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES + 1))
     with TextStream(file, options) as stream:
         dialect = _dialect(stream.head[: 1 << 16].decode(errors="replace"), file, options, wanted)

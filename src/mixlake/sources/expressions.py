@@ -19,7 +19,7 @@ _EQUALITIES = {
     f"COMPARE_{kind}" for kind in ("EQUAL", "NOTEQUAL", "DISTINCT_FROM", "NOT_DISTINCT_FROM", "IN", "NOT_IN")
 }
 # `year` and `+` are marked unsteady for times with a zone, but the zone is fixed here; so one steady form is enough.
-_UNSTEADY_FUNCTION = """
+_NONDETERMINISTIC_FUNCTION = """
     SELECT min(name) FROM (
         SELECT function_name AS name FROM duckdb_functions() WHERE list_contains(?, function_name) GROUP BY name
         HAVING bool_and(stability <> 'CONSISTENT') OR bool_or(stability = 'VOLATILE' OR function_type = 'aggregate')
@@ -75,7 +75,7 @@ def columns_in(expression: str, key: str) -> tuple[str, ...]:
         unsteady = (
             sandbox()
             .execute(
-                _UNSTEADY_FUNCTION,
+                _NONDETERMINISTIC_FUNCTION,
                 [[name for name in functions if name != "error"]],
             )
             .fetchall()[0][0]

@@ -20,14 +20,14 @@ class DamagedFile(SourceError):
 class Damage(NamedTuple):
     """Where a compressed file stops being trustworthy."""
 
-    sound_bytes: int  # unpacked, in the members before the one that fails
+    verified_bytes: int  # unpacked, in the members before the one that fails
     cause: str
 
 
 class FailedChecksum(DamagedFile):
     """A compressed member has turned out to be damaged, after some of its rows were handed out.
 
-    Discard those rows. Reading the file again with `damage` set gives the sound ones, and then a plain `DamagedFile`.
+    Discard those rows. Reading the file again with `damage` set gives the others, and then a plain `DamagedFile`.
     """
 
     location: str
@@ -39,7 +39,7 @@ class IsArchive(DamagedFile):
 
 
 class NoInput(SourceError):
-    """A local path leads to no file that can be read. The last line is the way out for a recipe."""
+    """A local path leads to no file that can be read. Its last line is advice about the recipe."""
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class LineBlock(NamedTuple):
 
 
 def read_json(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    """The records of a JSON file, whether they are lines, an array's elements, or objects that follow one another."""
     with TextStream(file, options) as stream:
         shape, array = shape_of(stream.head), wrapped_array(stream, file, wanted)
         batches: Iterator[Rows]
@@ -116,7 +117,7 @@ def _line_blocks(chunks: Iterable[bytes], first: int) -> Iterator[LineBlock]:
 
 
 def _line_ends(data: bytes) -> np.ndarray:
-    """Where `data` has one. `bytes.count` and `bytes.split` go byte by byte, which takes ten times as long."""
+    """A mask of the line feeds in `data`. `bytes.count` and `bytes.split` take ten times as long."""
     return np.frombuffer(data, np.uint8) == ord("\n")
 
 

@@ -19,7 +19,7 @@ _NEXT_RECORD = re.compile(rb"\}[ \t\r]*\n\s*\{")  # no single JSON value holds t
 _KEY = re.compile(rb'\s*"((?:[^"\\]|\\.){0,1000}+)"\s*:\s*')
 _RECORDS = re.compile(rb"\[\s*(?=\{)")
 _SCANNED_AT_ONCE = 1 << 16
-_MOST_FIELDS = 1000  # an object with more is a table by its keys, not a wrapper
+_MOST_FIELDS = 1000  # an object with more fields than this maps keys to records, and is not a wrapper
 
 
 class _Field(NamedTuple):

@@ -10,7 +10,14 @@ from mixlake.errors import SourceError, first_line
 from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.sources.files import InputFile, NoInput, ReadOptions
-from mixlake.sources.naming import EXTENSIONS, format_of, format_to_read, is_named_compressed, some, sort_out
+from mixlake.sources.naming import (
+    EXTENSIONS,
+    data_and_skipped,
+    first_few,
+    format_of,
+    format_to_read,
+    is_named_compressed,
+)
 from mixlake.sources.signatures import is_all_text, is_archive, is_stray_binary
 from mixlake.sources.streams import ByteStream
 from mixlake.sources.table_folders import outdated_files
@@ -48,7 +55,7 @@ def list_files(
             )
     root = os.path.commonpath(roots)
     if outputs := sorted(walker.outputs - set(roots)):
-        names = some([_below(root, path) for path in outputs])
+        names = first_few([_below(root, path) for path in outputs])
         progress.note(f"{label}: passed over what mixlake wrote in {names}; to read that, name its folder in path")
     if outdated := outdated_files(found, label):
         _warn_of(outdated, "that the table's own index does not list", label, progress, root)
@@ -73,7 +80,7 @@ def list_files(
             (files if file.size else empty).append(file)
     # One that unpacks to nothing keeps its place in the list, and so later files keep their ordinals.
     if skipped := sorted(each.name for each in [*empty, *filter(_unpacks_to_nothing, files)]):
-        progress.warn(f"{label}: skipped {counted(len(skipped), 'empty file')}: {some(skipped)}")
+        progress.warn(f"{label}: skipped {counted(len(skipped), 'empty file')}: {first_few(skipped)}")
     if not files and not empty:
         raise NoInput(
             f"{label}: {', '.join(paths)} holds no data file",
@@ -100,7 +107,7 @@ def choose_data(
 
     `root` is the folder or URL that they lie in; a Hub dataset has none.
     """
-    data, passed = sort_out(paths, format, named, by_extension)
+    data, passed = data_and_skipped(paths, format, named, by_extension)
     if passed:
         way_in = "; to read one, add its own name to path" if root else ""
         _warn_of(passed, "by name or extension", label, progress, root, way_in)
@@ -108,7 +115,7 @@ def choose_data(
 
 
 def _warn_of(paths: Collection[str], why: str, label: str, progress: Progress, root: str, way_in: str = "") -> None:
-    names = some([_below(root, path) for path in sorted(paths)])
+    names = first_few([_below(root, path) for path in sorted(paths)])
     progress.warn(f"{label}: passed over {counted(len(paths), 'file')} {why}: {names}{way_in}")
 
 

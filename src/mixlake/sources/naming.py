@@ -22,7 +22,7 @@ TOOL_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "__pycache__"}
 _FORMAT_OF = {extension: name for name, extensions in EXTENSIONS.items() for extension in extensions}
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$", re.IGNORECASE)
 _MARKER = re.compile(r"(\.|~\$).*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*\.crc|Thumbs\.db|desktop\.ini")
-_PAPERS = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)([._-].*)?", re.IGNORECASE)
+_PROJECT_DOCS = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)([._-].*)?", re.IGNORECASE)
 _DESCRIPTIONS = re.compile(r"(dataset_infos?|dataset_dict|state|manifest|metadata|config|croissant)\.json")
 _NAMES_SHOWN = 5
 
@@ -53,7 +53,7 @@ def is_hidden(path: str) -> bool:
     return hidden or bool(_MARKER.fullmatch(name))
 
 
-def sort_out(
+def data_and_skipped(
     paths: Sequence[str], format: str | None, named: Sequence[str] = (), by_extension: Container[str] = ()
 ) -> tuple[list[str], list[str]]:
     """The files that are data, and those that are passed over.
@@ -85,12 +85,12 @@ def is_description(path: str, among_text: bool = False) -> bool:
     name = os.path.basename(path)
     if _DESCRIPTIONS.fullmatch(name):
         return True
-    paper = _PAPERS.fullmatch(os.path.splitext(name)[0])
+    paper = _PROJECT_DOCS.fullmatch(os.path.splitext(name)[0])
     if among_text:  # license.py is code
         return bool(paper and not paper[2] and (format_of(name) == "text" or "." not in name))
     return bool(paper and format_of(name) in ("text", None))
 
 
-def some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
     """A few of the names, for a message."""
     return ", ".join(names if len(names) <= _NAMES_SHOWN else [*names[: _NAMES_SHOWN - 1], "…"])

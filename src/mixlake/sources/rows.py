@@ -122,7 +122,10 @@ def spellings(name: str, names: Iterable[str]) -> list[str]:
 
 
 def routes(name: str, names: Sequence[str]) -> list[tuple[str, list[str]]]:
-    """Ways to reach `name`, best first: a column, and the steps into it. A column named `a.b` beats `b` in `a`."""
+    """The ways to reach a dotted `name`, best first. Each is a top-level column and the steps into it.
+
+    A column that is named `a.b` comes before the field `b` of the column `a`.
+    """
     steps = name.split(".")
     return [
         (column, steps[depth:])

@@ -83,7 +83,7 @@ def is_stray_binary(name: str, head: bytes) -> bool:
     return format_of(name) not in ("text", "archive") and not compression_of(head) and is_binary(head)
 
 
-def refuse_impostor(file: InputFile, head: bytes) -> None:
+def refuse_wrong_format(file: InputFile, head: bytes) -> None:
     """Name what a file really is, when that is a well-known mistake."""
     if is_archive(head):
         if file.format != "archive":

@@ -18,7 +18,7 @@ from isal import igzip_lib
 from mixlake.errors import SourceError, first_line
 from mixlake.quantities import show_size
 from mixlake.sources.files import Damage, DamagedFile, FailedChecksum, InputFile, ReadOptions
-from mixlake.sources.signatures import compression_of, is_binary, looks_like_utf16, marked_encoding, refuse_impostor
+from mixlake.sources.signatures import compression_of, is_binary, looks_like_utf16, marked_encoding, refuse_wrong_format
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -78,7 +78,7 @@ class ByteStream:
         return chunks
 
     def _check_head(self) -> None:
-        refuse_impostor(self._file, self.head)
+        refuse_wrong_format(self._file, self.head)
 
 
 class TextStream(ByteStream):
@@ -169,18 +169,18 @@ def _unpacked(
     """The file's bytes in chunks, up to the end of the first member that reaches the stored byte `until`."""
     window_log = min(31, (options.memory - 400 * 10**6).bit_length() - 1)
     chunks: list[bytes] = []
-    given = unpacked = sound = 0  # bytes: yielded, unpacked, and in members whose checksum has passed
+    given = unpacked = verified = 0  # bytes: yielded, unpacked, and in members whose checksum has passed
     try:
         for chunk in _decompressed(raw, compression, window_log):
             if chunk is None:
-                sound = unpacked
+                verified = unpacked
                 if raw.tell() - _READ_AHEAD >= until:
                     break
                 continue
             chunks.append(chunk)
             unpacked += len(chunk)
-            if file.damage and unpacked > file.damage.sound_bytes:
-                yield b"".join(chunks)[: file.damage.sound_bytes - given]
+            if file.damage and unpacked > file.damage.verified_bytes:
+                yield b"".join(chunks)[: file.damage.verified_bytes - given]
                 raise file.damaged(file.damage.cause)
             if unpacked - given >= _CHUNK:
                 yield b"".join(chunks)
@@ -190,7 +190,7 @@ def _unpacked(
         yield b"".join(chunks)
         raise file.damaged(f"is a {compression} file that is cut short: {first_line(error)}") from None
     except (OSError, igzip_lib.IsalError, lzma.LZMAError, zstd.ZstdError) as error:  # type: ignore[misc]
-        yield b"".join(chunks)[: max(0, sound - given)]
+        yield b"".join(chunks)[: max(0, verified - given)]
         if "too much memory" in str(error):
             raise SourceError(
                 f"{file.name} has a zstd window of over {show_size(2**window_log)}, which does not fit in "
@@ -204,8 +204,8 @@ def _unpacked(
             ) from None
         if getattr(error, "errno", None):
             raise SourceError(f"cannot read {file.location}: {first_line(error)}", "run this again") from None
-        damage = Damage(sound, f"is a {compression} file that is damaged: {first_line(error)}")
-        raise (file.failed_checksum(damage) if given > sound else file.damaged(damage.cause)) from None
+        damage = Damage(verified, f"is a {compression} file that is damaged: {first_line(error)}")
+        raise (file.failed_checksum(damage) if given > verified else file.damaged(damage.cause)) from None
 
 
 def _decompressed(raw: BinaryIO, compression: str | None, window_log: int) -> Iterator[bytes | None]:

@@ -12,6 +12,7 @@ _MOST_SPACES = 100
 
 
 def read_text(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    """A text file as one row, or as a row for each line or for each section between separators."""
     with TextStream(file, options) as stream:
         for batch, size in batched(_texts(stream, options), lambda row: len(row[1])):
             numbers = [number for number, _ in batch]

@@ -42,6 +42,8 @@ def _parts(pattern: str) -> list[str]:
 
 
 class Walker:
+    """Finds the local files that a recipe's paths and globs stand for."""
+
     def __init__(self, folder: Path, label: str) -> None:
         self._folder, self._label = folder, label
         self.outputs: set[str] = set()  # the exports and publications that it kept out of

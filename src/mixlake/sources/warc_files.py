@@ -44,6 +44,7 @@ class Records:
 
 
 def read_warc(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    """A row for each response, resource or conversion record of a WARC or WET file."""
     for records in record_batches(file, options):
         if records.numbers[-1] > options.skip_rows:
             yield from records.rows(options, wanted)

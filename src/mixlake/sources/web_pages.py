@@ -67,6 +67,7 @@ def page_rows(first: int, pages: Sequence[Page], wanted: Sequence[str], **more_c
 
 
 def read_html(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:
+    """An HTML file as one row, whose text is still HTML."""
     with ByteStream(file, options) as stream:
         body = stream.read(MAX_PAGE_BYTES)
     page = Page(PAGE_TOO_LARGE if body is None else decoded(bytes(body), options.encoding), content_type="text/html")

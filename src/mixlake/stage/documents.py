@@ -25,7 +25,7 @@ class Documents:
         self.batch, self.source, self.tools, self.count = batch, source, tools, len(batch)
         self.columns: dict[str, Any] = {"meta": row_metas(source, batch.columns, self.count)}
         self.scores = row_scores(source, batch.columns, self.count)
-        self.standing = np.ones(self.count, bool)  # not yet dropped
+        self.passing = np.ones(self.count, bool)  # the rows that no gate has dropped
         self.gates: list[str | None] = [None] * self.count
         self.details: list[str | None] = [None] * self.count
         self.bad_rows: dict[int, BadRow] = {}  # the rows that have no text; theirs is empty in `texts`
@@ -63,7 +63,7 @@ class Documents:
             vars(self).pop(derived, None)
 
     def drop(self, row: int, gate: str, detail: str) -> None:
-        self.gates[row], self.details[row], self.standing[row] = gate, detail, False
+        self.gates[row], self.details[row], self.passing[row] = gate, detail, False
 
     def fail(self, row: int, bad_row: BadRow) -> None:
         """Drop a row as one that has no text."""

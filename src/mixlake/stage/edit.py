@@ -86,7 +86,7 @@ def _with_strings(value: Any, change: Callable[[str], Any]) -> Any:
 
 def _by_function(function: UserFunction, documents: Documents) -> Edited:
     edited = Edited({}, np.zeros(documents.count, np.int64), np.zeros(documents.count, np.int64))
-    rows = np.flatnonzero(documents.standing).tolist()
+    rows = np.flatnonzero(documents.passing).tolist()
     try:
         texts = _call(function, documents, rows) if rows else []
     except FunctionFailed as error:

@@ -13,7 +13,7 @@ from mixlake.text.tokenizer import Tokenizer
 
 def encode(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]) -> None:
     """Add the tokens and the columns about them, and drop the rows that have too few."""
-    clean, tokenised = documents.source.clean, documents.standing.copy()
+    clean, tokenised = documents.source.clean, documents.passing.copy()
     split_hashes, n_chars = documents.hashes.copy(), documents.n_chars  # of the text before any cut
     if clean.whitespace == "collapse":
         documents.rewrite(enumerate(documents.collapsed.strings().to_pylist()))
@@ -34,7 +34,7 @@ def encode(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]
     }
 
 
-# The standing rows' ids end to end; and for every row, its number of tokens and the share of it that is kept.
+# The passing rows' ids end to end; and for every row, its number of tokens and the share of it that is kept.
 Encoded = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -45,7 +45,7 @@ def _truncate(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integ
     if clean.max_chars and len(long := np.flatnonzero(lengths > clean.max_chars)):
         kept_share[long] = clean.max_chars / lengths[long]
         documents.rewrite((row, texts[row][: clean.max_chars]) for row in long.tolist())
-    rows = np.flatnonzero(documents.standing)
+    rows = np.flatnonzero(documents.passing)
     ids, n_tokens[rows] = tokenizer.encode([texts[row] for row in rows.tolist()], id_type, clean.max_tokens)
     if clean.max_tokens:
         kept_share *= clean.max_tokens / np.maximum(n_tokens, clean.max_tokens)
@@ -54,7 +54,7 @@ def _truncate(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integ
 
 
 def _split(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]) -> Encoded:
-    rows = np.flatnonzero(documents.standing).tolist()
+    rows = np.flatnonzero(documents.passing).tolist()
     texts, limit = [documents.texts[row] for row in rows], documents.source.clean.max_tokens
     ids, n_tokens = [np.empty(0, id_type)], np.zeros(documents.count, np.int64)
     piece_tokens: list[list[int] | None] = [None] * documents.count

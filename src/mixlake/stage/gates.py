@@ -15,7 +15,7 @@ _ENGLISH_WORDS = (" the ", " and ", " of ", " to ", " that ", " is ", " in ", " 
 
 class Gate(NamedTuple):
     meaning: str  # of its reason, for `why` and the report
-    # Takes the indices of the rows still standing, and gives those that it drops, each with its evidence.
+    # Takes the indices of the rows still passing, and gives those that it drops, each with its evidence.
     drops: Callable[[Documents, np.ndarray], Iterable[tuple[int, str]]]
 
 
@@ -89,5 +89,5 @@ GATES = {
 
 def apply_gates(documents: Documents) -> None:
     for name, gate in GATES.items():
-        for row, detail in gate.drops(documents, np.flatnonzero(documents.standing)):
+        for row, detail in gate.drops(documents, np.flatnonzero(documents.passing)):
             documents.drop(row, name, detail)

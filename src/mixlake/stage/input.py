@@ -18,7 +18,7 @@ from mixlake.storage.lake_files import LakeFiles
 
 
 @dataclass(frozen=True)
-class Input:
+class SourceInput:
     """A source with its files as they were listed, and the lake that it is staged into."""
 
     lake: LakeFiles

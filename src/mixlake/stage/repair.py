@@ -4,10 +4,10 @@ from contextlib import closing
 from dataclasses import replace
 from math import inf
 
-from mixlake.catalog.model import FILE_STRIDE, Part, Stage
+from mixlake.catalog.model import FILE_STRIDE, Part, Stage, files_begun
 from mixlake.progress import Progress
 from mixlake.sources.row_ranges import RowRange
-from mixlake.stage.input import Input
+from mixlake.stage.input import SourceInput
 from mixlake.stage.mailbox import Mailbox
 from mixlake.stage.reader import end_of
 from mixlake.stage.task import Staged, Task, stage_task
@@ -15,7 +15,7 @@ from mixlake.stage.task import Staged, Task, stage_task
 _RANGE_BYTES = 8 << 20
 
 
-def remake_damaged(input: Input, stage: Stage, progress: Progress) -> tuple[dict[str, Part], int]:
+def remake_damaged(input: SourceInput, stage: Stage, progress: Progress) -> tuple[dict[str, Part], int]:
     """New files for the stage's damaged ones, by their ids, and the cursor up to which the stage is then whole."""
     parts = stage.parts.read(input.lake)
     broken = [index for index, part in enumerate(parts) if not input.lake.is_intact(part)]
@@ -32,12 +32,12 @@ def remake_damaged(input: Input, stage: Stage, progress: Progress) -> tuple[dict
     return remade, stage.cursor
 
 
-def restage_part(input: Input, start: int, part: Part) -> Part | None:
+def restage_part(input: SourceInput, start: int, part: Part) -> Part | None:
     """A new stage file with the rows of `part`, which follow the cursor `start`. None if they cannot be had."""
     ranges: list[tuple[int, RowRange]] = []
     with closing(input.splitter(input.files)) as splitter:
         splitter.size, splitter.largest_whole = _RANGE_BYTES, inf
-        for index in range(start // FILE_STRIDE, -(-part.end // FILE_STRIDE)):
+        for index in range(start // FILE_STRIDE, files_begun(part.end)):
             for row_range in splitter.ranges(index, max(0, start - index * FILE_STRIDE)):
                 is_beyond = end_of(index, row_range) > part.end
                 ranges.append((index, replace(row_range, last=part.end % FILE_STRIDE) if is_beyond else row_range))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from mixlake.catalog import format1
 from mixlake.catalog.keys import LOCATION_KEYS, table_key
-from mixlake.catalog.model import FILE_STRIDE, FileRead, Stage, TokenizerPin
+from mixlake.catalog.model import FILE_STRIDE, FileRead, Stage, TokenizerPin, files_begun
 from mixlake.progress import Progress
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe, Source
@@ -59,7 +59,8 @@ def list_source(source: Source, recipe: Recipe, commit: str | None, progress: Pr
 def file_read(lake: LakeFiles, file: InputFile) -> FileRead:
     """What identifies an input file: its name, its content, and for web pages the release that parses them."""
     digest = file.digest() if file.is_remote else lake.digests.of(file.location, file.stamp, file.digest, file.name)
-    # The key cannot cover this: a recipe need not say that its folder holds web pages.
+    # The key cannot cover this: a recipe need not say that its folder holds web pages. Nor can an archive's name say
+    # so, and a new release of the parser therefore does not stage an archive of pages again.
     parser = f"\n{extractor_version(DEFAULT_EXTRACTOR)}" if file.format in WEB_FORMATS else ""
     return FileRead(file.name, digest + parser)
 
@@ -86,7 +87,7 @@ def rolled_back(lake: LakeFiles, stage: Stage, cursor: int) -> Stage:
     return replace(
         stage,
         parts=stage.parts.head(lake, len(parts)),
-        files=stage.files.head(lake, -(-cursor // FILE_STRIDE)),
+        files=stage.files.head(lake, files_begun(cursor)),
         cursor=cursor,
         checked=stage.checked and min(stage.checked, cursor),
     )

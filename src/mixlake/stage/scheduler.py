@@ -64,7 +64,7 @@ def stage_to_targets(stagers: Sequence[Stager], workers: Workers) -> Generator[b
         yield has_remote_ended
 
 
-def check_last_members(stagers: Sequence[Stager], workers: Workers) -> bool:
+def check_last_frames(stagers: Sequence[Stager], workers: Workers) -> bool:
     """Unpack each compressed file inside which a stage ends up to its checksum. False if one of those fails."""
     sizes = {stager: stager.unchecked_bytes() for stager in stagers}
     executor = workers.executor(sum(sizes.values()) // 10)  # unpacking takes about a tenth of the time of staging

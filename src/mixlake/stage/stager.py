@@ -11,15 +11,15 @@ from itertools import accumulate
 
 from msgspec import structs
 
-from mixlake.catalog.model import FILE_STRIDE, Stage, StagedAhead
+from mixlake.catalog.model import FILE_STRIDE, Stage, StagedAhead, files_begun
 from mixlake.errors import MixlakeError, SourceError
 from mixlake.progress import Meter, Progress
 from mixlake.quantities import counted, show_size
 from mixlake.sources.files import FailedChecksum
-from mixlake.sources.naming import some
+from mixlake.sources.naming import first_few
 from mixlake.sources.splitting import is_packed, text_size
 from mixlake.sources.streams import check_members, is_compressed, zstd_window
-from mixlake.stage.input import Input
+from mixlake.stage.input import SourceInput
 from mixlake.stage.mailbox import Mailbox
 from mixlake.stage.reader import SMALLEST_READ
 from mixlake.stage.reuse import file_read, is_hashed, rolled_back
@@ -35,7 +35,7 @@ class Stager:
     """`stage` is the source's stage so far, and is replaced as tasks report. `saved` is an earlier run's work."""
 
     def __init__(
-        self, input: Input, stage: Stage, saved: Iterable[StagedAhead], seconds: float | None, progress: Progress
+        self, input: SourceInput, stage: Stage, saved: Iterable[StagedAhead], seconds: float | None, progress: Progress
     ) -> None:
         self.source, self.files, self.stage = input.source, list(input.files), stage
         self.is_remote = any(file.is_remote for file in self.files)
@@ -152,7 +152,7 @@ class Stager:
                 start = state.end
                 if new := state.poll():
                     if isinstance(new.error, FailedChecksum):
-                        self._discard_unsound(new.error)
+                        self._discard_damaged(new.error)
                         break
                     self._note(start, new)
         self._append_finished()
@@ -197,7 +197,7 @@ class Stager:
             self._tokens_seen += sum(part.tokens for part in new.parts)
             self._bytes_seen += new.size_read
             self.bytes_per_second = new.size_read / new.seconds
-        for index in range(start // FILE_STRIDE, -(-new.end // FILE_STRIDE)):
+        for index in range(start // FILE_STRIDE, files_begun(new.end)):
             before = self._positions.get(index, 0)
             position = self.files[index].size if index < new.end // FILE_STRIDE else new.position
             self._positions[index] = max(before, position)
@@ -209,9 +209,7 @@ class Stager:
             state, stage, lake = tasks[0], self.stage, self._lake
             if state.end > stage.cursor:
                 try:
-                    read = [
-                        file_read(lake, file) for file in self.files[stage.files.count : -(-state.end // FILE_STRIDE)]
-                    ]
+                    read = [file_read(lake, file) for file in self.files[stage.files.count : files_begun(state.end)]]
                 except SourceError as error:
                     self.error = error
                     return
@@ -246,7 +244,7 @@ class Stager:
         if names:
             self._progress.warn(
                 f"{self.source.label}: passed over {counted(len(names), 'file')} in archives by name or extension: "
-                + some(names)
+                + first_few(names)
             )
 
     # Checksums of compressed files
@@ -270,7 +268,7 @@ class Stager:
                 with self._progress.step(f"check {self.files[self.stage.cursor // FILE_STRIDE].name}"):
                     check.result()
             except FailedChecksum as error:
-                self._discard_unsound(error)
+                self._discard_damaged(error)
                 self._append_finished()
                 return False
             except SourceError as error:
@@ -288,8 +286,8 @@ class Stager:
             return is_compressed(self.files[index])
         return True
 
-    def _discard_unsound(self, error: FailedChecksum) -> None:
-        """Forget the rows of the damaged file, to read it again only as far as it is sound."""
+    def _discard_damaged(self, error: FailedChecksum) -> None:
+        """Forget the rows of the damaged file, to read it again only as far as its checksums pass."""
         index = next(at for at, file in enumerate(self.files) if file.location == error.location)
         self.files[index] = replace(self.files[index], damage=error.damage)
         first, last = index * FILE_STRIDE, (index + 1) * FILE_STRIDE

@@ -31,6 +31,7 @@ def extra_columns_of(clean: Clean) -> tuple[str, ...]:
 
 
 def stage_rows(batch: Batch, source: Source, tools: Tools, tokenizer: Tokenizer, schema: pa.Schema) -> StageRows:
+    """A row of the stage, with `schema`, for each row of the batch. Rows that a gate drops are among them."""
     documents = Documents(batch, source, tools)
     extract(documents)
     edit(documents)
@@ -62,11 +63,11 @@ def _hash(documents: Documents) -> None:
 
 def _store_text(documents: Documents) -> None:
     """A dropped row keeps only a preview."""
-    if documents.standing.all():
+    if documents.passing.all():
         stored = documents.array
     else:
         shown: list[str | None] = list(documents.texts)
-        for row in np.flatnonzero(~documents.standing).tolist():
+        for row in np.flatnonzero(~documents.passing).tolist():
             bad_row = documents.bad_rows.get(row)
             shown[row] = bad_row.preview if bad_row else documents.texts[row][:PREVIEW_CHARS]
         stored = pa.array(shown, pa.string())

@@ -68,6 +68,8 @@ class Staged:
 
 @dataclass(frozen=True, repr=False)  # a remote file's address may hold a secret
 class Task:
+    """The rows to stage, and when to stop early."""
+
     settings: Settings
     start: int  # the cursor before it; the ranges' rows up to here are skipped
     ranges: Ranges

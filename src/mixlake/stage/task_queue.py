@@ -4,11 +4,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 
-from mixlake.catalog.model import FILE_STRIDE, StagedAhead
+from mixlake.catalog.model import FILE_STRIDE, StagedAhead, files_begun
 from mixlake.errors import SourceError
 from mixlake.sources.files import InputFile
 from mixlake.sources.row_ranges import RowRange, Unreadable
-from mixlake.stage.input import Input
+from mixlake.stage.input import SourceInput
 from mixlake.stage.reader import end_of
 from mixlake.stage.reuse import file_read, is_hashed
 from mixlake.stage.task_state import TaskState
@@ -20,7 +20,7 @@ class TaskQueue:
 
     def __init__(
         self,
-        input: Input,
+        input: SourceInput,
         files: list[InputFile],
         cursor: int,
         saved: Iterable[StagedAhead],
@@ -70,17 +70,17 @@ class TaskQueue:
 
 def _files_between(files: list[InputFile], start: int, end: int) -> list[InputFile]:
     """The files that hold the rows after the cursor `start`, up to `end`."""
-    return files[start // FILE_STRIDE : -(-end // FILE_STRIDE)]
+    return files[start // FILE_STRIDE : files_begun(end)]
 
 
-def _key(input: Input, stage_key: str, start: int, end: int) -> str:
+def _key(input: SourceInput, stage_key: str, start: int, end: int) -> str:
     """A digest of all that shapes the rows between two cursors. Earlier files play no part in that."""
     read = [file_read(input.lake, file) for file in _files_between(input.files, start, end)]
     erasures = [each.table.sha256 for each in input.redact.lists] if input.redact else []
     return digest_of(stage_key, input.source.damaged_files, erasures, [(each.name, each.digest) for each in read])
 
 
-def staged_ahead(input: Input, stage_key: str, queue: TaskQueue) -> list[StagedAhead]:
+def staged_ahead(input: SourceInput, stage_key: str, queue: TaskQueue) -> list[StagedAhead]:
     """For the catalog: the stage files of the long tasks, which a kill would otherwise cost."""
     found = [each for each in queue.saved.values() if each.start > queue.end]
     for state in (state for state in queue.tasks if state.is_long and state.parts):
@@ -91,7 +91,7 @@ def staged_ahead(input: Input, stage_key: str, queue: TaskQueue) -> list[StagedA
     return found
 
 
-def is_reusable(input: Input, stage_key: str, saved: StagedAhead) -> bool:
+def is_reusable(input: SourceInput, stage_key: str, saved: StagedAhead) -> bool:
     """Whether these are the stage files that `input` would give today."""
     with suppress(SourceError):  # staging reports a file that cannot be read
         is_current = saved.source == input.source.name and saved.key == _key(input, stage_key, saved.start, saved.end)

@@ -19,7 +19,7 @@ from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 from mixlake.workers.executors import Workers
 
 
-def pin_holds(pin: TokenizerPin, recipe: Recipe, recorded_name: str) -> bool:
+def pin_is_current(pin: TokenizerPin, recipe: Recipe, recorded_name: str) -> bool:
     """Whether a pin made for `recorded_name` is the recipe's tokenizer. A file that is gone counts as unchanged."""
     path = local_tokenizer(recipe.tokenizer, recipe.folder)
     if pin.id != tokenizer_name(recipe.tokenizer):
@@ -38,7 +38,7 @@ def pinned_tokenizer(
     # In another mix's recipe, the name of a file that is gone may have meant another file.
     snapshots = (*own, *others) if path is None or path.is_file() else own
     pins = dict.fromkeys((each.tokenizer, each.recipe.content["tokenizer"]) for each in snapshots if each.tokenizer)
-    return next((pin for pin, name in pins if pin_holds(pin, recipe, name)), None)
+    return next((pin for pin, name in pins if pin_is_current(pin, recipe, name)), None)
 
 
 def resolve_tokenizer(

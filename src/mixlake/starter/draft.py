@@ -17,7 +17,7 @@ from mixlake.recipe.clean import Clean
 from mixlake.recipe.model import DEFAULT_TOKENIZER, Contamination, Source
 from mixlake.sources.files import DamagedFile, InputFile, NoInput, ReadOptions
 from mixlake.sources.locate import is_hub_id, locate
-from mixlake.sources.naming import some
+from mixlake.sources.naming import first_few
 from mixlake.sources.reading import read_rows
 from mixlake.stage.tools import DEFAULT_EXTRACTOR
 from mixlake.starter.groups import Group, Role, groups_in, roles_of
@@ -90,7 +90,7 @@ class _Candidate:
 
     @property
     def shown(self) -> str:
-        return some(self.group.paths)
+        return first_few(self.group.paths)
 
     @property
     def is_benchmark(self) -> bool:
@@ -147,7 +147,9 @@ def _candidates(given: str, role: Role, folder: Path, progress: Progress) -> Ite
             raise SourceError(*error.args[:-1], _INIT_WAY_OUT) from None
         others = [name for name, each in roles_of([file.name for file in files]).items() if each != "training"]
         if not groups and 0 < len(others) < len(files):
-            progress.warn(f"{given} takes in {some(others)}, which seem to be held out; narrow its path in the recipe")
+            progress.warn(
+                f"{given} takes in {first_few(others)}, which seem to be held out; narrow its path in the recipe"
+            )
         if not is_hub:
             paths = [_relative(path, folder) for path in group.paths]
             place = {"path": paths if len(paths) > 1 else paths[0], "format": format}
@@ -190,7 +192,7 @@ def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
             "min_tokens = 1",
         ]
     if undecodable := _undecodable(candidate.files):
-        progress.warn(f"{counted(len(undecodable), 'file')} cannot be read as UTF-8 text: {some(undecodable)}")
+        progress.warn(f"{counted(len(undecodable), 'file')} cannot be read as UTF-8 text: {first_few(undecodable)}")
         lines.append(
             'damaged_files = "salvage"  # passes over the files that are not UTF-8; `encoding` would read them'
         )

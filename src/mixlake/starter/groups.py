@@ -12,7 +12,7 @@ from typing import Literal
 from mixlake.quantities import counted
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import head_of
-from mixlake.sources.naming import format_of, is_description, is_hidden, is_named_compressed, some
+from mixlake.sources.naming import first_few, format_of, is_description, is_hidden, is_named_compressed
 from mixlake.sources.signatures import is_stray_binary
 from mixlake.sources.table_folders import outdated_files
 from mixlake.sources.walking import Walker
@@ -55,7 +55,7 @@ def groups_in(given: str, warn: Callable[[str], None]) -> list[Group]:
     grouper = _Grouper(given, sorted(name for name in names if not is_hidden(name)))
     groups = list(grouper.groups("", grouper.names))
     for why, left in grouper.left_out().items():
-        warn(f"left out {counted(len(left), why)}: {some([os.path.join(given, name) for name in left])}")
+        warn(f"left out {counted(len(left), why)}: {first_few([os.path.join(given, name) for name in left])}")
     return groups
 
 

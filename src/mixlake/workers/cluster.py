@@ -16,7 +16,7 @@ from mixlake.workers.processes import sendable
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 20
+_CONNECT_SECONDS = 20
 
 
 def _guarded(version: str, markers: list[Path], function: Callable[..., T], *args: Any) -> T:
@@ -46,14 +46,14 @@ class Cluster(Executor):
         except ImportError:
             raise UsageError("--scheduler needs Dask", 'install the extra: pip install ".[dask]"') from None
         try:
-            self._client = Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+            self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise MachineError(
                 f"no Dask scheduler answers at {address}: {first_line(error)}",
                 "start one with `dask scheduler`, or leave --scheduler out to work on this machine",
             ) from None
         try:
-            self._client.wait_for_workers(1, timeout=3 * _PATIENCE_SECONDS)
+            self._client.wait_for_workers(1, timeout=3 * _CONNECT_SECONDS)
         except TimeoutError:
             self._client.close()
             raise MachineError(

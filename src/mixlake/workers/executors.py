@@ -14,7 +14,7 @@ from mixlake.workers.resources import Resources
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-# Below this much input, starting processes takes longer than the interpreter's lock costs.
+# Below this much input, starting processes costs more time than threads lose to the GIL.
 WORTH_PROCESSES = 8 * 10**6
 
 

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, ClassVar, Self, cast
 from mixlake.errors import SourceError
 from mixlake.sources.files import InputFile
 from mixlake.sources.remote.downloads import check_cancelled, retrying
-from mixlake.sources.remote.readers import ParquetReader, Plan, RangeReader, SequentialReader
+from mixlake.sources.remote.readers import ParquetReader, RangeReader, ReadAhead, SequentialReader
 from mixlake.sources.remote.retries import TransientError
 
 _REMEMBERED = 4 << 20
@@ -49,19 +49,19 @@ class RemoteFile(InputFile):
     # The coordinator's, on a worker. While it is empty, a process finds its own.
     credentials: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     prefetched: Sequence[tuple[range, Future[bytes]]] = field(default=(), compare=False, repr=False)  # in order
-    plan: Plan | None = field(default=None, compare=False, repr=False)
+    read_ahead: ReadAhead | None = field(default=None, compare=False, repr=False)
 
     is_remote: ClassVar[bool] = True
 
     def open(self) -> BinaryIO:
         if not self.has_ranges:
             return cast(BinaryIO, SequentialReader(self.download(0, None)))
-        read = self.fetch if self.plan or self.prefetched else self._fetch_and_remember
+        read = self.fetch if self.read_ahead or self.prefetched else self._fetch_and_remember
         footer = self.footer_start() if self.format == "parquet" else None
         if footer is not None:
-            return cast(BinaryIO, ParquetReader(read, self.size, self.plan, footer))
-        plan = self.plan or (None if self.prefetched else Plan.of(self.size))
-        return cast(BinaryIO, RangeReader(read, self.size, plan))
+            return cast(BinaryIO, ParquetReader(read, self.size, self.read_ahead, footer))
+        read_ahead = self.read_ahead or (None if self.prefetched else ReadAhead.of(self.size))
+        return cast(BinaryIO, RangeReader(read, self.size, read_ahead))
 
     def for_worker(self) -> Self:
         """A copy to send in a task, with what this process has learnt of the file and its credentials for it."""

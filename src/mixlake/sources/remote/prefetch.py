@@ -11,7 +11,7 @@ from mixlake.sources.arrow_files import chunks_of, needed_columns, open_parquet
 from mixlake.sources.files import InputFile
 from mixlake.sources.remote.downloads import CONNECTIONS, Downloads, cancelled_by
 from mixlake.sources.remote.files import RemoteFile
-from mixlake.sources.remote.readers import BLOCK, Plan
+from mixlake.sources.remote.readers import BLOCK, ReadAhead
 from mixlake.sources.row_ranges import RowGroups, RowRange, WholeFile
 
 # A file or row group with up to this much text is downloaded into memory at once. A larger one is streamed.
@@ -54,7 +54,7 @@ class Prefetcher:
         else:
             stored = [_range_of(chunk, file.size) for chunk in chunks]
             text = sum(chunk.total_uncompressed_size for chunk in chunks)
-        return replace(file, plan=Plan(stored, lambda: self._bytes_wanted() / max(text, 1), self._downloads))
+        return replace(file, read_ahead=ReadAhead(stored, lambda: self._bytes_wanted() / max(text, 1), self._downloads))
 
     def fetch_footers(self, files: Sequence[InputFile], index: int, larger_than: float) -> None:
         """Fetch the footer of a Parquet file, and those of the next few large ones that are likely to be reached."""

@@ -20,7 +20,7 @@ Fetch = Callable[[int, int], bytes]
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReadAhead:
     """Ranges that will each be read from the start, and the share of each that is thought to be still needed."""
 
     ranges: Sequence[range]
@@ -28,16 +28,16 @@ class Plan:
     downloads: Downloads
 
     @classmethod
-    def of(cls, size: int) -> "Plan":
+    def of(cls, size: int) -> "ReadAhead":
         """For a reader that may stop anywhere."""
         return cls([range(size)], lambda: 0.0, Downloads())
 
 
 class _Run:
-    """One range of a plan, and its blocks that are on their way."""
+    """One of the ranges that are read ahead, and its blocks that are on their way."""
 
-    def __init__(self, whole: range, plan: Plan, fetch: Fetch) -> None:
-        self.whole, self._plan, self._fetch = whole, plan, fetch
+    def __init__(self, whole: range, read_ahead: ReadAhead, fetch: Fetch) -> None:
+        self.whole, self._read_ahead, self._fetch = whole, read_ahead, fetch
         self._blocks: deque[tuple[range, Future[bytes]]] = deque()
         self._start = self._asked = whole.start
 
@@ -53,13 +53,13 @@ class _Run:
         return future.result()[start - block.start : stop - block.start]
 
     def ask(self, start: int, stop: int) -> None:
-        # Where the plan has fallen short, an eighth of what has been read bounds the waste.
-        expected = start + int(min(1, self._plan.share()) * len(self.whole))
+        # Where the estimate has fallen short, an eighth of what has been read bounds the waste.
+        expected = start + int(min(1, self._read_ahead.share()) * len(self.whole))
         reach = max(stop, min(start + _MOST_AHEAD, max(expected, start + (start - self._start) // 8)))
         size = max(_SMALLEST_BLOCK, min(BLOCK, (reach - start) // CONNECTIONS))
         while self._asked < min(reach, self.whole.stop):
             block = range(self._asked, min(self._asked + size, self.whole.stop))
-            self._blocks.append((block, self._plan.downloads.submit(self._fetch, block.start, block.stop)))
+            self._blocks.append((block, self._read_ahead.downloads.submit(self._fetch, block.start, block.stop)))
             self._asked = block.stop
 
     def cancel(self) -> None:
@@ -112,12 +112,12 @@ class _Reader(io.BufferedIOBase):
 
 
 class RangeReader(_Reader):
-    """Reads ahead within the plan's ranges. Elsewhere it fetches exactly what is asked for."""
+    """Reads ahead within the given ranges. Elsewhere it fetches exactly what is asked for."""
 
-    def __init__(self, fetch: Fetch, size: int, plan: Plan | None) -> None:
+    def __init__(self, fetch: Fetch, size: int, read_ahead: ReadAhead | None) -> None:
         super().__init__()
         self._fetch, self._size = fetch, size
-        self._runs = [_Run(whole, plan, fetch) for whole in plan.ranges] if plan else []
+        self._runs = [_Run(whole, read_ahead, fetch) for whole in read_ahead.ranges] if read_ahead else []
         for run in self._runs:
             run.ask(run.whole.start, run.whole.start + 1)
 
@@ -141,8 +141,8 @@ class RangeReader(_Reader):
 class ParquetReader(RangeReader):
     """For a file whose footer has been found. The probes for its two ends then need no byte of any column."""
 
-    def __init__(self, fetch: Fetch, size: int, plan: Plan | None, footer: int) -> None:
-        super().__init__(fetch, size, plan)
+    def __init__(self, fetch: Fetch, size: int, read_ahead: ReadAhead | None, footer: int) -> None:
+        super().__init__(fetch, size, read_ahead)
         self._footer = footer
 
     def _read(self, start: int, stop: int) -> bytes:

@@ -15,13 +15,14 @@ from fsspec.core import url_to_fs
 from mixlake.errors import SourceError, UsageError, first_line
 from mixlake.progress import Progress
 from mixlake.quantities import counted
+from mixlake.recipe.portable import without_credentials
 from mixlake.sources.files import InputFile
 from mixlake.sources.listing import choose_data
 from mixlake.sources.naming import EXTENSIONS, format_of
 from mixlake.sources.remote.downloads import Downloads, retrying
 from mixlake.sources.remote.files import FileCache, RemoteFile
 from mixlake.sources.remote.retries import TransientError
-from mixlake.sources.remote.web import web_file, without_secrets
+from mixlake.sources.remote.web import web_file
 from mixlake.sources.table_folders import refuse_remote_table
 from mixlake.sources.walking import alternatives, is_named_by_extension
 
@@ -44,7 +45,7 @@ class StoredFile(RemoteFile):
 
     @property
     def address(self) -> str:
-        return _shown(self.location)
+        return without_credentials(self.location)
 
     def check_unchanged(self) -> None:
         def current() -> Details:
@@ -102,10 +103,6 @@ def _is_web(url: str) -> bool:
     return url.lower().startswith(("http://", "https://"))
 
 
-def _shown(url: str) -> str:
-    return without_secrets(url) if _is_web(url) else re.sub(r"(?<=://)[^/]*:[^/]*@", "", url)
-
-
 def _stamp(details: Details) -> str:
     version = next((str(details[key]).strip('"') for key in _VERSION_KEYS if details.get(key)), "")
     return f"{details['size']}:{version}"
@@ -121,20 +118,22 @@ def _reaching(
         try:
             system, path = url_to_fs(url, **options or {})
         except ValueError as error:
-            raise UsageError(f"cannot read {_shown(url)}: {first_line(error)}", "correct path") from None
+            raise UsageError(f"cannot read {without_credentials(url)}: {first_line(error)}", "correct path") from None
         yield system, path
     except (UsageError, MemoryError):
         raise
     except ImportError as error:
         way_out = f"run: pip install 'mixlake[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else first_line(error)
-        raise SourceError(f"reading {_shown(url)} needs a package that is not installed", way_out) from None
+        raise SourceError(
+            f"reading {without_credentials(url)} needs a package that is not installed", way_out
+        ) from None
     except FileNotFoundError:
-        raise SourceError(f"there is nothing at {_shown(url)}", "correct path") from None
+        raise SourceError(f"there is nothing at {without_credentials(url)}", "correct path") from None
     except Exception as error:
         if isinstance(error, PermissionError) or "Credential" in type(error).__name__:
             keys = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or FSSPEC_S3_ANON=true for a public bucket"
             way_out = keys if _EXTRAS.get(protocol) == "s3" else "check your credentials"
-            raise SourceError(f"cannot read {_shown(url)}: {first_line(error)}", way_out) from None
+            raise SourceError(f"cannot read {without_credentials(url)}: {first_line(error)}", way_out) from None
         raise TransientError(first_line(error), never_answered=first_contact) from None
 
 
@@ -148,24 +147,26 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
     chosen: dict[str, Details] = {}
     for url in (each for given in urls for each in _alternatives(given)):
         if "::" in url.partition("://")[0]:
-            raise UsageError(f"{label}: {_shown(url)} is a chain of URLs", "give the file's own URL, or unpack it")
+            raise UsageError(
+                f"{label}: {without_credentials(url)} is a chain of URLs", "give the file's own URL, or unpack it"
+            )
         root_url, found = _expand(url, warn)
         roots.append(os.path.dirname(_path_of(url)) if list(found) == [url] else _path_of(root_url))
         if not found and url in urls:
-            raise SourceError(f'{label}: no file matches "{_shown(url)}"', "correct path")
+            raise SourceError(f'{label}: no file matches "{without_credentials(url)}"', "correct path")
         if list(found) != [url]:
             by_extension = {each for each in found if _is_glob(url) and is_named_by_extension(each, url)}
             data = choose_data(list(found), format, label, progress, root_url, urls, by_extension)
             found = {each: found[each] for each in data}
         elif not (format or format_of(_path_of(url))):
             raise SourceError(
-                f"{label}: the name {_shown(url)} does not tell its format",
+                f"{label}: the name {without_credentials(url)} does not tell its format",
                 f"set format to one of: {', '.join(EXTENSIONS)}",
             )
         chosen |= found
     if not chosen:
         raise SourceError(
-            f"{label}: {', '.join(map(_shown, urls))} holds no data file",
+            f"{label}: {', '.join(map(without_credentials, urls))} holds no data file",
             f"mixlake reads {', '.join(EXTENSIONS)}; for files with other extensions, set format",
         )
     root = os.path.commonpath(roots)
@@ -189,7 +190,9 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
 
 def _path_of(url: str) -> str:
     """The host or bucket, and the path on it."""
-    path = _shown(url).partition("://")[2].lstrip("/")
+    # Files' names come from this, so it cannot follow `without_credentials`, which has changed since the first release.
+    address = re.sub(r"(?<=://)[^/]*@", "", url, count=1).partition("?")[0] if _is_web(url) else url
+    path = re.sub(r"(?<=://)[^/]*:[^/]*@", "", address).partition("://")[2].lstrip("/")
     return "/" + (unquote(path) if _is_web(url) else path)
 
 
@@ -233,11 +236,11 @@ def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Detai
         # Names are joined to the URL as it was given, since some file systems leave the host out of theirs.
         given = url.rstrip("/").rsplit("/", len(pattern))[0]
         below = {name[len(base) :].lstrip("/"): each for name, each in found.items() if name.startswith(base)}
-        refuse_remote_table([*below, *index], _shown(url))
+        refuse_remote_table([*below, *index], without_credentials(url))
         return given, {
             f"{given}/{name}": details
             for name, details in below.items()
             if details["type"] == "file" and not name.endswith("/") and not _HIDDEN_FOLDER.search(name)
         }
 
-    return retrying(_shown(url), warn).run(listed)
+    return retrying(without_credentials(url), warn).run(listed)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from mixlake.errors import SourceError, first_line
+from mixlake.recipe.portable import without_credentials
 from mixlake.sources.remote.downloads import retrying
 from mixlake.sources.remote.files import FileCache, RemoteFile
 from mixlake.sources.remote.retries import TransientError, wait_asked
@@ -21,11 +23,7 @@ RETRIED_STATUSES = {408, 409, 412, 425, 429, *range(500, 600)} - {501, 505}
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 _hosts_heard_from: set[str] = set()
-
-
-def without_secrets(url: str) -> str:
-    """`url` less its password and its query, which may be a signature."""
-    return re.sub(r"(?<=://)[^/]*@", "", url, count=1).partition("?")[0]
+_making_client, _shared_client = threading.Lock(), cache(httpx2.Client)
 
 
 @contextmanager
@@ -36,7 +34,7 @@ def answer(
 
     A GET follows redirects, and a HEAD reports them.
     """
-    host = urlsplit(without_secrets(url)).netloc
+    host = urlsplit(without_credentials(url)).netloc
     try:
         with client.stream(method, url, headers=headers, timeout=timeout, follow_redirects=method == "GET") as response:
             _hosts_heard_from.add(host)
@@ -45,7 +43,7 @@ def answer(
             yield response
     except (httpx2.InvalidURL, httpx2.UnsupportedProtocol, httpx2.TooManyRedirects, httpx2.LocalProtocolError) as error:
         # The text of a protocol error may quote a header, and so a token.
-        raise SourceError(f"cannot ask for {without_secrets(url)}: {type(error).__name__}", "correct it") from None
+        raise SourceError(f"cannot ask for {without_credentials(url)}: {type(error).__name__}", "correct it") from None
     except httpx2.TimeoutException as error:
         never_answered = isinstance(error, httpx2.ConnectTimeout) and host not in _hosts_heard_from
         raise TransientError(f"{host} sent nothing for {timeout:g} s", never_answered=never_answered) from None
@@ -82,9 +80,10 @@ def status_of(response: httpx2.Response) -> str:
     return f"{status} ({' '.join(said.split()):.400})" if said.strip() else status
 
 
-@cache
 def _client() -> httpx2.Client:
-    return httpx2.Client()
+    # Making one loads the certificates, which takes 50 ms. Without the lock, each download thread would make its own.
+    with _making_client:
+        return _shared_client()
 
 
 def range_headers(start: int, stop: int | None) -> dict[str, str]:
@@ -99,7 +98,7 @@ def _version_of(response: httpx2.Response) -> str:
 def _refusal(url: str, response: httpx2.Response) -> SourceError:
     denied = response.status_code in (401, 403)
     return SourceError(
-        f"cannot read {without_secrets(url)}: the server answered {status_of(response)}",
+        f"cannot read {without_credentials(url)}: the server answered {status_of(response)}",
         "give a URL that needs no login, such as a freshly signed one" if denied else "correct path",
     )
 
@@ -108,7 +107,7 @@ def _refusal(url: str, response: httpx2.Response) -> SourceError:
 class WebFile(RemoteFile):
     @property
     def address(self) -> str:
-        return without_secrets(self.location)
+        return without_credentials(self.location)
 
     def _request(self, start: int, stop: int | None) -> Generator[bytes, None, None]:
         # Going straight to where the first request led saves a round trip, and the origin's rate limit.
@@ -170,4 +169,4 @@ def web_file(name: str, url: str, format: str, warn: Callable[[str], None]) -> W
                 name, url, format, 1 if size is None else size, _stamp_of(response), has_ranges, FileCache(warn)
             )
 
-    return retrying(without_secrets(url), warn).run(probe)
+    return retrying(without_credentials(url), warn).run(probe)
