@@ -10,6 +10,7 @@ import time
 
 import psutil
 import pytest
+from crawls import write_crawl
 from making import documents, write_recipe, write_tokenizer
 from running import COMMAND
 
@@ -59,6 +60,17 @@ def test_resuming_inside_a_compressed_file_tokenises_nothing_twice(site, undistu
     assert site.build() == undisturbed
     big = [row["text"] for row in documents(600, seed=1)]
     assert [text for text in tokenised if text in big[3:]] == big[done:]  # `small` repeats the first three
+
+
+def test_kills_in_a_crawl_of_several_large_files_with_edits_and_a_language(new_site, tmp_path):
+    """Each worker streams a whole file, so later files' stage files are committed ahead of the stage."""
+    sites = new_site("whole"), new_site("killed")
+    sites[0].recipe = sites[1].recipe = write_crawl(tmp_path / "inputs", padding=40_000)
+    expected, site = sites[0].build(), sites[1]
+    command = ["build", site.recipe, "--out", site.out, "--workers", 3]
+    for _ in range(2):
+        assert site.run(at=CATALOG, count=3, command=command) == KILLED, site.log
+    assert site.build() == expected and site.litter() == []
 
 
 def gone(processes):

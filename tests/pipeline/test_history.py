@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from crawls import write_crawl
 from making import build, contents, documents, rows, write_jsonl, write_recipe
 
 from mixlake import DamageError, Lake, SourceError, StaleError, UsageError
@@ -74,6 +75,13 @@ def test_a_budget_met_in_time_is_no_cut(tmp_path):
     write_recipe(tmp_path, {"a": {"path": "a.jsonl", "tokens": "500k"}})
     with pytest.raises(StaleError, match="short of its budget"):
         lake.plan()
+
+
+def test_a_crawl_whose_budget_grew_and_shrank_is_that_of_a_fresh_lake(tmp_path):
+    for budget in (1000, 10_000, 6000):
+        Lake(tmp_path / "lake").build(write_crawl(tmp_path, tokens=budget), out=tmp_path / "out", overwrite=True)
+    Lake(tmp_path / "fresh").build(tmp_path / "recipe.toml", out=tmp_path / "expected")
+    assert contents(tmp_path / "out") == contents(tmp_path / "expected")
 
 
 def test_export_warns_of_changed_sources(tmp_path):

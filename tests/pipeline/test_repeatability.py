@@ -8,6 +8,7 @@ import random
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from crawls import write_crawl
 from making import LENIENT, build, contents, documents, prose, rows, stamps, write_jsonl, write_recipe
 from running import mixlake
 
@@ -34,6 +35,16 @@ def test_any_number_of_workers_gives_the_same_bytes(tmp_path):
     assert contents(tmp_path / "out1") == contents(tmp_path / "out2") == contents(tmp_path / "out5")
     assert len(contents(tmp_path / "out1")) > 5
     assert len(list((tmp_path / "lake5/stage/b").iterdir())) > 1
+
+
+def test_a_crawl_gives_the_same_bytes_through_one_reader_and_through_the_workers(tmp_path):
+    recipe = write_crawl(tmp_path, padding=10_000, tokens=9000)
+    for workers in (1, 4):
+        lake = Lake(tmp_path / f"lake{workers}", workers=workers, memory="4GB")
+        lake.build(recipe, out=tmp_path / f"out{workers}")
+    assert contents(tmp_path / "out1") == contents(tmp_path / "out4")
+    assert rows(lake, "SELECT DISTINCT reason FROM dropped") == [("wrong_language",)]
+    assert rows(lake, "SELECT bool_or(text LIKE '%mail.test%' OR text LIKE '%cookie%') FROM kept") == [(False,)]
 
 
 def test_a_second_build_touches_nothing(tmp_path):
