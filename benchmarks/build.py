@@ -1,7 +1,13 @@
 """Time whole `mixlake build` processes beside the floor: on the corpus, and on a large input in three forms."""
 
+import compileall
+import io
 import shutil
+import subprocess
+import sys
+import tarfile
 from pathlib import Path
+from shlex import quote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -23,6 +29,19 @@ from harness import (
 )
 
 FILES = 8
+FIRST_RELEASE = "fbc9055"
+
+
+def released_python(folder: Path) -> str:
+    """Take the first release out of git into `folder`. Gives a program like `python` that finds that release first."""
+    command = ["git", "-C", str(Path(__file__).parents[1]), "archive", FIRST_RELEASE, "src", "sql"]
+    with tarfile.open(fileobj=io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout)) as files:
+        files.extractall(folder, filter="data")
+    compileall.compile_dir(folder / "src", quiet=1)
+    program = folder / "python"
+    program.write_text(f'#!/bin/sh\nPYTHONPATH={quote(str(folder / "src"))} exec {quote(sys.executable)} "$@"\n')
+    program.chmod(0o755)
+    return str(program)
 
 
 def write_forms(folder: Path, texts: list[str]) -> dict[str, list[dict[str, object]]]:
@@ -52,15 +71,24 @@ def reweighted(folder: Path, sources: list[dict[str, object]], weight: float) ->
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--megabytes", type=float, default=1000, help="of the large input; 0 skips it")
+    options.add_argument("--release", action="store_true", help="also time the first release, turn by turn")
     arguments = options.parse_args()
     sources, texts = read_corpus(arguments.corpus)
     with workspace() as folder:
+        release = released_python(folder / "release") if arguments.release else None
 
         def measure(label: str, sources: list[dict[str, object]], tokenised: list[str]) -> list[Run]:
             recipe = write_recipe(folder / "recipe.toml", sources)
-            pairs = [(fresh_build(folder, recipe), floor(tokenised)) for _ in range(arguments.runs)]
-            report(f"{label}, {megabytes(tokenised):.0f} MB tokenised", *zip(*pairs, strict=True))
-            return [run for run, _ in pairs]
+            runs, floors, released = [], [], []
+            for _ in range(arguments.runs):
+                released += [fresh_build(folder, recipe, python=release)] if release else []
+                runs.append(fresh_build(folder, recipe))
+                floors.append(floor(tokenised))
+            report(f"{label}, {megabytes(tokenised):.0f} MB tokenised", runs, floors)
+            if released:
+                report("  the first release", released, floors)
+                report("  this one", runs, [run.seconds for run in released], "the first release")
+            return runs
 
         measure("the corpus", sources, bodies(texts))
         if arguments.megabytes:
