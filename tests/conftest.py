@@ -1,6 +1,8 @@
 import pytest
 
-from mixlake.recipe.model import DEFAULT_TOKENIZER
+from mixlake.workers.startup import tune_process
+
+tune_process()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -12,8 +14,18 @@ def _own_environment():
 
 @pytest.fixture(scope="session")
 def tokenizer_path():
-    """The default tokenizer as a local file, with its config beside it."""
+    """The tokenizer that `write_recipe` names, with its config beside it."""
+    from making import tiny_tokenizer
+
+    return tiny_tokenizer()
+
+
+@pytest.fixture(scope="session")
+def real_tokenizer():
+    """The default tokenizer as a local file."""
     from running import hub_tokenizer
+
+    from mixlake.recipe.model import DEFAULT_TOKENIZER
 
     return hub_tokenizer(DEFAULT_TOKENIZER)
 

@@ -1,15 +1,17 @@
 """Make small inputs, recipes and lakes."""
 
+import atexit
+import functools
 import json
 import random
-
-from running import hub_tokenizer
+import shutil
+import tempfile
+from pathlib import Path
 
 from mixlake import Lake
 from mixlake.catalog.codec import load_catalog
 from mixlake.catalog.retention import files_of
 from mixlake.catalog.snapshots import resolve
-from mixlake.recipe.model import DEFAULT_TOKENIZER
 from mixlake.storage.lake_files import LakeFiles
 
 _WORDS = """the and of to that is in for with as be have river stone lantern garden window harbour letter winter market
@@ -45,6 +47,30 @@ def write_tokenizer(folder, words=WORDS):
     return folder / "tokenizer.json"
 
 
+@functools.cache
+def tiny_tokenizer():
+    """A byte-level BPE tokenizer, like the default one, whose only merges spell `WORDS`. Its EOS has the id 0."""
+    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
+    tokens, merges = ["<|endoftext|>", *map(chr, printable), *map(chr, range(256, 512 - len(printable)))], {}
+    for word in (f"Ġ{word}" for word in WORDS):  # Ġ stands for a space
+        merges |= {word[: end + 1]: [word[:end], word[end]] for end in range(1, len(word))}
+    vocabulary = {token: number for number, token in enumerate([*tokens, *merges])}
+    by_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True, "use_regex": True}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    definition = {
+        "version": "1.0",
+        "added_tokens": [{"id": 0, "content": tokens[0], "special": True, **flags}],
+        "pre_tokenizer": by_bytes,
+        "decoder": by_bytes,
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": list(merges.values())},
+    }
+    folder = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, folder)
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": tokens[0]}))
+    (folder / "tokenizer.json").write_text(json.dumps(definition))
+    return folder / "tokenizer.json"
+
+
 def write_toml(path, **keys):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in keys.items()))
@@ -62,7 +88,7 @@ def write_recipe(folder, sources, name="recipe.toml", **tables):
         if "rows" in keys:
             keys["path"] = write_jsonl(folder / f"{source}.jsonl", keys.pop("rows")).name
         entries.append({"name": source, **keys})
-    recipe = {"tokenizer": str(hub_tokenizer(DEFAULT_TOKENIZER)), "clean": LENIENT, **tables, "source": entries}
+    recipe = {"tokenizer": str(tiny_tokenizer()), "clean": LENIENT, **tables, "source": entries}
     return write_toml(folder / name, **recipe)
 
 

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -28,9 +29,29 @@ def hub_tokenizer(model):
     return Path(path)
 
 
+@functools.cache
+def _forker():
+    command = [sys.executable, Path(__file__).with_name("forking.py")]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def _forked(arguments, cwd):
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as error:
+        job = {"arguments": arguments, "cwd": os.path.abspath(cwd or "."), "environment": dict(os.environ)}
+        print(json.dumps(job | {"outputs": [out.name, error.name]}), file=_forker().stdin, flush=True)
+        return subprocess.CompletedProcess(arguments, int(_forker().stdout.readline()), out.read(), error.read())
+
+
 def mixlake(*arguments, cwd=None, code=0, **options):
-    """Run the command in a process of its own, and check its exit code and that it shows no traceback."""
-    result = subprocess.run([*COMMAND, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, **options)
+    """Run the command in a process of its own, and check its exit code and that it shows no traceback.
+
+    With `options` for `subprocess.run`, that process is a new interpreter.
+    """
+    arguments = list(map(str, arguments))
+    if options:
+        result = subprocess.run([*COMMAND, *arguments], cwd=cwd, capture_output=True, text=True, **options)
+    else:
+        result = _forked(arguments, cwd)
     assert "Traceback" not in result.stderr, result.stderr
     assert result.returncode == code, result.stderr
     return result
