@@ -10,7 +10,7 @@ from mixlake import Lake
 
 
 @pytest.fixture(scope="session")
-def mixed(tmp_path_factory):
+def mixed(tmp_path_factory, real_tokenizer):
     """A lake of three weighted sources, one of which repeats. Tests only read it."""
     awkward = [
         {"text": text} for text in ('a "quote"\n\\ and\ttab\r\n', "<|endoftext|> spelt", "日本語 \u2028 🙂", "x")
@@ -20,7 +20,7 @@ def mixed(tmp_path_factory):
         "books": {"rows": documents(150, 2), "weight": 3},
         "notes": {"rows": documents(40, 3), "weight": 2, "max_epochs": 4},
     }
-    return build(tmp_path_factory.mktemp("mixed"), sources, mix=MIX)
+    return build(tmp_path_factory.mktemp("mixed"), sources, tokenizer=str(real_tokenizer), mix=MIX)
 
 
 @pytest.fixture(scope="session")

@@ -28,8 +28,8 @@ RECIPE = {
 
 
 @pytest.fixture(scope="module")
-def phased(tmp_path_factory):
-    return build(tmp_path_factory.mktemp("phased"), SOURCES, **RECIPE)
+def phased(tmp_path_factory, real_tokenizer):
+    return build(tmp_path_factory.mktemp("phased"), SOURCES, tokenizer=str(real_tokenizer), **RECIPE)
 
 
 def due(lake, split, where="true"):
@@ -48,7 +48,7 @@ def due(lake, split, where="true"):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_every_format_holds_the_pieces_and_starts_a_shard_with_each_phase(phased, tmp_path, tokenizer_path, format):
+def test_every_format_holds_the_pieces_and_starts_a_shard_with_each_phase(phased, tmp_path, real_tokenizer, format):
     manifest = phased.export(format, tmp_path, val_by="size.kind")
     for split in ("train", "val", "val/long"):
         expected = due(phased, "val", "size.kind = 'long'") if "/" in split else due(phased, split)
@@ -56,7 +56,7 @@ def test_every_format_holds_the_pieces_and_starts_a_shard_with_each_phase(phased
         if format in TOKEN_FORMATS:
             assert decoded(tmp_path, format, EOS, split) == expected
         if format in ("parquet", "jsonl", "nanochat"):
-            assert ids_of(tokenizer_path, [text for (text,) in table(tmp_path, format, split, ["text"])]) == expected
+            assert ids_of(real_tokenizer, [text for (text,) in table(tmp_path, format, split, ["text"])]) == expected
     separators = sum(map(len, manifest["layout"]["separators"].values()))
     stable, anneal = (due(phased, "train", f"phase = '{name}'") for name in ("stable", "anneal"))
     first, second = (sum(len(ids) + separators for ids in each) for each in (stable, anneal))
