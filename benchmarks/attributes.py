@@ -50,11 +50,13 @@ def main() -> None:
         del texts
         first = fresh_build(folder, write_recipe(folder / "recipe.toml", SOURCES))
         report("the first build", [first], floors)
-        idle = statistics.median(planned(folder, f"[mix]\nseed = {seed}").seconds for seed in range(arguments.runs))
+        idle = [planned(folder, f"[mix]\nseed = {seed + 1}") for seed in range(arguments.runs)]
+        seconds = statistics.median(run.seconds for run in idle)
+        processor = statistics.median(run.processor for run in idle)
         for label, keys in ATTRIBUTES.items():
             attribute = f'[[attribute]]\nname = "x"\n{keys}\n'
             run = planned(folder, attribute)
-            report(label, [Run(run.seconds - idle, run.peak)], floors)
+            report(label, [Run(run.seconds - seconds, run.peak, run.processor - processor)], floors)
         filters = (
             f'{attribute}[[filter]]\nname = "long"\nkeep = "x > {1000 + step}"' for step in range(arguments.runs)
         )

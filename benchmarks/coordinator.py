@@ -76,6 +76,7 @@ def main() -> None:
                 path.stat().st_size for name in ("verdicts", "plan") for path in (folder / "lake" / name).iterdir()
             )
     report(f"{rows:,} rows", runs[1:], [runs[0].seconds], "a tenth of them")
+    print(f"{runs[1].processor / runs[0].processor:.2f} times the processor time of a tenth of them")
     print(f"verdicts and plan take {derived / rows:.0f} bytes a row on disk")
 
 

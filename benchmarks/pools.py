@@ -31,7 +31,7 @@ def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--rows", type=int, default=10_000_000)
     options.add_argument("--domains", type=int, default=5_000_000)
-    options.add_argument("--runs", type=int, default=3)
+    options.add_argument("--runs", type=int, default=1)
     arguments = options.parse_args()
     tokens = arguments.rows * 800  # nearly all that the rows keep
     phases = "".join(
@@ -46,6 +46,8 @@ def main() -> None:
             by_source.append(planned(folder, f"[mix]\nseed = {seed}\n", "2GB"))
             pooled.append(planned(folder, f"[mix]\nseed = {seed}\n{POOLS}{phases}", "2GB"))
         report("100 pools and 3 phases", pooled, [run.seconds for run in by_source], "a plan by source")
+        pooled_time, plain_time = (min(run.processor for run in runs) for runs in (pooled, by_source))
+        print(f"{pooled_time / plain_time:.2f} times the processor time of a plan by source", flush=True)
 
     with workspace() as folder:
         synthetic_lake(folder, arguments.rows // 10)

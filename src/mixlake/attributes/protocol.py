@@ -28,6 +28,8 @@ DECODED = "(decoded)"  # a column that can be asked for: a truncated document's 
 
 _CHUNK_BYTES = 1 << 21  # with less, threads spend their time handing over the interpreter's lock
 _CHUNK_ROWS = 4096
+_WIDE_COLUMNS = {"text", "tokens", "meta", "key", DECODED}
+_NARROW_GROUPS = 16
 
 
 @dataclass(frozen=True)
@@ -167,8 +169,11 @@ def passed_rows(
     asked = dict.fromkeys(["source", "ordinal", "gate", "truncated", "text_hash", *columns])
     absent = [name for name in asked if name in EXTRA_COLUMNS and name not in part.extra_columns]
     stored = [name for name in asked if name != DECODED and name not in absent]
+    # Narrow columns are read many row groups at once, since each batch costs an expression some milliseconds.
+    step = _NARROW_GROUPS if _WIDE_COLUMNS.isdisjoint(columns) else 1
     with open_part(lake, part) as file:
-        for group in range(file.num_row_groups):
+        for first in range(0, file.num_row_groups, step):
+            group = range(first, min(first + step, file.num_row_groups))
             wanted = None if only is None else np.isin(read_group(file, group, ["ordinal"])[0].to_numpy(), only)
             if wanted is not None and not wanted.any():
                 continue

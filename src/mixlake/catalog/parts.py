@@ -62,8 +62,10 @@ def open_part(lake: LakeFiles, part: Stored) -> Iterator[pq.ParquetFile]:
         raise lake.damaged(part) from error
 
 
-def read_group(file: pq.ParquetFile, group: int, columns: Sequence[str]) -> pa.RecordBatch:
-    [rows] = file.read_row_group(group, columns, use_threads=False).select(columns).combine_chunks().to_batches()
+def read_group(file: pq.ParquetFile, group: int | range, columns: Sequence[str]) -> pa.RecordBatch:
+    """One row group, or several as one batch."""
+    groups = group if isinstance(group, range) else [group]
+    [rows] = file.read_row_groups(groups, columns, use_threads=False).select(columns).combine_chunks().to_batches()
     return rows
 
 
