@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from fractions import Fraction
 
 
-def stir(x):
+def mix64(x):
     for _ in range(2):
         x = ((x >> 32) * 2654435761) ^ ((x & 0xFFFFFFFF) * 4246822519)
     return x
@@ -51,7 +51,7 @@ def queue(name, pool, documents, seed, uses):
             for use in range(used, math.ceil(limit) * repeat):
                 epoch, again = divmod(use, repeat)
                 salt = int.from_bytes(hashlib.md5(f"{seed}:{name}:{epoch}".encode()).digest()[8:], "little")
-                lot = stir(document["hash"] ^ stir(stir(copy + (piece << 32))) ^ salt ^ stir(stir(stir(again))))
+                lot = mix64(document["hash"] ^ mix64(mix64(copy + (piece << 32))) ^ salt ^ mix64(mix64(mix64(again))))
                 turns.append(((epoch, lot, document["rank"], document["ordinal"], piece), document, tokens))
     room = max(0, limit % 1 * size - spent)  # in the epoch that is allowed only in part
     for (epoch, *_, piece), document, tokens in sorted(turns, key=lambda turn: turn[0]):

@@ -1,3 +1,4 @@
+-- The planned documents of one stage file.
 SELECT ordinal, piece, place, n_tokens
 FROM route
 WHERE source = $source AND ordinal > $start AND ordinal <= $end

@@ -14,7 +14,7 @@ bucket AS (
 SELECT rank, ordinal, band, bucket FROM band JOIN bucket USING (hash);
 
 INSERT INTO linked
-WITH opener AS (
+WITH first_in_bucket AS (
     SELECT bucket, min((rank::HUGEINT << 64) + ordinal) AS first FROM membership GROUP BY bucket
 )
 SELECT
@@ -24,7 +24,7 @@ SELECT
     ordinal,
     min(first) < (rank::HUGEINT << 64) + ordinal
 FROM membership
-JOIN opener USING (bucket)
+JOIN first_in_bucket USING (bucket)
 GROUP BY rank, ordinal
 ORDER BY document;
 

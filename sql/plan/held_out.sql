@@ -12,7 +12,7 @@ COPY (
         SELECT rank, held_out * least($val_tokens::HUGEINT, sum(held_out) OVER ()) // greatest(sum(held_out) OVER (), 1) AS allowance
         FROM source_total
     ),
-    cut AS (
+    in_pieces AS (
         SELECT rank, ordinal, split_hash, text_hash, coalesce(piece, 0) AS piece, coalesce(pieces.n_tokens, running.n_tokens) AS n_tokens
         FROM running
         JOIN allowed USING (rank)
@@ -24,7 +24,7 @@ COPY (
             rank, ordinal, piece, 0 AS epoch, n_tokens, text_hash, true AS is_first,
             row_number() OVER in_order - 1 + (SELECT count(*) FROM stream) AS place,
             sum(n_tokens) OVER in_order::BIGINT - n_tokens AS earlier
-        FROM cut
+        FROM in_pieces
         WINDOW in_order AS (ORDER BY split_hash, rank, ordinal, piece ROWS UNBOUNDED PRECEDING)
     )
     SELECT true AS held_out, NULL::INTEGER AS phase, NULL::INTEGER AS pool, *, earlier // $val_shard_tokens::BIGINT AS slot

@@ -1,3 +1,4 @@
+-- The view `mix`: what each source keeps, and gives to each split.
 COPY (
     WITH used AS (
         SELECT

@@ -14,20 +14,20 @@ WITH numbered AS (
     JOIN pool USING (entry, value)
 ),
 dated AS (
-    SELECT *, (use // repeat)::INTEGER AS epoch, stir((use % repeat)::UBIGINT) AS again FROM numbered
+    SELECT *, (use // repeat)::INTEGER AS epoch, mix64((use % repeat)::UBIGINT) AS again FROM numbered
 ),
-stirred AS (
-    SELECT * REPLACE (stir(again) AS again) FROM dated
+mixed AS (
+    SELECT * REPLACE (mix64(again) AS again) FROM dated
 ),
 salted AS (
-    SELECT *, xor(xor(shuffle_hash, salt), stir(again)) AS lot FROM stirred JOIN epoch USING (pool, epoch)
+    SELECT *, xor(xor(shuffle_hash, salt), mix64(again)) AS shuffle_key FROM mixed JOIN epoch USING (pool, epoch)
 ),
 drawn AS (
-    SELECT * REPLACE (stir(lot) AS lot) FROM salted
+    SELECT * REPLACE (mix64(shuffle_key) AS shuffle_key) FROM salted
 )
 SELECT
-    pool, rank, ordinal, piece, epoch, n_tokens, text_hash, use = uses AS is_first, lot,
-    (epoch + (lot >> 32) / 4294967296) / epochs AS progress
+    pool, rank, ordinal, piece, epoch, n_tokens, text_hash, use = uses AS is_first, shuffle_key,
+    (epoch + (shuffle_key >> 32) / 4294967296) / epochs AS progress
 FROM drawn;
 
 CREATE TABLE queued AS SELECT pool, 0::BIGINT AS turns, 0::BIGINT AS tokens FROM pool;

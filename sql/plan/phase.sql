@@ -1,5 +1,5 @@
 -- What one phase may take of the queue. Each pool goes on where it stopped. place.sql sorts it.
-CREATE OR REPLACE TABLE standing AS
+CREATE OR REPLACE TABLE pool_progress AS
 WITH given AS (
     SELECT pool, count(*) AS turns, sum(n_tokens) AS tokens FROM stream GROUP BY pool
 )
@@ -20,7 +20,7 @@ SELECT
     (earlier - given + n_tokens / 2) / share AS due,
     due / getvariable('offered_tokens') AS progress
 FROM queue
-JOIN standing USING (pool)
+JOIN pool_progress USING (pool)
 WHERE turn > turns AND earlier - given <= horizon;
 
 SET VARIABLE offered_tokens = (SELECT greatest(sum(n_tokens), 1)::DOUBLE FROM offered);

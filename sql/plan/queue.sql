@@ -6,10 +6,10 @@ COPY (
     -- Running totals over sorted rows take a third of the time of a window that has an order of its own.
     WITH running AS (
         SELECT
-            * EXCLUDE (lot),
+            * EXCLUDE (shuffle_key),
             row_number() OVER () AS turn,
             sum(n_tokens) OVER (ROWS UNBOUNDED PRECEDING)::BIGINT - n_tokens AS earlier
-        FROM (FROM slice ORDER BY pool, epoch, lot, rank, ordinal, piece)
+        FROM (FROM slice ORDER BY pool, epoch, shuffle_key, rank, ordinal, piece)
     ),
     -- What makes the totals over all pools in this slice the totals of one pool over all slices.
     correction AS (

@@ -1,3 +1,4 @@
+-- The view `pools`: what each phase wants of each pool, and gets.
 COPY (
     WITH used AS (
         SELECT phase, pool, sum(n_tokens) AS tokens FROM stream WHERE NOT held_out GROUP BY ALL

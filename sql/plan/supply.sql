@@ -23,7 +23,7 @@ CREATE TABLE used_before AS SELECT hash, piece, count(*) AS uses FROM earlier_us
 DROP TABLE earlier_use;
 
 CREATE VIEW unit AS
-WITH cut AS (
+WITH in_pieces AS (
     SELECT
         member.* REPLACE (coalesce(pieces.n_tokens, member.n_tokens) AS n_tokens, repeat::INTEGER AS repeat),
         coalesce(piece, 0) AS piece
@@ -31,14 +31,14 @@ WITH cut AS (
     LEFT JOIN pieces USING (source, ordinal)
 ),
 numbered AS (
-    SELECT *, stir(coalesce(copy, 0)::UBIGINT + (piece::UBIGINT << 32)) AS number
-    FROM cut
+    SELECT *, mix64(coalesce(copy, 0)::UBIGINT + (piece::UBIGINT << 32)) AS number
+    FROM in_pieces
     LEFT JOIN later_copy USING (rank, ordinal)
 )
 SELECT
     entry, coalesce(value, '') AS value, rank, ordinal, piece, text_hash, n_tokens, repeat,
     coalesce((uses + sharers - sharer) // sharers, uses, 0) AS uses,
-    xor(hash, stir(number)) AS shuffle_hash
+    xor(hash, mix64(number)) AS shuffle_hash
 FROM numbered
 LEFT JOIN sharing_copy USING (rank, ordinal)
 LEFT JOIN used_before USING (hash, piece);

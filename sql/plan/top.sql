@@ -1,4 +1,4 @@
--- A pool's best: up to the document that reaches its share of the tokens on offer. `offer` has one pool's.
+-- Add a pool's highest-ranked documents, until they reach its share of the tokens in `offer`.
 INSERT INTO member
 WITH ranked AS (
     SELECT *, sum(n_tokens) OVER (ROWS UNBOUNDED PRECEDING)::BIGINT - n_tokens AS earlier

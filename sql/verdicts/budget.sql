@@ -1,3 +1,4 @@
+-- Where the source meets its budget, and the tokens that it keeps up to there.
 CREATE OR REPLACE VIEW survivor AS
 SELECT source, ordinal, hash, key, n_tokens FROM staged ANTI JOIN outcome USING (ordinal) WHERE gate IS NULL;
 

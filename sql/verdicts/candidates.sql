@@ -30,6 +30,6 @@ FROM rejected ANTI JOIN excluded USING (ordinal) ANTI JOIN contaminated USING (o
 CREATE OR REPLACE TABLE contested AS SELECT ordinal FROM own_links;
 INSERT INTO contested SELECT ordinal FROM staged SEMI JOIN repeated_hash USING (hash);
 INSERT INTO contested
-SELECT ordinal FROM staged SEMI JOIN repeated_key ON key_print(source, key) = print WHERE dedup_key(source, key) IS NOT NULL;
+SELECT ordinal FROM staged SEMI JOIN repeated_key ON key_fingerprint(source, key) = fingerprint WHERE dedup_key(source, key) IS NOT NULL;
 
 SELECT count(*) FROM contested;

@@ -24,6 +24,6 @@ CREATE OR REPLACE TABLE undecided AS FROM undecided ANTI JOIN key_holder USING (
 CREATE OR REPLACE TABLE kept AS FROM undecided LIMIT 0;
 
 -- Rows that the ordered pass keeps (no twin), or drops as near duplicates.
-CREATE OR REPLACE TABLE settled (ordinal BIGINT, twin BIGINT, similarity DOUBLE);
+CREATE OR REPLACE TABLE resolved (ordinal BIGINT, twin BIGINT, similarity DOUBLE);
 
 SELECT count(*) FROM undecided;

@@ -4,7 +4,7 @@ SET VARIABLE last_digested = (SELECT max(ordinal) FROM digested_verdicts);
 
 WITH staged AS (
     SELECT
-        stir(ordinal::UBIGINT) AS place,
+        mix64(ordinal::UBIGINT) AS place,
         xor(coalesce(hash, 0), coalesce(n_tokens, 0)::UBIGINT) AS content,
         md5_number_lower(concat_ws(chr(0), file, key, score, edits)) AS labels
     FROM digested_stage
@@ -14,14 +14,14 @@ blended AS (
     SELECT xor(xor(place, content), labels) AS blend FROM staged
 ),
 kept_text AS (
-    SELECT xor(stir(ordinal::UBIGINT), text_hash) AS blend FROM digested_verdicts WHERE reason IS NULL
+    SELECT xor(mix64(ordinal::UBIGINT), text_hash) AS blend FROM digested_verdicts WHERE reason IS NULL
 ),
 dropped AS (
     FROM digested_verdicts WHERE reason IS NOT NULL
 )
 SELECT
-    (SELECT sum(stir(blend)) FROM blended)::VARCHAR,
-    (SELECT sum(stir(blend)) FROM kept_text)::VARCHAR,
+    (SELECT sum(mix64(blend)) FROM blended)::VARCHAR,
+    (SELECT sum(mix64(blend)) FROM kept_text)::VARCHAR,
     (
         SELECT sum(md5_number_lower(concat_ws(':', ordinal, meta)))
         FROM digested_stage ANTI JOIN dropped USING (ordinal)

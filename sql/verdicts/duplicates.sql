@@ -18,5 +18,5 @@ FROM beaten JOIN key_holder AS holder USING (key)
 WHERE holder.rank < getvariable('rank') OR holder.ordinal < beaten.ordinal;
 
 INSERT INTO outcome
-SELECT settled.ordinal, 'near_dup', printf('similarity %.3f', floor(similarity * 1000) / 1000), source, linked.ordinal
-FROM linked JOIN settled ON linked.document = settled.twin;
+SELECT resolved.ordinal, 'near_dup', printf('similarity %.3f', floor(similarity * 1000) / 1000), source, linked.ordinal
+FROM linked JOIN resolved ON linked.document = resolved.twin;

@@ -1,3 +1,4 @@
+-- The ordinals of the kept documents that a source's mask marks.
 WITH numbered AS (
     SELECT ordinal, row_number() OVER (ORDER BY ordinal) - 1 AS place
     FROM internal.loop_verdicts_files

@@ -25,17 +25,17 @@ CREATE MACRO dedup_key(source, key) AS CASE
 END;
 
 -- Most rows share their hash and key with no other row, and need no part in any join. Finding the rest
--- takes 8 bytes a row. A key's print only narrows the search: the key itself decides.
-CREATE MACRO key_print(source, key) AS hash(key, CASE WHEN shared_key(key) IS NULL THEN source END);
+-- takes 8 bytes a row. A key's fingerprint only narrows the search: the key itself decides.
+CREATE MACRO key_fingerprint(source, key) AS hash(key, CASE WHEN shared_key(key) IS NULL THEN source END);
 
 CREATE TABLE repeated_hash AS
 SELECT hash FROM whole_stage WHERE gate IS NULL AND dedup_hash(hash) IS NOT NULL GROUP BY hash HAVING count(*) > 1;
 
 CREATE TABLE repeated_key AS
-SELECT key_print(source, key) AS print
+SELECT key_fingerprint(source, key) AS fingerprint
 FROM whole_stage
 WHERE gate IS NULL AND key IS NOT NULL AND getvariable('keys') <> 'off'
-GROUP BY print
+GROUP BY fingerprint
 HAVING count(*) > 1;
 
 -- Filled by barred.sql when there is an exclusion list.

@@ -25,6 +25,7 @@ OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_know
 
 @cache
 def script(name: str) -> str:
+    """The text of `sql/<name>.sql`."""
     return (SQL_FOLDER / f"{name}.sql").read_text(encoding="utf-8")
 
 
@@ -86,6 +87,7 @@ def run(connection: Connection, name: str, **values: Any) -> Connection:
 
 
 def records(result: Connection) -> list[dict[str, Any]]:
+    """The remaining rows of a result, as dicts by column."""
     names = [column[0] for column in result.description or []]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 

@@ -22,7 +22,7 @@ Parts = Mapping[str, Sequence[Part]]  # by source
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedRow:
     """A row for which an attribute has no value. The later rows of its stage file have none either."""
 
     source: str
@@ -34,14 +34,14 @@ class Failure:
         return UsageError(*self.lines)
 
 
-class Computer:
+class AttributeRunner:
     """Brings attributes up to date for one run. `files` is what the catalog should record, by key."""
 
     def __init__(self, lake: LakeFiles, scratch: Path, workers: Workers, progress: Progress) -> None:
         self._lake, self._scratch, self._workers, self._progress = lake, scratch, workers, progress
         self.files: dict[str, AttributeFiles] = {}
         self._entries: dict[str, dict[str, Computed]] = {}
-        self._failures: dict[tuple[str, str], Failure] = {}  # by key and stage file
+        self._failures: dict[tuple[str, str], FailedRow] = {}  # by key and stage file
 
     def check(self, attributes: Sequence[Attribute]) -> None:
         with blaming_functions(_functions(attributes)):
@@ -54,14 +54,14 @@ class Computer:
         attributes: Sequence[Attribute],
         parts: Parts,
         tokenizer: TokenizerPin,
-    ) -> Iterator[list[Failure]]:
+    ) -> Iterator[list[FailedRow]]:
         """Yield each time that a stage file has been done, with what failed in it. An attribute follows its inputs."""
         for key in (each.key for each in attributes):
             self.files[key], self._entries[key] = AttributeFiles(), {}
             with suppress(DamagedTable, KeyError):
                 self.files[key], self._entries[key] = known[key], known[key].by_part(self._lake)
         for depth in sorted(set(map(_depth, attributes))):
-            yield from self._wave([each for each in attributes if _depth(each) == depth], parts, tokenizer)
+            yield from self._compute_level([each for each in attributes if _depth(each) == depth], parts, tokenizer)
 
     def _lacks(self, attribute: Attribute, key: str, source: str, part: Part) -> bool:
         if not attribute.applies_to(source, part) or (key, part.id) in self._failures:
@@ -72,7 +72,9 @@ class Computer:
             return True
         return entry.stops_at is not None and not (attribute.function and attribute.function.why_not_runnable)
 
-    def _wave(self, attributes: Sequence[Attribute], parts: Parts, tokenizer: TokenizerPin) -> Iterator[list[Failure]]:
+    def _compute_level(
+        self, attributes: Sequence[Attribute], parts: Parts, tokenizer: TokenizerPin
+    ) -> Iterator[list[FailedRow]]:
         every = [(source, part) for source, own in parts.items() for part in own]
         wanted: dict[tuple[str, Part], dict[str, Attribute]] = {}
         for attribute in attributes:
@@ -109,7 +111,7 @@ class Computer:
                         self.files[key] = self.files[key].extended(self._lake, [entry])
                         self._entries[key][entry.part] = entry
                     if entry.stops_at is not None:
-                        self._failures[key, entry.part] = Failure(task.source, task.part, entry.stops_at, lines)
+                        self._failures[key, entry.part] = FailedRow(task.source, task.part, entry.stops_at, lines)
                         failures += [self._failures[key, entry.part]] if lines else []
                 meter.advance(task.part.text_bytes)
                 yield failures
@@ -123,22 +125,22 @@ class Computer:
         found = Values.of(entry for _, _, entry in self._computed(attribute, parts))
         return replace(found, kind=merged(attribute.kind, found.kind))
 
-    def failures(self, attributes: Sequence[Attribute], parts: Parts) -> Iterator[Failure]:
-        """All that `compute` has met in these stage files, changes of type from one to another among them."""
+    def failures(self, attributes: Sequence[Attribute], parts: Parts) -> Iterator[FailedRow]:
+        """The failures that `compute` met in these stage files, including a type that changes between two files."""
         for attribute in attributes:
             key, kind = attribute.key, None
             start: dict[str, int] = {}
             for source, part, entry in self._computed(attribute, parts):
                 if entry.stops_at is not None:
                     obstacle = attribute.function.why_not_runnable if attribute.function else ()
-                    failure = self._failures.get((key, part.id), Failure(source, part, entry.stops_at, obstacle))
+                    failure = self._failures.get((key, part.id), FailedRow(source, part, entry.stops_at, obstacle))
                     yield from [failure] if failure.lines else ()
                 try:
                     kind = merged(kind, entry.kind)
                 except KindsDiffer as error:
                     after = start.get(source, 0)
                     what = f"{attribute.title}: the type of its values changes {error}, after the row {source}:{after}"
-                    yield Failure(source, part, after + 1, (what, KINDS_ALLOWED))
+                    yield FailedRow(source, part, after + 1, (what, KINDS_ALLOWED))
                 start[source] = part.end
 
 

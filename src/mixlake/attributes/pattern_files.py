@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixlake.attributes.patterns import Sieve
+from mixlake.attributes.patterns import BloomFilter
 from mixlake.recipe.model import Contamination
 from mixlake.text.sections import SECTION_SIZE
 from mixlake.text.strings import buffers, offsets_of, owners
@@ -32,7 +32,7 @@ def write_patterns(items: Path, settings: Contamination, folder: Path) -> None:
     sizes = np.minimum(lengths, settings.ngram)
     distinct_sizes, total = np.unique(sizes[per_text > 0]), int(per_text.sum())
 
-    openings = Sieve.for_about(total)
+    openings = BloomFilter.for_about(total)
     bits = min(_MOST_RANGE_BITS, (total // _SORTED_AT_ONCE).bit_length())
     ranges = [folder / f"range-{number}" for number in range(1 << bits)]
     with ExitStack() as stack:
@@ -41,7 +41,7 @@ def write_patterns(items: Path, settings: Contamination, folder: Path) -> None:
             offsets = offsets_of(per_text[start : start + len(words.offsets) - 1])
             owner = owners(offsets)
             first = words.offsets[owner] + np.arange(len(owner)) - offsets[owner]
-            openings.add(words.outlines(distinct_sizes[0])[first])
+            openings.add(words.rough_hashes(distinct_sizes[0])[first])
             patterns = np.empty(len(owner), _PATTERN)
             patterns["hash"], patterns["text"] = words.grams(first, sizes[start + owner]), start + owner
             leading = (patterns["hash"] >> np.uint64(56)).astype(np.uint8) >> (8 - bits)

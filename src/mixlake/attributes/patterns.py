@@ -8,17 +8,17 @@ import numpy as np
 
 from mixlake.storage.arrays import mapped
 from mixlake.text.strings import offsets_of, owners
-from mixlake.text.words import Words, mix
+from mixlake.text.words import Words, scramble
 
 
 @dataclass(frozen=True)
-class Sieve:
-    """Two bitmaps over a set of hashes, as two bits of each slot. All but about one other hash in 200 fails one."""
+class BloomFilter:
+    """Two bitmaps, as two bits of each slot. There is about one false positive in 200."""
 
     slots: np.ndarray
 
     @classmethod
-    def for_about(cls, count: int) -> "Sieve":
+    def for_about(cls, count: int) -> "BloomFilter":
         return cls(np.zeros(1 << min(26, max(18, (8 * count).bit_length())), np.uint8))
 
     def _slots_of(self, hashes: np.ndarray) -> np.ndarray:
@@ -26,12 +26,12 @@ class Sieve:
 
     def add(self, hashes: np.ndarray) -> None:
         self.slots[self._slots_of(hashes)] |= 1
-        self.slots[self._slots_of(mix(hashes.copy()))] |= 2
+        self.slots[self._slots_of(scramble(hashes.copy()))] |= 2
 
     def passing(self, hashes: np.ndarray) -> np.ndarray:
         """The indices of those that may be in the set."""
         likely = np.flatnonzero((self.slots.take(self._slots_of(hashes)) & 1).view(bool))
-        return likely[self.slots.take(self._slots_of(mix(hashes[likely]))) >= 2]
+        return likely[self.slots.take(self._slots_of(scramble(hashes[likely]))) >= 2]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Patterns:
     items: np.ndarray  # the item of each text
     counts: np.ndarray  # the patterns that each text has
     sizes: list[int]  # the lengths, in words, that patterns have
-    openings: Sieve  # the outlines of their first `sizes[0]` words
+    openings: BloomFilter  # the rough hashes of their first `sizes[0]` words
     protected: np.ndarray  # whether each text can be recognised
 
     @classmethod
@@ -55,7 +55,7 @@ class Patterns:
             mapped(folder / "items", np.int64),
             mapped(folder / "counts", np.int64),
             mapped(folder / "sizes", np.int64).tolist(),
-            Sieve(mapped(folder / "openings", np.uint8)),
+            BloomFilter(mapped(folder / "openings", np.uint8)),
             mapped(folder / "protected", np.bool_),
         )
 
@@ -96,7 +96,7 @@ class Patterns:
 
     def _hits(self, words: Words, own: int) -> np.ndarray:
         """The document, the pattern, the first word and the size of each pattern found at the first `own` words."""
-        likely = self.openings.passing(words.outlines(self.sizes[0])[:own])
+        likely = self.openings.passing(words.rough_hashes(self.sizes[0])[:own])
         room = words.offsets[words.document_of(likely) + 1] - likely
         windows, starts = words.windows(likely, self.sizes[-1])
         found = []

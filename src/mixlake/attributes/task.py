@@ -24,7 +24,7 @@ class Task:
 
 
 def run_task(lake: LakeFiles, tokenizer: TokenizerPin, task: Task) -> list[tuple[Computed, tuple[str, ...]]]:
-    """For each attribute, what it has made and why it stopped short, if it is itself the cause."""
+    """For each attribute, its catalog entry and the lines of its error: none if it succeeded or an input failed."""
     works = [_Work(lake, each, task) for each in task.attributes]
     inputs = {name: values.read(lake, task.part.id) for name, values in task.inputs.items()}
     for rows in passed_rows(lake, task.part, [name for each in task.attributes for name in each.columns], tokenizer):

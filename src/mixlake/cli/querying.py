@@ -39,7 +39,7 @@ def sql(
     mix: str | None,
     **arguments: Any,
 ) -> Outcome:
-    """Query the views: documents, kept, dropped, funnel, overlap, contamination, plan, mix."""
+    """Query the views: documents, kept, dropped, funnel, overlap, contamination, plan, mix, pools, benchmark_items."""
     from mixlake.cli import results
 
     lake = open_lake(display, arguments)

@@ -31,7 +31,7 @@ _TOKENISED_BYTES = 1 << 20  # of text at a time, since the tokenizer's own resul
 
 
 @dataclass(frozen=True)
-class Origin:
+class ExportInput:
     """Where an export's documents come from."""
 
     lake: LakeFiles
@@ -62,7 +62,9 @@ def stage_files(tables: Tables) -> Iterator[tuple[str, int, Part]]:
             yield source, start, part
 
 
-def prepare_documents(db: Connection, tables: Tables, origin: Origin, workers: Workers, progress: Progress) -> None:
+def prepare_documents(
+    db: Connection, tables: Tables, origin: ExportInput, workers: Workers, progress: Progress
+) -> None:
     """Make what `documents_of` needs beside the stage, and give the view `stream` the new tokenizer's lengths."""
     if not origin.needs_copies:
         return
@@ -93,7 +95,7 @@ def prepare_documents(db: Connection, tables: Tables, origin: Origin, workers: W
         run(db, "export/retokenised", files=[literal_path(origin.tokenised(part)) for _, part in used])
 
 
-def documents_of(origin: Origin, part: Part) -> Iterator[pa.RecordBatch]:
+def documents_of(origin: ExportInput, part: Part) -> Iterator[pa.RecordBatch]:
     """At least the part's planned documents, in order: `ordinal`, `piece`, `tokens` and the origin's columns."""
     if origin.needs_copies and not origin.planned_rows(part).exists():
         return
@@ -106,7 +108,7 @@ def documents_of(origin: Origin, part: Part) -> Iterator[pa.RecordBatch]:
             yield from file.read_row_group(group, names, use_threads=False).select(names).to_batches()
 
 
-def _staged(origin: Origin, part: Part, wanted: list[str]) -> Iterator[pa.RecordBatch]:
+def _staged(origin: ExportInput, part: Part, wanted: list[str]) -> Iterator[pa.RecordBatch]:
     names = [name for name in ("ordinal", "source", "text", "tokens") if name in ("ordinal", *wanted)]
     lists = ["piece_tokens", "piece_chars", "gate"] if "piece_tokens" in part.extra_columns else []
     planned = None
@@ -142,19 +144,19 @@ def _pieces(rows: pa.RecordBatch, dtype: np.dtype) -> dict[str, pa.Array]:
     if "tokens" in names:
         ids = rows["tokens"].values.to_numpy().astype(dtype, copy=False)
         bounds = rows["tokens"].offsets.to_numpy().astype(np.int64)
-        cuts = [bounds[at] + np.cumsum(rows["piece_tokens"][at].values.to_numpy()[:-1]) for at in split_rows]
-        offsets = np.sort(np.concatenate([bounds, *cuts])) if cuts else bounds
+        boundaries = [bounds[at] + np.cumsum(rows["piece_tokens"][at].values.to_numpy()[:-1]) for at in split_rows]
+        offsets = np.sort(np.concatenate([bounds, *boundaries])) if boundaries else bounds
         columns["tokens"] = from_buffers(ids.view(np.uint8), offsets * dtype.itemsize, pa.large_binary())
     if "text" in names:
-        (data, bounds), cuts = buffers(rows["text"]), []
+        (data, bounds), boundaries = buffers(rows["text"]), []
         for at in split_rows:
             characters = np.flatnonzero(data[bounds[at] : bounds[at + 1]] & 0xC0 != 0x80)  # where each starts in UTF-8
-            cuts.append(bounds[at] + characters[np.cumsum(rows["piece_chars"][at].values.to_numpy()[:-1])])
-        columns["text"] = from_buffers(data, np.sort(np.concatenate([bounds, *cuts])))
+            boundaries.append(bounds[at] + characters[np.cumsum(rows["piece_chars"][at].values.to_numpy()[:-1])])
+        columns["text"] = from_buffers(data, np.sort(np.concatenate([bounds, *boundaries])))
     return columns
 
 
-def _retokenise(origin: Origin, task: tuple[Part, bool]) -> None:
+def _retokenise(origin: ExportInput, task: tuple[Part, bool]) -> None:
     """Write the part's planned documents, with the ids that the origin's tokenizer gives their text."""
     assert origin.tokenizer
     (part, special_tokens), dtype = task, origin.encoding.stored

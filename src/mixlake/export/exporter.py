@@ -11,8 +11,8 @@ from mixlake.catalog.model import FORMAT_VERSION
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
 from mixlake.errors import UsageError, first_line
-from mixlake.export.claiming import DIVISION, claim
-from mixlake.export.documents import Origin, prepare_documents
+from mixlake.export.claiming import JOINED_SHARDS, claim
+from mixlake.export.documents import ExportInput, prepare_documents
 from mixlake.export.extra_files import TOKENIZER, extra_files
 from mixlake.export.formats.base import Encoding
 from mixlake.export.layout import Shard, shards_of
@@ -79,7 +79,7 @@ def export_plan(
                 (out / format.manifest).unlink(missing_ok=True)
             tokenizer = (out.absolute() / TOKENIZER, vocabulary.sha256) if options.tokenizer else None
             copies = work / digest_of(identity)[:16]
-            origin = Origin(lake, encoding, format.columns + encoding.more_columns, copies, tokenizer)
+            origin = ExportInput(lake, encoding, format.columns + encoding.more_columns, copies, tokenizer)
             if missing or tokenizer:
                 _clear_work(work, copies)
                 prepare_documents(db, tables, origin, workers, progress)
@@ -116,7 +116,9 @@ def _identity(
         "--val-by": options.val_by and digest_of(options.val_by),
         # The plan's digest covers neither attributes nor how text is to be tokenised.
         "snapshot": (options.tokenizer or encoding.more_columns or options.val_by) and tables.snapshot.id,
-        DIVISION: [shard.start for shard in shards if shard.united > 1 and shard.split in options.format.sharded],
+        JOINED_SHARDS: [
+            shard.start for shard in shards if shard.merged_count > 1 and shard.split in options.format.sharded
+        ],
     }
     return identity | {key: value for key, value in in_use.items() if value}
 

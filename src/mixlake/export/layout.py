@@ -26,7 +26,7 @@ class Shard:
     tokens: int  # with separators
     planned_tokens: int  # in the plan's own count
     sources: set[str]
-    united: int = 1  # how many of the plan's shards it holds
+    merged_count: int = 1  # how many of the plan's shards it holds
     number: int = 0  # within its split
     names: list[str] = field(default_factory=list)
 
@@ -61,9 +61,9 @@ def shards_of(db: Connection, recipe: Recipe, format: Format, encoding: Encoding
         stretch = list(group)
         target = recipe.mix.shard_tokens if split == "train" else recipe.mix.val_shard_tokens
         if split not in format.sharded:
-            stretch = [_united(stretch)]
+            stretch = [_merge_shards(stretch)]
         elif format.joins_short_shards and 2 * stretch[-1].planned_tokens < target:
-            last_two = _united(stretch[-2:])
+            last_two = _merge_shards(stretch[-2:])
             stretch = stretch if last_two.tokens > format.most_tokens else [*stretch[:-2], last_two]
         shards += stretch
     for split, group in groupby(shards, lambda shard: shard.split):
@@ -77,11 +77,11 @@ def shards_of(db: Connection, recipe: Recipe, format: Format, encoding: Encoding
     return shards
 
 
-def _united(shards: list[Shard]) -> Shard:
+def _merge_shards(shards: list[Shard]) -> Shard:
     return replace(
         shards[0],
         end=shards[-1].end,
-        united=len(shards),
+        merged_count=len(shards),
         tokens=sum(shard.tokens for shard in shards),
         planned_tokens=sum(shard.planned_tokens for shard in shards),
         sources={source for shard in shards for source in shard.sources},
@@ -115,17 +115,20 @@ def jobs_of(db: Connection, shards: list[Shard], capacity: int) -> list[tuple[li
     for shard in shards:
         buckets: list[Bucket] = []
         while at < len(blocks) and blocks[at][0] < shard.end:
-            if blocks[at][0] >= shard.start and not (buckets and _joined(buckets[-1], Bucket(*blocks[at]), capacity)):
+            if blocks[at][0] >= shard.start and not (
+                buckets and _extend_bucket(buckets[-1], Bucket(*blocks[at]), capacity)
+            ):
                 buckets.append(Bucket(*blocks[at]))
             at += 1
-        if jobs and len(buckets) == len(jobs[-1][1]) == 1 and _joined(jobs[-1][1][0], buckets[0], capacity):
+        if jobs and len(buckets) == len(jobs[-1][1]) == 1 and _extend_bucket(jobs[-1][1][0], buckets[0], capacity):
             jobs[-1][0].append(shard)
         else:
             jobs.append(([shard], buckets))
     return jobs
 
 
-def _joined(bucket: Bucket, following: Bucket, capacity: int) -> bool:
+def _extend_bucket(bucket: Bucket, following: Bucket, capacity: int) -> bool:
+    """Add `following` to `bucket` if it comes next and fits, and tell whether it did."""
     if bucket.end != following.start or bucket.weight + following.weight > capacity:
         return False
     bucket.end, bucket.weight = following.end, bucket.weight + following.weight

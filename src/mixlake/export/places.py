@@ -20,7 +20,7 @@ _SELF_NAMING = ("bin", "bin32", "llmc")
 
 
 @dataclass(frozen=True)
-class Place:
+class Position:
     split: str
     shard: int  # the file's own number
     file: str
@@ -48,7 +48,7 @@ def export_holding(shard: Path) -> Path | None:
     return next((folder for folder in folders if manifest_path(folder)), None)
 
 
-def place_in(db: Connection, tables: Tables, shard: str, offset: int) -> Place:
+def place_in(db: Connection, tables: Tables, shard: str, offset: int) -> Position:
     """`offset` counts the file's own ids from 0, separators included. `db` has the snapshot's views.
 
     `shard` is a file of the export that the snapshot was reached by, or else one that `bin` or `llmc` would have.
@@ -75,7 +75,7 @@ def place_in(db: Connection, tables: Tables, shard: str, offset: int) -> Place:
         raise DamageError(f"the manifest in {tables.export} does not fit its plan", "run `mixlake verify` on it")
     split, source, ordinal, piece, epoch, length, within = found
     token = max(0, min(within - layout.before, length - 1))
-    return Place(split, numbered[1], name, source, ordinal, piece, epoch, token, token != within - layout.before)
+    return Position(split, numbered[1], name, source, ordinal, piece, epoch, token, token != within - layout.before)
 
 
 def _exported(db: Connection, folder: Path) -> _Layout:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mixlake.errors import DamageError, UsageError, suggestion
-from mixlake.export.formats.base import Encoding, Target
+from mixlake.export.formats.base import Encoding, ShardFiles
 from mixlake.export.formats.bin import HEADER_BYTES, header_problem, ids_start
 from mixlake.progress import Progress
 from mixlake.storage.manifests import load_manifest
@@ -116,7 +116,7 @@ class ShardReader:
         marked: tuple[int, np.ndarray] | None = None
         while at + step < starts[-1]:
             first = at + rank * block
-            end, pieces = first + block + 1, []
+            end, slices = first + block + 1, []
             while first < end:
                 if not low <= first < high or (end > high and high < starts[shard + 1]):
                     shard = bisect_right(starts, first) - 1
@@ -127,9 +127,9 @@ class ShardReader:
                             marked = shard, offsets[1:] + np.arange(len(offsets) - 1)  # where each EOS falls
                         low, high = first, min(high, first + block * (1 + ahead // block) + 1)
                         window = _with_eos(window, marked[1], low - starts[shard], high - starts[shard], eos)
-                pieces.append(window[first - low : end - low])
+                slices.append(window[first - low : end - low])
                 first = high
-            tokens = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            tokens = slices[0] if len(slices) == 1 else np.concatenate(slices)
             size = tokens.itemsize
             rows = np.ndarray((batch_size, seq_len + 1), tokens.dtype, tokens, strides=(seq_len * size, size))
             at += step
@@ -146,7 +146,7 @@ class ShardReader:
             shard = self._shards[index]
             path = self._folder / shard["file"]
             self._check_size(shard)
-            if problem := header_problem(Target([path], shard["docs"], shard["tokens"], self._encoding)):
+            if problem := header_problem(ShardFiles([path], shard["docs"], shard["tokens"], self._encoding)):
                 raise DamageError(f"{path} {problem}", f"run `mixlake verify {self._folder}`")
             if len(self._maps) >= _OPEN_SHARDS:
                 del self._maps[next(iter(self._maps))]
@@ -162,7 +162,7 @@ def _with_eos(ids: np.ndarray, marks: np.ndarray, start: int, end: int, eos: int
     if eos >> (8 * ids.itemsize):
         ids = ids.astype(np.int64)
     # Joining bytes costs a fraction of a numpy assignment for each document.
-    cuts = (marks[before:within] - np.arange(start, start + within - before)).tolist()
+    boundaries = (marks[before:within] - np.arange(start, start + within - before)).tolist()
     view = ids.data
-    documents = [view[low:high] for low, high in zip([0, *cuts], [*cuts, len(ids)], strict=True)]
+    documents = [view[low:high] for low, high in zip([0, *boundaries], [*boundaries, len(ids)], strict=True)]
     return np.frombuffer(eos.to_bytes(ids.itemsize, "little").join(documents), ids.dtype)

@@ -12,26 +12,26 @@ import numpy as np
 from mixlake.catalog.model import Part
 from mixlake.catalog.snapshots import Tables
 from mixlake.database import Connection, run
-from mixlake.export.documents import Origin, stage_files
+from mixlake.export.documents import ExportInput, stage_files
 from mixlake.export.layout import DOCUMENT_OVERHEAD, Bucket, Shard, jobs_of
 from mixlake.export.options import FORMATS
 from mixlake.export.stretches import finish, stretches_of
-from mixlake.export.tasks import Destination, GatherTask, Spool, WriteTask, gather, write
+from mixlake.export.tasks import Buckets, Destination, GatherTask, WriteTask, gather, write
 from mixlake.progress import Progress
 from mixlake.storage.digests import digest_of
 from mixlake.storage.output import OutputFolder
 from mixlake.workers.executors import Workers
 
-_COPIES = 4  # a task holds its bucket twice while it joins the pieces, and the allocator keeps some more
+_COPIES = 4  # a task holds its bucket twice while it joins the batches, and the allocator keeps some more
 _SMALLEST_BUCKET = 4 << 20
-_FEWEST_BUCKETS = 64  # small ones reuse each other's memory, where large ones each fault in their own
+_FEWEST_BUCKETS = 64  # small buckets reuse freed memory, while each large one pays for fresh pages
 
 
 @dataclass(frozen=True)
 class Tasks:
     destination: Destination
-    gatherings: list[GatherTask]
-    writings: list[WriteTask]
+    gather_tasks: list[GatherTask]
+    write_tasks: list[WriteTask]
 
 
 def tasks_for(
@@ -59,7 +59,7 @@ def tasks_for(
     in_memory = workers.are_local and not text_bytes and 2 * max(staged, total) <= room
     np.save(destination.bounds, bounds)
     run(db, "export/route")
-    gatherings = []
+    gather_tasks = []
     for group in _groups(tables, origin, _SMALLEST_BUCKET if in_memory else capacity):
         routes = {}
         for source, start, part in group:
@@ -72,13 +72,13 @@ def tasks_for(
             name = digest_of(origin.work.name, [part.path for part in routes], bounds.tolist())[:32]
             np.savez(work / f"{name}.npz", **{str(index): route for index, route in enumerate(routes.values())})  # type: ignore[arg-type]
             spool = None if in_memory else work / f"{name}.arrow"
-            gatherings.append(GatherTask(list(routes), work / f"{name}.npz", spool))
-    for stale in set(work.glob("*.arrow")) - {each.spool for each in gatherings}:
+            gather_tasks.append(GatherTask(list(routes), work / f"{name}.npz", spool))
+    for stale in set(work.glob("*.arrow")) - {each.spool for each in gather_tasks}:
         stale.unlink()
-    return Tasks(destination, gatherings, list(_writings(destination, jobs, missing)))
+    return Tasks(destination, gather_tasks, list(_write_tasks(destination, jobs, missing)))
 
 
-def _writings(
+def _write_tasks(
     destination: Destination, jobs: list[tuple[list[Shard], list[Bucket]]], missing: set[int]
 ) -> Iterator[WriteTask]:
     origin, numbers = destination.origin, count()
@@ -93,8 +93,8 @@ def _writings(
             yield WriteTask(shards, numbered)
 
 
-def _column_bytes_per_token(tables: Tables, origin: Origin) -> int:
-    """In the source that has most. `max_tokens` cuts the tokens alone, so it may be hundreds."""
+def _column_bytes_per_token(tables: Tables, origin: ExportInput) -> int:
+    """The most in any source. `max_tokens` cuts the tokens but not the text, so this can be in the hundreds."""
 
     def size(part: Part) -> int:
         copy = origin.planned_rows(part)
@@ -106,12 +106,12 @@ def _column_bytes_per_token(tables: Tables, origin: Origin) -> int:
     return max((1 + size // tokens for size, tokens in sizes if tokens), default=1)
 
 
-def _weight(origin: Origin, part: Part) -> int:
+def _weight(origin: ExportInput, part: Part) -> int:
     """Another tokenizer may give as much as a token for each byte."""
     return (part.text_bytes if origin.tokenizer else part.tokens) + DOCUMENT_OVERHEAD * part.rows
 
 
-def _groups(tables: Tables, origin: Origin, capacity: int) -> Iterator[list[tuple[str, int, Part]]]:
+def _groups(tables: Tables, origin: ExportInput, capacity: int) -> Iterator[list[tuple[str, int, Part]]]:
     """The stage files, each with its source and the cursor before it, in groups that fit in memory together."""
     group: list[tuple[str, int, Part]] = []
     weight = 0
@@ -127,22 +127,22 @@ def _groups(tables: Tables, origin: Origin, capacity: int) -> Iterator[list[tupl
 
 def run_tasks(tasks: Tasks, output: OutputFolder, workers: Workers, progress: Progress) -> None:
     """Write the shards, and record each in the folder's marker."""
-    destination, gatherings, writings = tasks.destination, tasks.gatherings, tasks.writings
-    waiting = [each for each in gatherings if not (each.spool and each.spool.exists())]
-    gathered: list[Spool] = []
+    destination, gather_tasks, write_tasks = tasks.destination, tasks.gather_tasks, tasks.write_tasks
+    waiting = [each for each in gather_tasks if not (each.spool and each.spool.exists())]
+    gathered: list[Buckets] = []
     listing = destination.bounds.with_name("spools.txt")
-    if names := [each.spool.name for each in gatherings if each.spool]:
+    if names := [each.spool.name for each in gather_tasks if each.spool]:
         listing.write_text("\n".join(names))
     with workers.sharing(destination.out):
         with progress.step("gather documents", sum(len(each.parts) for each in waiting), "stage files") as meter:
             for gathering, spool in workers.each(partial(gather, destination), waiting):
                 gathered.append(spool)
                 meter.advance(len(gathering.parts))
-        unwritten = Counter(each.shards[0].start for each in writings)
-        with progress.step("write shards", sum(each.tokens for each in writings), "tokens") as meter:
+        unwritten = Counter(each.shards[0].start for each in write_tasks)
+        with progress.step("write shards", sum(each.tokens for each in write_tasks), "tokens") as meter:
             saved = time.monotonic()
             task = partial(write, destination, listing if names else gathered)
-            for writing, written in workers.each(task, writings, on_disk=not names):
+            for writing, written in workers.each(task, write_tasks, on_disk=not names):
                 unwritten[(shard := writing.shards[0]).start] -= 1
                 if writing.stretch and not unwritten[shard.start]:
                     written = finish(shard, writing.stretch.target.paths, destination.out)

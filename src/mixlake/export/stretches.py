@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mixlake.export.formats.base import Encoding, Target
+from mixlake.export.formats.base import Encoding, ShardFiles
 from mixlake.export.layout import DOCUMENT_OVERHEAD, Bucket, Shard
 from mixlake.storage.files import sync
 from mixlake.storage.output import Written
@@ -13,7 +13,7 @@ from mixlake.storage.output import Written
 
 @dataclass(frozen=True)
 class Stretch:
-    target: Target  # its paths are the drafts
+    target: ShardFiles  # its paths are the drafts
     tokens: int
     receipt: Path  # an empty file, which exists once the stretch is on the disk
 
@@ -35,7 +35,7 @@ def stretches_of(shard: Shard, buckets: list[Bucket], encoding: Encoding, work: 
     before, separators = 0, len(encoding.before) + len(encoding.after)
     for bucket in buckets:
         tokens = bucket.weight + (separators - DOCUMENT_OVERHEAD) * (bucket.end - bucket.start)
-        target = Target(drafts, shard.end - shard.start, shard.tokens, encoding, bucket.start - shard.start, before)
+        target = ShardFiles(drafts, shard.end - shard.start, shard.tokens, encoding, bucket.start - shard.start, before)
         yield Stretch(target, tokens, folder / f"written-{bucket.start}-{bucket.end}")
         before += tokens
 

@@ -1,4 +1,4 @@
-"""The two export tasks. `gather` deals stage files' documents into buckets; `write` turns buckets into shards."""
+"""The two export tasks. `gather` partitions stage files' documents into buckets; `write` turns buckets into shards."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from mixlake.catalog.model import Part
 from mixlake.errors import DamageError
-from mixlake.export.documents import Origin, documents_of
-from mixlake.export.formats.base import Documents, Target
+from mixlake.export.documents import ExportInput, documents_of
+from mixlake.export.formats.base import Documents, ShardFiles
 from mixlake.export.layout import Bucket, Shard
 from mixlake.export.options import FORMATS
 from mixlake.export.stretches import Stretch
@@ -22,14 +22,15 @@ from mixlake.text.strings import buffers
 
 _SLICE_ROWS = 4096
 _SLICE_BYTES = 2 << 20
-_PLACE = "the place"  # in the stream; no attribute can have this name
+# The column with each document's place in the stream. The space keeps it apart from every attribute's name.
+_PLACE = "the place"
 
-Spool = Path | Callable[[int], pa.RecordBatch]  # a record batch for each bucket: in an Arrow file, or from memory
+Buckets = Path | Callable[[int], pa.RecordBatch]  # a record batch for each bucket: in an Arrow file, or from memory
 
 
 @dataclass(frozen=True)
 class Destination:
-    origin: Origin
+    origin: ExportInput
     out: Path
     format_name: str
     bounds: Path  # a .npy of each bucket's first and last-plus-one place
@@ -53,8 +54,8 @@ class WriteTask:
         return self.stretch.tokens if self.stretch else sum(shard.tokens for shard in self.shards)
 
 
-def gather(destination: Destination, task: GatherTask) -> Spool:
-    """Deal the documents into one record batch for each bucket."""
+def gather(destination: Destination, task: GatherTask) -> Buckets:
+    """Partition the documents into one record batch for each bucket."""
     origin = destination.origin
     parts, rows, places, total = [], [], [], 0
     with np.load(task.route) as route:
@@ -62,7 +63,7 @@ def gather(destination: Destination, task: GatherTask) -> Spool:
             planned, piece, place, lengths = route[str(index)]
             if not (batches := list(documents_of(origin, stored))):
                 raise origin.lake.damaged(stored)
-            part = _joined(batches)
+            part = _concatenated(batches)
             ordinals, sizes = part["ordinal"].to_numpy(), np.diff(buffers(part["tokens"])[1])
             at = (np.searchsorted(ordinals, planned) + piece).clip(max=len(part) - 1)
             if (ordinals[at] != planned).any() or (sizes[at] != lengths * origin.encoding.stored.itemsize).any():
@@ -71,30 +72,30 @@ def gather(destination: Destination, task: GatherTask) -> Spool:
             rows.append(total + at)
             places.append(place)
             total += len(part)
-    documents = _joined(parts)
+    documents = _concatenated(parts)
     del parts, part, batches
     order = np.argsort(place := np.concatenate(places))
     row, place = np.concatenate(rows)[order], place[order]
     buckets = np.searchsorted(place, np.load(destination.bounds)).tolist()
 
-    def dealt(bucket: int) -> pa.RecordBatch:
+    def partitioned(bucket: int) -> pa.RecordBatch:
         start, end = buckets[bucket]
         return documents.take(row[start:end]).append_column(_PLACE, pa.array(place[start:end]))
 
     if task.spool is None:
-        return dealt
+        return partitioned
     schema = documents.schema.append(pa.field(_PLACE, pa.int64()))
     with atomic(task.spool) as draft, pa.OSFile(str(draft), "wb") as file, pa.ipc.new_file(file, schema) as writer:
         for bucket in range(len(buckets)):
-            writer.write_batch(dealt(bucket))
+            writer.write_batch(partitioned(bucket))
     return task.spool
 
 
-def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+def _concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
-def write(destination: Destination, spools: Path | list[Spool], task: WriteTask) -> dict[str, Written]:
+def write(destination: Destination, spools: Path | list[Buckets], task: WriteTask) -> dict[str, Written]:
     """Write the job's shards, and give the checksum of each file that is finished.
 
     Spools on disk come as a text file that lists them, since their names would be much to send with every task.
@@ -125,7 +126,7 @@ def write(destination: Destination, spools: Path | list[Spool], task: WriteTask)
         with ExitStack() as stack:
             drafts = [stack.enter_context(drafting((destination.out / name).parent)) for name in shard.names]
             format.write(
-                Target(drafts, shard.end - shard.start, shard.tokens, destination.origin.encoding), batches(shard)
+                ShardFiles(drafts, shard.end - shard.start, shard.tokens, destination.origin.encoding), batches(shard)
             )
             for draft, name in zip(drafts, shard.names, strict=True):
                 written[name] = Written.of(draft, destination.out / name)
@@ -133,10 +134,10 @@ def write(destination: Destination, spools: Path | list[Spool], task: WriteTask)
 
 
 def _load(
-    destination: Destination, spools: Sequence[Spool], index: int, bucket: Bucket
+    destination: Destination, spools: Sequence[Buckets], index: int, bucket: Bucket
 ) -> tuple[pa.RecordBatch, np.ndarray]:
     """A bucket's documents, and the order that puts them in their places."""
-    documents = _joined([_bucket_in(spool, index) for spool in spools])
+    documents = _concatenated([_bucket_in(spool, index) for spool in spools])
     places = documents[_PLACE].to_numpy()
     order = np.argsort(places)
     if not np.array_equal(places[order], np.arange(bucket.start, bucket.end)):
@@ -145,14 +146,14 @@ def _load(
     return documents, order
 
 
-def _bucket_in(spool: Spool, index: int) -> pa.RecordBatch:
+def _bucket_in(spool: Buckets, index: int) -> pa.RecordBatch:
     if callable(spool):
         return spool(index)
     with pa.OSFile(str(spool)) as file:
         return pa.ipc.open_file(file).get_batch(index)
 
 
-def _separated(documents: pa.RecordBatch, origin: Origin) -> Documents:
+def _separated(documents: pa.RecordBatch, origin: ExportInput) -> Documents:
     tokens, encoding = documents["tokens"], origin.encoding
     if encoding.before or encoding.after:
         before, after, nothing = (

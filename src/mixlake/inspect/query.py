@@ -32,9 +32,7 @@ def script_for(tables: Tables, before: Tables | None = None) -> str:
 def connected(
     tables: Tables, before: Tables | None, resources: Resources, scratch: Path | None = None
 ) -> Iterator[Connection]:
-    files = [
-        file for each in filter(None, (tables, before)) for file in (*each.all_parts, *each.snapshot.small_files())
-    ]
+    files = [file for each in filter(None, (tables, before)) for file in each.files]
     with blaming_damage(tables.lake, files), connect(resources, scratch) as connection:
         connection.execute(script_for(tables, before))
         yield connection

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from mixlake.attributes.compute import Computer, Failure, Parts
+from mixlake.attributes.compute import AttributeRunner, FailedRow, Parts
 from mixlake.attributes.declared import Declarations, declarations, table_pins
 from mixlake.attributes.protocol import Attribute
 from mixlake.catalog import schemas
@@ -82,7 +82,7 @@ class Run:
             exclude_dir = os.path.abspath(request.exclude_dir) if request.exclude_dir else None
         self.draft = SnapshotRecord(recipe=record_of(written, self.overrides, exclude_dir, self.lake.folder))
         self.is_dry, self._has_begun = request.dry_run, False
-        self.computer = Computer(self.lake, change.scratch, workers, progress)
+        self.computer = AttributeRunner(self.lake, change.scratch, workers, progress)
         self.declared = Declarations()
         self.reload()
 
@@ -177,7 +177,7 @@ class Run:
 
     # The steps
 
-    def compute(self, attributes: Sequence[Attribute], parts: Parts) -> list[Failure]:
+    def compute(self, attributes: Sequence[Attribute], parts: Parts) -> list[FailedRow]:
         """Work out what these stage files lack. Raises as soon as a row fails that a budget is sure to reach."""
         change, computer, before = self.change, self.computer, self.change.catalog
         assert self.draft.tokenizer

@@ -8,14 +8,14 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from mixlake.attributes.compute import Failure
+from mixlake.attributes.compute import FailedRow
 from mixlake.attributes.declared import declarations
 from mixlake.attributes.sql import ExcludeCondition
 from mixlake.catalog.model import Column, Stage, Verdicts
 from mixlake.catalog.snapshots import Tables
 from mixlake.pipeline.run import Run
 from mixlake.recipe.model import with_sources
-from mixlake.verdicts.judge import Evidence, judge, reusable_verdicts
+from mixlake.verdicts.judge import VerdictInputs, judge, reusable_verdicts
 
 _GROWTH = 3  # a stage may be far longer than a budget needs, so only this many times the budget is tried at first
 
@@ -24,7 +24,7 @@ def judge_stages(run: Run, stages: Sequence[Stage], keep_audited: bool = False) 
     """With `keep_audited`, verdicts that masks were made for stay, even if an earlier release's rules made them."""
     by_source = {stage.source: stage for stage in stages}
     recipe = with_sources(run.recipe, [source for source in run.recipe.sources if source.name in by_source])
-    evidence = Evidence(run.lake, recipe, replace(run.draft, stages=by_source), run.declared)
+    evidence = VerdictInputs(run.lake, recipe, replace(run.draft, stages=by_source), run.declared)
     judged = reusable_verdicts(evidence, run.known_verdicts)
     if len(judged) < len(stages) and keep_audited:
         judged = _audited_verdicts(run, evidence) or judged
@@ -48,7 +48,7 @@ def judge_stages(run: Run, stages: Sequence[Stage], keep_audited: bool = False) 
     )
 
 
-def _judge_more(run: Run, whole: Evidence, judged: list[Verdicts], reach: dict[str, int]) -> str | None:
+def _judge_more(run: Run, whole: VerdictInputs, judged: list[Verdicts], reach: dict[str, int]) -> str | None:
     """Add to `judged`, trying `reach` times each budget. Gives the source for which that was too little, if any."""
     counts = {
         source.name: 1
@@ -74,12 +74,12 @@ def _judge_more(run: Run, whole: Evidence, judged: list[Verdicts], reach: dict[s
     return None
 
 
-def _refuse_reached(failures: Sequence[Failure], source: str, last_ordinal: int) -> None:
+def _refuse_reached(failures: Sequence[FailedRow], source: str, last_ordinal: int) -> None:
     if reached := [each for each in failures if each.source == source and each.ordinal <= last_ordinal]:
         raise min(reached, key=lambda each: each.ordinal).error()
 
 
-def _audited_verdicts(run: Run, evidence: Evidence) -> list[Verdicts]:
+def _audited_verdicts(run: Run, evidence: VerdictInputs) -> list[Verdicts]:
     old, stages = next(iter(run.own), None), evidence.snapshot.stages
     if not (old and old.masks and not old.superseded and old.recipe.exclude_dir == run.draft.recipe.exclude_dir):
         return []
@@ -88,7 +88,7 @@ def _audited_verdicts(run: Run, evidence: Evidence) -> list[Verdicts]:
         return []
     if [each.parts for each in old.stages.values()] != [each.parts for each in stages.values()]:
         return []
-    before = Evidence(run.lake, recipe, replace(old, stages=stages), declarations(recipe, run.lake, run.progress))
+    before = VerdictInputs(run.lake, recipe, replace(old, stages=stages), declarations(recipe, run.lake, run.progress))
     then, now = ([each.key(source, None) for source in each.recipe.sources] for each in (before, evidence))
     if then != now or not all(map(run.lake.is_intact, old.small_files())):
         return []

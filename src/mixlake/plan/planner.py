@@ -22,8 +22,8 @@ from mixlake.errors import EmptyMixError
 from mixlake.plan.after import load_uses
 from mixlake.plan.pools import fill_pools
 from mixlake.plan.quotas import (
-    Quota,
-    Supply,
+    PhaseQuota,
+    PoolSupply,
     entries_of,
     epochs_needed,
     horizons,
@@ -129,19 +129,19 @@ def _hold_out(db: Connection, tables: Tables, progress: Progress) -> pa.Table:
     return leaked
 
 
-def _supplies(db: Connection, recipe: Recipe) -> list[Supply]:
+def _supplies(db: Connection, recipe: Recipe) -> list[PoolSupply]:
     limits = max_epochs_of(recipe)
     found: dict[int, list[list[Any]]] = {}
     for entry, *row in run(db, "plan/supply", exact=recipe.dedup.exact, whole_epochs=list(map(int, limits))).fetchall():
         found.setdefault(entry, []).append(row)
     return [
-        Supply(entry, settings, limit, *row)
+        PoolSupply(entry, settings, limit, *row)
         for entry, (settings, limit) in enumerate(zip(entries_of(recipe), limits, strict=True))
         for row in found.get(entry, [[]])
     ]
 
 
-def _create_quotas(db: Connection, recipe: Recipe, pools: Sequence[Supply], phases: Sequence[Quota]) -> None:
+def _create_quotas(db: Connection, recipe: Recipe, pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> None:
     """Make the tables `source`, `pool` and `quota`."""
     sizes = [phase.tokens or 1 for phase in phases]
     # A source is owed a share only where it is a pool.

@@ -66,7 +66,7 @@ def fill_pools(db: Connection, pools: Sequence[Pool], attributes: Sequence[str])
             else:
                 run(db, "plan/pools")
     for entry, values, source, ordinal, repeat in run(
-        db, "plan/misfits", values=_MOST_VALUES, repeats=_MOST_REPEATS
+        db, "plan/invalid_pools", values=_MOST_VALUES, repeats=_MOST_REPEATS
     ).fetchall():
         label = pools[entry].label
         if values > _MOST_VALUES:

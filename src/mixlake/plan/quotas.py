@@ -19,7 +19,7 @@ def _as_written(number: float) -> Fraction:
 
 
 @dataclass(frozen=True)
-class Supply:
+class PoolSupply:
     """One pool: a source, a `[[pool]]`, or one value of its `by`."""
 
     entry: int  # the place of its settings in the recipe
@@ -53,7 +53,7 @@ class Supply:
 
 
 @dataclass(frozen=True)
-class Quota:
+class PhaseQuota:
     """One phase."""
 
     name: str | None
@@ -75,7 +75,7 @@ def max_epochs_of(recipe: Recipe) -> list[Fraction]:
     return [Fraction(1) if _is_plain(recipe) else _as_written(each.max_epochs) for each in entries_of(recipe)]
 
 
-def quotas(recipe: Recipe, pools: Sequence[Supply]) -> list[Quota]:
+def quotas(recipe: Recipe, pools: Sequence[PoolSupply]) -> list[PhaseQuota]:
     if not any(pool.available for pool in pools):
         raise EmptyMixError(
             "the mix would be empty: no pool takes a document", "loosen the pools' where, top or repeat"
@@ -86,23 +86,23 @@ def quotas(recipe: Recipe, pools: Sequence[Supply]) -> list[Quota]:
             "raise max_epochs, add a source, or set after_tokens if that run stopped early",
         )
     if recipe.phases:
-        found = [Quota(phase.name, phase.tokens, _shares(pools, phase)) for phase in recipe.phases]
+        found = [PhaseQuota(phase.name, phase.tokens, _shares(pools, phase)) for phase in recipe.phases]
     else:
         shares, tokens = _shares(pools, None), recipe.mix.tokens
         if not _is_weighted(pools):
-            return [Quota(None, tokens, shares)]
-        found = [Quota(None, tokens or _until_one_runs_out(recipe, pools, shares), shares)]
+            return [PhaseQuota(None, tokens, shares)]
+        found = [PhaseQuota(None, tokens or _until_one_runs_out(recipe, pools, shares), shares)]
     if recipe.phases or recipe.mix.tokens:
         _check_sizes(pools, found)
     return found
 
 
-def _is_weighted(pools: Sequence[Supply]) -> bool:
+def _is_weighted(pools: Sequence[PoolSupply]) -> bool:
     return any(pool.settings.weight is not None or getattr(pool.settings, "temperature", 1) != 1 for pool in pools)
 
 
-def _shares(pools: Sequence[Supply], phase: Phase | None) -> list[Fraction]:
-    by_entry: dict[int, list[Supply]] = {}
+def _shares(pools: Sequence[PoolSupply], phase: Phase | None) -> list[Fraction]:
+    by_entry: dict[int, list[PoolSupply]] = {}
     for pool in pools:
         by_entry.setdefault(pool.entry, []).append(pool)
     weights = [each for own in by_entry.values() for each in _weights(own, phase.weights if phase else None)]
@@ -111,7 +111,7 @@ def _shares(pools: Sequence[Supply], phase: Phase | None) -> list[Fraction]:
     return [weight / total for weight in weights]
 
 
-def _weights(pools: Sequence[Supply], of_phase: Mapping[str, float] | None) -> list[Fraction]:
+def _weights(pools: Sequence[PoolSupply], of_phase: Mapping[str, float] | None) -> list[Fraction]:
     """Of one entry's pools. Without a weight, they count for as much as they may give."""
     first, settings = pools[0], pools[0].settings
     written = settings.weight if of_phase is None else of_phase.get(settings.name, 0)
@@ -135,7 +135,7 @@ def _weights(pools: Sequence[Supply], of_phase: Mapping[str, float] | None) -> l
     return [weight * size / total for size in sizes]
 
 
-def _until_one_runs_out(recipe: Recipe, pools: Sequence[Supply], shares: Sequence[Fraction]) -> int:
+def _until_one_runs_out(recipe: Recipe, pools: Sequence[PoolSupply], shares: Sequence[Fraction]) -> int:
     for pool, share in zip(pools, shares, strict=True):
         if share and pool.used and pool.allowance < 1:
             raise UsageError(
@@ -145,12 +145,12 @@ def _until_one_runs_out(recipe: Recipe, pools: Sequence[Supply], shares: Sequenc
     return max(_largest(pools, shares, [Fraction(0)] * len(pools)), 1)
 
 
-def _largest(pools: Sequence[Supply], shares: Sequence[Fraction], given: Sequence[Fraction]) -> int:
+def _largest(pools: Sequence[PoolSupply], shares: Sequence[Fraction], given: Sequence[Fraction]) -> int:
     sizes = ((pool.allowance - gone) / share for pool, share, gone in zip(pools, shares, given, strict=True) if share)
     return math.floor(min(sizes))
 
 
-def _check_sizes(pools: Sequence[Supply], phases: Sequence[Quota]) -> None:
+def _check_sizes(pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> None:
     given = [Fraction(0)] * len(pools)
     for phase in phases:
         tokens, largest = phase.tokens or 0, _largest(pools, phase.shares, given)
@@ -172,15 +172,15 @@ def _check_sizes(pools: Sequence[Supply], phases: Sequence[Quota]) -> None:
             )
 
 
-def horizons(pools: Sequence[Supply], phase: Quota) -> list[int]:
-    """For each pool, more tokens than the phase can take of it: it ends within one document of each past its size."""
+def horizons(pools: Sequence[PoolSupply], phase: PhaseQuota) -> list[int]:
+    """An upper bound on the tokens that the phase takes from each pool. It may overshoot by a document of each."""
     end = (phase.tokens or sum(pool.allowance for pool in pools)) + sum(pool.longest for pool in pools)
     return [
         math.ceil(share * end) + pool.longest if share else 0 for pool, share in zip(pools, phase.shares, strict=True)
     ]
 
 
-def epochs_needed(pools: Sequence[Supply], phases: Sequence[Quota]) -> list[int]:
+def epochs_needed(pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> list[int]:
     wanted = map(sum, zip(*(horizons(pools, phase) for phase in phases), strict=True))
     return [
         math.ceil(min(pool.max_epochs, Fraction(tokens + pool.used + len(phases) * pool.longest, pool.available)))
@@ -190,7 +190,7 @@ def epochs_needed(pools: Sequence[Supply], phases: Sequence[Quota]) -> list[int]
     ]
 
 
-def quota_warnings(recipe: Recipe, pools: Sequence[Supply], phases: Sequence[Quota]) -> Iterator[str]:
+def quota_warnings(recipe: Recipe, pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> Iterator[str]:
     allowed = math.floor(sum(pool.allowance for pool in pools))
     if (tokens := recipe.mix.tokens) and tokens > allowed:
         yield f"mix.tokens is {show_count(tokens)}, but only {allowed:,} are kept for training: taking all"

@@ -1,7 +1,7 @@
 """Put the pools' documents in order, as the view `stream`.
 
-DuckDB's sorts slow down once they spill. So the rows are dealt into slices that fit in memory, each a stretch of the
-order, and every slice is sorted alone into a file.
+DuckDB's sorts slow down once they spill. So the rows are partitioned into slices that fit in memory, each a stretch
+of the order, and every slice is sorted alone into a file.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from mixlake.catalog.views import quoted
 from mixlake.database import Connection, literal_path, run
-from mixlake.plan.quotas import Quota
+from mixlake.plan.quotas import PhaseQuota
 from mixlake.recipe.mixing import Mix
 
 _BYTES_PER_SORTED_ROW = 400  # of DuckDB's memory, with room for slices that come out uneven
 
 
-def make_stream(db: Connection, mix: Mix, phases: Sequence[Quota], folder: Path, memory: int) -> None:
+def make_stream(db: Connection, mix: Mix, phases: Sequence[PhaseQuota], folder: Path, memory: int) -> None:
     """The stream's files are written into `folder`, which must last as long as the view is read."""
     slice_rows = memory // _BYTES_PER_SORTED_ROW
     [(turns,)] = run(db, "plan/order", seed=mix.seed).fetchall()
@@ -57,7 +57,7 @@ def _slices(db: Connection, view: str, rows: int, slice_rows: int, folder: Path)
     number = f"least(floor(progress * {count}), {count - 1})::INTEGER"
     numbered = f"SELECT * EXCLUDE (progress), {number} AS slice FROM {view}"
     db.execute("SET preserve_insertion_order = false")
-    _deal(db.sql(numbered).to_arrow_reader(slice_rows // 4 + 1), paths)
+    _partition(db.sql(numbered).to_arrow_reader(slice_rows // 4 + 1), paths)
     db.execute("SET preserve_insertion_order = true")
     for path in paths:
         with pa.memory_map(str(path)) as file:
@@ -67,7 +67,7 @@ def _slices(db: Connection, view: str, rows: int, slice_rows: int, folder: Path)
         path.unlink()
 
 
-def _deal(batches: pa.RecordBatchReader, paths: Sequence[Path]) -> None:
+def _partition(batches: pa.RecordBatchReader, paths: Sequence[Path]) -> None:
     """Append each row to the Arrow stream that its last column numbers. DuckDB's own PARTITION_BY sorts, and spills."""
     for path in paths:
         path.write_bytes(batches.schema.remove(len(batches.schema) - 1).serialize())

@@ -7,7 +7,7 @@ from mixlake.sources.rows import PREVIEW_CHARS, BadRow, Rows
 from mixlake.sources.web_pages import MAX_PAGE_BYTES, PAGE_TOO_LARGE
 from mixlake.stage.documents import Documents
 from mixlake.stage.tools import DEFAULT_EXTRACTOR, WEB_FORMATS, require_extractor
-from mixlake.text.main_text import Refusal, main_text
+from mixlake.text.main_text import NoText, main_text
 
 
 def mark_html(rows: Rows, file: InputFile, source: Source) -> None:
@@ -27,7 +27,7 @@ def extract(documents: Documents) -> None:
         html = documents.texts[row]
         if len(html) > MAX_PAGE_BYTES:  # it was a cell of a table; the readers of pages refuse such a one themselves
             documents.fail(row, PAGE_TOO_LARGE)
-        elif isinstance(text := main_text(html, extractor or DEFAULT_EXTRACTOR), Refusal):
+        elif isinstance(text := main_text(html, extractor or DEFAULT_EXTRACTOR), NoText):
             documents.fail(row, BadRow(text.reason, text.detail, html[:PREVIEW_CHARS]))
         else:
             documents.rewrite([(row, text)])

@@ -27,7 +27,7 @@ _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal
 _SERVE = "import sys; sys.path[:] = sys.argv[2:]; from mixlake.text.main_text import serve; serve(sys.argv[1])"
 
 
-class Refusal(NamedTuple):
+class NoText(NamedTuple):
     reason: str
     detail: str
 
@@ -72,20 +72,20 @@ def _has_endless_tag(html: str) -> bool:
     return any(len(set(re.sub("\"[^\"]*\"|'[^']*'", "", tag).split())) > _MAX_ATTRIBUTES for tag in tags)
 
 
-def _extract(html: str, extractor: str) -> str | Refusal:
+def _extract(html: str, extractor: str) -> str | NoText:
     from resiliparse.parse.html import HTMLTree
 
     if html.count("<") > _MAX_TAGS:
-        return Refusal("too_large", f"the page has over {_MAX_TAGS:,} tags")
+        return NoText("too_large", f"the page has over {_MAX_TAGS:,} tags")
     if _has_endless_tag(html):
-        return Refusal("too_large", f"a tag has over {_MAX_ATTRIBUTES:,} attributes")
+        return NoText("too_large", f"a tag has over {_MAX_ATTRIBUTES:,} attributes")
     try:
         tree = HTMLTree.parse(html)
         if tree.document.query_selector(_TOO_DEEP) is not None:
-            return Refusal("too_large", f"the page is nested over {_MAX_DEPTH} deep")
-        return _EXTRACTORS[extractor](html, tree).strip() or Refusal("no_text", "the page has no main text")
+            return NoText("too_large", f"the page is nested over {_MAX_DEPTH} deep")
+        return _EXTRACTORS[extractor](html, tree).strip() or NoText("no_text", "the page has no main text")
     except Exception as error:
-        return Refusal("unreadable", f"the HTML parser failed ({type(error).__name__})")
+        return NoText("unreadable", f"the HTML parser failed ({type(error).__name__})")
 
 
 def serve(extractor: str) -> None:
@@ -127,7 +127,7 @@ class _Child:
             return pickle.load(self._process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             if -(code := self._process.wait()) in _CRASHES:
-                return Refusal("unreadable", "the HTML parser crashed")
+                return NoText("unreadable", "the HTML parser crashed")
             raise MachineError(
                 f"the process that extracts pages' text ended ({signal.strsignal(-code) if code < 0 else code})",
                 "run the same command again, if need be with fewer --workers; finished work is kept",
@@ -142,11 +142,11 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 _children = threading.local()  # each thread's idle children, by extractor
 
 
-def main_text(html: str, extractor: str) -> str | Refusal:
+def main_text(html: str, extractor: str) -> str | NoText:
     """Raises MachineError if the child is killed from outside, since that says nothing of the page."""
     idle = vars(_children)
     child = idle.pop(extractor, None) or _Child(extractor)
     answer = child.ask(pickle.dumps(html))
-    if not (isinstance(answer, Refusal) and answer.reason == "unreadable"):  # after a failure its state is unknown
+    if not (isinstance(answer, NoText) and answer.reason == "unreadable"):  # after a failure its state is unknown
         idle[extractor] = child
     return answer

@@ -3,14 +3,14 @@
 import numpy as np
 
 from mixlake.text.strings import owners
-from mixlake.text.words import mix
+from mixlake.text.words import scramble
 
 _BINS = 128
 _EMPTY = np.iinfo(np.uint64).max
 _COMPARED = 1 << 20  # shingles at once, which bounds the memory for a huge document
 _MISS_RATE = 1e-4  # of a pair 0.05 above the threshold
 # For each bin, the order in which it borrows from the others when no shingle fell into it.
-_LENDERS = np.argsort(mix(np.arange(1, _BINS * _BINS + 1, dtype=np.uint64)).reshape(_BINS, _BINS), axis=1)
+_LENDERS = np.argsort(scramble(np.arange(1, _BINS * _BINS + 1, dtype=np.uint64)).reshape(_BINS, _BINS), axis=1)
 
 
 def band_width(threshold: float) -> int:
@@ -29,7 +29,7 @@ def minima_of(shingles: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
     One-permutation hashing: the top bits choose a bin, so each shingle is hashed once, not 128 times.
     """
-    values = mix(shingles.copy())
+    values = scramble(shingles.copy())
     minima = np.full((len(offsets) - 1) * _BINS, _EMPTY, np.uint64)
     np.minimum.at(minima, owners(offsets) * _BINS + (values >> np.uint64(57)).view(np.int64), values)
     return minima
@@ -49,7 +49,7 @@ def bands_of(minima: np.ndarray, width: int) -> np.ndarray:
     rows = filled.reshape(-1, _BINS)[:, : count * width].reshape(-1, count, width)
     bands = np.broadcast_to(np.arange(count, dtype=np.uint64), rows.shape[:2])
     for column in range(width):
-        bands = mix(bands + rows[:, :, column])
+        bands = scramble(bands + rows[:, :, column])
     return bands
 
 

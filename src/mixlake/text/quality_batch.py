@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from mixlake.text.sentences import inner_sentence_ends
 from mixlake.text.strings import buffers, count_between, from_buffers, offsets_of, owners
 from mixlake.text.whitespace import collapse
-from mixlake.text.words import Words, mix, spaced
+from mixlake.text.words import Words, scramble, spaced
 
 _STOP_WORDS = [
     int.from_bytes(word, "little") for word in (b"the", b"be", b"to", b"of", b"and", b"that", b"have", b"with")
@@ -154,7 +154,7 @@ class Batch:
             else:
                 first = self.repeats(size - 1)[0]
                 first = first[first + size <= self.words.offsets[1:][self.word_documents[first]]]
-            keys = mix(self.words.grams(first, size) + self.word_documents[first].view(np.uint64))
+            keys = scramble(self.words.grams(first, size) + self.word_documents[first].view(np.uint64))
             # The position rides in the low bits, because sorting values is several times faster than `argsort`.
             bits = np.uint64(max(20, len(self.words.starts).bit_length()))
             packed = np.sort(keys >> bits << bits | first.view(np.uint64))

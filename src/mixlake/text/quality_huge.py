@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from mixlake.text.quality_batch import Batch, LineTest, ratio
 from mixlake.text.sections import sections
 from mixlake.text.strings import buffers
-from mixlake.text.words import Words, grams_of, mix
+from mixlake.text.words import Words, grams_of, scramble
 
 _WORD_START = re.compile(r"(?<=\s)(?<![mM] )")  # but never within "lorem ipsum"
 _LINE_START = re.compile(r"(?<=\n)")
@@ -82,7 +82,7 @@ class HugeText:
             return _repeated(hashes, chars), _repeated(hashes, chars)
         # A paragraph's hash is the sum of those of its lines, each stirred with its place in the paragraph.
         places = np.arange(len(hashes)) - np.repeat(firsts, np.diff(firsts, append=len(hashes)))
-        paragraphs = np.add.reduceat(mix(hashes + mix(places.view(np.uint64))), firsts)
+        paragraphs = np.add.reduceat(scramble(hashes + scramble(places.view(np.uint64))), firsts)
         return _repeated(hashes, chars), _repeated(paragraphs, np.add.reduceat(chars, firsts))
 
     @property

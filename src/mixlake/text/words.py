@@ -63,7 +63,7 @@ def _word_forms(runs: list[str]) -> pa.Array:
     return from_buffers(data, offsets_of(sizes)[offsets_of(np.fromiter(map(len, folded), np.int64, len(folded)))])
 
 
-def mix(values: np.ndarray) -> np.ndarray:
+def scramble(values: np.ndarray) -> np.ndarray:
     """Spread the bits of 64-bit values, in place."""
     values *= _ODD
     values ^= values >> np.uint64(32)
@@ -145,10 +145,10 @@ class Words:
         lengths = self.lengths
         hashes = lengths.view(np.uint64) * _ODD
         hashes += self.first_bytes
-        mix(hashes)
+        scramble(hashes)
         longer = np.flatnonzero(lengths > 8)
         for done in range(8, _LONG_WORD, 8):
-            hashes[longer] = mix(hashes[longer] ^ self._load(self.starts[longer] + done, lengths[longer] - done))
+            hashes[longer] = scramble(hashes[longer] ^ self._load(self.starts[longer] + done, lengths[longer] - done))
             longer = longer[lengths[longer] > done + 8]
         bounds = zip(self.starts[longer].tolist(), self.ends[longer].tolist(), strict=True)
         hashes[longer] = np.array([xxh3_64_intdigest(self.data.data[start:end]) for start, end in bounds], np.uint64)
@@ -163,18 +163,18 @@ class Words:
         return _all_grams(self._sums, size)
 
     @cached_property
-    def _outlines(self) -> np.ndarray:
+    def _rough_hashes(self) -> np.ndarray:
         marks = np.zeros(len(self.starts) + 8, np.uint8)
         np.multiply(self.lengths, 37, out=marks[:-8], casting="unsafe")
         marks[:-8] += self.data.take(self.starts)
         return np.ndarray(len(self.starts), "V8", marks, strides=(1,)).copy().view("<u8")
 
-    def outlines(self, size: int) -> np.ndarray:
+    def rough_hashes(self, size: int) -> np.ndarray:
         """A rough hash of the `size` words (at most 8 count) from each word on, from their lengths and first bytes.
 
-        Equal words give equal outlines, at a fraction of the cost of hashing the words.
+        Equal words give equal values, at a fraction of the cost of hashing the words.
         """
-        return (self._outlines if size >= 8 else self._outlines & _MASKS[size]) * _ODD
+        return (self._rough_hashes if size >= 8 else self._rough_hashes & _MASKS[size]) * _ODD
 
     def windows(self, first: np.ndarray, size: int) -> tuple["Words", np.ndarray]:
         """Words that hold the `size` words from each of `first`, and where each run starts among them."""
@@ -249,10 +249,10 @@ def _normalised(data: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.n
     """
     wide = data >= 0x80
     wide[:-1] |= wide[1:].copy()
-    cut = np.zeros(len(data) + 1, bool)
-    np.not_equal(wide[1:], wide[:-1], out=cut[1:-1])
-    cut[offsets] = True
-    bounds = np.flatnonzero(cut)
+    boundaries = np.zeros(len(data) + 1, bool)
+    np.not_equal(wide[1:], wide[:-1], out=boundaries[1:-1])
+    boundaries[offsets] = True
+    bounds = np.flatnonzero(boundaries)
     segments = from_buffers(data, bounds)
     runs = np.flatnonzero(wide[bounds[:-1]])
     distinct = segments.take(runs).dictionary_encode()

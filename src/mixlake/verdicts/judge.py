@@ -28,12 +28,12 @@ from mixlake.verdicts.near import NearIndex
 from mixlake.workers.executors import Workers
 
 _SMALL_VERDICTS_BYTES = 256_000  # about 10,000 rows, which take no longer to read than their file does to open
-_ROUNDS = 3  # each settles one more link of every chain; what is left after these goes through one ordered pass
-_SETTLED = pa.schema([("ordinal", pa.int64()), ("twin", pa.int64()), ("similarity", pa.float64())])
+_ROUNDS = 3  # each resolves one more link of every chain; what is left after these goes through one ordered pass
+_RESOLVED = pa.schema([("ordinal", pa.int64()), ("twin", pa.int64()), ("similarity", pa.float64())])
 
 
 @dataclass(frozen=True)
-class Evidence:
+class VerdictInputs:
     """What verdicts are made from: the recipe, and a snapshot that has its tokenizer, stages and lists."""
 
     lake: LakeFiles
@@ -78,21 +78,21 @@ class Evidence:
         )
 
 
-def reusable_verdicts(evidence: Evidence, known: Iterable[Verdicts]) -> list[Verdicts]:
+def reusable_verdicts(inputs: VerdictInputs, known: Iterable[Verdicts]) -> list[Verdicts]:
     """The verdicts on the leading sources that the lake already has."""
     by_key: dict[str, list[Verdicts]] = {}
     for each in known:
         by_key.setdefault(each.key, []).append(each)
 
     def holds(verdicts: Verdicts) -> bool:
-        parts = evidence.parts[verdicts.source]
+        parts = inputs.parts[verdicts.source]
         read = parts[: verdicts.part_count] if verdicts.meets_budget else parts  # later rows do not matter to it
         files = filter(None, (verdicts.table, verdicts.contamination))
-        return verdicts.parts == parts_digest(read) and all(map(evidence.lake.is_intact, files))
+        return verdicts.parts == parts_digest(read) and all(map(inputs.lake.is_intact, files))
 
     judged: list[Verdicts] = []
-    for source in evidence.recipe.sources:
-        candidates = by_key.get(evidence.key(source, judged[-1] if judged else None), ())
+    for source in inputs.recipe.sources:
+        candidates = by_key.get(inputs.key(source, judged[-1] if judged else None), ())
         if (found := next(filter(holds, candidates), None)) is None:
             break
         judged.append(found)
@@ -100,7 +100,7 @@ def reusable_verdicts(evidence: Evidence, known: Iterable[Verdicts]) -> list[Ver
 
 
 def judge(
-    evidence: Evidence,
+    inputs: VerdictInputs,
     values: Mapping[str, AttributeFiles],
     reused: Sequence[Verdicts],
     scratch: Path,
@@ -108,20 +108,20 @@ def judge(
     progress: Progress,
     check: Callable[[str, int], None],
 ) -> Iterator[Verdicts]:
-    """The verdicts on each source after those of `reused`. `values` must have the evidence's attributes.
+    """The verdicts on each source after those of `reused`. `values` must have the attributes that `inputs` names.
 
     `check` is told each source and the ordinal at which its budget is met, and may refuse.
     """
-    judged, sources = list(reused), evidence.recipe.sources
-    parts = [part for own in evidence.parts.values() for part in own]
+    judged, sources = list(reused), inputs.recipe.sources
+    parts = [part for own in inputs.parts.values() for part in own]
     workers.rest()
     with (
         progress.step("verdicts", len(sources), "sources", len(judged)) as meter,
-        blaming_damage(evidence.lake, parts),
+        blaming_damage(inputs.lake, parts),
         connect(workers.resources, scratch) as connection,
     ):
-        connection.execute(stage_view("whole_stage", evidence.lake, parts))
-        judging = _Judge(connection, evidence, values, scratch, workers, progress, check)
+        connection.execute(stage_view("whole_stage", inputs.lake, parts))
+        judging = _Judge(connection, inputs, values, scratch, workers, progress, check)
         for source in sources[len(judged) :]:
             judged.append(judging.decide(source, judged))
             meter.update(len(judged))
@@ -134,24 +134,24 @@ class _Judge:
     def __init__(
         self,
         connection: Connection,
-        evidence: Evidence,
+        inputs: VerdictInputs,
         values: Mapping[str, AttributeFiles],
         scratch: Path,
         workers: Workers,
         progress: Progress,
         check: Callable[[str, int], None],
     ) -> None:
-        self._db, self._evidence, self._lake, self._recipe = connection, evidence, evidence.lake, evidence.recipe
+        self._db, self._inputs, self._lake, self._recipe = connection, inputs, inputs.lake, inputs.recipe
         self._scratch, self._workers, self._progress, self._check = scratch, workers, progress, check
         self._values = [
-            (each, values.get(each.key, AttributeFiles()).by_part(self._lake)) for each in evidence.attributes
+            (each, values.get(each.key, AttributeFiles()).by_part(self._lake)) for each in inputs.attributes
         ]
         self._copied = 0  # the sources whose verdicts `_attach_earlier` has seen
-        self._admitted = 0  # the sources whose kept documents the near index knows
+        self._indexed = 0  # the sources whose kept documents the near index knows
         dedup, keyed = self._recipe.dedup, [source.name for source in self._recipe.sources if source.key]
         run(connection, "verdicts/setup", exact=dedup.exact, keys=dedup.keys, keyed=keyed)
-        if evidence.entry_lists:
-            connection.execute(list_views(self._lake, evidence.entry_lists))
+        if inputs.entry_lists:
+            connection.execute(list_views(self._lake, inputs.entry_lists))
 
     def _attach(self, name: str, files: Sequence[Stored | None], schema: pa.Schema) -> None:
         self._db.execute(view_over(name, self._lake, files, schema))
@@ -176,7 +176,7 @@ class _Judge:
 
     @cached_property
     def _near(self) -> NearIndex | None:
-        threshold, stage, tokenizer = self._recipe.dedup.near, self._evidence.parts, self._evidence.snapshot.tokenizer
+        threshold, stage, tokenizer = self._recipe.dedup.near, self._inputs.parts, self._inputs.snapshot.tokenizer
         if not (threshold and tokenizer):
             return None
         self._attach("sketches", self._files_of(Sketch, stage), schemas.SKETCHES)
@@ -193,13 +193,13 @@ class _Judge:
 
     def decide(self, source: Source, earlier: Sequence[Verdicts]) -> Verdicts:
         db, lake, rank, near = self._db, self._lake, len(earlier), self._near
-        parts = self._evidence.parts[source.name]
+        parts = self._inputs.parts[source.name]
         db.execute(stage_view("staged", lake, parts))
         self._attach_earlier([each.table for each in earlier])
         self._attach("matches", matches := self._files_of(Matches, own := {source.name: parts}), schemas.CONTAMINATION)
         self._attach("caught", self._files_of(ExcludeCondition, own), schemas.CAUGHT)
         self._attach("rejections", self._files_of(FilterCondition, own), schemas.REJECTED)
-        if self._evidence.entry_lists:
+        if self._inputs.entry_lists:
             run(db, "verdicts/barred", erasing=[each.name for each in self._recipe.excludes if each.erase])
         contested = run(
             db,
@@ -211,12 +211,12 @@ class _Judge:
             benchmarks=[benchmark.name for benchmark in self._recipe.benchmarks],
         ).fetchall()[0][0]
         if contested:
-            self._settle_duplicates(rank)
+            self._resolve_duplicates(rank)
         kept_tokens, last_ordinal = run(db, "verdicts/budget", budget=source.tokens).fetchall()[0]
         self._check(source.name, last_ordinal)
         if near and contested and source.tokens:
             for documents in self._documents("near/beyond_budget"):
-                near.withdraw(documents)
+                near.remove(documents)
 
         def write(name: str, stem: str) -> Stored:
             return lake.trust(lake.add(stem, lambda path: run(db, name, path=str(path))))
@@ -226,7 +226,7 @@ class _Judge:
         contamination = write("verdicts/matches", "contamination/source") if any(matches) else None
         return Verdicts(
             source=source.name,
-            key=self._evidence.key(source, earlier[-1] if earlier else None),
+            key=self._inputs.key(source, earlier[-1] if earlier else None),
             part_count=len(read),
             parts=parts_digest(read),
             rows=rows_digest(db, lake, read, table, contamination),
@@ -239,7 +239,7 @@ class _Judge:
         )
 
     def _warnings(self, source: Source, parts: Sequence[Part]) -> Iterator[str]:
-        """What a rule of the recipe has let through that its author may not expect."""
+        """Warnings about rows that a rule let through, which the recipe's author may not expect."""
         columns = sorted({column for part in parts for column in part.key_columns})
         is_automatic = columns and not source.key and self._recipe.dedup.keys == "auto"
         if is_automatic and (count := run(self._db, "verdicts/repeated_keys").fetchall()[0][0]):
@@ -260,48 +260,48 @@ class _Judge:
                 "to keep such rows, use coalesce or IS NULL in keep, or limit the filter with sources"
             )
         for name, count, examples in (
-            run(self._db, "verdicts/earlier_copies").fetchall() if self._evidence.entry_lists else ()
+            run(self._db, "verdicts/earlier_copies").fetchall() if self._inputs.entry_lists else ()
         ):
             yield (
                 f'exclude "{name}": the text of a row that it lists by key is also that of '
                 f"{counted(count, 'earlier kept document')} ({', '.join(examples)}); to drop every copy, list its hash"
             )
 
-    def _settle_duplicates(self, rank: int) -> None:
+    def _resolve_duplicates(self, rank: int) -> None:
         db, near = self._db, self._near
         undecided = run(db, "verdicts/contenders").fetchall()[0][0]
         for _ in range(_ROUNDS):
             if undecided:
                 undecided = run(db, "verdicts/round").fetchall()[0][0]
         if near:
-            for documents in self._documents("near/kept", admitted=self._admitted):
-                near.admit_all(documents)
-            self._admitted = rank + 1
+            for documents in self._documents("near/kept", indexed=self._indexed):
+                near.add_all(documents)
+            self._indexed = rank + 1
             if undecided:
                 near.measure_ahead(self._documents("near/undecided"), undecided)
         if undecided:
-            self._settle_in_order(undecided)
+            self._resolve_in_order(undecided)
         run(db, "verdicts/duplicates")
 
     def _documents(self, name: str, **values: int) -> Iterator[np.ndarray]:
         for batch in self._db.sql(script(name), params=values).to_arrow_reader(8192):
             yield batch["document"].to_numpy().astype(np.uint32)
 
-    def _settle_in_order(self, count: int) -> None:
+    def _resolve_in_order(self, count: int) -> None:
         """The plain loop, over the few rows that the rounds left: long chains, and those that resemble another."""
         near = self._near
         hash_taken, key_taken = bytearray(count + 1), bytearray(count + 1)
         with self._db.cursor() as inserter:
             for batch in self._db.sql(script("verdicts/undecided")).to_arrow_reader(65_536):
-                settled = []
+                resolved = []
                 for ordinal, hash_group, key_group, document in zip(*batch.to_pydict().values(), strict=True):
                     if hash_taken[hash_group] or key_taken[key_group]:
                         continue
-                    twin = near.twin(document) if near and document else None
+                    twin = near.nearest_kept(document) if near and document else None
                     if not twin:
                         hash_taken[hash_group], key_taken[key_group] = hash_group > 0, key_group > 0
                         if near and document:
-                            near.admit(document)
-                    settled.append(dict(zip(_SETTLED.names, (ordinal, *(twin or (None, None))), strict=True)))
-                inserter.from_arrow(pa.Table.from_pylist(settled, _SETTLED)).insert_into("settled")
-        run(self._db, "verdicts/settled")
+                            near.add(document)
+                    resolved.append(dict(zip(_RESOLVED.names, (ordinal, *(twin or (None, None))), strict=True)))
+                inserter.from_arrow(pa.Table.from_pylist(resolved, _RESOLVED)).insert_into("resolved")
+        run(self._db, "verdicts/resolved")

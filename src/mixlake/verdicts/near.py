@@ -66,23 +66,23 @@ class NearIndex:
         self._measured: list[int] = []  # the first document of each file of measures
         self._loaded: tuple[int, Measures] = (0, {})
 
-    def admit(self, document: int) -> None:
+    def add(self, document: int) -> None:
         """Let a kept document count against later ones. Documents must come in order within each bucket."""
         buckets = self._buckets[document]
         buckets = buckets[(buckets > 0) & (self._sizes[buckets] < BUCKET_SIZE)]
         self._members[buckets, self._sizes[buckets]] = document
         self._sizes[buckets] += 1
 
-    def admit_all(self, documents: np.ndarray) -> None:
-        """Like `admit`, for some documents in order."""
+    def add_all(self, documents: np.ndarray) -> None:
+        """Like `add`, for some documents in order."""
         buckets, owners = self._memberships(documents)
         places = self._sizes[buckets] + np.arange(len(buckets)) - buckets.searchsorted(buckets)
         buckets, owners, places = (each[places < BUCKET_SIZE] for each in (buckets, owners, places))
         self._members[buckets, places] = owners
         np.add.at(self._sizes, buckets, np.uint32(1))
 
-    def withdraw(self, documents: np.ndarray) -> None:
-        """Undo `admit` for these documents, which are in order, and for every later one in their buckets."""
+    def remove(self, documents: np.ndarray) -> None:
+        """Undo `add` for these documents, which are in order, and for every later one in their buckets."""
         buckets, owners = self._memberships(documents)
         buckets, first = np.unique(buckets, return_index=True)
         members = self._members[buckets]
@@ -98,10 +98,10 @@ class NearIndex:
         return buckets[order], documents[rows[order]]
 
     def measure_ahead(self, batches: Iterable[np.ndarray], count: int) -> None:
-        """Have the workers measure what `twin` is likely to need for about `count` documents, which come in order.
+        """Have the workers measure what `nearest_kept` is likely to need for about `count` documents, in order.
 
         Their candidates depend on which of them are kept, so that is guessed: first none, and then all those that
-        found no twin. A wrong guess costs only time, since `twin` measures whatever is missing.
+        found no twin. A wrong guess costs only time, since `nearest_kept` measures whatever is missing.
         """
         workers, python_bytes = self._workers, count * (self._document_bytes + 4096) // _BYTES_PER_PYTHON_BYTE
         for first in self._measured:
@@ -115,10 +115,10 @@ class NearIndex:
         with self._progress.step("measure near-duplicate candidates", 2 * len(groups), "tasks") as meter:
             alone = self._on_workers(groups, python_bytes, meter.advance)
             for documents in alone.values():
-                self.admit_all(documents)
+                self.add_all(documents)
             self._on_workers(alone, python_bytes, meter.advance)
         for documents in alone.values():
-            self.withdraw(documents)
+            self.remove(documents)
 
     def _on_workers(
         self, groups: dict[int, np.ndarray], python_bytes: int, advance: Callable[[], None]
@@ -136,7 +136,7 @@ class NearIndex:
     def _measures_file(self, first: int) -> Path:
         return self._folder / f"{first}-measures"
 
-    def twin(self, document: int) -> tuple[int, float] | None:
+    def nearest_kept(self, document: int) -> tuple[int, float] | None:
         """The earliest kept document found that is similar enough, and how similar."""
         if not (index := bisect_right(self._measured, document)):
             return self._candidates.twin(document, {})

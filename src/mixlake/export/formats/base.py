@@ -42,7 +42,7 @@ class Documents:
 
 
 @dataclass(frozen=True)
-class Target:
+class ShardFiles:
     """One shard to write or read. `paths` follows the format's `names`."""
 
     paths: list[Path]
@@ -54,14 +54,14 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Flaw:
+class ShardFault:
     """A way in which a shard departs from its format's layout. Readers yield it and go on as far as they can."""
 
     problem: str
     file: int = 0  # an index into the target's `paths`
 
 
-Found = Iterator[Documents | Flaw]
+ShardContents = Iterator[Documents | ShardFault]
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ class Format:
     name: str
     # A shard's files, the ids' first, from "train" or "val" and its number, which is "" for a split's only file.
     names: Callable[[str, str], list[str]]
-    write: Callable[[Target, Iterable[Documents]], None]
-    read: Callable[[Target], Found]
+    write: Callable[[ShardFiles, Iterable[Documents]], None]
+    read: Callable[[ShardFiles], ShardContents]
     header: str
     offsets: str
     dtype: Callable[[int], str] = lambda vocab_size: "uint16" if vocab_size <= 2**16 else "uint32"
@@ -137,7 +137,7 @@ def write_ids(file: BinaryIO, batches: Iterable[Documents], encoding: Encoding) 
 
 
 def read_numbers(path: Path, start: int, dtype: np.dtype | str, count: int) -> Iterator[np.ndarray]:
-    """`count` numbers of an index from byte `start` on, in pieces: one file may index a whole split."""
+    """`count` numbers of an index from byte `start` on, in chunks: one file may index a whole split."""
     for done in range(0, count, _READ_NUMBERS):
         offset = start + done * np.dtype(dtype).itemsize
         yield np.fromfile(path, dtype, min(_READ_NUMBERS, count - done), offset=offset).astype(np.int64)
@@ -145,9 +145,9 @@ def read_numbers(path: Path, start: int, dtype: np.dtype | str, count: int) -> I
 
 def lengths_between(ends: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     last = 0
-    for piece in ends:
-        yield np.diff(piece, prepend=last)
-        last = piece[-1]
+    for chunk in ends:
+        yield np.diff(chunk, prepend=last)
+        last = chunk[-1]
 
 
 def read_ids(
@@ -156,29 +156,29 @@ def read_ids(
     encoding: Encoding,
     lengths: Callable[[], Iterator[np.ndarray]] | None = None,
     index_file: int = 0,
-) -> Found:
+) -> ShardContents:
     """The ids from byte `start` on: as whole documents if their `lengths` are sound, else as they come."""
     count, odd = divmod(max(path.stat().st_size - start, 0), encoding.stored.itemsize)
     if odd:
-        yield Flaw("is cut or overlong: it ends within an id")
+        yield ShardFault("is cut or overlong: it ends within an id")
     sound = True
     if lengths:
-        sums = [(int(piece.sum()), bool((piece < 0).any())) for piece in lengths()]
+        sums = [(int(chunk.sum()), bool((chunk < 0).any())) for chunk in lengths()]
         if any(falls for _, falls in sums):
             sound = False
-            yield Flaw("has falling offsets", index_file)
+            yield ShardFault("has falling offsets", index_file)
         if (total := sum(each for each, _ in sums)) != count:
             sound = False
-            yield Flaw(f"is cut or overlong: it holds {count:,} ids, and its offsets end at {total:,}")
+            yield ShardFault(f"is cut or overlong: it holds {count:,} ids, and its offsets end at {total:,}")
     with open(path, "rb") as file:
         file.seek(start)
-        pieces = (
+        chunks = (
             np.fromfile(file, encoding.stored, min(READ_TOKENS, count - at)) for at in range(0, count, READ_TOKENS)
         )
-        yield from cut(pieces, lengths() if lengths and sound else ())
+        yield from split_into_documents(chunks, lengths() if lengths and sound else ())
 
 
-def cut(pieces: Iterator[np.ndarray], lengths: Iterable[np.ndarray]) -> Iterator[Documents]:
+def split_into_documents(chunks: Iterator[np.ndarray], lengths: Iterable[np.ndarray]) -> Iterator[Documents]:
     """A stream of ids as documents of these lengths. Ids that make no whole document come last, without lengths."""
     held = np.empty(0, np.uint16)
     for wanted in lengths:
@@ -187,8 +187,8 @@ def cut(pieces: Iterator[np.ndarray], lengths: Iterable[np.ndarray]) -> Iterator
             if whole := int(np.searchsorted(ends, len(held), "right")):
                 yield Documents(held[: ends[whole - 1]], wanted[:whole])
                 held, wanted = held[ends[whole - 1] :], wanted[whole:]
-            elif (piece := next(pieces, None)) is not None:
-                held = np.concatenate([held, piece]) if len(held) else piece
+            elif (chunk := next(chunks, None)) is not None:
+                held = np.concatenate([held, chunk]) if len(held) else chunk
             else:
                 break
-    yield from (Documents(piece, None) for piece in chain([held], pieces) if len(piece))
+    yield from (Documents(chunk, None) for chunk in chain([held], chunks) if len(chunk))

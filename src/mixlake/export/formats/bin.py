@@ -7,10 +7,10 @@ import numpy as np
 
 from mixlake.export.formats.base import (
     Documents,
-    Flaw,
     Format,
-    Found,
-    Target,
+    ShardContents,
+    ShardFault,
+    ShardFiles,
     lengths_between,
     read_ids,
     read_numbers,
@@ -20,7 +20,7 @@ from mixlake.export.formats.base import (
 HEADER_BYTES = 16
 
 
-def _header(target: Target) -> list[int]:
+def _header(target: ShardFiles) -> list[int]:
     return [target.encoding.vocab_size, target.documents, target.tokens, int(target.encoding.dtype == "uint32")]
 
 
@@ -28,7 +28,7 @@ def ids_start(documents: int) -> int:
     return HEADER_BYTES + 4 * (documents + 1)
 
 
-def write(target: Target, batches: Iterable[Documents]) -> None:
+def write(target: ShardFiles, batches: Iterable[Documents]) -> None:
     with open(target.paths[0], "wb") as file:
         file.seek(ids_start(target.documents))
         ends = np.cumsum(np.concatenate(list(write_ids(file, batches, target.encoding))))
@@ -36,26 +36,26 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
         file.write(np.concatenate([_header(target), [0], ends]).astype("<u4").data)
 
 
-def header_problem(target: Target) -> str | None:
+def header_problem(target: ShardFiles) -> str | None:
     header = np.fromfile(target.paths[0], "<u4", 4).tolist()
     if header == _header(target):
         return None
     return f"has the header {header} (vocab_size, n_docs, n_tokens, flags), and the manifest gives {_header(target)}"
 
 
-def read(target: Target) -> Found:
+def read(target: ShardFiles) -> ShardContents:
     path = target.paths[0]
     if problem := header_problem(target):
-        yield Flaw(problem)
+        yield ShardFault(problem)
     header, size = np.fromfile(path, "<u4", 5).tolist(), path.stat().st_size
     # Where the header and the manifest disagree, the count that fits the file's size is the one to go by.
     fits = size == ids_start(target.documents) + target.tokens * target.encoding.stored.itemsize
     count = target.documents if fits or len(header) < 5 else header[1]
     if size < ids_start(count):
-        yield Flaw("is cut short within its header and offsets")
+        yield ShardFault("is cut short within its header and offsets")
         return
     if header[4]:
-        yield Flaw("has a first offset that is not 0")
+        yield ShardFault("has a first offset that is not 0")
     yield from read_ids(
         path, ids_start(count), target.encoding, lambda: lengths_between(read_numbers(path, ids_start(0), "<u4", count))
     )

@@ -6,10 +6,10 @@ import numpy as np
 
 from mixlake.export.formats.base import (
     Documents,
-    Flaw,
     Format,
-    Found,
-    Target,
+    ShardContents,
+    ShardFault,
+    ShardFiles,
     lengths_between,
     read_ids,
     read_numbers,
@@ -17,7 +17,7 @@ from mixlake.export.formats.base import (
 )
 
 
-def _metadata(target: Target) -> str:
+def _metadata(target: ShardFiles) -> str:
     short, prefixes = float(f"{target.tokens:.3g}"), iter(("k", "M", "G", "T", "P", "E"))
     prefix = ""
     while short >= 1000:
@@ -26,21 +26,21 @@ def _metadata(target: Target) -> str:
     return f"{target.encoding.tokenizer}|{target.encoding.stored.itemsize}\n{target.tokens}\n{digits} {prefix}T"
 
 
-def write(target: Target, batches: Iterable[Documents]) -> None:
+def write(target: ShardFiles, batches: Iterable[Documents]) -> None:
     with open(target.paths[0], "wb") as file:
         ends = np.cumsum(np.concatenate(list(write_ids(file, batches, target.encoding))))
     target.paths[1].write_bytes(ends.astype("<u8").tobytes())
     target.paths[2].write_bytes(_metadata(target).encode())
 
 
-def read(target: Target) -> Found:
+def read(target: ShardFiles) -> ShardContents:
     data, index, metadata = target.paths
     count, odd = divmod(index.stat().st_size, 8)
     if odd:
-        yield Flaw("is cut or overlong: it ends within an offset", 1)
+        yield ShardFault("is cut or overlong: it ends within an offset", 1)
     yield from read_ids(data, 0, target.encoding, lambda: lengths_between(read_numbers(index, 0, "<u8", count)), 1)
     if metadata.read_bytes() != _metadata(target).encode():
-        yield Flaw("gives another tokenizer, token size or count than the manifest", 2)
+        yield ShardFault("gives another tokenizer, token size or count than the manifest", 2)
 
 
 DS = Format(

@@ -4,7 +4,7 @@ import pickle
 from collections import deque
 from collections.abc import Iterable
 
-from mixlake.export.formats.base import Documents, Format, Target, numbered, open_at, read_ids, write_ids
+from mixlake.export.formats.base import Documents, Format, ShardFiles, numbered, open_at, read_ids, write_ids
 
 META = "meta.pkl"
 
@@ -14,7 +14,7 @@ def meta(vocab_size: int) -> bytes:
     return pickle.dumps({"vocab_size": vocab_size}, protocol=4)
 
 
-def write(target: Target, batches: Iterable[Documents]) -> None:
+def write(target: ShardFiles, batches: Iterable[Documents]) -> None:
     with open_at(target.paths[0], target.tokens_before * target.encoding.stored.itemsize) as file:
         deque(write_ids(file, batches, target.encoding), maxlen=0)
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 import msgspec
 import pyarrow as pa
 
-from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target
+from mixlake.export.formats.base import Documents, Format, ShardContents, ShardFault, ShardFiles
 
 _BATCH_ROWS = 1024
 _COLUMNS = {"text": str, "source": str, "ordinal": int}
 
 
-def write(target: Target, batches: Iterable[Documents]) -> None:
+def write(target: ShardFiles, batches: Iterable[Documents]) -> None:
     encoder = msgspec.json.Encoder()
     with open(target.paths[0], "wb") as file:
         for batch in batches:
@@ -19,7 +19,7 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
                 file.write(encoder.encode_lines(rows.to_pylist()))
 
 
-def read(target: Target) -> Found:
+def read(target: ShardFiles) -> ShardContents:
     """The values of further columns come as their JSON."""
     more = target.encoding.more_columns
     line_type = msgspec.defstruct(
@@ -35,7 +35,7 @@ def read(target: Target) -> Found:
                     | {name: [bytes(getattr(line, name)) for line in found] for name in more}
                 )
             except (ValueError, OverflowError) as error:
-                yield Flaw(f"has a line that is not an object of {', '.join([*_COLUMNS, *more])}: {error}")
+                yield ShardFault(f"has a line that is not an object of {', '.join([*_COLUMNS, *more])}: {error}")
                 return
             yield Documents(None, None, rows)
 

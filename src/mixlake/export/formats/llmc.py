@@ -5,25 +5,25 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target, read_ids, write_ids
+from mixlake.export.formats.base import Documents, Format, ShardContents, ShardFault, ShardFiles, read_ids, write_ids
 
 _MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
-def _header(target: Target) -> bytes:
+def _header(target: ShardFiles) -> bytes:
     return np.array([*_MAGIC_AND_VERSION[target.encoding.dtype], target.tokens, *[0] * 253]).astype("<i4").tobytes()
 
 
-def write(target: Target, batches: Iterable[Documents]) -> None:
+def write(target: ShardFiles, batches: Iterable[Documents]) -> None:
     with open(target.paths[0], "wb") as file:
         file.write(_header(target))
         deque(write_ids(file, batches, target.encoding), maxlen=0)
 
 
-def read(target: Target) -> Found:
+def read(target: ShardFiles) -> ShardContents:
     with open(target.paths[0], "rb") as file:
         if file.read(1024) != _header(target):
-            yield Flaw("has a header whose magic, version or count does not fit the manifest")
+            yield ShardFault("has a header whose magic, version or count does not fit the manifest")
     yield from read_ids(target.paths[0], 1024, target.encoding)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from mixlake.export.formats.base import (
     Documents,
-    Flaw,
     Format,
-    Found,
-    Target,
+    ShardContents,
+    ShardFault,
+    ShardFiles,
     numbered,
     open_at,
     read_ids,
@@ -23,11 +23,11 @@ _HEADER = struct.Struct("<9sQBQQ")
 _DTYPE_CODES = {"uint16": 8, "int32": 4}
 
 
-def _header(target: Target, count: int) -> bytes:
+def _header(target: ShardFiles, count: int) -> bytes:
     return _HEADER.pack(b"MMIDIDX\0\0", 1, _DTYPE_CODES[target.encoding.dtype], count, count + 1)
 
 
-def write(target: Target, batches: Iterable[Documents]) -> None:
+def write(target: ShardFiles, batches: Iterable[Documents]) -> None:
     count, done, tokens = target.documents, target.documents_before, target.tokens_before
     with (
         open_at(target.paths[0], tokens * target.encoding.stored.itemsize) as data,
@@ -48,12 +48,12 @@ def write(target: Target, batches: Iterable[Documents]) -> None:
             done, tokens = done + len(lengths), tokens + int(lengths.sum())
 
 
-def read(target: Target) -> Found:
+def read(target: ShardFiles) -> ShardContents:
     data, index = target.paths
     count, odd = divmod(index.stat().st_size - _HEADER.size - 8, 20)
     with open(index, "rb") as file:
         if odd or count < 0 or file.read(_HEADER.size) != _header(target, count):
-            yield Flaw("has a header that does not fit its size and the manifest's dtype", 1)
+            yield ShardFault("has a header that does not fit its size and the manifest's dtype", 1)
             yield from read_ids(data, 0, target.encoding)
             return
     lengths = partial(read_numbers, index, _HEADER.size, "<i4", count)
@@ -62,13 +62,13 @@ def read(target: Target) -> Found:
         follow &= np.array_equal(starts, (tokens + np.cumsum(sizes) - sizes) * target.encoding.stored.itemsize)
         tokens += int(sizes.sum())
     if not follow:
-        yield Flaw("has offsets that fall, or do not follow from its lengths", 1)
+        yield ShardFault("has offsets that fall, or do not follow from its lengths", 1)
     done, in_order = 0, True
     for marks in read_numbers(index, _HEADER.size + 12 * count, "<i8", count + 1):
         in_order &= np.array_equal(marks, np.arange(done, done + len(marks)))
         done += len(marks)
     if not in_order:
-        yield Flaw("does not number its documents from 0 to N", 1)
+        yield ShardFault("does not number its documents from 0 to N", 1)
     yield from read_ids(data, 0, target.encoding, lengths, 1)
 
 

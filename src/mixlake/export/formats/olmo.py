@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from mixlake.errors import first_line
-from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target, read_ids, write_ids
+from mixlake.export.formats.base import Documents, Format, ShardContents, ShardFault, ShardFiles, read_ids, write_ids
 
 
-def write(target: Target, batches: Iterable[Documents]) -> None:
+def write(target: ShardFiles, batches: Iterable[Documents]) -> None:
     with open(target.paths[0], "wb") as file:
         ends = np.cumsum(np.concatenate(list(write_ids(file, batches, target.encoding)))).tolist()
     lines = "".join(f"{start},{end}\n" for start, end in zip([0, *ends[:-1]], ends, strict=True))
@@ -30,12 +30,12 @@ def _lengths(index: Path) -> Iterator[np.ndarray]:
             yield ends - starts
 
 
-def read(target: Target) -> Found:
+def read(target: ShardFiles) -> ShardContents:
     data, index = target.paths
     try:
         lengths = list(_lengths(index))
     except (OSError, EOFError, zlib.error, ValueError, OverflowError) as error:
-        yield Flaw(f"is not a gzipped list of start,end: {first_line(error)}", 1)
+        yield ShardFault(f"is not a gzipped list of start,end: {first_line(error)}", 1)
         yield from read_ids(data, 0, target.encoding)
         return
     yield from read_ids(data, 0, target.encoding, lambda: iter(lengths), 1)

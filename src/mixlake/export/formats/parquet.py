@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mixlake.errors import first_line
-from mixlake.export.formats.base import Documents, Flaw, Format, Found, Target, numbered
+from mixlake.export.formats.base import Documents, Format, ShardContents, ShardFault, ShardFiles, numbered
 from mixlake.text.strings import offsets_of
 
 NANOCHAT_GROUPS = 64  # its rank r reads a file's row groups r, r + ranks…, and loops for ever if it finds none
@@ -19,14 +19,14 @@ _GROUP_TOKENS = 4_000_000
 _TYPES = {"text": pa.string(), "source": pa.string(), "ordinal": pa.int64()}
 
 # The rows of a file's next row group, from the number of those before it and the lengths of the documents at hand.
-GroupSize = Callable[[Target, int, np.ndarray], int]
+GroupSize = Callable[[ShardFiles, int, np.ndarray], int]
 
 
-def _full_groups(target: Target, done: int, lengths: np.ndarray) -> int:
+def _full_groups(target: ShardFiles, done: int, lengths: np.ndarray) -> int:
     return min(_GROUP_ROWS, int(np.searchsorted(np.cumsum(lengths[:_GROUP_ROWS]), _GROUP_TOKENS)) + 1)
 
 
-def _even_groups(target: Target, done: int, lengths: np.ndarray) -> int:
+def _even_groups(target: ShardFiles, done: int, lengths: np.ndarray) -> int:
     """A multiple of 64 groups of one size, so that every rank reaches the end of the file at about the same step."""
     fewest = max(-(-target.documents // _GROUP_ROWS), -(-target.tokens // _GROUP_TOKENS))
     groups = min(target.documents, NANOCHAT_GROUPS * -(-fewest // NANOCHAT_GROUPS))
@@ -39,14 +39,14 @@ class _Layout:
     ids: str | None  # the name of the column that holds them
     group_size: GroupSize = _full_groups
 
-    def _own_fields(self, target: Target) -> list[pa.Field]:
+    def _own_fields(self, target: ShardFiles) -> list[pa.Field]:
         ids = pa.list_(pa.from_numpy_dtype(np.dtype(target.encoding.dtype)))
         return [
             *(pa.field(name, _TYPES[name]) for name in self.columns),
             *([pa.field(self.ids, ids)] if self.ids else []),
         ]
 
-    def _row_groups(self, target: Target, batches: Iterable[Documents]) -> Iterator[pa.Table]:
+    def _row_groups(self, target: ShardFiles, batches: Iterable[Documents]) -> Iterator[pa.Table]:
         """Groups that depend on the documents alone: how they arrive in batches depends on the memory at hand."""
         held, lengths, done = None, np.empty(0, np.int64), 0
         for batch in batches:
@@ -64,7 +64,7 @@ class _Layout:
         if held is not None and len(held):
             yield held.combine_chunks()
 
-    def write(self, target: Target, batches: Iterable[Documents]) -> None:
+    def write(self, target: ShardFiles, batches: Iterable[Documents]) -> None:
         groups = self._row_groups(target, batches)
         first = next(groups)
         options = {"compression": "zstd", "use_dictionary": ["source"], "write_statistics": ["source", "ordinal"]}
@@ -72,22 +72,22 @@ class _Layout:
             for group in chain([first], groups):
                 writer.write_table(group)
 
-    def read(self, target: Target) -> Found:
+    def read(self, target: ShardFiles) -> ShardContents:
         own, more = pa.schema(self._own_fields(target)), list(target.encoding.more_columns)
         try:
             with pq.ParquetFile(target.paths[0], pre_buffer=False) as file:
                 schema = file.schema_arrow
                 if schema.names != own.names + more or not pa.schema(list(schema)[: len(own)]).equals(own):
-                    yield Flaw(f"does not have the columns {', '.join(own.names + more)}")
+                    yield ShardFault(f"does not have the columns {', '.join(own.names + more)}")
                     return
                 if self.group_size is _even_groups and file.num_row_groups < min(NANOCHAT_GROUPS, target.documents):
-                    yield Flaw(f"has too few row groups for nanochat's ranks: {file.num_row_groups}")
+                    yield ShardFault(f"has too few row groups for nanochat's ranks: {file.num_row_groups}")
                 for group in range(file.num_row_groups):
                     for batch in file.read_row_group(group).to_batches():
                         batch.validate(full=True)
                         ids = batch[self.ids].flatten() if self.ids else pa.nulls(0)
                         if ids.null_count or any(batch[name].null_count for name in own.names):
-                            yield Flaw("holds a null")
+                            yield ShardFault("holds a null")
                             return
                         rows = batch.select([*self.columns, *more]) if self.columns or more else None
                         if self.ids:
@@ -95,7 +95,7 @@ class _Layout:
                         else:
                             yield Documents(None, None, rows)
         except (pa.ArrowException, OSError, ValueError) as error:
-            yield Flaw(f"cannot be read as Parquet: {first_line(error)}")
+            yield ShardFault(f"cannot be read as Parquet: {first_line(error)}")
 
     def format(self, name: str, names: Callable[[str, str], list[str]], **settings: Any) -> Format:
         return Format(

@@ -12,7 +12,7 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import views_script
 from mixlake.database import Connection, literal_path, run, script
 from mixlake.errors import UsageError
-from mixlake.export.documents import Origin, prepare_documents
+from mixlake.export.documents import ExportInput, prepare_documents
 from mixlake.export.extra_files import TOKENIZER
 from mixlake.export.layout import Shard, shards_of
 from mixlake.export.stream import more_columns, open_stream
@@ -67,7 +67,7 @@ def expected_by(
     if inventory.val_by == NOT_SHOWN:
         progress.warn("the manifest hides --val-by, so the parts were compared with the validation split alone")
     tokenizer = (inventory.folder.absolute() / TOKENIZER, inventory.own_tokenizer) if inventory.own_tokenizer else None
-    origin = Origin(lake, encoding, format.columns + encoding.more_columns, scratch / "copies", tokenizer)
+    origin = ExportInput(lake, encoding, format.columns + encoding.more_columns, scratch / "copies", tokenizer)
     try:
         db.execute(views_script(tables))
         if more_columns(db, format, encoding.more_columns) != encoding.more_columns:

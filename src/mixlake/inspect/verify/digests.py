@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.export.documents import Origin, documents_of, stage_files
+from mixlake.export.documents import ExportInput, documents_of, stage_files
 from mixlake.export.formats.base import Documents, Encoding, Format
 from mixlake.progress import Progress
 from mixlake.text.strings import buffers, offsets_of, range_hashes
@@ -52,7 +52,7 @@ def digests_of(
     return _batch(columns | {"split": pa.repeat(split, count), "shard": np.full(count, shard), "position": places})
 
 
-def digest_stage(tables: Tables, origin: Origin, path: Path, progress: Progress) -> None:
+def digest_stage(tables: Tables, origin: ExportInput, path: Path, progress: Progress) -> None:
     """Write the rows for the staged documents, with their ids as the export stores them."""
     parts, dtype = tables.all_parts, origin.encoding.stored
     with digest_file(path) as writer, progress.step("reading the lake", len(parts), "stage files") as meter:

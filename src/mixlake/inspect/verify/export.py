@@ -13,7 +13,7 @@ from mixlake.database import Connection, connect, literal_path, run
 from mixlake.errors import StaleError
 from mixlake.export.extra_files import TOKENIZER
 from mixlake.export.formats import flat
-from mixlake.export.formats.base import Target
+from mixlake.export.formats.base import ShardFiles
 from mixlake.inspect.verify.against_lake import Expected, compare_documents, expected_by, planned_lengths
 from mixlake.inspect.verify.digests import digest_file, digests_of
 from mixlake.inspect.verify.inventory import Inventory, ShardId, read_inventory
@@ -110,7 +110,7 @@ class _ShardChecker:
         if None in intact:
             return False
         target, findings = (
-            Target([inventory.folder / each.file for each in files], entry.docs, entry.tokens, encoding),
+            ShardFiles([inventory.folder / each.file for each in files], entry.docs, entry.tokens, encoding),
             Findings([]),
         )
         planned = planned_lengths(expected, inventory, shard) if expected else None

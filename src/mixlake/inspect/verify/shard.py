@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mixlake.export.formats.base import Documents, Encoding, Flaw, Format, Target, cut
+from mixlake.export.formats.base import Documents, Encoding, Format, ShardFault, ShardFiles, split_into_documents
 from mixlake.quantities import counted
 from mixlake.text.strings import offsets_of
 
@@ -16,14 +16,14 @@ _LONGEST_DOCUMENT = 1 << 26  # a row has at most this many bytes
 class Findings:
     """What reading one shard has found so far."""
 
-    flaws: list[Flaw]
+    flaws: list[ShardFault]
     documents: int = 0
     tokens: int | None = None  # None in a format without tokens
     delimited: bool = True  # whether the documents' ends were found
 
 
 def read_shard(
-    format: Format, target: Target, planned: Iterable[np.ndarray] | None, findings: Findings
+    format: Format, target: ShardFiles, planned: Iterable[np.ndarray] | None, findings: Findings
 ) -> Iterator[Documents]:
     """Yield the shard's whole documents, and fill in `findings`. `planned` are their lengths in the lake."""
     encoding = target.encoding
@@ -31,7 +31,7 @@ def read_shard(
     guessed = not format.indexed and planned is None
     if not format.indexed:
         chunks = (batch.ids for batch in batches if batch.ids is not None)
-        batches = _split_at_separators(chunks, encoding) if planned is None else cut(chunks, planned)
+        batches = _split_at_separators(chunks, encoding) if planned is None else split_into_documents(chunks, planned)
     unseparated = 0
     for batch in batches:
         if batch.ids is None:
@@ -46,16 +46,16 @@ def read_shard(
     if guessed and findings.documents > target.documents:
         findings.delimited = False  # the separator is an ordinary token, and documents hold it too
     elif unseparated:
-        findings.flaws.append(Flaw(f"has {counted(unseparated, 'document')} without the manifest's separators"))
+        findings.flaws.append(ShardFault(f"has {counted(unseparated, 'document')} without the manifest's separators"))
     elif guessed and not findings.delimited and (encoding.before or encoding.after):
-        findings.flaws.append(Flaw("ends within a document: a separator is missing"))
+        findings.flaws.append(ShardFault("ends within a document: a separator is missing"))
 
 
-def _checked_ids(format: Format, target: Target, findings: Findings) -> Iterator[Documents]:
+def _checked_ids(format: Format, target: ShardFiles, findings: Findings) -> Iterator[Documents]:
     """The format's reader, with its faults and any id beyond the vocabulary recorded in `findings`."""
     vocab_size, beyond, first = target.encoding.vocab_size, 0, ""
     for found in format.read(target):
-        if isinstance(found, Flaw):
+        if isinstance(found, ShardFault):
             findings.flaws.append(found)
             continue
         if (ids := found.ids) is not None:
@@ -67,7 +67,7 @@ def _checked_ids(format: Format, target: Target, findings: Findings) -> Iterator
         yield found
     if beyond:
         findings.flaws.append(
-            Flaw(f"has {counted(beyond, 'id')} beyond the vocabulary of {vocab_size:,}; the first is {first}")
+            ShardFault(f"has {counted(beyond, 'id')} beyond the vocabulary of {vocab_size:,}; the first is {first}")
         )
 
 
@@ -86,7 +86,7 @@ def _split_at_separators(chunks: Iterator[np.ndarray], encoding: Encoding) -> It
     """The documents of a format that has no index. Ids that make no whole document come without lengths."""
     separators = encoding.before + encoding.after
     if not separators:
-        yield from cut(chunks, ())
+        yield from split_into_documents(chunks, ())
         return
     mark = separators[-1] if encoding.after else separators[0]
     each = separators.count(mark)  # BOS may be the same token as EOS

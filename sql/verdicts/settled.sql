@@ -1,2 +1,0 @@
-INSERT INTO kept
-SELECT undecided.* FROM undecided JOIN settled USING (ordinal) WHERE twin IS NULL;
