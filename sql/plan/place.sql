@@ -2,7 +2,7 @@
 COPY (
     WITH placed AS (
         SELECT
-            * EXCLUDE (turn, due),
+            * EXCLUDE (turn, due, progress),
             row_number() OVER () - 1 + getvariable('first_place') AS place,
             sum(n_tokens) OVER (ROWS UNBOUNDED PRECEDING)::BIGINT - n_tokens + getvariable('first_token') AS earlier
         -- Empty documents are due together, and come in the order of reading.

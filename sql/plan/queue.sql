@@ -6,10 +6,11 @@ COPY (
     -- Running totals over sorted rows take a third of the time of a window that has an order of its own.
     WITH running AS (
         SELECT
-            * EXCLUDE (shuffle_key),
+            * EXCLUDE (shuffle_key, progress),
             row_number() OVER () AS turn,
             sum(n_tokens) OVER (ROWS UNBOUNDED PRECEDING)::BIGINT - n_tokens AS earlier
-        FROM (FROM slice ORDER BY pool, epoch, shuffle_key, rank, ordinal, piece)
+        -- The first key changes no order. A sort is quickest when its first 8 bytes tell the rows apart.
+        FROM (FROM slice ORDER BY pool + progress, pool, epoch, shuffle_key, rank, ordinal, piece)
     ),
     -- What makes the totals over all pools in this slice the totals of one pool over all slices.
     correction AS (

@@ -48,14 +48,14 @@ def make_stream(db: Connection, mix: Mix, phases: Sequence[PhaseQuota], folder: 
 def _slices(db: Connection, view: str, rows: int, slice_rows: int, folder: Path) -> Iterator[None]:
     """Make the view `slice` each slice of `view` in turn: a stretch of `progress`, which runs from 0 to about 1."""
     if rows <= slice_rows:
-        db.execute(f"CREATE OR REPLACE TEMPORARY VIEW slice AS SELECT * EXCLUDE (progress) FROM {view}")
+        db.execute(f"CREATE OR REPLACE TEMPORARY VIEW slice AS FROM {view}")
         yield
         return
     db.execute("DROP VIEW IF EXISTS slice")
     count = rows // slice_rows + 1
     paths = [folder / f"slice-{number}" for number in range(count)]
     number = f"least(floor(progress * {count}), {count - 1})::INTEGER"
-    numbered = f"SELECT * EXCLUDE (progress), {number} AS slice FROM {view}"
+    numbered = f"SELECT *, {number} AS slice FROM {view}"
     db.execute("SET preserve_insertion_order = false")
     _partition(db.sql(numbered).to_arrow_reader(slice_rows // 4 + 1), paths)
     db.execute("SET preserve_insertion_order = true")
