@@ -51,8 +51,9 @@ class Explorer:
         with ThreadPoolExecutor(1) as pool:
             done = pool.submit(work)
             while not done.done():
-                size = self.process.memory_info()
-                peak = max(peak, size.rss - getattr(size, "shared", 0))
+                with suppress(psutil.Error):
+                    sizes = [each.memory_info() for each in (self.process, *self.process.children())]
+                    peak = max(peak, sum(size.rss - getattr(size, "shared", 0) for size in sizes))
                 with suppress(TimeoutError):
                     done.result(0.05)
             done.result()

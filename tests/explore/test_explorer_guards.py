@@ -3,6 +3,7 @@
 import csv
 import io
 import socket
+from pathlib import Path
 
 import duckdb
 import pytest
@@ -97,17 +98,13 @@ def test_the_sql_box_reads_no_other_file_and_writes_none(reader, files, query):
 
 
 def test_the_database_is_locked_too(lake, files):
-    """The check of the query is passed by asking its connection for more."""
-    resources = sandbox.Resources.resolve(1, "1GB")
-    with (
-        lake.snapshot().hold() as held,
-        sandbox.result_of("SELECT 1", held, None, resources, lambda: False) as relation,
-    ):
-        previous = lake.snapshot("default~1").views()
-        plan = next(line.strip() for line in previous.splitlines() if "/plan/" in line)
+    previous = lake.snapshot("default~1").views()
+    plan = next(line.strip() for line in previous.splitlines() if "/plan/" in line)
+    with lake.snapshot().hold() as held, duckdb.connect() as db:
+        sandbox.lock(db, held.paths())
         for query in (f"FROM '{files['other']}'", f"FROM {plan}", "SET enable_external_access = true"):
             with pytest.raises(duckdb.Error, match=r"Permission|locked"):
-                relation.query("one", query).fetchall()
+                db.execute(query)
 
 
 def test_queries_that_only_read_run(lake, reader):
@@ -132,17 +129,16 @@ def test_a_bad_query_gets_its_message_and_stays_in_the_box(reader):
         assert message in words(page) and f"{query}</textarea>" in page
 
 
-def test_time_and_rows_are_limited(reader, monkeypatch):
+def test_rows_memory_and_time_are_limited(reader, monkeypatch):
     assert "These are the first 500 rows" in reader.get("sql", q="FROM range(1000000000000)")
     monkeypatch.setattr(sql_box, "DOWNLOAD_ROWS", 1000)
     assert len(reader.get("sql.csv", q="FROM range(1000)").split()) == 1001
     assert "A download may have 1,000 rows" in reader.get("sql.csv", 400, q="FROM range(1001)")
     assert "late" in reader.get("sql.csv", 400, q="SELECT if(range = 9, error('late'), 1) FROM range(10)")
-    monkeypatch.setattr(sandbox, "SECONDS", 0.1)
-    monkeypatch.setattr(sql_box, "DOWNLOAD_ROWS", 10**6)
-    for page in ("sql", "sql.csv"):
-        endless = "FROM range(1000000000000000) WHERE hash(range) = 1"
-        assert "stopped at the limit of 0.1 seconds" in reader.get(page, 400, q=endless)
+    if Path("/proc/self/statm").exists():
+        assert "needs more memory" in reader.get("sql", 400, q="SELECT repeat('x', 300000000 + range) FROM range(3)")
+    monkeypatch.setattr(sql_box, "SECONDS", 0.2)
+    assert "at the limit of 0.2 seconds" in reader.get("sql", 400, q="SELECT sleep_ms(100000)")
 
 
 def test_the_download_is_exact_but_for_formulas(lake, reader):

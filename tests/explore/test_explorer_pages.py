@@ -83,7 +83,7 @@ def test_a_search_goes_in_steps_and_stays_where_it_is_stopped(lake, reader, monk
 def test_a_threshold_gives_what_its_filter_would_do(lake, reader):
     page = reader.get("attributes/edu", at=3.1, within="web")
     [entry] = tomllib.loads(html.unescape(element(page, "toml", "pre")))["filter"]
-    assert entry == {"name": "educational", "keep": "edu >= 3.1", "sources": ["web"]}
+    assert entry == {"name": "edu", "keep": "edu >= 3.1", "sources": ["web"]}
     [(count, tokens)] = rows(lake, "SELECT count(*), sum(n_tokens) FROM kept WHERE source = 'web' AND edu < 3.1")
     assert f"{count}kept documents would go" in words(page) and f"{tokens:,}kept tokens would go" in words(page)
     for side, where in (("failing", "edu < 3.1 ORDER BY edu DESC"), ("passing", "edu >= 3.1 ORDER BY edu")):
@@ -95,7 +95,8 @@ def test_a_threshold_gives_what_its_filter_would_do(lake, reader):
             == [name for (name,) in rows(lake, f"{query} AND {where}, ordinal")][:4]
         )
     [(count,)] = rows(lake, "SELECT count(*) FROM dropped WHERE reason = 'rejected' AND edu >= 1.2")
-    assert count and f"{count}would come back" in words(reader.get("attributes/edu", at=1.2))
+    said = words(reader.get("attributes/edu", at=1.2))
+    assert count and f"{count}would come back" in said and 'name = "educational"' in said
 
 
 def test_values_that_are_no_numbers_can_be_chosen(lake, reader):

@@ -1,6 +1,7 @@
 """The pages of attributes: their values by source, and what a threshold would do."""
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from mixlake.explore.selection import rows_with
 from mixlake.explore.visit import Visit, text
 from mixlake.explore.workspace import Session
 from mixlake.inspect.distributions import Distribution, Field, distribution, thresholds_of
+from mixlake.recipe.attributes import Filter
 
 _NEAREST = 4
 _VALUES_SHOWN = 24
@@ -33,9 +35,7 @@ def attribute(visit: Visit, name: str) -> str:
         if spread.bounds and rule.at is None:
             at = present.value if present else _rounded(spread.bounds[0], _step(spread))
             rule = replace(rule, at=at, sign=text("keep") or (present.sign if present else rule.sign))
-        # Pasting replaces the recipe's filter only where that is this one comparison and nothing more.
-        is_same = present and replace(rule, sign=present.sign, at=present.value).keep == present.filter.keep.strip()
-        replaced = present.filter.name if present and is_same else None
+        replaced = present.filter.name if present and _can_replace(visit, rule, present.filter) else None
         effects, sides = [], []
         if rule.is_set:
             tried = f"SELECT *, {rule.condition('value')} AS passes FROM {rows} WHERE {rule.scope}"
@@ -60,6 +60,12 @@ def attribute(visit: Visit, name: str) -> str:
 def _spread(visit: Visit, session: Session, field: Field, rows: str) -> Distribution:
     session.db.execute(f"CREATE OR REPLACE TEMP VIEW measured AS FROM {rows}")
     return distribution(session.db, field, visit.held.recipe.filters, _VALUES_SHOWN)
+
+
+def _can_replace(visit: Visit, rule: Rule, present: Filter) -> bool:
+    """Whether the recipe's filter is one comparison and nothing more, in the same sources as the rule."""
+    own, theirs = (set(sources or visit.held.sources) for sources in (rule.sources, present.sources))
+    return own == theirs and bool(re.fullmatch(r'\s*[-+\w."]+\s*[<>]=?\s*[-+\w."]+\s*', present.keep))
 
 
 def _unused_name(visit: Visit, rule: Rule) -> str:

@@ -1,4 +1,4 @@
-"""Run a query that may read a snapshot's public views and nothing else, within a time limit.
+"""Keep a query to reading a snapshot's public views.
 
 There are two guards. The query's syntax tree may hold only reading nodes, the public views and a few table functions.
 And DuckDB, with its settings locked, may open only the snapshot's files. The second would not do alone, since it
@@ -6,52 +6,19 @@ lets a query write to any file that it may read.
 """
 
 import json
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from threading import Event, Thread
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
-from mixlake.database import Connection, connect, literal_path
+from mixlake.database import Connection, literal_path
 from mixlake.errors import UsageError, suggestion
-from mixlake.inspect.held import HeldSnapshot
-from mixlake.workers.resources import Resources
-
-SECONDS = 30.0
 
 _READING_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
-_REFUSED_FUNCTIONS = {
-    "json_serialize_plan",
-    "sleep_ms",
-    "write_log",
-}  # the first binds a query that is given as a string
-_ELSEWHERE = "`mixlake sql` runs any statement, and has no limits."
-
-
-@contextmanager
-def result_of(
-    query: str, held: HeldSnapshot, before: HeldSnapshot | None, resources: Resources, is_unwanted: Callable[[], bool]
-) -> Iterator[duckdb.DuckDBPyRelation]:
-    """The query as a relation. It is stopped after `SECONDS`, or as soon as `is_unwanted`."""
-    with connect(resources) as db:
-        try:
-            db.execute(held.views(before))
-            _lock(db, [*held.paths(), *(before.paths() if before else ())])
-            _check(db, query, set(public_views(db)))
-            with _time_limit(db, is_unwanted):
-                yield db.sql(query)
-        except duckdb.OutOfMemoryException:
-            raise UsageError(
-                "The query needs more memory than the explorer has.",
-                "Leave `text` and `tokens` out of sorts and joins, or start the explorer with a larger --memory.",
-            ) from None
-        except (duckdb.Error, pa.ArrowException, OSError) as error:  # the last two are errors in mid-stream
-            raise UsageError(str(error)) from None
+# The first binds a query that is given as a string.
+_REFUSED_FUNCTIONS = {"json_serialize_plan", "write_log"}
+ELSEWHERE = "`mixlake sql` runs any statement, and has no limits."
 
 
 def public_views(db: Connection) -> list[str]:
@@ -59,36 +26,15 @@ def public_views(db: Connection) -> list[str]:
     return [name for (name,) in db.execute(f"{query} ORDER BY view_oid").fetchall()]
 
 
-def _lock(db: Connection, paths: list[str]) -> None:
+def lock(db: Connection, paths: list[str]) -> None:
+    """From now on `db` can open only these files, and its own spill folder."""
     db.execute("SET allowed_paths = ?", [paths + [literal_path(Path(each)) for each in paths]])
-    db.execute(
-        "SET python_enable_replacements = false; SET enable_external_access = false; SET lock_configuration = true"
-    )
+    db.execute("SET python_enable_replacements = false; SET enable_external_access = false")
+    db.execute("SET lock_configuration = true")
 
 
-@contextmanager
-def _time_limit(db: Connection, is_unwanted: Callable[[], bool]) -> Iterator[None]:
-    ended, is_stopped, deadline = Event(), Event(), time.monotonic() + SECONDS
-
-    def watch() -> None:
-        while not ended.wait(0.05):
-            if time.monotonic() > deadline or is_unwanted():
-                is_stopped.set()
-                db.interrupt()  # again and again, since one that comes between two calls is lost
-
-    (watcher := Thread(target=watch, daemon=True)).start()
-    try:
-        yield
-    except Exception:  # an interruption takes several forms
-        if is_stopped.is_set():
-            raise UsageError(f"The query was stopped at the limit of {SECONDS:g} seconds.", _ELSEWHERE) from None
-        raise
-    finally:
-        ended.set()
-        watcher.join()
-
-
-def _check(db: Connection, query: str, views: set[str]) -> None:
+def check(db: Connection, query: str) -> None:
+    """Raise `UsageError` unless the query only reads the public views that `db` has."""
     if "\0" in query:  # the parser would stop there
         raise UsageError("The query holds a null character.", "Write it as chr(0).")
     statements = db.extract_statements(query)
@@ -98,15 +44,15 @@ def _check(db: Connection, query: str, views: set[str]) -> None:
     try:
         if (tree := json.loads(serialised))["error"]:
             raise _not_reading()
-        _check_node(tree["statements"], views, set())
+        _check_node(tree["statements"], set(public_views(db)), set())
     except RecursionError:
-        raise UsageError("The query is nested too deeply.", _ELSEWHERE) from None
+        raise UsageError("The query is nested too deeply.", ELSEWHERE) from None
 
 
 def _not_reading() -> UsageError:
     return UsageError(
         "Only one query that reads can run here: SELECT, FROM, WITH, DESCRIBE or SUMMARIZE.",
-        f"A PIVOT must list its values with IN. {_ELSEWHERE}",
+        f"A PIVOT must list its values with IN. {ELSEWHERE}",
     )
 
 
@@ -123,9 +69,9 @@ def _check_node(node: Any, views: set[str], named: set[str]) -> None:
     if kind == "BASE_TABLE":
         _check_table([step.lower() for step in node["qualified_name"]["path"]], views, named)
     if kind == "TABLE_FUNCTION" and (name := node["function"].get("function_name", "")).lower() not in _TABLE_FUNCTIONS:
-        raise UsageError(f"{name}() cannot be used here, since a query may read only the snapshot.", _ELSEWHERE)
+        raise UsageError(f"{name}() cannot be used here, since a query may read only the snapshot.", ELSEWHERE)
     if node.get("function_name", "").lower() in _REFUSED_FUNCTIONS:
-        raise UsageError(f"{node['function_name']}() cannot be used here.", _ELSEWHERE)
+        raise UsageError(f"{node['function_name']}() cannot be used here.", ELSEWHERE)
     for entry in node.get("cte_map", {}).get("map", ()):
         _check_node(entry["value"], views, named)
         named = named | {entry["key"].lower()}

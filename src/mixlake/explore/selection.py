@@ -16,7 +16,7 @@ from mixlake.inspect.report.figures import DOMAIN
 from mixlake.snapshot import Snapshot
 from mixlake.verdicts.reasons import reasons
 
-_JOINED_ROWS = 250_000
+_BYTES_FOR_A_JOINED_ROW = 600  # of working memory; a hash table takes a quarter of it
 ORDERS = {
     "": "as read",
     "random": "at random",
@@ -42,15 +42,16 @@ def rows_with(visit: Visit, session: Session, field: Field | None) -> str:
     """A relation with the narrow columns of all judged rows, and the field as `value`."""
     if field is None or field == LENGTH:
         return f"({LENGTH.query()})"
+    return session.table(field, lambda: _in_stretches(visit, field.query()))
 
-    def queries() -> list[str]:
-        """A stretch of rows is joined at a time, so that the join never has to spill."""
-        return [
-            f"{field.query()} WHERE source = {literal(source)} AND ordinal BETWEEN {first} AND {last}"
-            for source, first, last in visit.held.stretches(_JOINED_ROWS)
-        ] or [field.query()]
 
-    return session.table(field, queries)
+def _in_stretches(visit: Visit, query: str) -> list[str]:
+    """The query for one stretch of rows at a time, so that its joins do not have to spill."""
+    rows = visit.workspace.resources.working_memory // _BYTES_FOR_A_JOINED_ROW
+    return [
+        f"FROM ({query}) WHERE source = {literal(source)} AND ordinal BETWEEN {first} AND {last}"
+        for source, first, last in visit.held.stretches(rows)
+    ] or [query]
 
 
 class Selection:
@@ -91,7 +92,11 @@ class Selection:
             return f"FROM {rows} {' '.join(members)} WHERE {' AND '.join(where) or 'true'}"
 
         joined = [each.members for each in self._conditions if each.members]
-        return session.table((self.field, self.key), lambda: [query()]) if joined else f"({query()})"
+        return (
+            session.table((self.field, self.key), lambda: _in_stretches(self._visit, query()))
+            if joined
+            else f"({query()})"
+        )
 
     @property
     def key(self) -> tuple[str, ...]:

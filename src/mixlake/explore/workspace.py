@@ -7,13 +7,16 @@ Lists, documents and thresholds take turns on one connection that stays open. Wo
 import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 from threading import Lock
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 from mixlake.database import Connection, connect
+from mixlake.explore.query_process import QueryProcess
 from mixlake.explore.quoting import literal
 from mixlake.inspect.held import HeldSnapshot
 from mixlake.workers.resources import Resources
@@ -83,6 +86,7 @@ class Session:
 class Workspace:
     def __init__(self, db: Connection, folder: Path, resources: Resources) -> None:
         self.resources = resources
+        self.queries = QueryProcess(resources, folder / "queries")
         self._db, self._folder, self._numbers = db, folder, count()
         self._sessions, self._results = Recent(_SNAPSHOTS, Session.close), Recent(2 * _SNAPSHOTS)
         self._shared_turn = Lock()
@@ -99,6 +103,7 @@ class Workspace:
             session = self._sessions.get(key, lambda: Session(self._db, held, path))
             self._db.execute(f"USE {session.name}")
             yield session
+            pa.default_memory_pool().release_unused()  # the row groups of text that the page has read
 
     def result(self, key: Hashable, make: Callable[[], T]) -> T:
         """The recent result of work that opens a connection of its own."""
@@ -116,4 +121,5 @@ def workspace(resources: Resources) -> Iterator[Workspace]:
         memory = int(resources.working_memory * _MEMORY_SHARE)
         threads = max(1, min(resources.workers, memory // _MEMORY_PER_THREAD))
         db.execute(f"SET memory_limit = '{memory}B'; SET threads = {threads}; SET parquet_metadata_cache = true")
-        yield Workspace(db, Path(folder), resources)
+        with closing((made := Workspace(db, Path(folder), resources)).queries):
+            yield made

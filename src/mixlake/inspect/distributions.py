@@ -88,6 +88,8 @@ def distribution(db: Connection, field: Field, filters: Sequence[Filter], most: 
     thresholds = thresholds_of(field, filters)
     [(rows,)] = db.execute("SELECT count(*) FROM internal.loop_verdicts_files").fetchall()
     [ends] = run(db, "report/bounds", stride=1 + rows // _SAMPLE_ROWS).fetchall()
+    if ends[0] == ends[1]:  # nearly all values are the same or null, so the few others are the ones to show
+        [ends] = db.execute("SELECT min(value), max(value) FROM measured WHERE isfinite(value)").fetchall()
     if not (known := [each for each in ends if each is not None] + [each.value for each in thresholds]):
         return Distribution(field, None, [], [])
     low, high = min(known), max(known)

@@ -1,0 +1,114 @@
+"""The process that runs the SQL box's queries, one after another. `query_process.py` starts it and limits it."""
+
+import csv
+import math
+import pickle
+import re
+import signal
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from mixlake.database import connect
+from mixlake.errors import MixlakeError, UsageError
+from mixlake.explore import sandbox
+from mixlake.quantities import show_size
+from mixlake.text.controls import no_formula
+from mixlake.workers.resources import Resources
+from mixlake.workers.startup import import_arrow_alone
+
+TOO_LARGE = (
+    "The query needs more memory than the explorer has.",
+    "Leave `text` and `tokens` out of sorts and joins, or start the explorer with a larger --memory.",
+)
+_CELL_CHARS = 400
+_DOWNLOAD_BYTES = 200 * 10**6
+_BATCH_ROWS = 16  # a row may hold a whole document
+_GRACE_SECONDS = 10
+_NUMBER_TYPES = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|decimal")
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    views: str  # the statements that make them
+    paths: list[str]  # of the files that they read
+    rows: int  # at most
+    seconds: float
+    download: Path | None = None  # where to write the result as CSV, in place of giving its rows
+
+
+@dataclass(frozen=True)
+class Result:
+    columns: list[str]
+    kinds: list[str]  # "fraction", "number" or "text"
+    rows: list[tuple[str | None, ...]]
+    has_more: bool
+    seconds: float
+
+
+def serve() -> None:
+    """Answer each pickled request on standard input with a `Result` or a `MixlakeError`, until that is closed."""
+    import_arrow_alone()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            query, resources, scratch = pickle.load(sys.stdin.buffer)
+            signal.alarm(math.ceil(query.seconds) + _GRACE_SECONDS)  # in case the server is no longer there to end it
+            answer: Result | MixlakeError
+            try:
+                answer = _answer(query, resources, scratch)
+            except MixlakeError as error:
+                answer = error
+            signal.alarm(0)
+            pickle.dump(answer, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+
+
+def _answer(query: Query, resources: Resources, scratch: Path) -> Result:
+    with connect(resources, scratch) as db:
+        try:
+            db.execute(query.views)
+            sandbox.lock(db, query.paths)
+            sandbox.check(db, query.text)
+            started, relation = time.monotonic(), db.sql(query.text).limit(query.rows + 1)
+            kinds, rows = [_kind(each.id) for each in relation.types], []
+            if query.download:
+                _write_csv(relation, kinds, query.download, query.rows)
+            else:
+                cell = "COLUMNS(*)::VARCHAR"
+                shortened = f"left({cell}, {_CELL_CHARS}) || if(length({cell}) > {_CELL_CHARS}, '…', '')"
+                rows = relation.project(shortened).fetchall()
+            return Result(
+                relation.columns, kinds, rows[: query.rows], len(rows) > query.rows, time.monotonic() - started
+            )
+        except duckdb.OutOfMemoryException:
+            raise UsageError(*TOO_LARGE) from None
+        except (duckdb.Error, pa.ArrowException, OSError) as error:  # the last two are errors in mid-stream
+            raise UsageError(str(error)) from None
+
+
+def _kind(type_name: str) -> str:
+    return (
+        "fraction" if type_name in ("float", "double") else "number" if _NUMBER_TYPES.fullmatch(type_name) else "text"
+    )
+
+
+def _write_csv(relation: duckdb.DuckDBPyRelation, kinds: list[str], path: Path, most: int) -> None:
+    batches = relation.project("COLUMNS(*)::VARCHAR").to_arrow_reader(_BATCH_ROWS)
+    rows = (row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True))
+    with open(path, "w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        size = writer.writerow(map(no_formula, relation.columns))
+        for count, row in enumerate(rows, 1):
+            cells = zip(row, kinds, strict=True)
+            size += writer.writerow(no_formula(cell) if cell and kind == "text" else cell for cell, kind in cells)
+            if count > most or size > _DOWNLOAD_BYTES:
+                raise UsageError(
+                    f"A download may have {most:,} rows and {show_size(_DOWNLOAD_BYTES)}. This has more.",
+                    "Add a LIMIT, or run the query with `mixlake sql --out FILE`.",
+                )
