@@ -15,6 +15,7 @@ from mixlake.sources.rows import PREVIEW_CHARS, BadRow, too_large
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import row_metas, row_scores
 from mixlake.stage.tools import Tools
+from mixlake.text.sections import is_huge
 from mixlake.text.whitespace import Collapsed, collapse
 
 
@@ -36,6 +37,8 @@ class Documents:
     @cached_property
     def array(self) -> pa.Array:
         """`texts` as Arrow strings."""
+        if is_huge(max(map(len, self.texts), default=0)):  # Arrow would leave a copy in UTF-8 attached to each text
+            return pa.array([text.encode() for text in self.texts], pa.string())
         return pa.array(self.texts, pa.string())
 
     @cached_property
