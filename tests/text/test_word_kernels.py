@@ -108,7 +108,7 @@ def test_bands_propose_the_similar_pairs_and_no_strangers(threshold, size):
 @pytest.mark.parametrize("seed", range(3))
 def test_every_quality_measure(seed):
     texts = random_texts(seed)
-    measured, ours = [plain_gates.measures(text) for text in texts], measures(texts)
+    measured, ours = [plain_gates.measures(text) for text in texts], measures(pa.array(texts))
     for rule in (rule for rules in RULE_SETS.values() for rule in rules):
         values = sorted({each[rule] for each in measured})
         assert len(values) > 1, rule
@@ -146,11 +146,13 @@ def test_the_search_for_benchmark_items(tmp_path, ngram, min_words):
 
 def test_quality_in_sections_is_that_of_the_whole_text(monkeypatch):
     texts = [*random_texts(5, 20), " \n" * 40, "word " * 30, "Lorem ipsum " * 9]
-    whole = measures(texts)
+    whole = measures(pa.array(texts))
+    failed = failed_rules(texts, RULE_SETS["repetition"])
     monkeypatch.setattr(sections, "SECTION_SIZE", 30)
     monkeypatch.setattr(quality_huge, "_BLOCK", 16)
-    for name, values in measures(texts).items():
+    for name, values in measures(pa.array(texts)).items():
         assert values.tolist() == whole[name].tolist(), name
+    assert failed_rules(texts, RULE_SETS["repetition"]) == failed
 
 
 @pytest.mark.parametrize("min_matches", [1, 4])

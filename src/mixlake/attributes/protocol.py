@@ -62,7 +62,7 @@ class Chunk:
         present = self.rows["text_hash"]
         return Chunk(self.rows.filter(present.is_valid())) if present.null_count else self
 
-    @cached_property
+    @property
     def texts(self) -> list[str]:
         return self.rows["text"].to_pylist()
 

@@ -18,6 +18,6 @@ class Quality(Attribute):
     is_python_bound = True
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        found = measures(chunk.texts)
+        found = measures(chunk.rows["text"])
         fields = [pa.array(found[name].astype(float)) for name in MEASURES]
         return chunk.with_values(pa.StructArray.from_arrays(fields, MEASURES))

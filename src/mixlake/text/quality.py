@@ -12,6 +12,7 @@ from mixlake.text.quality_batch import Batch, ratio
 from mixlake.text.quality_huge import HugeText
 from mixlake.text.sections import is_huge, ranks_apart
 from mixlake.text.sentences import ends_sentence
+from mixlake.text.strings import buffers
 
 _BULLETS = list("•‣⁃◦▪●·*-")
 _BLOCK = 1 << 20  # characters measured at once; the arrays of words take many times that
@@ -20,7 +21,12 @@ _BLOCK = 1 << 20  # characters measured at once; the arrays of words take many t
 def failed_rules(texts: list[str], rules: Mapping[str, float]) -> list[str | None]:
     """For each text, the first of `rules` that it fails."""
     failed: list[str | None] = [None] * len(texts)
-    for start, batch in _blocks(texts):
+    for start, end in _blocks(np.array([len(text) for text in texts], np.int64)):
+        batch = (
+            HugeText(texts[start])
+            if is_huge(len(texts[start]))
+            else Batch(pa.array(texts[start:end], pa.large_string()))
+        )
         passing = np.ones(batch.count, bool)
         for rule, limit in rules.items():
             values = _MEASURES[rule.removeprefix("min_").removeprefix("max_")](batch)
@@ -31,20 +37,21 @@ def failed_rules(texts: list[str], rules: Mapping[str, float]) -> list[str | Non
     return failed
 
 
-def measures(texts: list[str]) -> dict[str, np.ndarray]:
+def measures(texts: pa.Array) -> dict[str, np.ndarray]:
     """What each rule measures, as doubles, under the names of `MEASURES`."""
     values = {name: np.zeros(len(texts)) for name in MEASURES}
-    for start, batch in _blocks(texts):
+    data, bounds = buffers(texts)
+    for start, end in _blocks(sizes := np.diff(bounds)):
+        batch = HugeText(data[bounds[start] : bounds[end]].data) if is_huge(sizes[start]) else Batch(texts[start:end])
         for name, measure in _MEASURES.items():
-            values[name][start : start + batch.count] = measure(batch)
+            values[name][start:end] = measure(batch)
     return values
 
 
-def _blocks(texts: list[str]) -> Iterator[tuple[int, Batch | HugeText]]:
-    sizes = np.array([len(text) for text in texts], np.int64)
+def _blocks(sizes: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The ranges of texts that are measured together. A huge one is alone."""
     blocks = np.cumsum(sizes) // _BLOCK + ranks_apart(sizes)
-    for start, end in pairwise([*np.flatnonzero(np.diff(blocks, prepend=-1)).tolist(), len(texts)]):
-        yield start, HugeText(texts[start]) if is_huge(sizes[start]) else Batch(texts[start:end])
+    return pairwise([*np.flatnonzero(np.diff(blocks, prepend=-1)).tolist(), len(sizes)])
 
 
 def _starts_with_bullet(lines: pa.Array) -> pa.Array:

@@ -26,9 +26,9 @@ def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
 class Batch:
     """What the measures share, each worked out on first use."""
 
-    def __init__(self, texts: list[str]) -> None:
+    def __init__(self, texts: pa.Array) -> None:
         self.count = len(texts)
-        self.texts = pa.array(texts, pa.large_string())
+        self.texts = texts.cast(pa.large_string())
         self._repeats: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property

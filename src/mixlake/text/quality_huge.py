@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from mixlake.text.quality_batch import Batch, LineTest, ratio
@@ -12,21 +13,29 @@ from mixlake.text.sections import sections
 from mixlake.text.strings import buffers
 from mixlake.text.words import Words, grams_of, scramble
 
-_WORD_START = re.compile(r"(?<=\s)(?<![mM] )")  # but never within "lorem ipsum"
-_LINE_START = re.compile(r"(?<=\n)")
+_WORD_START = r"(?<=\s)(?<![mM] )"  # but never within "lorem ipsum"
+_LINE_START = r"(?<=\n)"
 _BLOCK = 1 << 18  # words at once
 
 
 class HugeText:
     count = 1
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str | memoryview) -> None:
+        """The text may come as UTF-8, which is decoded a section at a time."""
         self._text = text
-        self._word_sections, self._line_sections = (list(sections(text, each)) for each in (_WORD_START, _LINE_START))
+        self._word_sections, self._line_sections = (
+            list(sections(text, re.compile(each if isinstance(text, str) else each.encode())))
+            for each in (_WORD_START, _LINE_START)
+        )
         self._size, self._likely = 0, np.empty(0, bool)  # where the n-grams of that size occur more than once
 
     def _batches(self, ranges: list[slice]) -> Iterator[Batch]:
-        return (Batch([self._text[section]]) for section in ranges)
+        return (Batch(pa.array([text], pa.large_string())) for text in self._texts(ranges))
+
+    def _texts(self, ranges: list[slice]) -> Iterator[str]:
+        texts = (self._text[section] for section in ranges)
+        return (each if isinstance(each, str) else str(each, "utf-8") for each in texts)
 
     def _total(self, measure: Callable[[Batch], np.ndarray]) -> np.ndarray:
         return np.sum([measure(batch) for batch in self._batches(self._word_sections)], axis=0)
@@ -44,10 +53,10 @@ class HugeText:
         return self._counts[1]
 
     def occurrences(self, character: str) -> np.ndarray:
-        return np.array([self._text.count(character)])
+        return np.array([sum(text.count(character) for text in self._texts(self._word_sections))])
 
     def ellipses(self) -> np.ndarray:
-        return np.array([self._text.count("...") + self._text.count("…")])
+        return self.occurrences("...") + self.occurrences("…")
 
     def lorem_ipsum(self) -> np.ndarray:
         return self._total(Batch.lorem_ipsum)
