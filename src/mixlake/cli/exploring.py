@@ -22,12 +22,12 @@ from mixlake.workers.startup import share_heaps
 @resource_options
 def explore(display: Display, port: int, host: str, mix: str | None, **arguments: Any) -> Outcome:
     """Read the lake in a browser: its funnel, documents, attributes and mixes."""
+    share_heaps()
     from mixlake.explore.server import listening
 
     resources, progress = Resources.resolve(arguments["workers"], arguments["memory"]), Progress(display)
     lake = open_lake(lambda _: None, arguments)  # the pages show the warnings
     with listening(lake, mix, resources, host, port) as server:
-        share_heaps()
         for number in (signal.SIGINT, signal.SIGTERM):  # a signal is how a server ends, and is no failure
             signal.signal(number, signal.default_int_handler)
         with suppress(KeyboardInterrupt):

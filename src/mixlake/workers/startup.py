@@ -29,7 +29,7 @@ def tune_process() -> None:
 
 
 def share_heaps() -> None:
-    """For a process with many threads, each of which would otherwise keep a heap of the memory that it has freed."""
+    """Keep each thread from holding on to a heap of the memory that it has freed. Call it before many are started."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 2)
 
