@@ -31,11 +31,11 @@ from mixlake.workers.resources import usable_cores
 PARTS = ("forms", "steps", "sources", "top-ups")
 SMALL_FILE_MEGABYTES = 2
 WORKERS = usable_cores()
-COORDINATOR, OTHERS, CLOCK = range(3)
+COORDINATOR, OTHERS, CLOCK, MAIN_THREAD = range(4)
 
 
 class Build(NamedTuple):
-    steps: dict[str, list[float]]  # indexed by COORDINATOR, OTHERS and CLOCK
+    steps: dict[str, list[float]]  # indexed by COORDINATOR, OTHERS, CLOCK and MAIN_THREAD
     rounds: int
 
     @property
@@ -144,13 +144,15 @@ def measure_steps(folder: Path, texts: Sequence[str]) -> None:
     more += '[[attribute]]\nname = "q"\nuse = "quality"\n'
     quarter, whole = (build(folder, [{"name": "a", "path": some}], more) for some in (paths[: len(paths) // 4], paths))
     print(f"Each step's processor time on {megabytes(texts):.0f} MB, with a benchmark and the quality attribute")
-    print("  (threads count as the coordinator's, those of DuckDB and of a local export too)")
-    for step, (own, others, clock) in whole.steps.items():
-        own_before, others_before, _ = quarter.steps[step]
-        further = (own - own_before) / max(own + others - own_before - others_before, 1e-9)
+    print("  (DuckDB and a local export work on the coordinator's threads; only its main thread is serial)")
+    for step, spent in whole.steps.items():
+        further = [after - before for after, before in zip(spent, quarter.steps[step], strict=True)]
+        total, further_total = (max(each[COORDINATOR] + each[OTHERS], 1e-9) for each in (spent, further))
         print(
-            f"  {step}: the coordinator {own:.2f} s of {own + others:.2f} s, {own / (own + others):.1%}; "
-            f"for each further byte {further:.1%}; {clock:.2f} s on the clock",
+            f"  {step}: {total:.2f} s, and {spent[CLOCK]:.2f} s on the clock; the coordinator "
+            f"{spent[COORDINATOR] / total:.1%}, its main thread {spent[MAIN_THREAD] / total:.1%}; "
+            f"for each further byte {further[COORDINATOR] / further_total:.1%} "
+            f"and {further[MAIN_THREAD] / further_total:.1%}",
             flush=True,
         )
 

@@ -1,7 +1,7 @@
 """Build `recipe.toml` in the working folder, and print as JSON what each step cost. `feeding.py` runs this.
 
-For each step it gives the processor seconds of this process (the coordinator), those of the workers, and the seconds
-on the clock. Imports come before the first step.
+For each step it gives the processor seconds of this process (the coordinator), those of the workers, the seconds
+on the clock, and the processor seconds of this process's main thread alone. Imports come before the first step.
 """
 
 import json
@@ -28,12 +28,17 @@ STEPS = {
 def spent() -> list[float]:
     ended = os.times()
     alive = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
-    return [time.process_time(), alive + ended.children_user + ended.children_system, time.perf_counter()]
+    return [
+        time.process_time(),
+        alive + ended.children_user + ended.children_system,
+        time.perf_counter(),
+        time.thread_time(),
+    ]
 
 
 class Clock:
     def __init__(self) -> None:
-        self.steps: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+        self.steps: dict[str, list[float]] = defaultdict(lambda: [0.0] * 4)
         self.rounds = 0  # of verdicts
         self._step, self._since = "stage", spent()
 

@@ -29,7 +29,8 @@ from mixlake.stage.tokenizer import pinned_tokenizer, resolve_tokenizer
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
 from mixlake.verdicts.lists import lists_among
 
-_MARGIN = 1.05  # reading a little too far is cheaper than another round of verdicts
+# Reading a little too far is cheaper than another round of verdicts. The margin doubles with each top-up of a source.
+_MARGIN = 0.05
 _MOST_GROWTH = 8
 
 Errors = dict[str, MixlakeError]  # by source
@@ -195,12 +196,13 @@ def _fill(run: Run, stagers: Sequence[Stager], record: Record) -> None:
         growing = [stager for stager in growing if stager.can_grow()]
         slow = [stager for stager in growing if top_ups[stager] > 1]
         judged = stagers[: stagers.index(slow[0] if slow else growing[-1]) + 1] if growing else stagers
-        judge_stages(run, [stager.stage for stager in judged])
+        judge_stages(run, [stager.stage for stager in judged], topped_up=[stager.source.name for stager in top_ups])
         for stager, verdicts in zip(judged, run.draft.verdicts, strict=True):
             if verdicts.meets_budget:
                 stager.target = 0
             elif verdicts.budget:
-                growth = min(_MOST_GROWTH, _MARGIN * verdicts.budget / max(verdicts.kept_tokens, 1))
+                margin = 1 + _MARGIN * 2 ** min(top_ups[stager], 8)
+                growth = min(_MOST_GROWTH, margin * verdicts.budget / max(verdicts.kept_tokens, 1))
                 stager.target = stager.tokens * growth + 1
                 top_ups[stager] += 1
         growing = [stager for stager in growing if stager.target]

@@ -1,7 +1,8 @@
 """Give a run's draft its attributes and its verdicts."""
 
+import sys
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace as changed
 from functools import partial
 from itertools import accumulate
@@ -20,15 +21,20 @@ from mixlake.verdicts.judge import VerdictInputs, judge, reusable_verdicts
 _GROWTH = 3  # a stage may be far longer than a budget needs, so only this many times the budget is tried at first
 
 
-def judge_stages(run: Run, stages: Sequence[Stage], keep_audited: bool = False) -> None:
-    """With `keep_audited`, verdicts that masks were made for stay, even if an earlier release's rules made them."""
+def judge_stages(
+    run: Run, stages: Sequence[Stage], keep_audited: bool = False, topped_up: Collection[str] = ()
+) -> None:
+    """With `keep_audited`, verdicts that masks were made for stay, even if an earlier release's rules made them.
+
+    The sources `topped_up` have fallen short before, so all of their stage is tried at once.
+    """
     by_source = {stage.source: stage for stage in stages}
     recipe = with_sources(run.recipe, [source for source in run.recipe.sources if source.name in by_source])
     evidence = VerdictInputs(run.lake, recipe, replace(run.draft, stages=by_source), run.declared)
     judged = reusable_verdicts(evidence, run.known_verdicts)
     if len(judged) < len(stages) and keep_audited:
         judged = _audited_verdicts(run, evidence) or judged
-    reach = dict.fromkeys(by_source, _GROWTH)
+    reach = dict.fromkeys(by_source, _GROWTH) | dict.fromkeys(topped_up, sys.maxsize)
     while len(judged) < len(stages):
         if short := _judge_more(run, evidence, judged, reach):
             reach[short] *= _GROWTH

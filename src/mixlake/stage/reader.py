@@ -27,6 +27,15 @@ def end_of(index: int, row_range: RowRange) -> int:
     return (index + 1) * FILE_STRIDE if row_range.last is None else index * FILE_STRIDE + row_range.last
 
 
+def passed_over_in(file: InputFile, options: ReadOptions) -> list[str]:
+    """The members of an archive that are not data."""
+    if file.format == "archive":
+        with suppress(SourceError):  # reading reports it
+            contents = contents_of(file, options.member_format, options.encoding, options.memory)
+            return [f"{file.name}/{name}" for name in contents.passed_over]
+    return []
+
+
 class BatchReader:
     """Reads the rows after the cursor `start`. Its attributes describe the batches that it has handed out."""
 
@@ -85,8 +94,8 @@ class BatchReader:
                     if len(rows.bad_rows) == len(rows) or any(rows.columns.keys().isdisjoint(need) for need in needs):
                         self._require(file, needs)
                     checked = True
-                if file.format == "archive" and not last:
-                    self._note_members(file)
+                if not last and not row_range.spool:  # whoever has opened an archive has its list at hand
+                    self.passed_over += passed_over_in(file, self._options)
                 last = rows.numbers[-1]
                 mark_html(rows, file, source)
                 yield rows, index * FILE_STRIDE + last
@@ -103,9 +112,3 @@ class BatchReader:
         except DamagedFile:
             if self._source.damaged_files != "salvage":
                 raise
-
-    def _note_members(self, file: InputFile) -> None:
-        options = self._options
-        with suppress(SourceError):
-            contents = contents_of(file, options.member_format, options.encoding, options.memory)
-            self.passed_over += [f"{file.name}/{name}" for name in contents.passed_over]

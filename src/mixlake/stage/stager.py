@@ -15,13 +15,13 @@ from mixlake.catalog.model import FILE_STRIDE, Stage, StagedAhead, files_begun
 from mixlake.errors import MixlakeError, SourceError
 from mixlake.progress import Meter, Progress
 from mixlake.quantities import counted, show_size
-from mixlake.sources.files import FailedChecksum
+from mixlake.sources.files import FailedChecksum, InputFile
 from mixlake.sources.naming import first_few
 from mixlake.sources.splitting import is_packed, text_size
 from mixlake.sources.streams import check_members, is_compressed, zstd_window
 from mixlake.stage.input import SourceInput
 from mixlake.stage.mailbox import Mailbox
-from mixlake.stage.reader import SMALLEST_READ
+from mixlake.stage.reader import SMALLEST_READ, passed_over_in
 from mixlake.stage.reuse import file_read, is_hashed, rolled_back
 from mixlake.stage.task import FIRST_TOKENS_PER_BYTE, Staged, Task
 from mixlake.stage.task_queue import TaskQueue, staged_ahead
@@ -52,7 +52,7 @@ class Stager:
         self._stored_bytes_done = sum(file.size for file in self.files[: stage.cursor // FILE_STRIDE])
         self._meter: Meter | None = None
         self._passed_over: dict[str, None] = {}  # the members of archives that are not data
-        self._has_noted_reader = False
+        self._spooled_files: set[InputFile] = set()  # those that this process has read for the workers
         self._queue = TaskQueue(input, self.files, stage.cursor, saved, self._bytes_to_download)
         self._append_finished()
 
@@ -128,10 +128,13 @@ class Stager:
         else:
             largest_whole = math.inf if self._packed_files >= workers else fair_share
             why = f"it has fewer compressed files ({self._packed_files}) than there are workers ({workers})"
+            why = why if self._packed_files else "its files can be read only from their start"
         state = self._queue.add(int(max(SMALLEST_READ, size)), largest_whole)
-        if not self._has_noted_reader and any(each.spool for _, each in state.ranges):
-            self._has_noted_reader = True
-            self._progress.note(f"{self.source.label} goes through one reader, because {why}")
+        for file in {each.file for _, each in state.ranges if each.spool} - self._spooled_files:
+            if not self._spooled_files:
+                self._progress.note(f"{self.source.label} goes through one reader, because {why}")
+            self._spooled_files.add(file)
+            self._passed_over |= dict.fromkeys(passed_over_in(file, self._input.options))
         return state
 
     @cached_property
