@@ -1,7 +1,6 @@
 """The benchmark items that a document matches."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,6 +42,7 @@ class Matches(Attribute):
     settings: Contamination
     min_matches: int = 1
     folder: Path | None = None  # once prepared: that of its patterns
+    _opened: list[Patterns] = field(default_factory=list, init=False, compare=False, repr=False)
 
     @property
     def key(self) -> str:
@@ -52,13 +52,15 @@ class Matches(Attribute):
     def prepared(self, context: Context) -> "Matches":
         return replace(self, folder=_pattern_folder(context.lake, self.items, self.settings, context.scratch))
 
-    @cached_property
-    def _patterns(self) -> Patterns:
-        assert self.folder
-        return Patterns.open(self.folder)
+    def _patterns(self, lake: LakeFiles) -> Patterns:
+        """Without `prepared`, as when a publication scans its previews, they are worked out on first use."""
+        if not self._opened:
+            found = Patterns.open(self.folder) if self.folder else load_patterns(lake, self.items, self.settings)
+            self._opened.append(found)
+        return self._opened[0]
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
         sections = chunk.word_sections(self.settings.ngram)
-        documents, items, matches, evidence = self._patterns.find(sections, self.min_matches)
+        documents, items, matches, evidence = self._patterns(lake).find(sections, self.min_matches)
         columns = [*chunk.identities(documents), [self.benchmark] * len(items), items, matches, evidence]
         return pa.record_batch(columns, schemas.CONTAMINATION)
