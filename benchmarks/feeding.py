@@ -148,13 +148,11 @@ def measure_steps(folder: Path, texts: Sequence[str]) -> None:
     for step, spent in whole.steps.items():
         further = [after - before for after, before in zip(spent, quarter.steps[step], strict=True)]
         total, further_total = (max(each[COORDINATOR] + each[OTHERS], 1e-9) for each in (spent, further))
-        print(
-            f"  {step}: {total:.2f} s, and {spent[CLOCK]:.2f} s on the clock; the coordinator "
-            f"{spent[COORDINATOR] / total:.1%}, its main thread {spent[MAIN_THREAD] / total:.1%}; "
-            f"for each further byte {further[COORDINATOR] / further_total:.1%} "
-            f"and {further[MAIN_THREAD] / further_total:.1%}",
-            flush=True,
-        )
+        shares = f"the coordinator {spent[COORDINATOR] / total:.1%}, its main thread {spent[MAIN_THREAD] / total:.1%}"
+        if further_total > 0.2:  # a smaller difference between the two builds is noise
+            own, main = (further[each] / further_total for each in (COORDINATOR, MAIN_THREAD))
+            shares += f"; for each further byte {own:.1%} and {main:.1%}"
+        print(f"  {step}: {total:.2f} s, and {spent[CLOCK]:.2f} s on the clock; {shares}", flush=True)
 
 
 def measure_sources(folder: Path, texts: Sequence[str], count: int, runs: int) -> None:
