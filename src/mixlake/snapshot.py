@@ -144,11 +144,8 @@ class Snapshot:
             return diff_of(earlier, after, self._resources, Progress(self._callback))
 
     @contextmanager
-    def hold(self) -> Iterator["HeldSnapshot"]:
-        """Keep the snapshot's files in place during a block, for a program that reads them through `views`.
-
-        The value of the block is for the explorer, and may change in any release.
-        """
+    def _hold(self) -> Iterator["HeldSnapshot"]:
+        """Keep the snapshot's files in place during one of the explorer's requests, and give it its quick lookups."""
         from mixlake.inspect.held import HeldSnapshot
 
         with self._open() as [tables]:

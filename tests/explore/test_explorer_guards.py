@@ -100,7 +100,7 @@ def test_the_sql_box_reads_no_other_file_and_writes_none(reader, files, query):
 def test_the_database_is_locked_too(lake, files):
     previous = lake.snapshot("default~1").views()
     plan = next(line.strip() for line in previous.splitlines() if "/plan/" in line)
-    with lake.snapshot().hold() as held, duckdb.connect() as db:
+    with lake.snapshot()._hold() as held, duckdb.connect() as db:
         sandbox.lock(db, held.paths())
         for query in (f"FROM '{files['other']}'", f"FROM {plan}", "SET enable_external_access = true"):
             with pytest.raises(duckdb.Error, match=r"Permission|locked"):

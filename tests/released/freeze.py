@@ -1,4 +1,6 @@
-"""Store a tiny lake and export in the current formats: `python tests/released/freeze.py tests/released/v2`.
+"""Store a tiny lake and its exports in the current formats, with their sources.
+
+    python tests/released/freeze.py tests/released/v2
 
 Run it once for each new format version. What it has stored is never changed afterwards.
 """
@@ -10,10 +12,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from mixlake import Lake, Recipe
-from mixlake.catalog.codec import encode_catalog, load_catalog
+import msgspec
+
+from mixlake import Lake
+from mixlake.catalog.codec import encode_catalog
+from mixlake.catalog.model import Catalog
 from mixlake.catalog.views import VIEWS
-from mixlake.hub.portable import portable
 from mixlake.storage.lake_files import LakeFiles
 
 FERRY = "the ferry leaves the north pier at dawn and comes back when the lamps are lit along the quay"
@@ -34,25 +38,51 @@ SOURCES = {
         {"text": f"{FERRY} again"},
         {"text": "dear friend the plums are ripe and the ladder is mended"},
         {"text": "we walked to the lighthouse and counted the steps"},
-        {"text": "send the blue wool and two sheets of stamps"},
+        {"text": "send the blue wool and two sheets of stamps to ada@mill.org"},
     ],
 }
-RECIPE = {
-    "tokenizer": "words.json",
-    "clean": {"min_chars": 10, "min_tokens": 2},
-    "dedup": {"near": 0.8},
-    "mix": {"shard_tokens": 30, "val_stride": 4},
-    "source": [{"name": name, "path": f"{name}.jsonl"} for name in SOURCES],
-    "benchmark": [{"name": "quiz", "path": "quiz.jsonl", "columns": ["question"]}],
-    "exclude": [{"name": "takedowns", "path": "takedowns.jsonl"}],
+FILES = {
+    "recipe.toml": """\
+tokenizer = "words.json"
+clean = { min_chars = 10, min_tokens = 2 }
+dedup = { near = 0.8 }
+mix = { shard_tokens = 30, val_stride = 4 }
+source = [{ name = "notes", path = "notes.jsonl", key = "id" }, { name = "letters", path = "letters.jsonl" }]
+benchmark = [{ name = "quiz", path = "quiz.jsonl", columns = ["question"] }]
+exclude = [{ name = "takedowns", path = "takedowns.jsonl", erase = true }]
+""",
+    "anneal.toml": """\
+extends = "recipe.toml"
+clean = { long = "split", max_tokens = 8, edit = ["emails"] }
+attribute = [
+    { name = "size", python = "scorers.py:size" },
+    { name = "stars", path = "stars.csv" },
+    { name = "best", sql = "coalesce(stars, 0) + size.words" },
+]
+filter = [{ name = "long", keep = "size.words > 9" }]
+pool = [
+    { name = "top", top = 0.5, order_by = "best", weight = 1, max_epochs = 4 },
+    { name = "rest", by = "source", weight = 1, max_epochs = 4 },
+]
+phase = [{ name = "stable", tokens = 50 }, { name = "anneal", tokens = 20, weights = { top = 1 } }]
+""",
+    "further.toml": """\
+extends = "anneal.toml"
+mix = { after = "anneal", after_tokens = 30 }
+phase = [{ name = "further", tokens = 30 }]
+""",
+    "scorers.py": 'def size(texts):\n    return [{"words": len(text.split())} for text in texts]\n',
+    "stars.csv": "key,stars\nn1,5\nn7,2\n",
 }
 
 
-def views_of(lake):
-    return {view: lake.sql(f"FROM {view} ORDER BY ALL").to_pylist() for view in VIEWS}
+def views_of(lake, ref=None):
+    return {view: lake.sql(f"FROM {view} ORDER BY ALL", mix=ref).to_pylist() for view in VIEWS}
 
 
 def write_inputs():
+    for name, text in FILES.items():
+        Path(name).write_text(text)
     tables = SOURCES | {"quiz": [{"question": QUESTION}], "takedowns": [{"key": "n5"}]}
     for name, rows in tables.items():
         Path(f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -69,19 +99,28 @@ def write_inputs():
     Path("audit/filter.json").write_text(json.dumps(summary))
 
 
+def forget_folder(lake, folder):
+    """Make the lake look as if it had been built in /project, and then moved."""
+    catalog = msgspec.json.decode((lake / "lake.json").read_text().replace(folder, "/project"), type=Catalog)
+    LakeFiles(lake).write_catalog(encode_catalog(catalog))
+    for record in lake.glob(".exports/*"):
+        record.write_text(record.read_text().replace(folder, "/project"))
+
+
 def freeze(target):
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         write_inputs()
         lake = Lake("lake")
-        lake.build(Recipe.from_dict(RECIPE), exclude_dir="audit", out="shards")
-        files = LakeFiles(lake.path)
-        files.write_catalog(encode_catalog(portable(load_catalog(files))))  # nothing of the machine that made it
-        shutil.rmtree(lake.path / ".exports")
-        (lake.path / ".digests").unlink()
-        for name in ("lake", "shards"):
-            shutil.copytree(name, target / name)
-        (target / "views.json").write_text(json.dumps(views_of(lake)) + "\n")
+        lake.build("anneal.toml", format="megatron", out="phases")
+        lake.plan("further.toml")
+        lake.build("recipe.toml", merge_budget_tokens=20, out="shards")
+        lake.build("recipe.toml", exclude_dir="audit", out="shards", overwrite=True)
+        snapshots = {each["name"]: {"id": each["snapshot"], **views_of(lake, each["name"])} for each in lake.mixes()}
+        Path("snapshots.json").write_text(json.dumps(snapshots) + "\n")
+        Path("views.json").write_text(json.dumps(views_of(lake)) + "\n")
+        forget_folder(lake.path, os.path.realpath(folder))
+        shutil.copytree(".", target, symlinks=True, ignore=shutil.ignore_patterns(".digests", "__pycache__"))
 
 
 if __name__ == "__main__":

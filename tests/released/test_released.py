@@ -1,8 +1,12 @@
 """What a release has stored or named keeps working."""
 
+import functools
 import inspect
 import json
+import pkgutil
 import shutil
+from dataclasses import is_dataclass
+from importlib import import_module
 from pathlib import Path
 
 import click
@@ -12,23 +16,31 @@ from making import contents
 from running import mixlake, mixlake_json
 
 import mixlake as package
-from mixlake import Lake, ShardReader, UsageError
+from mixlake import Lake, ShardReader, UsageError, recipe
+from mixlake.catalog.views import VIEWS
 from mixlake.cli.main import COMMANDS
 from mixlake.cli.main import mixlake as group
+from mixlake.explore.app import PAGES
+from mixlake.export.options import FORMATS
+from mixlake.recipe.fields import keys_of
+from mixlake.verdicts.reasons import reasons
 
 HERE = Path(__file__).parent
 
 
 @pytest.fixture(params=sorted(path.name for path in HERE.glob("v*")))
 def stored(request, tmp_path):
-    return shutil.copytree(HERE / request.param, tmp_path / "copy")
+    return shutil.copytree(HERE / request.param, tmp_path / "copy", symlinks=True)
+
+
+def assert_views(found, expected):
+    for view, rows in expected.items():  # a view's new columns come last
+        assert [list(row.items())[: len(rows[0])] for row in found[view]] == [list(row.items()) for row in rows], view
 
 
 def test_a_stored_lake_and_export_open_whole(stored):
     lake, expected = Lake(stored / "lake"), json.loads((stored / "views.json").read_text())
-    found = freeze.views_of(lake)
-    for view, rows in expected.items():  # a view's new columns come last
-        assert [list(row.items())[: len(rows[0])] for row in found[view]] == [list(row.items()) for row in rows], view
+    assert_views(freeze.views_of(lake), expected)
     assert len({row["reason"] for row in expected["documents"]}) == 8
     assert lake.status()["stale"] == []
     assert mixlake_json("verify", "lake", cwd=stored)["ok"]
@@ -43,7 +55,26 @@ def test_a_stored_lake_and_export_open_whole(stored):
     assert again == released and {key: manifest[key] for key in old} == old
 
 
+def test_each_stored_snapshot_opens_and_is_built_again_with_no_work(tmp_path, tokenised):
+    """Only a lake of format 2 or later has several, and its sources beside it."""
+    for listed in HERE.glob("v*/snapshots.json"):
+        stored = shutil.copytree(listed.parent, tmp_path / listed.parent.name, symlinks=True)
+        lake, snapshots = Lake(stored / "lake"), json.loads(listed.read_text())
+        assert {each["name"]: each["snapshot"] for each in lake.mixes()} == {
+            name: views.pop("id") for name, views in snapshots.items()
+        }
+        for name, expected in snapshots.items():
+            assert_views(freeze.views_of(lake, name), expected)
+        assert package.verify(stored / "phases", lake=lake.path).ok
+        built = lake.build(stored / "anneal.toml", format="megatron", out=stored / "again")
+        assert contents(stored / "again") == contents(stored / "phases")
+        assert built["snapshot"] == json.loads(listed.read_text())["anneal"]["id"]
+    assert len(snapshots) == 4 and not any(tokenised)
+
+
 def test_a_stored_lake_is_planned_anew_without_its_sources(stored):
+    for name in freeze.SOURCES:
+        (stored / f"{name}.jsonl").unlink(missing_ok=True)
     lake = Lake(stored / "lake")
     assert sum(row["train_tokens"] for row in lake.plan(merge_budget_tokens=1)["mix"]) < 20
 
@@ -60,6 +91,11 @@ def test_a_newer_format_is_refused(stored):
 
 
 def surface():
+    """A line for each public name. The stored lakes' views pin the columns."""
+
+    def is_property(member):
+        return isinstance(member, property | functools.cached_property)
+
     def signature(function):
         bare = [each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()]
         return str(inspect.Signature(bare))
@@ -75,6 +111,14 @@ def surface():
             for method, function in methods:
                 if not method.startswith("_") or (method == "__init__" and name not in ("Recipe", "Event", "Snapshot")):
                     yield f"{name}.{method}{signature(function)}"
+            yield from (f"{name}.{each}" for each, _ in inspect.getmembers(value, is_property) if each[0] != "_")
+    modules = (import_module(f"mixlake.recipe.{each.name}") for each in pkgutil.iter_modules(recipe.__path__))
+    tables = {each for module in modules for each in vars(module).values() if is_dataclass(each)}
+    yield from (f"key {key}" for key in sorted({key for table in tables for key in keys_of(table)}))
+    yield from (f"format {name}" for name in FORMATS)
+    yield from (f"reason {name}" for name in reasons())
+    yield from (f"view {name}" for name in VIEWS)
+    yield from (f"route /mix/<ref>/{address}" for address in PAGES)
     for name in COMMANDS:
         parameters = group.get_command(click.Context(group), name).params
         yield " ".join(["mixlake", name, *sorted(flag for each in parameters for flag in each.opts)])
@@ -82,8 +126,8 @@ def surface():
 
 def test_the_public_surface_is_what_was_released():
     """A line of surface.txt may gain optional arguments or flags. None may lose one, or change one's place."""
-    now = list(surface())
-    for line in (HERE / "surface.txt").read_text().splitlines():
+    now, released = list(surface()), (HERE / "surface.txt").read_text().splitlines()
+    for line in released:
         if line.startswith("mixlake "):
             assert any(
                 each.split()[:2] == line.split()[:2] and set(each.split()) >= set(line.split()) for each in now

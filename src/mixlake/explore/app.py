@@ -19,7 +19,7 @@ from mixlake.workers.resources import Resources
 Page = Callable[..., ResponseReturnValue]
 
 # Each page's address below its snapshot's. A template links to a page by its function's name.
-_PAGES: dict[str, Page] = {
+PAGES: dict[str, Page] = {
     "": pages.overview,
     "documents": listing.documents,
     "documents/<identity>": pages.document,
@@ -67,14 +67,14 @@ def explorer(lake: Lake, mix: str | None, resources: Resources, access: Access) 
 
             return answer
 
-        for address, page in _PAGES.items():
+        for address, page in PAGES.items():
             app.add_url_rule(f"/mix/<ref>/{address}", page.__name__, visited(page))
         yield app
 
 
 def _first_ref(lake: Lake, mix: str | None) -> str:
     """A mix that is named stands for whatever snapshot it has when the first page is opened."""
-    with lake.snapshot(mix).hold() as held:
+    with lake.snapshot(mix)._hold() as held:
         if held.mix:
             return held.mix
     named = [each for each in pages.kept_snapshots(lake) if each["snapshot"] == held.id]

@@ -52,7 +52,7 @@ class Visit:
             if "/" in name or name.startswith("."):  # it would be taken for an export's folder
                 raise UsageError
             snapshot = self.lake.snapshot(name)
-            return snapshot, self._holds.enter_context(snapshot.hold())
+            return snapshot, self._holds.enter_context(snapshot._hold())
         except UsageError:
             raise Gone(
                 f'The lake has no mix or snapshot "{name}" now.',
