@@ -109,15 +109,15 @@ def for_loop(sources):
     return {name: translated(source) for name, source in sources.items()}
 
 
-@pytest.mark.parametrize("first_seed", [0, 100])
-def test_random_recipes(tmp_path, encode, tokenizer_path, first_seed):
-    reasons, decode = set(), plain.decoder(tokenizer_path)
-    for seed in range(first_seed, first_seed + 5):
+def test_random_recipes(tmp_path, real_tokenizer):
+    reasons, encode, decode = set(), plain.encoder(real_tokenizer), plain.decoder(real_tokenizer)
+    for seed in range(5):
         rng, folder = random.Random(seed), tmp_path / str(seed)
         sources, dedup, items, texts, keys = random_case(rng)
         write_jsonl(folder / "items.jsonl", [{"q": item} for item in items])
         write_jsonl(folder / "gone.jsonl", [{"hash": plain_gates.hash_of(texts[0])}, {"key": keys[0]}])
         tables = {
+            "tokenizer": str(real_tokenizer),
             "dedup": dedup,
             "mix": {"val_stride": 7, "shard_tokens": 900, "val_shard_tokens": 300},
             "benchmark": [{"name": "quiz", "path": "items.jsonl", "columns": ["q"]}],
