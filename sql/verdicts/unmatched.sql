@@ -1,4 +1,4 @@
--- The entries of each exclusion table that match no row that was read.
+-- For each exclusion table, how many entries match no row that was read, and the first of them.
 WITH matched AS (
     SELECT list, row FROM internal.verdicts JOIN entries USING (hash)
     UNION
@@ -6,4 +6,8 @@ WITH matched AS (
     UNION
     SELECT list, entries.row FROM internal.stage_files JOIN entries ON unedited_hash = entries.hash
 )
-SELECT list, count(*) FROM entries ANTI JOIN matched USING (list, row) GROUP BY list ORDER BY list;
+SELECT list, count(*), arg_min(coalesce(key, hash::VARCHAR), row)
+FROM entries
+ANTI JOIN matched USING (list, row)
+GROUP BY list
+ORDER BY list;

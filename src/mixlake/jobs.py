@@ -10,12 +10,13 @@ from mixlake.catalog.model import Catalog, SnapshotRecord
 from mixlake.catalog.reading import reading_chosen
 from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.catalog.upgrade import with_ids
+from mixlake.catalog.views import open_views
 from mixlake.errors import StaleError
 from mixlake.export.exporter import check_folder, export_plan
 from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.inspect.diff import Diff, diff_of, warn_of_later_exclusions
-from mixlake.inspect.summary import Summary, summarise
+from mixlake.inspect.summary import Summary, summarise, warn_of_unmatched_entries
 from mixlake.pipeline.freshness import freshness
 from mixlake.pipeline.judging import judge_staged
 from mixlake.pipeline.run import Run
@@ -105,6 +106,8 @@ def try_plan(run: Run) -> Diff:
     catalog = run.change.catalog
     judge_staged(run)
     run.plan()
+    with open_views(run.tables, run.workers.resources) as db:
+        warn_of_unmatched_entries(db, run.tables, run.progress)
     before = resolve(run.lake, catalog, run.name if run.name in catalog.mixes else None)
     return diff_of(before, replace(run.tables, label="the dry run"), run.workers.resources, run.progress)
 
@@ -138,7 +141,7 @@ def export(
             raise StaleError(
                 f"the plan is out of date: {found.stale[0]}",
                 *found.stale[1:],
-                f"run `mixlake plan` or `mixlake build`{as_it_is}",
+                f"run `mixlake plan{tables.mix_flag}`, or `build`{as_it_is}",
             )
         for sentence in (*found.failed, *found.unchecked):
             progress.warn(sentence)

@@ -221,3 +221,19 @@ def test_a_pool_is_not_left_with_an_erased_value_as_its_name(made, tmp_path):
     assert lake.sql("SELECT pool FROM plan WHERE ordinal = 11", mix="old")["pool"].to_pylist() == ["all/(erased 1)"]
     made(WEB, **pooled)
     assert made(WEB, {"mix": "old", "out": tmp_path / "old"}, **pooled).sql(query).to_pylist() == before
+
+
+def test_a_list_of_one_entry_without_its_header_is_refused(made, tmp_path):
+    listed = [ERASING | {"path": "takedown.csv", "key": "url"}]
+    (tmp_path / "takedown.csv").write_text(LISTED["url"] + "\n")
+    with pytest.raises(UsageError, match=r'no column "url" in takedown.csv.* https://bad.org/page'):
+        made(WEB, exclude=listed)
+    (tmp_path / "takedown.csv").write_text("date;URL\n")
+    assert 'exclude "takedown" has no entries' in made(WEB, exclude=listed).warnings
+
+
+def test_a_dry_run_names_the_entries_that_match_nothing(made, tmp_path):
+    lake = made(WEB, exclude=[ERASING])
+    write_jsonl(tmp_path / "takedown.jsonl", [{"key": LISTED["url"]}, {"key": "http://site1.org/"}])
+    assert lake.plan(dry_run=True)["changes"] == []
+    assert 'exclude "takedown": 1 of its 2 entries match nothing, such as http://site1.org/' in lake.warnings

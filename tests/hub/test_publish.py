@@ -241,7 +241,7 @@ def test_a_stale_lake_and_a_stale_or_damaged_export_are_refused(hub, folder):
     with pytest.raises(DamageError, match=r"shard-0000\.bin"):
         publish(folder, export=folder / "out")
     write_recipe(folder, SOURCES, mix=MIX, exclude=[{"name": "new", "where": "ordinal = 7"}])
-    with pytest.raises(StaleError, match="out-of-date"):
+    with pytest.raises(StaleError, match="is out of date"):
         publish(folder)
     Lake(folder / "lake").plan()
     with pytest.raises(StaleError, match="another plan"):

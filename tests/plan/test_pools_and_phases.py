@@ -277,3 +277,7 @@ def test_merge_budget_tokens_scales_the_phases(made):
     lake.plan(merge_budget_tokens=4000)
     stable, anneal = (tokens for (tokens,) in rows(lake, "SELECT train_tokens FROM pools"))
     assert 3000 <= stable < 3125 and 1000 <= anneal < 1125
+    with pytest.raises(UsageError, match="scales all phases to fit") as error:
+        lake.plan(merge_budget_tokens="1M")
+    fits = int(str(error.value).partition("--merge-budget-tokens ")[2].split()[0])
+    assert sum(row["unused_tokens"] for row in lake.plan(merge_budget_tokens=fits)["mix"]) < 250

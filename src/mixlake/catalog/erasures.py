@@ -55,5 +55,5 @@ def refuse_erased(tables: Tables, resources: Resources, planned: bool = True) ->
     if found := erased_among(tables, resources, planned):
         raise StaleError(
             f"{tables.label} holds {found.documents} that {found.lists} has had erased",
-            "add that [[exclude]] to its recipe and build it again; or take the entry off the list, and build",
+            "build the mix with that [[exclude]] in its recipe, and use the new snapshot",
         )

@@ -62,13 +62,18 @@ class Tables:
     @property
     def plan(self) -> Plan:
         if self.snapshot.plan is None:
-            raise StaleError(f"{self.label} has no plan yet", "run `mixlake plan`, or `mixlake build`")
+            raise StaleError(f"{self.label} has no plan yet", f"run `mixlake plan{self.mix_flag}`, or `build`")
         return self.snapshot.plan
 
     @property
     def default_name(self) -> str:
         """What an export's folder is named after."""
         return self.mix or self.snapshot.id
+
+    @property
+    def mix_flag(self) -> str:
+        """What a suggested command needs in order to reach this mix: nothing, if it is the lake's only one."""
+        return f" --mix {self.mix}" if self.mix and len(self.catalog.mixes) > 1 else ""
 
     def note_choice(self, progress: Progress) -> None:
         """Say which mix was taken for a user who named none, if there was a choice."""
@@ -126,8 +131,8 @@ def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
     if os.path.isdir(text):
         return _resolve_export(lake, catalog, Path(text))
     raise UsageError(
-        f'the lake {lake} has no mix or snapshot "{text}", and no export is in such a folder',
-        suggestion(text, catalog.mixes) if catalog.mixes else "",
+        f'no mix or snapshot "{text}" is in {lake}, and no export is in such a folder',
+        suggestion(Path(text).stem if text.endswith(".toml") else text, catalog.mixes) if catalog.mixes else "",
         "`mixlake mixes` lists what the lake keeps",
     )
 

@@ -22,8 +22,11 @@ from mixlake.quantities import show_size
 def why(display: Display, mix: str | None, **arguments: Any) -> Outcome:
     """Explain a document's fate: its evidence, or its shard and offset."""
     from mixlake.cli.fates import show_answer
+    from mixlake.inspect.why import export_of
 
-    answer = open_lake(display, arguments).snapshot(mix).why(**arguments)
+    # An export's file is looked up in its own snapshot, so the note about the mix last built would mislead.
+    ref = mix or (export_of(arguments["at"]) if arguments["at"] else None)
+    answer = open_lake(display, arguments).snapshot(ref).why(**arguments)
     return Outcome(answer, lambda: show_answer(answer))
 
 

@@ -25,7 +25,7 @@ def show_export(manifest: Manifest, out: str) -> None:
     )
     for phase in manifest.get("phases", ()):
         first = shards[phase["first_shard"]]["file"]
-        say(f"  phase {phase['name']}: {phase['tokens']:,} tokens, from token {phase['first_token']:,}, in {first}")
+        say(f"  phase {phase['name']}: {phase['tokens']:,} tokens, from {first} (token {phase['first_token']:,}) on")
     if parts := manifest.get("val_parts"):
         say(f"  validation by {manifest['val_by']}: {counted(len(parts), 'part')}, such as {parts[0]['file']}")
     for line in _TRAINER_ADVICE[manifest["format"]](manifest, out):

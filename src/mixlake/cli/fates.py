@@ -72,7 +72,7 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
         item = f"{match['benchmark']} item {match['item']}"
         say()
         _show_fact(
-            "matches", f"{item}, {counted(match['matches'], 'time')}, first on: {match['evidence'] or '(erased)'}"
+            "matches", f"{item}, {counted(match['matches'], 'n-gram')}, first on: {match['evidence'] or '(erased)'}"
         )
         if match["in_item"]:
             _side_by_side(_name(fate), match["in_document"], f"{item} ({match['column']})", match["in_item"])

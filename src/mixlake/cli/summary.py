@@ -42,7 +42,8 @@ def show_summary(summary: "Summary") -> None:
         say()
         for reason in summary["stale"]:
             say(f"Out of date: {reason}.")
-        say("`mixlake build` brings the lake up to date.")
+        flag = "" if summary["name"] in (None, DEFAULT_MIX) else f" --mix {summary['name']}"
+        say(f"`mixlake build{flag}` brings the mix up to date.")
 
 
 def _show_funnel(summary: "Summary") -> None:
@@ -114,4 +115,7 @@ def _show_mix(mix: list["MixRow"]) -> None:
     ]
     total = ["total", "", "", *(show_count(sum(column)) for column in zip(*counts, strict=True))]
     headers = ["source", "wanted", "achieved", "train", "val", "unused", "epochs"]
-    show_table(headers, rows, right=range(1, 7), total=total if len(rows) > 1 else None)
+    if all(row["wanted_share"] is None for row in mix):  # the pools have the weights
+        for cells in (headers, total, *rows):
+            del cells[1]
+    show_table(headers, rows, right=range(1, len(headers)), total=total if len(rows) > 1 else None)

@@ -115,7 +115,9 @@ class Publisher:
         found = freshness(tables, sources=True, network=True, remote_sources=True)
         if reasons := found.stale + found.changed_sources:
             raise StaleError(
-                f"an out-of-date lake is not published: {reasons[0]}", *reasons[1:], "run `mixlake build` first"
+                f"{tables.label} is out of date, so it is not published: {reasons[0]}",
+                *reasons[1:],
+                f"run `mixlake build{tables.mix_flag}` first",
             )
         if found.unchecked and not is_dry_run:
             raise StaleError(

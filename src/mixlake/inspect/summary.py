@@ -6,7 +6,7 @@ from typing import TypedDict, cast
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import list_views, open_views
-from mixlake.database import records, run
+from mixlake.database import Connection, records, run
 from mixlake.plan.quotas import entries_of
 from mixlake.progress import Progress
 from mixlake.quantities import counted, show_count
@@ -107,10 +107,7 @@ def summarise(tables: Tables, stale: list[str], resources: Resources, progress: 
         is_edited = any("edits" in part.extra_columns for part in tables.all_parts)
         edits = cast(list[EditRow], records(run(db, "summary/edits")) if is_edited else [])
         losses = {row["source"]: row for row in records(run(db, "summary/truncation"))}
-        if (lists := snapshot.exclusions) and snapshot.verdicts:
-            db.execute(list_views(lake, lists.values()))
-            for name, count in run(db, "verdicts/unmatched").fetchall():
-                progress.warn(f'exclude "{name}": {count:,} of its {lists[name].entries:,} entries match nothing')
+        warn_of_unmatched_entries(db, tables, progress)
     # A source that is staged but not yet judged is in the mix's record, not in its snapshot.
     others = tables.catalog.mixes[tables.mix].stages if tables.mix in tables.catalog.mixes else ()
     stages = snapshot.stages | {
@@ -143,6 +140,15 @@ def summarise(tables: Tables, stale: list[str], resources: Resources, progress: 
     )
 
 
+def warn_of_unmatched_entries(db: Connection, tables: Tables, progress: Progress) -> None:
+    """An entry that matches nothing may be a takedown with a misspelt URL. `db` has the views of `tables`."""
+    if (lists := tables.snapshot.exclusions) and tables.snapshot.verdicts:
+        db.execute(list_views(tables.lake, lists.values()))
+        for name, count, first in run(db, "verdicts/unmatched").fetchall():
+            example = f", such as {first:.200}" if first else ""
+            progress.warn(f'exclude "{name}": {count:,} of its {lists[name].entries:,} entries match nothing{example}')
+
+
 def _mix_warnings(tables: Tables, mix: list[MixRow], pools: list[PoolRow]) -> Iterator[str]:
     recipe, plan = tables.recipe, tables.snapshot.plan
     entries = {each.name: each for each in entries_of(recipe)}
@@ -164,8 +170,12 @@ def _mix_warnings(tables: Tables, mix: list[MixRow], pools: list[PoolRow]) -> It
             else "the validation split lacks a source"
         )
         yield (
-            f"{start}: of {', '.join(lacking[:10])}{' and more' * (len(lacking) > 10)}, "
-            "no document is held out, or val_tokens admits none"
+            f"{start}: it has no document of {', '.join(lacking[:10])}{' and more' * (len(lacking) > 10)}; "
+            + (
+                "raise val_tokens"
+                if sum(row["kept_tokens"] for row in mix) > recipe.mix.val_tokens * recipe.mix.val_stride
+                else f"one document in {recipe.mix.val_stride} is held out, so lower val_stride"
+            )
         )
 
 

@@ -75,11 +75,12 @@ def erase(run: Run) -> None:
         for hold in (each for each in export_holds(run.lake, run.change.catalog) if each.snapshot and not each.is_gone):
             if found := erased_among(resolve(run.lake, run.change.catalog, hold.snapshot), resources, planned=True):
                 run.progress.warn(
-                    f"the export {hold.folder} holds {found[0]} that {found[1]} erases; delete or overwrite it"
+                    f"the export {hold.folder} holds {found.documents} that {found.lists} erases, "
+                    "until it is deleted or overwritten"
                 )
     if found := erased_among(run.tables, resources, planned=False):
         raise StaleError(
-            f"{run.tables.label} would keep {found[0]} that {found[1]} has had erased",
+            f"{run.tables.label} would keep {found.documents} that {found.lists} has had erased",
             "give this recipe that [[exclude]] too; if it has it, add the key or the hash of that row to the list",
             "or take the entry off the list, and build the mix that has it",
         )

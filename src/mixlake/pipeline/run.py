@@ -73,6 +73,11 @@ class Run:
         self.change, self.lake, self.workers, self.progress = change, change.lake, workers, progress
         written, self.name = request.recipe_and_name(change.catalog, self.lake.folder)
         mix = change.catalog.mixes.get(self.name)
+        if mix and not (request.recipe or request.mix) and len(change.catalog.mixes) > 1:
+            progress.note(
+                f'using the mix "{self.name}" ({mix.recipe.file_name or "its recorded recipe"}), which was built last; '
+                "name a recipe or --mix to choose another"
+            )
         in_force = table_of(recorded_overrides(mix.recipe)) if mix and request.keeps_overrides else {}
         self.overrides = Overrides(**in_force | request.overrides)
         self.recipe = self.overrides.applied_to(written)
@@ -266,7 +271,7 @@ class Run:
                 with suppress(OSError, MixlakeError):
                     size = collectable_bytes(self.lake, self.change.committed)
                     error.args += (f"`mixlake gc` would free {show_size(size)}, the work of unfinished runs included",)
-            elif isinstance(error, MixlakeError) and self._has_begun and any(self.tables.all_parts):
+            elif isinstance(error, MixlakeError) and self._has_begun and not self.draft.plan and self.tables.all_parts:
                 error.args += (
                     f'what this run judged can be queried: mixlake sql --mix {self.name}~failed "FROM funnel"',
                 )

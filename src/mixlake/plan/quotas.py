@@ -158,6 +158,7 @@ def _check_sizes(pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> N
         if tokens > largest:
             short = [(pool, gone) for pool, gone in zip(pools, given, strict=True) if gone > pool.allowance]
             size = f"{show_count(tokens)} tokens"
+            scaling = f"--merge-budget-tokens {_fitting_total(pools, phases)} scales all phases to fit"
             raise UsageError(
                 (f'the phase "{phase.name}" of {size}' if phase.name else f"a mix of {size}")
                 + " is impossible with these weights",
@@ -169,7 +170,15 @@ def _check_sizes(pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> N
                 ),
                 "raise max_epochs, change the weights, "
                 f"or lower {'its tokens' if phase.name else 'mix.tokens'} to {largest:_}",
+                *([scaling] if len(phases) > 1 else []),
             )
+
+
+def _fitting_total(pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> int:
+    """The largest size of a mix whose phases are in these proportions."""
+    total = sum(phase.tokens or 0 for phase in phases)
+    shares = [sum(Fraction(each.tokens or 0, total) * each.shares[at] for each in phases) for at in range(len(pools))]
+    return _largest(pools, list(map(Fraction, shares)), [Fraction(0)] * len(pools))
 
 
 def horizons(pools: Sequence[PoolSupply], phase: PhaseQuota) -> list[int]:

@@ -11,7 +11,7 @@ from mixlake.catalog import schemas
 from mixlake.errors import UsageError
 from mixlake.recipe.model import Exclude
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.reading import require_columns
+from mixlake.sources.reading import find_columns, require_columns
 from mixlake.stage.columns import key_text
 from mixlake.stage.tables import hashes_in, whole_rows
 
@@ -27,7 +27,7 @@ def read_entries(exclude: Exclude, files: list[InputFile], options: ReadOptions)
         return pa.Table.from_batches(_domains(exclude, files, replace(options, by_line=True)), schemas.DOMAINS)
     key = exclude.key or "key"
     for file in files:
-        require_columns(file, options, [(key,) if exclude.key else ("hash", "key")], "key")
+        _require_column(file, options, (key,) if exclude.key else ("hash", "key"))
     batches = []
     for before, file, rows in whole_rows(files, options, [key, "hash"] if exclude.key else ["hash", key]):
         numbers, keys = [before + number for number in rows.numbers], list(map(key_text, rows.column(key)))
@@ -35,6 +35,21 @@ def read_entries(exclude: Exclude, files: list[InputFile], options: ReadOptions)
             pa.record_batch([[exclude.name] * len(rows), numbers, hashes_in(rows, file), keys], schemas.ENTRIES)
         )
     return pa.Table.from_batches(batches, schemas.ENTRIES)
+
+
+def _require_column(file: InputFile, options: ReadOptions, choices: tuple[str, ...]) -> None:
+    """A CSV file with one entry and no header looks like a header with no entries, so that line is checked too."""
+    require_columns(file, options, [choices], "key")
+    if file.format in ("csv", "tsv") and find_columns(file, options, [choices])[1] is None:
+        as_text = whole_rows([replace(file, format="text")], replace(options, by_line=True), ["text"])
+        lines = [line for *_, rows in as_text for line in rows.column("text") if line.strip(' ,;"\t')]
+        if lines and {each.lower() for each in choices}.isdisjoint(
+            cell.strip(' "').lower() for line in lines for cell in re.split("[,;\t|]", line)
+        ):
+            raise UsageError(
+                f'no column "{choices[-1]}" in {file.name}, whose first line is taken for its header: {lines[0]:.100}',
+                f"put a line with {choices[-1]} above it",
+            )
 
 
 def _domains(exclude: Exclude, files: list[InputFile], options: ReadOptions) -> Iterator[pa.RecordBatch]:

@@ -60,8 +60,7 @@ def expected_by(
     if erased := erased_among(tables, workers.resources, planned=True):
         audit.fault(
             inventory.manifest,
-            f"is of an export that holds {erased.documents} that {erased.lists} has had erased: "
-            "delete or overwrite the export",
+            f"covers {erased.documents} that {erased.lists} has had erased: delete or overwrite the export",
         )
         return None
     if inventory.val_by == NOT_SHOWN:
