@@ -92,6 +92,7 @@ def test_nothing_is_undocumented(demo):
     tables = {each for module in modules for each in vars(module).values() if is_dataclass(each)} - {Overrides}
     parameters = [each for name in COMMANDS for each in group.get_command(click.Context(group), name).params]
     columns = [column for view in VIEWS for column in lake.sql(f"FROM {view} LIMIT 0").column_names]
+    columns = set(columns) - {each.name for each in lake.snapshot().recipe.attributes}
     rules = [rule for rules in RULE_SETS.values() for rule in rules]
     assert missing(COMMANDS, "commands.md") == []
     assert missing([each.opts[0] for each in parameters if isinstance(each, click.Option)], *PAGES) == []

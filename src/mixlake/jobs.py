@@ -18,7 +18,7 @@ from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.inspect.diff import Diff, diff_of, warn_of_later_exclusions
 from mixlake.inspect.summary import Summary, summarise, warn_of_unmatched_entries
 from mixlake.pipeline.freshness import freshness
-from mixlake.pipeline.judging import judge_staged
+from mixlake.pipeline.replanning import judge_without_staging
 from mixlake.pipeline.run import Run
 from mixlake.pipeline.staging import stage_recipe
 from mixlake.progress import Event, Progress
@@ -95,7 +95,7 @@ def stage(run: Run, refresh: bool) -> Summary:
 
 def plan(run: Run) -> Summary:
     """Judge and plan what is staged, without opening a source."""
-    judge_staged(run)
+    judge_without_staging(run)
     run.plan()
     run.finish()
     return summarise(run.tables, [], run.workers.resources, run.progress)
@@ -104,7 +104,7 @@ def plan(run: Run) -> Summary:
 def try_plan(run: Run) -> Diff:
     """Plan without moving the name, and give the diff. A new mix is compared with the one last built."""
     catalog = run.change.catalog
-    judge_staged(run)
+    judge_without_staging(run)
     run.plan()
     with open_views(run.tables, run.workers.resources) as db:
         warn_of_unmatched_entries(db, run.tables, run.progress)

@@ -49,9 +49,9 @@ def build(folder, name, workers, progress=None):
     return contents(folder / f"{name}-out"), rows(lake, "FROM documents ORDER BY ordinal")
 
 
-def staged_ahead(lake):
+def pending_parts(lake):
     catalog = load_catalog(LakeFiles(lake))
-    return [each for mix in (catalog.mixes.values() if catalog else ()) for each in mix.staged_ahead]
+    return [each for mix in (catalog.mixes.values() if catalog else ()) for each in mix.pending_parts]
 
 
 @pytest.mark.parametrize("keys", [{}, {"tokens": 2000}, {"tokens": 9000}], ids=str)
@@ -79,7 +79,7 @@ def interrupted(tmp_path, monkeypatch):
     def held_up(batch, *rest):
         if batch.ordinals[0] < FILE_STRIDE or FILE_STRIDE + ROWS / 2 < batch.ordinals[0] < 2 * FILE_STRIDE:
             while not is_over.wait(0.01):
-                ends = [each.end for each in staged_ahead(tmp_path / "lake")]
+                ends = [each.end for each in pending_parts(tmp_path / "lake")]
                 if len(ends) == 2 and ends[1] >= 2 * FILE_STRIDE + ROWS:
                     raise KeyboardInterrupt
         staged.extend(batch.ordinals)
@@ -94,13 +94,13 @@ def interrupted(tmp_path, monkeypatch):
 
 
 def test_the_work_on_later_files_survives(tmp_path, interrupted):
-    half, whole = staged_ahead(tmp_path / "lake")
+    half, whole = pending_parts(tmp_path / "lake")
     assert (half.start, whole.start) == (FILE_STRIDE, 2 * FILE_STRIDE) and stage_files(tmp_path / "lake", "a") == []
     assert verify(tmp_path / "lake").faults == []
     result = build(tmp_path, "lake", 2)
     assert sorted(interrupted) == [*range(1, ROWS + 1), *range(half.end + 1, FILE_STRIDE + ROWS + 1)]
     assert result == build(tmp_path, "fresh", 1)
-    assert staged_ahead(tmp_path / "lake") == []
+    assert pending_parts(tmp_path / "lake") == []
 
 
 @pytest.mark.parametrize("change", ["input", "stage file", "setting"])
@@ -108,7 +108,7 @@ def test_work_on_later_files_that_no_longer_holds_is_done_again(tmp_path, interr
     if change == "input":
         (tmp_path / "in/2.jsonl.gz").write_bytes(gzip.compress(b'{"text": "the river"}'))
     elif change == "stage file":
-        (tmp_path / "lake" / staged_ahead(tmp_path / "lake")[1].parts[0].path).write_bytes(b"rot")
+        (tmp_path / "lake" / pending_parts(tmp_path / "lake")[1].parts[0].path).write_bytes(b"rot")
     else:
         write_source(tmp_path, files=3, max_tokens=30)
     assert build(tmp_path, "lake", 2) == build(tmp_path, "fresh", 1)
@@ -124,7 +124,7 @@ def test_no_row_of_a_later_file_outlives_its_checksum(tmp_path, keys):
     with pytest.raises(SourceError, match=r"1\.jsonl\.gz"):
         build(tmp_path, "lake", 3)
     assert sum(part.rows for part in stage_files(tmp_path / "lake", "a")) == ROWS
-    assert all(each.start >= 2 * FILE_STRIDE for each in staged_ahead(tmp_path / "lake"))
+    assert all(each.start >= 2 * FILE_STRIDE for each in pending_parts(tmp_path / "lake"))
     write_recipe(tmp_path, {"a": {"path": "in", "damaged_files": "salvage", **keys}}, tokenizer="tokenizer.json")
     assert build(tmp_path, "lake", 3) == build(tmp_path, "fresh", 5)
     assert rows(open_lake(tmp_path), "SELECT reason FROM documents WHERE file = '1.jsonl.gz'") == [("unreadable",)]

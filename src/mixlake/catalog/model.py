@@ -104,7 +104,7 @@ class Stage(Record, frozen=True, kw_only=True):
         return self.cursor >= self.file_count * FILE_STRIDE
 
 
-class StagedAhead(Record, frozen=True, kw_only=True):
+class PendingParts(Record, frozen=True, kw_only=True):
     """Stage files that were finished while earlier rows were still being staged, and so are in no stage yet."""
 
     source: str
@@ -295,7 +295,7 @@ class MixRecord(Record, frozen=True, kw_only=True):
     previous: str | None = None
     failed: SnapshotRecord | None = None  # the run since `present` that has not succeeded
     stages: tuple[Stage, ...] = ()  # those that its runs have written and `present` does not hold, the latest first
-    staged_ahead: tuple[StagedAhead, ...] = ()  # by an unfinished run
+    pending_parts: tuple[PendingParts, ...] = ()  # by an unfinished run
     verdicts: tuple[Verdicts, ...] = ()  # of an unfinished run
 
 

@@ -65,7 +65,7 @@ def erase(run: Run) -> None:
     if run.change.catalog.erasures and not run.is_dry:
         run.workers.rest()
         for name in run.change.catalog.mixes:  # stage files that are in no stage yet are given up, not searched
-            run.change.update_mix(name, staged_ahead=())
+            run.change.update_mix(name, pending_parts=())
         with run.progress.step("erase"):
             to_erase, record = _find(run)
             run.change.update(erased=run.lake.trust(run.lake.add("verdicts/erased", partial(pq.write_table, record))))

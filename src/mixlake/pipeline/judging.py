@@ -1,92 +1,104 @@
-"""`plan`'s first half: verdicts on what is staged. No source is opened."""
+"""Give a run's draft its attributes and its verdicts."""
 
-from contextlib import suppress
+import dataclasses
+import sys
+from bisect import bisect_left
+from collections.abc import Collection, Sequence
+from functools import partial
+from itertools import accumulate
 
 from msgspec.structs import replace
 
-from mixlake.catalog.keys import address
-from mixlake.catalog.model import Stage, TokenizerPin
-from mixlake.errors import StaleError
-from mixlake.pipeline.erasing import erase, restorable_parts
+from mixlake.attributes.compute import FailedRow
+from mixlake.attributes.declared import declarations
+from mixlake.attributes.sql import ExcludeCondition
+from mixlake.catalog.model import Column, Stage, Verdicts
+from mixlake.catalog.snapshots import Tables
 from mixlake.pipeline.run import Run
-from mixlake.pipeline.verdicts import judge_stages
-from mixlake.recipe.model import Source
-from mixlake.stage.reuse import has_settings, stage_key
-from mixlake.stage.tokenizer import described, pinned_tokenizer
-from mixlake.storage.lake_files import DamagedTable
+from mixlake.recipe.model import with_sources
+from mixlake.verdicts.judge import VerdictInputs, judge, reusable_verdicts
 
-_WAY_OUT = "run `mixlake stage` first, or `mixlake build`"
+_GROWTH = 3  # a stage may be far longer than a budget needs, so only this many times the budget is tried at first
 
 
-def judge_staged(run: Run) -> None:
-    """Give the run's draft its tokenizer, lists, stages and verdicts. Raises StaleError if a source needs `stage`."""
-    if (pin := pinned_tokenizer(run.recipe, run.own, run.others)) is None:
-        raise StaleError("the tokenizer has changed" if run.own or run.others else "nothing is staged", _WAY_OUT)
-    pin = described(run.lake, pin)
-    run.draft = replace(run.draft, tokenizer=pin)
-    for number, count in enumerate(run.overrides.source_counts(len(run.recipe.sources))):
-        sources = run.recipe.sources[:count]
-        found = [_staged(run, source, pin) for source in sources]
-        _require([each for each in found if isinstance(each, str)])
-        stages = [each for each in found if isinstance(each, Stage)]
-        if not number:
-            run.declare()
-            run.copy_lists(offline=True)
-            run.begin()
-        _require(
-            [
-                f"{each.source}: rows that are no longer listed are still erased"
-                for each in stages
-                if restorable_parts(run, each)
-            ]
+def judge_stages(
+    run: Run, stages: Sequence[Stage], keep_audited: bool = False, topped_up: Collection[str] = ()
+) -> None:
+    """With `keep_audited`, verdicts that masks were made for stay, even if an earlier release's rules made them.
+
+    The sources `topped_up` have fallen short before, so all of their stage is tried at once.
+    """
+    by_source = {stage.source: stage for stage in stages}
+    recipe = with_sources(run.recipe, [source for source in run.recipe.sources if source.name in by_source])
+    evidence = VerdictInputs(run.lake, recipe, replace(run.draft, stages=by_source), run.declared)
+    judged = reusable_verdicts(evidence, run.known_verdicts)
+    if len(judged) < len(stages) and keep_audited:
+        judged = _audited_verdicts(run, evidence) or judged
+    reach = dict.fromkeys(by_source, _GROWTH) | dict.fromkeys(topped_up, sys.maxsize)
+    while len(judged) < len(stages):
+        if short := _judge_more(run, evidence, judged, reach):
+            reach[short] *= _GROWTH
+    columns = run.declared.columns
+    failures = run.compute(columns, {each.source: evidence.parts[each.source][: each.part_count] for each in judged})
+    for each in judged:
+        _refuse_reached(failures, each.source, each.last_ordinal or by_source[each.source].cursor)
+    run.draft = replace(
+        run.draft,
+        stages=by_source,
+        attributes=tuple(dict.fromkeys(each.key for each in (*columns, *evidence.attributes))),
+        columns=tuple(Column(name=each.name, key=each.key, sources=each.sources) for each in columns),
+        conditions={each.title: each.key for each in run.declared.conditions if isinstance(each, ExcludeCondition)},
+        verdicts=tuple(judged),
+        masks=None,
+        plan=None,
+    )
+
+
+def _judge_more(run: Run, whole: VerdictInputs, judged: list[Verdicts], reach: dict[str, int]) -> str | None:
+    """Add to `judged`, trying `reach` times each budget. Gives the source for which that was too little, if any."""
+    counts = {
+        source.name: 1
+        + bisect_left(
+            list(accumulate(part.tokens for part in whole.parts[source.name])), reach[source.name] * source.tokens
         )
-        judge_stages(run, stages, keep_audited=True)
-        judged = zip(sources, stages, run.draft.verdicts, strict=True)
-        _require(
-            [why for source, stage, verdicts in judged if (why := _why_short(source, stage, verdicts.kept_tokens))]
-        )
-        if run.overrides.has_enough(each.kept_tokens for each in run.draft.verdicts):
-            break
-    erase(run)
+        for source in whole.recipe.sources
+        if source.tokens
+    }
+    evidence = dataclasses.replace(whole, part_counts=counts | {each.source: each.part_count for each in judged})
+    failures = run.compute([*run.declared.columns, *evidence.attributes], evidence.parts)
+    change, check = run.change, partial(_refuse_reached, failures)
+    for verdicts in judge(
+        evidence, change.catalog.attributes, judged, change.scratch, run.workers, run.progress, check
+    ):
+        if not verdicts.meets_budget and evidence.parts[verdicts.source] != whole.parts[verdicts.source]:
+            return verdicts.source
+        judged.append(verdicts)
+        run.known_verdicts.append(verdicts)
+        if run.name in change.catalog.mixes:
+            change.update_mix(run.name, verdicts=tuple(judged))
+            change.checkpoint()
+    return None
 
 
-def _staged(run: Run, source: Source, pin: TokenizerPin) -> Stage | str:
-    """The source's stage, or else why it needs `stage`."""
-    wanted, known = address(source, run.recipe.folder), run.known_stages(source)
-    fitting = [
-        stage for stage, is_own in known if stage.address.matches(wanted, is_own) and has_settings(stage, source, pin)
-    ]
-    if not fitting:
-        if any(has_settings(stage, source, pin) for stage, _ in known):
-            return f"{source.label} is not known to be staged from these files"
-        return f"{source.label} " + ("was staged with other settings" if known else "is not staged")
-    stage = fitting[0]
-    with suppress(DamagedTable):
-        for other in fitting:  # another run may have read further in the same files
-            is_usable = other.checked in (None, other.cursor) and (other.commit, other.file_count) == (
-                stage.commit,
-                stage.file_count,
-            )
-            if (
-                other.cursor > stage.cursor
-                and is_usable
-                and other.parts.head(run.lake, stage.parts.count) == stage.parts
-            ):
-                stage = other
-    parts = stage.parts.read(run.lake)
-    if damaged := next((part for part in parts if not run.lake.is_intact(part)), None):
-        return f"{damaged.path} is damaged or missing"
-    if stage.checked not in (None, stage.cursor):
-        return f"{source.label} ends in a compressed file whose checksum has not been checked"
-    return _why_short(source, stage, sum(part.tokens for part in parts)) or replace(stage, key=stage_key(source, pin))
+def _refuse_reached(failures: Sequence[FailedRow], source: str, last_ordinal: int) -> None:
+    if reached := [each for each in failures if each.source == source and each.ordinal <= last_ordinal]:
+        raise min(reached, key=lambda each: each.ordinal).error()
 
 
-def _why_short(source: Source, stage: Stage, tokens: int) -> str | None:
-    if stage.exhausted or stage.cut_by_time or (source.tokens and tokens >= source.tokens):
-        return None
-    return f"{source.label} is " + ("short of its budget" if source.tokens else "only partly staged")
-
-
-def _require(reasons: list[str]) -> None:
-    if reasons:
-        raise StaleError(*reasons, _WAY_OUT)
+def _audited_verdicts(run: Run, evidence: VerdictInputs) -> list[Verdicts]:
+    old, stages = next(iter(run.own), None), evidence.snapshot.stages
+    if not (old and old.masks and not old.superseded and old.recipe.exclude_dir == run.draft.recipe.exclude_dir):
+        return []
+    recipe = Tables(run.lake, run.change.catalog, old, "").recipe
+    if recipe.attributes or list(old.stages) != list(stages):
+        return []
+    if [each.parts for each in old.stages.values()] != [each.parts for each in stages.values()]:
+        return []
+    before = VerdictInputs(run.lake, recipe, replace(old, stages=stages), declarations(recipe, run.lake, run.progress))
+    then, now = ([each.key(source, None) for source in each.recipe.sources] for each in (before, evidence))
+    if then != now or not all(map(run.lake.is_intact, old.small_files())):
+        return []
+    run.progress.warn(
+        "the verdicts are an earlier release's, and stay for the masks' sake; `mixlake build` corrects them"
+    )
+    return list(old.verdicts)

@@ -113,7 +113,7 @@ class Run:
         every = [*((stage, True) for stage in own), *((stage, False) for stage in self.change.catalog.all_stages())]
         return [(stage, is_own) for stage, is_own in every if stage.source == source.name]
 
-    def declare(self) -> None:
+    def resolve_attributes(self) -> None:
         """Find what the recipe's attributes, filters, pools and `after` stand for, and refuse any mistake in them."""
         recipe, catalog = self.recipe, self.change.catalog
         self.declared = declarations(recipe, self.lake, self.progress)

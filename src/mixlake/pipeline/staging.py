@@ -1,9 +1,9 @@
 """`stage`: check everything, then stage and judge by turns until each budget is met."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
@@ -13,8 +13,8 @@ from mixlake.catalog.model import Stage, TokenizerPin
 from mixlake.catalog.rewriting import stage_with_parts, still_to_do, with_parts_replaced
 from mixlake.errors import MixlakeError, SourceError, UsageError
 from mixlake.pipeline.erasing import erase, redaction, restorable_parts
+from mixlake.pipeline.judging import judge_stages
 from mixlake.pipeline.run import Run
-from mixlake.pipeline.verdicts import judge_stages
 from mixlake.recipe.model import Source
 from mixlake.sources.functions import blaming_functions
 from mixlake.sources.locate import Listing, read_options
@@ -43,7 +43,7 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
     errors: Errors = {}
     with progress.step("check the recipe's inputs"):
         listings = _list_sources(run, refresh, errors)
-        run.declare()
+        run.resolve_attributes()
         old = None if refresh else pinned_tokenizer(recipe, run.own, run.others)
         pin = resolve_tokenizer(run.lake, recipe, old, run.workers, progress)
         run.draft = replace(run.draft, tokenizer=pin)
@@ -61,7 +61,7 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
 
     is_restaging = [_note_restaging(run, input, found) for input, found in opened]
     run.begin()
-    opened = [(changed(input, redact=redaction(run, input)), found) for input, found in opened]
+    opened = [(dataclasses.replace(input, redact=redaction(run, input)), found) for input, found in opened]
     stages = [_open_stage(run, input, found.stage, listings[input.source.name]) for input, found in opened]
     run.record_stages(stages)
     run.give_up_older_snapshots() if any(is_restaging) else run.change.commit()
@@ -159,12 +159,12 @@ def _open_stage(run: Run, input: SourceInput, stage: Stage, listing: Listing) ->
 def _staging(run: Run, inputs: Sequence[SourceInput], stages: Sequence[Stage]) -> Iterator[tuple[list[Stager], Record]]:
     """A stager for each source, and a function that enters their work in the catalog for the next commit."""
     stagers: list[Stager] = []
-    unused = dict.fromkeys(run.mix.staged_ahead)  # what does not fit today's recipe stays, in case that is a slip
+    unused = dict.fromkeys(run.mix.pending_parts)  # what does not fit today's recipe stays, in case that is a slip
 
     def record() -> None:
         run.record_stages([stager.stage for stager in stagers])
-        ahead = (each for stager in stagers for each in stager.staged_ahead())
-        run.change.update_mix(run.name, staged_ahead=(*ahead, *unused))
+        ahead = (each for stager in stagers for each in stager.pending_parts())
+        run.change.update_mix(run.name, pending_parts=(*ahead, *unused))
 
     with ExitStack() as stack:
         for input, stage in zip(inputs, stages, strict=True):

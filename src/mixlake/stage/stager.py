@@ -11,7 +11,7 @@ from itertools import accumulate
 
 from msgspec import structs
 
-from mixlake.catalog.model import FILE_STRIDE, Stage, StagedAhead, files_begun
+from mixlake.catalog.model import FILE_STRIDE, PendingParts, Stage, files_begun
 from mixlake.errors import MixlakeError, SourceError
 from mixlake.progress import Meter, Progress
 from mixlake.quantities import counted, show_size
@@ -24,7 +24,7 @@ from mixlake.stage.mailbox import Mailbox
 from mixlake.stage.reader import SMALLEST_READ, passed_over_in
 from mixlake.stage.reuse import file_read, is_hashed, rolled_back
 from mixlake.stage.task import FIRST_TOKENS_PER_BYTE, Staged, Task
-from mixlake.stage.task_queue import TaskQueue, staged_ahead
+from mixlake.stage.task_queue import TaskQueue, pending_parts
 from mixlake.stage.task_state import TaskState
 
 _READ_BEYOND = 1.05  # a long task reads a little more than is wanted, since going on means unpacking its start again
@@ -35,7 +35,7 @@ class Stager:
     """`stage` is the source's stage so far, and is replaced as tasks report. `saved` is an earlier run's work."""
 
     def __init__(
-        self, input: SourceInput, stage: Stage, saved: Iterable[StagedAhead], seconds: float | None, progress: Progress
+        self, input: SourceInput, stage: Stage, saved: Iterable[PendingParts], seconds: float | None, progress: Progress
     ) -> None:
         self.source, self.files, self.stage = input.source, list(input.files), stage
         self.is_remote = any(file.is_remote for file in self.files)
@@ -172,8 +172,8 @@ class Stager:
                 self._meter = None
                 self._warn_of_members()
 
-    def staged_ahead(self) -> list[StagedAhead]:
-        return staged_ahead(self._input, self.stage.key, self._queue)
+    def pending_parts(self) -> list[PendingParts]:
+        return pending_parts(self._input, self.stage.key, self._queue)
 
     def can_grow(self) -> bool:
         """Whether a higher target would have it read further."""
@@ -229,9 +229,9 @@ class Stager:
                 return
             tasks.popleft().discard()
             if state.end > state.goal:  # it has salvaged a file, and later tasks may have rows from past the damage
-                self._restart(self.staged_ahead())
+                self._restart(self.pending_parts())
 
-    def _restart(self, saved: Iterable[StagedAhead]) -> None:
+    def _restart(self, saved: Iterable[PendingParts]) -> None:
         """Give up every task, and split the files again from the stage's cursor."""
         self._queue.close()
         self._queue = TaskQueue(self._input, self.files, self.stage.cursor, saved, self._bytes_to_download)
@@ -294,7 +294,7 @@ class Stager:
         index = next(at for at, file in enumerate(self.files) if file.location == error.location)
         self.files[index] = replace(self.files[index], damage=error.damage)
         first, last = index * FILE_STRIDE, (index + 1) * FILE_STRIDE
-        others = [each for each in self.staged_ahead() if each.end <= first or each.start >= last]
+        others = [each for each in self.pending_parts() if each.end <= first or each.start >= last]
         if self.stage.cursor > first:
             # A remote file's rows count as checked without having been.
             checked = 0 if self.files[index].is_remote else self.stage.checked or 0

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 
-from mixlake.catalog.model import FILE_STRIDE, StagedAhead, files_begun
+from mixlake.catalog.model import FILE_STRIDE, PendingParts, files_begun
 from mixlake.errors import SourceError
 from mixlake.sources.files import InputFile
 from mixlake.sources.row_ranges import RowRange, Unreadable
@@ -23,7 +23,7 @@ class TaskQueue:
         input: SourceInput,
         files: list[InputFile],
         cursor: int,
-        saved: Iterable[StagedAhead],
+        saved: Iterable[PendingParts],
         bytes_wanted: Callable[[], float],
     ) -> None:
         self.tasks: deque[TaskState] = deque()
@@ -80,18 +80,18 @@ def _key(input: SourceInput, stage_key: str, start: int, end: int) -> str:
     return digest_of(stage_key, input.source.damaged_files, erasures, [(each.name, each.digest) for each in read])
 
 
-def staged_ahead(input: SourceInput, stage_key: str, queue: TaskQueue) -> list[StagedAhead]:
+def pending_parts(input: SourceInput, stage_key: str, queue: TaskQueue) -> list[PendingParts]:
     """For the catalog: the stage files of the long tasks, which a kill would otherwise cost."""
     found = [each for each in queue.saved.values() if each.start > queue.end]
     for state in (state for state in queue.tasks if state.is_long and state.parts):
         start, end = state.start, state.parts[-1].end
         if all(is_hashed(input.lake, file) for file in _files_between(input.files, start, end)):
             key = _key(input, stage_key, start, end)
-            found.append(StagedAhead(source=input.source.name, key=key, start=start, parts=tuple(state.parts)))
+            found.append(PendingParts(source=input.source.name, key=key, start=start, parts=tuple(state.parts)))
     return found
 
 
-def is_reusable(input: SourceInput, stage_key: str, saved: StagedAhead) -> bool:
+def is_reusable(input: SourceInput, stage_key: str, saved: PendingParts) -> bool:
     """Whether these are the stage files that `input` would give today."""
     with suppress(SourceError):  # staging reports a file that cannot be read
         is_current = saved.source == input.source.name and saved.key == _key(input, stage_key, saved.start, saved.end)

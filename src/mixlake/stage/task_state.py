@@ -3,7 +3,7 @@
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 
-from mixlake.catalog.model import Part, StagedAhead
+from mixlake.catalog.model import Part, PendingParts
 from mixlake.errors import MixlakeError
 from mixlake.sources.files import FailedChecksum
 from mixlake.stage.mailbox import Mailbox
@@ -28,7 +28,7 @@ class TaskState:
         self._reported = Staged(start)
 
     @classmethod
-    def restored(cls, saved: StagedAhead) -> "TaskState":
+    def restored(cls, saved: PendingParts) -> "TaskState":
         """A task that is done, for what an earlier run has left."""
         state = cls(saved.start, (), is_long=True)
         state.end = state.goal = saved.end
