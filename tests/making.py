@@ -49,9 +49,10 @@ def write_tokenizer(folder, words=WORDS):
 
 @functools.cache
 def tiny_tokenizer():
-    """A byte-level BPE tokenizer, like the default one, whose only merges spell `WORDS`. Its EOS has the id 0."""
+    """A byte-level BPE tokenizer, like the default one, with its first special tokens. Its merges spell `WORDS`."""
+    special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    tokens, merges = ["<|endoftext|>", *map(chr, printable), *map(chr, range(256, 512 - len(printable)))], {}
+    tokens, merges = [*special, *map(chr, printable), *map(chr, range(256, 512 - len(printable)))], {}
     for word in (f"Ġ{word}" for word in WORDS):  # Ġ stands for a space
         merges |= {word[: end + 1]: [word[:end], word[end]] for end in range(1, len(word))}
     vocabulary = {token: number for number, token in enumerate([*tokens, *merges])}
@@ -59,7 +60,7 @@ def tiny_tokenizer():
     flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     definition = {
         "version": "1.0",
-        "added_tokens": [{"id": 0, "content": tokens[0], "special": True, **flags}],
+        "added_tokens": [{"id": id, "content": each, "special": True, **flags} for id, each in enumerate(special)],
         "pre_tokenizer": by_bytes,
         "decoder": by_bytes,
         "model": {"type": "BPE", "vocab": vocabulary, "merges": list(merges.values())},

@@ -242,7 +242,7 @@ def test_a_piece_that_trains_is_not_in_validation(made, tmp_path):
     assert rows(lake, "SELECT max(n) FROM (SELECT count(DISTINCT split) AS n FROM plan GROUP BY source, ordinal)") == [
         (1,)
     ]
-    assert any('of "books", no document is held out' in warning for warning in lake.warnings)
+    assert any('it has no document of "books"' in warning for warning in lake.warnings)
     assert package.verify(tmp_path / "out", lake=lake.path).ok
     [(shard, offset, ordinal)] = rows(
         lake, "SELECT shard, token_offset, ordinal FROM plan WHERE source = 'books' AND piece = 1 LIMIT 1"

@@ -46,7 +46,7 @@ def test_the_rows_and_their_columns(tmp_path):
     batch = Batch()
     for index, file in enumerate(listed(tmp_path)[0]):
         for rows in read_rows(file, ReadOptions(), ["text", "url", "date", "content_type", "status"]):
-            batch.add(rows.tail(1) if len(rows) > 1 else rows, file.name, index)
+            batch.add(rows.between(1, len(rows)) if len(rows) > 1 else rows, file.name, index)
     assert batch.columns["text"] == [None, None, "a <b> c", PAGE, "Café", PAGE]
     assert batch.columns["status"] == [404, 200, 200, None, None, None]
     assert batch.columns["content_type"] == ["text/html", "image/png", *["text/plain", "text/html"] * 2]
