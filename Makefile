@@ -1,17 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
+TESTS ?= -m "not slow"
 BIN := $(VENV)/bin
 
 # The tests start many processes, and each would otherwise compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint install
+.PHONY: demo test test-all lint install
 
 demo: $(VENV)/.installed
 	$(BIN)/mixlake demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal $(TESTS)
+
+test-all:
+	$(MAKE) test TESTS=
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

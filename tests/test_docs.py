@@ -47,6 +47,7 @@ def shell(script, folder):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_the_demo_shows_several_reasons_and_a_query_that_works(demo):
     folder, printed = demo
     funnel = Lake(folder / "lake").status()["funnel"]
@@ -61,6 +62,7 @@ def test_the_demo_shows_several_reasons_and_a_query_that_works(demo):
 @pytest.mark.parametrize(
     "page", [name for name, text in PAGES.items() if BLOCK.search(text) and name not in OWN_INPUTS]
 )
+@pytest.mark.slow
 def test_the_examples_run(page, demo, tmp_path):
     folder = shutil.copytree(demo[0], tmp_path / "demo")
     shutil.copy(ROOT / "export/train_example.py", folder / "export")

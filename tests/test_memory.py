@@ -11,6 +11,8 @@ import pytest
 from making import open_lake, rows, write_jsonl, write_recipe, write_tokenizer
 from running import COMMAND
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells mapped files from other memory")
 
 

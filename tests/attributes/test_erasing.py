@@ -44,6 +44,7 @@ def holders(folder, words="zanzibar"):
     ]
 
 
+@pytest.mark.slow
 def test_erasing_reaches_every_table_and_ends_as_a_fresh_lake(made, tmp_path):
     made(WEB, {"mix": "other", "out": tmp_path / "other"}, clean={"min_chars": 1, "whitespace": "collapse"})
     lake = made(WEB, {"out": tmp_path / "old"}, **RICH)
@@ -73,6 +74,7 @@ def test_erasing_reaches_every_table_and_ends_as_a_fresh_lake(made, tmp_path):
     assert holders(lake.path) == []
 
 
+@pytest.mark.slow
 def test_taking_the_entry_away_stages_the_rows_again(made, tmp_path):
     lake = made(WEB, **RICH)
     before, shards = lake.sql("FROM documents ORDER BY ordinal"), contents(tmp_path / "out")
@@ -86,6 +88,7 @@ def test_taking_the_entry_away_stages_the_rows_again(made, tmp_path):
     assert contents(tmp_path / "out") == shards
 
 
+@pytest.mark.slow
 def test_a_hash_erases_the_same_row_under_other_settings_and_its_evidence(made, tmp_path):
     write_jsonl(tmp_path / "quiz.jsonl", [{"q": SECRET.removeprefix("Zanzibar")}])
     shouting = {"web": WEB["web"] | {"text_sql": "upper(text)"}}
@@ -102,6 +105,7 @@ def test_a_hash_erases_the_same_row_under_other_settings_and_its_evidence(made, 
     assert holders(lake.path) == []
 
 
+@pytest.mark.slow
 def test_gated_rows_and_rows_read_ahead_are_erased_but_a_kept_copy_stays(made, tmp_path):
     found = [{"text": "Zanzibar", "url": LISTED["url"]}, *PAGES, LISTED]
     lake = made({"web": {"rows": found, "tokens": 200, "min_chars": 20}}, exclude=[ERASING])
@@ -138,6 +142,7 @@ def test_a_listed_hash_matches_the_text_before_edits(made, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.slow
 def test_domains_match_a_host_and_its_subdomains(made, tmp_path, encoding):
     lines = [
         "# spam",
@@ -209,6 +214,7 @@ def test_an_erased_copy_that_cannot_be_compared_again_stays_out(made):
     assert rows(lake, query) == [(2, "excluded"), (33, "excluded")]
 
 
+@pytest.mark.slow
 def test_a_pool_is_not_left_with_an_erased_value_as_its_name(made, tmp_path):
     pooled = {"attribute": [{"name": "start", "sql": "text[:8]"}], "pool": [{"name": "all", "by": "start"}]}
     lake = made(WEB, {"mix": "old", "out": tmp_path / "old"}, **pooled)

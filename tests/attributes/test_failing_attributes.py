@@ -30,6 +30,7 @@ def write_function(folder, body):
 
 
 @pytest.mark.parametrize(("body", "words"), BODIES.items())
+@pytest.mark.slow
 def test_a_function_that_goes_wrong(made, tmp_path, body, words):
     write_function(tmp_path, body)
     with pytest.raises(UsageError) as error:
@@ -48,6 +49,7 @@ def test_a_type_that_changes_between_stage_files(made, tmp_path):
         made({"web": {"path": "pages"}}, **tables)
 
 
+@pytest.mark.slow
 def test_a_failure_among_rows_read_ahead_waits_for_the_budget(made, tmp_path):
     write_function(
         tmp_path, "return [1 / (row - 30) if not os.path.exists(__file__ + '.mended') else 1 for row in rows]"

@@ -36,6 +36,7 @@ def tiny_model(folder):
     return model
 
 
+@pytest.mark.slow
 def test_every_kind_is_seen_everywhere(made, tmp_path):
     model = tiny_model(tmp_path)
     (tmp_path / "scorers.py").write_text(SCORERS)
@@ -99,6 +100,7 @@ def test_every_kind_is_seen_everywhere(made, tmp_path):
         assert pq.read_schema(tmp_path / f"published-{no_text}/data/more/train-00000.parquet") == kept.schema
 
 
+@pytest.mark.slow
 def test_a_new_threshold_scores_nothing_and_a_new_function_does(made, tmp_path, tokenised):
     (tmp_path / "scorers.py").write_text(SCORERS)
     made(attribute=[SHAPE])
@@ -123,6 +125,7 @@ def test_a_new_threshold_scores_nothing_and_a_new_function_does(made, tmp_path, 
     ].to_pylist() == [1]
 
 
+@pytest.mark.slow
 def test_a_function_from_a_notebook(tmp_path):
     lake, scale = open_lake(tmp_path), 3
     write_jsonl(tmp_path / "web.jsonl", documents(5))
@@ -153,6 +156,7 @@ def test_a_function_from_a_notebook(tmp_path):
         lake.stage()
 
 
+@pytest.mark.slow
 def test_values_depend_on_neither_batches_nor_stage_files(made, tmp_path, monkeypatch):
     """The source grows, so the stage has several files, and a field first appears in a later one."""
     (tmp_path / "scorers.py").write_text(

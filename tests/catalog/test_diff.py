@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import plain
+import pytest
 from making import WORDS, documents, open_lake, prose, write_jsonl, write_recipe, write_toml
 from running import mixlake, mixlake_json
 
@@ -30,6 +31,7 @@ def places_in(snapshot):
     return places
 
 
+@pytest.mark.slow
 def test_changes_are_the_difference_of_two_plain_loops(tmp_path, tokenizer_path):
     rng, encode, lake = random.Random(0), plain.encoder(tokenizer_path), open_lake(tmp_path)
     texts = [prose(rng, rng.randint(20, 80)) for _ in range(90)]

@@ -30,6 +30,7 @@ def edit(old, new):
     recipe.write_text(recipe.read_text().replace(old, new, 1))
 
 
+@pytest.mark.slow
 def test_ablations_share_the_stage_and_outlive_each_other(lake, tokenised):
     write_jsonl(Path("quiz.jsonl"), documents(2))
     recipes = [
@@ -241,6 +242,7 @@ def test_making_room_to_stage_again_spares_the_runs_new_tokenizer_and_lists(lake
     assert package.verify("lake").faults == [] and not [each for each in lake.warnings if "missing" in each]
 
 
+@pytest.mark.slow
 def test_a_stage_file_that_comes_back_does_not_bring_back_its_swept_attributes(lake):
     lake.stage(ablation("other", dedup={"near": 0.8}, clean={"min_chars": 300}))
     for least in (310, 320, 330, 300):

@@ -15,6 +15,7 @@ from mixlake.database import SQL_FOLDER
 from mixlake.explore import sandbox, sql_box
 
 
+@pytest.mark.slow
 def test_the_token_is_wanted_and_moves_into_a_cookie(reader):
     stranger = reader.app.test_client()
     for address in ("/", reader.base, "/style.css", "/static/explorer.js", "/nowhere", "/?token=", "/?token=wröng"):

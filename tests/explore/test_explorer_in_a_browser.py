@@ -17,6 +17,8 @@ from werkzeug.serving import make_server
 
 from mixlake.explore import listing
 
+pytestmark = pytest.mark.slow
+
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
 FLAGS += ["--disable-background-networking", "--disable-component-update"]
 

@@ -174,6 +174,7 @@ def test_a_mistake_gets_a_plain_message(reader, address, status, message):
     assert message in words(reader.get(address, status))
 
 
+@pytest.mark.slow
 def test_an_address_keeps_its_snapshot_until_that_is_freed_and_erased_text_is_nowhere(tmp_path):
     secret = {"text": "Zanzibar is the river secret of the garden.", "url": "https://bad.org/", "note": "Zanzibar"}
     sources = {"web": {"rows": [secret, *documents(12), secret | {"url": "copy"}], "keep_columns": ["note"]}}

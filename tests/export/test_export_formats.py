@@ -24,6 +24,7 @@ def faults(folder, lake=None):
 
 
 @pytest.mark.parametrize("format", TOKEN_FORMATS)
+@pytest.mark.slow
 def test_every_format_decodes_to_the_planned_documents(exported, due, format):
     for split in ("train", "val"):
         assert len(due[split]) > 20
@@ -75,6 +76,7 @@ def test_a_reader_of_bin_finds_nothing_in_bin32(exported):
         ("llmc", {"eos": "Ġthe"}, [260], []),
     ],
 )
+@pytest.mark.slow
 def test_separator_flags(mixed, due, tmp_path, format, flags, before, after):
     manifest = mixed.export(format, tmp_path, **flags)
     assert joined(stored(tmp_path, format)) == joined(due["train"], before, after)
@@ -103,6 +105,7 @@ def test_bad_flags_are_refused_before_any_work(mixed, tmp_path, format, flags, w
 
 
 @pytest.mark.parametrize("format", TOKEN_FORMATS[1:])
+@pytest.mark.slow
 def test_ids_above_65535_survive(wide, tmp_path, format):
     due = planned(wide)
     assert max(joined(due)) > 65_535

@@ -102,6 +102,7 @@ def test_epochs_are_whole_and_newly_shuffled(mixer):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_smaller_mix_is_a_prefix_and_every_prefix_has_the_mix(mixer, seed):
     rng = random.Random(seed)
     weights = {name: rng.randint(1, 30) for name in SIZES} if seed else None

@@ -33,6 +33,7 @@ def problems(folder, lake=None):
 
 
 @pytest.mark.parametrize("format", ["bin", "llmc", "parquet"])
+@pytest.mark.slow
 def test_another_tokenizer_gives_the_same_documents_in_the_same_order(mixed, exported, gpt2, tmp_path, format):
     manifest = mixed.export(format, tmp_path, tokenizer=gpt2)
     for split in ("train", "val"):
@@ -42,6 +43,7 @@ def test_another_tokenizer_gives_the_same_documents_in_the_same_order(mixed, exp
     assert problems(tmp_path) == problems(tmp_path, mixed) == ""
 
 
+@pytest.mark.slow
 def test_another_tokenizer_does_not_cut_again_and_resumes(gpt2, tmp_path):
     lake = build(tmp_path, {"a": {"rows": documents(80)}}, clean={"min_chars": 1, "max_tokens": 60}, mix=MIX)
     with pytest.raises(StaleError, match="another --tokenizer"):
@@ -78,6 +80,7 @@ def test_a_tokenizer_that_cannot_serve_is_refused_before_any_work(mixed, tmp_pat
 
 
 @pytest.mark.parametrize("format", ["parquet", "jsonl", "hf"])
+@pytest.mark.slow
 def test_more_columns(mixed, tmp_path, format):
     mixed.export(format, tmp_path / "out", columns="hash, KEY,source,text,n_chars,hash")
     names = ["hash", "key", "source", "text", "n_chars"]
@@ -119,6 +122,7 @@ def test_bad_options_are_refused_before_any_work(mixed, tmp_path, format, flags,
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_validation_in_parts(mixed, exported, tmp_path, format):
     manifest = mixed.export(format, tmp_path, val_by="source")
     assert [part["value"] for part in manifest["val_parts"]] == ["books", "notes", "web"]

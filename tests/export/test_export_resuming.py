@@ -34,6 +34,7 @@ def kill(mixed, format, out, moment):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_the_bytes_depend_on_neither_workers_nor_memory(mixed, exported, tmp_path, format):
     spy = mock.patch.object(routing, "write", wraps=routing.write)
     with cramped(mixed.path, 100_000, workers=3) as lake, spy as write:
@@ -69,6 +70,7 @@ def test_a_second_export_writes_only_what_is_missing_or_damaged(mixed, exported,
 
 
 @pytest.mark.parametrize(("format", "moment"), [("bin", 1), ("parquet", 3), ("megatron", 6), ("olmo", 9)])
+@pytest.mark.slow
 def test_a_killed_export_resumes_to_the_same_bytes(mixed, exported, copy_of, format, moment):
     out = copy_of("llmc")
     kill(mixed, format, out, moment)
@@ -88,6 +90,7 @@ def test_a_killed_export_keeps_its_finished_shards(mixed, exported, tmp_path):
 
 
 @pytest.mark.parametrize(("format", "draft_is_lost"), [("flat", False), ("megatron", False), ("megatron", True)])
+@pytest.mark.slow
 def test_a_killed_export_keeps_the_finished_stretches_of_a_file(mixed, exported, tmp_path, format, draft_is_lost):
     kill(mixed, format, tmp_path, "writing")
     finished = set(tmp_path.rglob("written-*"))

@@ -48,6 +48,7 @@ def due(lake, split, where="true"):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_every_format_holds_the_pieces_and_starts_a_shard_with_each_phase(phased, tmp_path, real_tokenizer, format):
     manifest = phased.export(format, tmp_path, val_by="size.kind")
     for split in ("train", "val", "val/long"):

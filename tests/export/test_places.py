@@ -17,6 +17,7 @@ from mixlake.workers.resources import Resources
 @pytest.mark.parametrize(
     ("format", "flags"), [("llmc", {}), ("llmc", {"bos": "<|im_start|>"}), ("flat", {"val_by": "source"}), ("bin", {})]
 )
+@pytest.mark.slow
 def test_a_files_own_offsets_lead_to_its_ids(mixed, tmp_path, format, flags):
     manifest = mixed.export(format, tmp_path, **flags)
     tokens = {row[:2]: row[2] for split in ("train", "val") for row in planned(mixed, split, "source, ordinal, tokens")}

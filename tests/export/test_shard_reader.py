@@ -76,6 +76,7 @@ def test_eos_is_inserted_alike_however_far_ahead(exported, monkeypatch, ahead):
 
 
 @pytest.mark.parametrize("eos", [None, EOS])
+@pytest.mark.slow
 def test_resuming_from_any_cursor_is_never_stopping(tiny, eos):
     reader = ShardReader(tiny)
     whole = listed(reader.batches(2, 3, rank=1, world_size=2, eos=eos))

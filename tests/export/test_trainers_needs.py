@@ -88,6 +88,7 @@ def test_a_released_llmc_export_verifies_and_is_mended_without_overwrite(short_e
     assert contents(tmp_path / "old") == contents(tmp_path / "new")
 
 
+@pytest.mark.slow
 def test_nanogpt_is_told_the_vocabulary_and_its_user_of_uint32(mixed, wide, tmp_path):
     for lake, size, is_misread in ((mixed, 49_152, False), (wide, 250_002, True)):
         lake, warnings = watched(lake)

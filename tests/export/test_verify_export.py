@@ -67,6 +67,7 @@ def first_shard(out):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.slow
 def test_a_sound_export_passes_with_its_figures(mixed, exported, verify, monkeypatch, format):
     monkeypatch.setattr(base, "READ_TOKENS", 997)  # documents and indexes then straddle the pieces read
     monkeypatch.setattr(base, "_READ_NUMBERS", 7)
@@ -91,6 +92,7 @@ def test_a_sound_export_passes_with_its_figures(mixed, exported, verify, monkeyp
 
 
 @pytest.mark.parametrize("format", [format for format in FORMATS if format != "bin32"])
+@pytest.mark.slow
 def test_a_flipped_cut_missing_or_stray_file_is_named(copy_of, verify, format):
     out, rng = copy_of(format), random.Random(0)
     entry = manifest_in(out)["shards"][0]

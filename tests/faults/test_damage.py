@@ -18,6 +18,8 @@ from mixlake.catalog.rewriting import map_stages
 from mixlake.errors import BusyError, DamageError
 from mixlake.storage.lake_files import LakeFiles
 
+pytestmark = pytest.mark.slow
+
 
 def spoil(path, at=None):
     """Change one byte, and leave the size and the modification time as they were."""

@@ -14,6 +14,8 @@ from crawls import write_crawl
 from making import documents, write_recipe, write_tokenizer
 from running import COMMAND
 
+pytestmark = pytest.mark.slow
+
 KILLED = -signal.SIGKILL
 CATALOG = r"/lake\.json$"
 STEPS = {
@@ -25,8 +27,9 @@ STEPS = {
 }
 
 
-def test_a_kill_after_each_rename(new_site, undisturbed):
-    for count in itertools.count(1):
+@pytest.mark.parametrize("first", [1, 2, 3])
+def test_a_kill_after_each_rename(new_site, undisturbed, first):
+    for count in itertools.count(first, 3):
         site = new_site(count)
         code = site.run(at=r"(?<!backup\.json)$(?<!/lake\.json)", count=count)
         assert code in (0, KILLED), site.log

@@ -5,10 +5,13 @@ import signal
 
 import plain_gates
 import pyarrow.parquet as pq
+import pytest
 from making import contents, documents, rows, tables_of, write_jsonl
 
 import mixlake
 from mixlake.storage.lake_files import LakeFiles
+
+pytestmark = pytest.mark.slow
 
 KILLED = -signal.SIGKILL
 SCORER = """
@@ -72,7 +75,8 @@ def traces(folder, texts, tokens):
     return [path for path in files if any(map(readable(path).__contains__, needles))]
 
 
-def test_a_kill_at_each_rename_of_an_erasure(built):
+@pytest.mark.parametrize("first", [1, 6])
+def test_a_kill_at_each_rename_of_an_erasure(built, first):
     texts = [documents(600, seed=1)[number]["text"] for number in (0, 400)]  # the first has a copy in `small`
     tokens = built.lake.snapshot().sql("SELECT tokens FROM kept WHERE list_contains(?, text)", [texts])[0].to_pylist()
     built.extend("other", clean={"min_chars": 2}, attribute=[{"name": "opening", "sql": "left(text, 80)"}])
@@ -82,7 +86,7 @@ def test_a_kill_at_each_rename_of_an_erasure(built):
     built.extend("erasing", name="other", exclude=[{"name": "gone", "path": "gone.jsonl", "erase": True}])
     whole = built.copy("whole")
     expected = whole.build()
-    for count in itertools.count(1, 5):
+    for count in itertools.count(first, 10):
         site = built.copy(count)
         code = site.run(at=r"(?<!backup\.json)$", count=count)
         assert code in (0, KILLED), site.log

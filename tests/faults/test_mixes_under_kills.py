@@ -10,6 +10,8 @@ from making import contents, rows, write_toml
 
 import mixlake
 
+pytestmark = pytest.mark.slow
+
 KILLED = -signal.SIGKILL
 ANY_BUT_THE_BACKUP = r"(?<!backup\.json)$"
 
@@ -25,11 +27,12 @@ def ablation(built):
     return write_toml(built.folder / "ablation.toml", extends=str(built.recipe), source=source, mix={"seed": 1})
 
 
-def test_a_kill_after_each_rename_of_a_second_mix(built, ablation, undisturbed):
+@pytest.mark.parametrize("start", [1, 3, 5])
+def test_a_kill_after_each_rename_of_a_second_mix(built, ablation, undisturbed, start):
     first, built.recipe = names(built), ablation
     whole = built.copy("whole")
     expected = whole.build()
-    for count in itertools.count(1, 2):
+    for count in itertools.count(start, 6):
         site = built.copy(count)
         code = site.run(at=ANY_BUT_THE_BACKUP, count=count)
         assert code in (0, KILLED), site.log

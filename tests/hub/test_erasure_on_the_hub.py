@@ -12,6 +12,8 @@ from mixlake import Lake, verify
 from mixlake.cli.main import main
 from mixlake.errors import StaleError
 
+pytestmark = pytest.mark.slow
+
 SECRET = "Quillon Vexbury of Saltmarsh Lane keeps nine zebras, and asked us to forget it."
 ROWS = [row | {"id": f"k{n}"} for n, row in enumerate([*documents(20), {"text": SECRET}, *documents(20, 1)])]
 SOURCES = {"a": {"rows": ROWS}}

@@ -34,6 +34,7 @@ def stage(folder, sources, **tables):
     return lake
 
 
+@pytest.mark.slow
 def test_a_new_entry_in_a_remote_list_is_noticed_and_applied(hub, tmp_path, listed):
     lake = build(tmp_path, {"a": {"rows": PAGES}}, **listed)
     assert lake.status()["stale"] == []
@@ -47,6 +48,7 @@ def test_a_new_entry_in_a_remote_list_is_noticed_and_applied(hub, tmp_path, list
     assert lake.publish("me/mix")["rows"]["a"]["dropped"] == 2
 
 
+@pytest.mark.slow
 def test_a_remote_list_that_cannot_be_checked(hub, tmp_path, listed):
     lake = build(tmp_path, {"a": {"rows": PAGES}}, **listed)
     hub.fail(503, "me/gone", times=math.inf)
@@ -63,6 +65,7 @@ def test_a_remote_list_that_cannot_be_checked(hub, tmp_path, listed):
 
 
 @pytest.mark.parametrize("removed", ["1", "3"])
+@pytest.mark.slow
 def test_a_file_that_was_removed_from_a_source_is_not_published(tmp_path, removed):
     for number in range(1, 4):
         write_jsonl(tmp_path / f"data/{number}.jsonl", documents(10, number))

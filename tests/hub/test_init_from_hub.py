@@ -1,3 +1,4 @@
+import pytest
 from making import rows
 from remote_data import card, parquet, records
 from running import mixlake
@@ -6,6 +7,7 @@ from mixlake import Lake
 from mixlake.recipe.model import DEFAULT_TOKENIZER
 
 
+@pytest.mark.slow
 def test_init_takes_a_hub_id_and_its_config(hub, tmp_path, tokenizer_path):
     configs = [{"config_name": name, "data_files": f"{name}/*.parquet"} for name in ("en", "de")]
     files = {"en/a.parquet": parquet(records(30)), "de/a.parquet": parquet(records(20, 1))}

@@ -62,6 +62,7 @@ def dataset(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", [{"hub": "me/web"}, {"path": "hf://datasets/me/web/*"}])
+@pytest.mark.slow
 def test_a_file_costs_one_call_to_the_resolver(hub, tmp_path, source, dataset):
     extension, files, from_disk = dataset
     hub.commit("me/web", files)
@@ -174,6 +175,7 @@ def test_config_chooses_a_folder_of_the_hubs_own_copy(hub, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["push", "publish"])
+@pytest.mark.slow
 def test_squash_leaves_only_the_head_and_names_a_tag_that_keeps_more(hub, tmp_path, command):
     lake = build(tmp_path, {"a": {"rows": documents(5)}})
     getattr(lake, command)("me/a")

@@ -207,6 +207,7 @@ def test_pull_names_a_missing_an_empty_and_a_misspelt_repo(hub, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["parts/a/", "lake.json", "tokenizers/"])
+@pytest.mark.slow
 def test_a_damaged_download_is_fetched_again_or_refused(hub, lake, tmp_path, name):
     push(lake)
     fault = hub.fail("corrupt", f"/resolve/.*{name}", times=math.inf)
@@ -222,6 +223,7 @@ def test_a_damaged_download_is_fetched_again_or_refused(hub, lake, tmp_path, nam
     assert ours == theirs
 
 
+@pytest.mark.slow
 def test_broken_and_stalled_downloads_go_on_where_they_stopped(hub, tmp_path, monkeypatch):
     large = write_tokenizer(tmp_path, [f"word{number}" for number in range(50_000)])
     lake = build(tmp_path, SOURCES, tokenizer=str(large)).path
@@ -272,6 +274,7 @@ def test_many_files_go_in_several_commits_with_the_catalog_last(hub, lake, monke
     assert {path for path in hub.repos[REPO].files if "/" in path} == pushed_paths(hub)
 
 
+@pytest.mark.slow
 def test_two_machines_take_turns_but_cannot_overwrite_each_other(hub, lake, tmp_path):
     other = tmp_path / "other"
     push(lake)

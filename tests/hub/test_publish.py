@@ -67,6 +67,7 @@ def view_rows(lake, split, source):
     return [row for row in lake.sql(query).to_pylist() if source in ("default", row["source"])]
 
 
+@pytest.mark.slow
 def test_datasets_loads_every_config_and_split_with_the_rows_of_the_views(hub, folder):
     import datasets
     from huggingface_hub import DatasetCard

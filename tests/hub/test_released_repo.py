@@ -2,9 +2,12 @@
 
 import shutil
 
+import pytest
 from making import build, contents, documents, open_lake, write_recipe, write_toml
 
 import mixlake
+
+pytestmark = pytest.mark.slow
 
 SOURCES = {"a": {"rows": documents(40, 1)}, "b": {"rows": documents(40, 2)}}
 

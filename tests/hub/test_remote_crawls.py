@@ -15,6 +15,8 @@ from test_remote_urls import Plain, Signing, _loopback, files_at, s3, serving  #
 
 from mixlake.errors import SourceError
 
+pytestmark = pytest.mark.slow
+
 TEXTS = [each["text"] for each in documents(150, 5, (80, 120))]
 PADDING = "<!--" + "-" * 30_000 + "-->"  # so that a few pages make several tasks
 PAGES = [

@@ -27,6 +27,8 @@ from mixlake.sources.locate import locate
 from mixlake.sources.remote import downloads, prefetch, retries
 from mixlake.workers import executors
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _short_pauses(monkeypatch):

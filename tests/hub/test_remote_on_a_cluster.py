@@ -18,6 +18,8 @@ pytest.importorskip("distributed")
 FUNCTIONS = """
 import os, pathlib, time
 
+pytestmark = pytest.mark.slow
+
 def kill_once(name):
     order = pathlib.Path(__file__).with_name(name)
     if order.exists():

@@ -95,6 +95,7 @@ def serving(folder, handler):
 
 
 @pytest.mark.parametrize("handler", [Cutting, Signing])
+@pytest.mark.slow
 def test_web_files_give_the_shards_of_the_disk(tmp_path, from_disk, handler):
     with serving(save(tmp_path / "in", FILES), handler) as url:
         assert result(tmp_path, path=[f"{url}/{name.replace(' ', '%20')}?key=1" for name in FILES]) == from_disk

@@ -18,6 +18,7 @@ def eos_of(folder):
 
 
 @pytest.mark.parametrize("model", ["google-t5/t5-small", "openai-community/gpt2"])
+@pytest.mark.slow
 def test_text_that_spells_a_special_token_stays_text(tmp_path, model):
     path = hub_tokenizer(model)
     special = {each["content"]: each["id"] for each in json.loads(path.read_bytes())["added_tokens"]}

@@ -126,6 +126,7 @@ def test_many_matches_are_counted_and_the_first_shown(lake):
     assert f"the first 10 of {count} rows" in run(lake, "why", "--text", "river")
 
 
+@pytest.mark.slow
 def test_at_agrees_with_the_exported_shards(lake, tokenizer_path):
     out, decode = lake.path.parent / "out", Tokenizer(tokenizer_path.read_bytes()).decode
     files, rng = sorted(out.glob("*/shard-*.bin")), random.Random(0)

@@ -109,6 +109,7 @@ def for_loop(sources):
     return {name: translated(source) for name, source in sources.items()}
 
 
+@pytest.mark.slow
 def test_random_recipes(tmp_path, real_tokenizer):
     reasons, encode, decode = set(), plain.encoder(real_tokenizer), plain.decoder(real_tokenizer)
     for seed in range(5):

@@ -77,6 +77,7 @@ def test_a_budget_met_in_time_is_no_cut(tmp_path):
         lake.plan()
 
 
+@pytest.mark.slow
 def test_a_crawl_whose_budget_grew_and_shrank_is_that_of_a_fresh_lake(tmp_path):
     for budget in (1000, 10_000, 6000):
         Lake(tmp_path / "lake").build(write_crawl(tmp_path, tokens=budget), out=tmp_path / "out", overwrite=True)

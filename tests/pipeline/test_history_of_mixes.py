@@ -102,6 +102,7 @@ class History:
 
 
 @pytest.mark.parametrize("seed", os.environ.get("HISTORY_SEEDS", "0").split())
+@pytest.mark.slow
 def test_a_random_history(tmp_path, seed):
     rng = random.Random(seed)
     history = History(tmp_path, rng)

@@ -30,6 +30,7 @@ def built(tmp_path):
         (GOOD, {"mix": {"seed": 1}}, 6, ["another export", "--overwrite"]),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_in_the_recipe(tmp_path, built, sources, tables, code, words):
     before = contents(tmp_path / "out")
     if code == 2 and "tokenizer" in tables:
@@ -175,6 +176,7 @@ def test_weights_that_leave_much_unused_name_the_source_that_ran_out(tmp_path):
         (["why", "--key", "P17.html"], 'did you mean "pages/p17.html"?'),
     ],
 )
+@pytest.mark.slow
 def test_a_near_miss_on_the_command_line(tmp_path, arguments, way_out):
     pages = [row | {"id": f"pages/p{number}.html"} for number, row in enumerate(documents(30))]
     build(tmp_path, {"a": {"rows": pages}}, {"out": tmp_path / "holder/out"})

@@ -17,6 +17,7 @@ from mixlake import Lake, StaleError
 MIX = {"shard_tokens": 20_000, "val_stride": 10}
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_bytes(tmp_path):
     """Large enough for worker processes, and for each file to be cut into several pieces."""
     found = documents(3000, words=(300, 900))
@@ -115,6 +116,7 @@ def test_later_settings_need_no_source(tmp_path):
 
 
 @pytest.mark.parametrize("change", [{"min_chars": 2}, {"sample": 0.9}, {"key": False}, {"keep_columns": ["text"]}])
+@pytest.mark.slow
 def test_a_shaping_setting_restages_its_source_alone(tmp_path, change):
     sources = {"a": {"rows": documents(20)}, "b": {"rows": documents(20, 1)}}
     lake = build(tmp_path, sources)

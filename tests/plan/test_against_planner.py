@@ -61,6 +61,7 @@ def check_every_stretch(stream, wanted):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_random_chains_of_runs(tmp_path, monkeypatch, seed):
     if seed == 2:  # a sort may hold some tens of rows, so that the order is made in slices
         monkeypatch.setattr("mixlake.plan.stream._BYTES_PER_SORTED_ROW", Resources.resolve().working_memory // 60)

@@ -205,6 +205,7 @@ def test_going_on_with_a_new_source_and_a_takedown_repeats_nothing(made, tmp_pat
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_names_its_cause_and_the_way_out(made, tables, words):
     with pytest.raises(UsageError) as error:
         made(**tables)

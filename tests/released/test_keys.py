@@ -53,6 +53,7 @@ def test_a_stages_key_in_each_format(settings, format1, format2):
     assert stage_key(source, SimpleNamespace(sha256="0" * 64)) == format2
 
 
+@pytest.mark.slow
 def test_a_new_recipe_key_with_a_default_makes_nothing_stale(tmp_path):
     """A copy of the package gains a key beside each one that it has."""
     later, numbers = shutil.copytree(PACKAGE, tmp_path / "later/src/mixlake"), itertools.count()

@@ -55,6 +55,7 @@ def test_a_stored_lake_and_export_open_whole(stored):
     assert again == released and {key: manifest[key] for key in old} == old
 
 
+@pytest.mark.slow
 def test_each_stored_snapshot_opens_and_is_built_again_with_no_work(tmp_path, tokenised):
     """Only a lake of format 2 or later has several, and its sources beside it."""
     for listed in HERE.glob("v*/snapshots.json"):

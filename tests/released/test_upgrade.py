@@ -22,6 +22,8 @@ from running import hub_tokenizer
 import mixlake as package
 from mixlake import ContaminationError, SourceError, UsageError
 
+pytestmark = pytest.mark.slow
+
 TEXTS = documents(2400, words=(200, 400))  # several tasks' worth, so that a small budget leaves some unread
 FATES = "SELECT source, ordinal, hash, reason, detail, tokens FROM documents ORDER BY ALL"
 

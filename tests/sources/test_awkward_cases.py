@@ -23,6 +23,7 @@ def built(case, lake, real_tokenizer):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.slow
 def test_case_gives_its_expected_result(case, tmp_path, real_tokenizer):
     expected = json.loads((case / "expected.json").read_text())
     try:

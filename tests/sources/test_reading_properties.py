@@ -113,6 +113,7 @@ def test_what_was_written_is_read(tmp_path, small_buffers, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_rows_are_the_same_whole_cut_and_resumed(tmp_path, small_buffers, kind):
     """Damaged files too: they end in a named error or a salvage, after the same rows."""
     for seed in range(40 * ROUNDS):

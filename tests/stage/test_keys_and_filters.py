@@ -34,6 +34,7 @@ def kept(lake):
 
 
 @pytest.mark.parametrize("column", ["repo_name", "url"])
+@pytest.mark.slow
 def test_an_automatic_key_that_repeats_drops_nothing_and_says_how_to_make_it_count(tmp_path, column):
     for number in range(2):
         write_jsonl(tmp_path / f"data/{number}.jsonl", with_column(column, ["x", "y", "x"], number))
@@ -59,6 +60,7 @@ def test_an_automatic_key_that_is_a_url_counts_across_sources(tmp_path):
         (".parquet", {"where": "score > 2"}),
     ],
 )
+@pytest.mark.slow
 def test_every_file_needs_the_column_that_a_filter_reads(tmp_path, suffix, keys):
     sources = {"a": {"path": "data", **keys}}
     write_table(tmp_path / f"data/1{suffix}", with_column("score", [1, 4, 5]))
@@ -179,6 +181,7 @@ def garbled(tmp_path):
 
 
 @pytest.mark.parametrize("budget", [{}, {"tokens": 300}], ids=["whole", "budget"])
+@pytest.mark.slow
 def test_no_row_outlives_the_checksum_that_covers_it(tmp_path, garbled, budget):
     for keys in (budget, {"tokens": 100}):
         with pytest.raises(SourceError, match=r"a\.jsonl\.gz"):

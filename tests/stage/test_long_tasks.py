@@ -15,6 +15,8 @@ from mixlake.sources import streams
 from mixlake.stage import batch, reader, scheduler, stager, task
 from mixlake.storage.lake_files import LakeFiles
 
+pytestmark = pytest.mark.slow
+
 ROWS = 60  # in each file
 
 

@@ -107,6 +107,7 @@ def test_edits_hold_until_the_next_stage(tmp_path):
         lake.stage(only="d")
 
 
+@pytest.mark.slow
 def test_a_source_cut_by_time_says_so(tmp_path):
     found = documents(2500, words=(300, 700))
     lake = build(tmp_path, {"s": {"rows": found}}, {"sec_per_source": 1e-6})

@@ -34,6 +34,7 @@ def fates(lake):
 
 
 @pytest.mark.parametrize("extract", ["resiliparse", "trafilatura"])
+@pytest.mark.slow
 def test_html_is_extracted_by_default_only_in_the_formats_for_pages(tmp_path, extract):
     write_pages(tmp_path, {"a": PAGE})
     body = "if a <p> b\nthen c"
@@ -52,6 +53,7 @@ def test_html_is_extracted_by_default_only_in_the_formats_for_pages(tmp_path, ex
 
 
 @pytest.mark.parametrize("extract", ["resiliparse", "trafilatura"])
+@pytest.mark.slow
 def test_a_monstrous_page_costs_only_its_row(tmp_path, extract):
     deep = {"deep": "<div>" * 100_000 + "x", "nested": "<div>" * 500 + STORY, "many": "<br>" * 100_001}
     deep["endless"] = "<p " + " ".join(f"a{number}=1" for number in range(30_000))
@@ -148,6 +150,7 @@ def test_a_users_edit_is_counted_and_runs_again_when_its_file_changes(tmp_path):
     assert rows(build(tmp_path, sources, mix=NO_VAL), "SELECT text FROM kept WHERE row = 1") == [("Title. A body.",)]
 
 
+@pytest.mark.slow
 def test_a_failing_edit_stops_a_build_only_once_the_budget_needs_its_row(tmp_path):
     (tmp_path / "fixes.py").write_text(
         "def picky(texts):\n    return [{True: text}[text != 'bad'] for text in texts]\n"

@@ -55,6 +55,7 @@ def identify_one(text):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_the_stage_agrees_with_the_plain_loop(tmp_path, tokenizer_path, seed):
     rng, encode = random.Random(seed), plain.encoder(tokenizer_path)
     chosen = [[name] for name in EDITS] + [rng.sample(EDITS, 4), rng.sample(EDITS, 2)]

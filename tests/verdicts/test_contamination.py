@@ -59,6 +59,7 @@ def test_planted_items_are_found_with_their_evidence(tmp_path):
 
 
 @pytest.mark.skipif(not (SHARED / "corpus").exists(), reason="needs the corpus")
+@pytest.mark.slow
 def test_gsm8k_and_truthfulqa_planted_in_novels(tmp_path):
     import pyarrow.parquet as pq
 
@@ -171,6 +172,7 @@ def audited(tmp_path):
     return lake, folder
 
 
+@pytest.mark.slow
 def test_masks_drop_kept_documents_and_stay_in_force(tmp_path, audited):
     lake, folder = audited
     unmasked = lake.export("bin", tmp_path / "out")
@@ -204,6 +206,7 @@ def test_masks_drop_kept_documents_and_stay_in_force(tmp_path, audited):
         ("a.u8", bytes(6), "has 6 bytes"),
     ],
 )
+@pytest.mark.slow
 def test_masks_that_cannot_be_trusted(tmp_path, audited, name, content, message):
     lake, folder = audited
     (folder / name).unlink() if content is None else (folder / name).write_bytes(content)

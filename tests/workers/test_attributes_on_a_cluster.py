@@ -8,6 +8,8 @@ from making import LENIENT, documents, write_jsonl, write_tokenizer
 
 from mixlake import Lake, Recipe
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("distributed")
 
 

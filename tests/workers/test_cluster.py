@@ -9,6 +9,8 @@ from clusters import Dask, wait_for
 from making import contents, documents, write_jsonl, write_recipe
 from running import COMMAND, mixlake
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("distributed")
 
 
