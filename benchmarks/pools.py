@@ -10,7 +10,7 @@ POOLS = """
 [[pool]]
 name = "best"
 top = 0.1
-order_by = "hash % 1000"
+order_by = "hash % 100000007 / 2e7"
 weight = 1
 max_epochs = 3
 

@@ -1,23 +1,40 @@
 -- Add a pool's highest-ranked documents, until they reach its share of the tokens in `offer`.
-INSERT INTO member
-WITH ranked AS (
-    SELECT *, sum(n_tokens) OVER (ROWS UNBOUNDED PRECEDING)::BIGINT - n_tokens AS earlier
-    FROM (FROM offer ORDER BY value, priority DESC NULLS LAST, hash, rank, ordinal)
+
+-- A `level` is a priority, rounded down if it is a fraction. For each value of `by`: the lowest level that is taken
+-- at all, and the tokens that are still wanted there.
+CREATE OR REPLACE TABLE cutoff AS
+WITH by_level AS (
+    SELECT value, level, sum(n_tokens)::BIGINT AS tokens FROM offer GROUP BY ALL
 ),
-total AS (
-    SELECT value, sum(n_tokens) AS tokens FROM offer GROUP BY value
+share AS (
+    SELECT value, ((sum(tokens) * $numerator::HUGEINT + $denominator::HUGEINT - 1) // $denominator::HUGEINT)::BIGINT AS wanted
+    FROM by_level
+    GROUP BY value
 ),
--- `earlier` runs on through all the values, so each one's share, rounded up, comes after the tokens of those before it.
-bound AS (
-    SELECT
-        value,
-        (
-            sum(total.tokens) OVER (ORDER BY value) - total.tokens
-            + (total.tokens * $numerator::HUGEINT + $denominator::HUGEINT - 1) // $denominator::HUGEINT
-        )::BIGINT AS tokens
-    FROM total
+ranked AS (
+    SELECT *, sum(tokens) OVER (PARTITION BY value ORDER BY level DESC ROWS UNBOUNDED PRECEDING) - tokens AS above
+    FROM by_level
+    WHERE level IS NOT NULL
 )
-SELECT rank, source, ordinal, hash, text_hash, n_tokens, entry, ranked.value, repeat
+SELECT share.value, min(level) AS lowest, min(wanted - above) AS wanted
 FROM ranked
-JOIN bound ON ranked.value IS NOT DISTINCT FROM bound.value
-WHERE priority IS NOT NULL AND earlier < tokens;
+JOIN share ON ranked.value IS NOT DISTINCT FROM share.value
+WHERE above < wanted
+GROUP BY share.value;
+
+-- Only the documents at that level need sorting.
+INSERT INTO member
+WITH reaching AS (
+    SELECT offer.*, level = lowest AS is_tied, wanted
+    FROM offer
+    JOIN cutoff ON offer.value IS NOT DISTINCT FROM cutoff.value
+    WHERE level >= lowest
+)
+SELECT rank, source, ordinal, hash, text_hash, n_tokens, entry, value, repeat FROM reaching WHERE NOT is_tied
+UNION ALL
+SELECT rank, source, ordinal, hash, text_hash, n_tokens, entry, value, repeat
+FROM reaching
+WHERE is_tied
+QUALIFY wanted + n_tokens > sum(n_tokens) OVER (
+    PARTITION BY value ORDER BY priority DESC, hash, rank, ordinal ROWS UNBOUNDED PRECEDING
+);

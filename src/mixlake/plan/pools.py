@@ -124,9 +124,12 @@ def _offer(db: Connection, pools: dict[int, Pool]) -> str:
         value = f"({pool.by}\n)::VARCHAR" if pool.by else "NULL::VARCHAR"
         condition = f"({pool.where or 'true'}\n)" + (f" AND {value} IS NOT NULL" if pool.by else "")
         priority = f"({pool.order_by}\n)" if pool.order_by else "NULL::INTEGER"
+        level = priority
         if db.sql(f"SELECT {priority} FROM described").types[0].id in ("float", "double"):
             priority = f"nullif({priority}, 'nan'::DOUBLE)"  # DuckDB sorts NaN above every number
+            level = f"floor({priority} * 1024)"
         fields = f"'entry': {entry}, 'value': {value}, 'repeat': ({pool.repeat or 1}\n)::DOUBLE, 'priority': {priority}"
+        fields += f", 'level': {level}"
         cases.append(f"WHEN {condition} THEN {{{fields}}}")
     return f"""
         CREATE OR REPLACE VIEW offer AS
