@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
@@ -42,8 +43,12 @@ class Explorer:
         self.first_page_seconds = time.perf_counter() - started
 
     def get(self, path: str, **arguments: object) -> str:
-        with self._opener.open(f"{self._base}{path}?{urlencode(arguments)}") as response:
-            return response.read().decode()
+        try:
+            with self._opener.open(f"{self._base}{path}?{urlencode(arguments)}") as response:
+                return response.read().decode()
+        except HTTPError as error:
+            print(f"  a request for {path} was refused with {error.code}", flush=True)
+            return ""
 
     def peak_during(self, work: Callable[[], object]) -> float:
         """MB resident, mapped files aside."""
@@ -117,7 +122,7 @@ def measure(lake: Path, memory: str, runs: int) -> None:
             print(f"  a phrase search: {time.perf_counter() - started:.2f} s, in {steps} steps")
 
         def crowd() -> None:
-            query = "SELECT source, reason, count(DISTINCT hash), max(length(text)) FROM documents GROUP BY ALL"
+            query = "SELECT source, reason, count(*), max(length(text)) FROM documents GROUP BY ALL"
             work = [lambda run: get("sql", q=query), lambda run: get("documents", phrase=f"the {run}"), *pages.values()]
             with ThreadPoolExecutor(16) as pool:
                 list(pool.map(lambda at: work[at % len(work)](100 + at), range(2 * len(work))))
