@@ -13,12 +13,11 @@ from standin import TOKEN
 from mixlake import Lake, MachineError
 
 pytest.importorskip("distributed")
+pytestmark = pytest.mark.slow
 
 # Each function kills the process that a file of its name names, once. Process 0 stands for the worker itself.
 FUNCTIONS = """
 import os, pathlib, time
-
-pytestmark = pytest.mark.slow
 
 def kill_once(name):
     order = pathlib.Path(__file__).with_name(name)

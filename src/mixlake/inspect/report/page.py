@@ -30,7 +30,7 @@ def environment(*packages: str) -> Environment:
         keep_trailing_newline=True,
         auto_reload=False,
     )
-    made.globals.update(charts=charts, reasons=reasons(), version=__version__, zip=zip)
+    made.globals.update(charts=charts, reasons=reasons, version=__version__, zip=zip)
     made.filters.update(
         commas="{:,}".format,
         counted=counted,
