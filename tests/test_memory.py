@@ -1,5 +1,6 @@
 """A whole build stays within a quarter of `--memory`, over all its processes."""
 
+import gc
 import subprocess
 import sys
 import time
@@ -7,13 +8,10 @@ from contextlib import suppress
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
-from making import open_lake, rows, write_jsonl, write_recipe, write_tokenizer
+from making import build, documents, open_lake, rows, write_jsonl, write_recipe, write_tokenizer
 from running import COMMAND
-
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells mapped files from other memory")
 
 
 def peak_of(*arguments, cwd):
@@ -29,6 +27,8 @@ def peak_of(*arguments, cwd):
     return peak
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells mapped files from other memory")
 def test_a_build_with_huge_documents_and_a_long_benchmark(tmp_path):
     """Short words make the most of each byte. Worked on whole, these n-grams take about twice the promise."""
     rng = np.random.default_rng(0)
@@ -56,3 +56,22 @@ def test_a_build_with_huge_documents_and_a_long_benchmark(tmp_path):
         (1000, "contaminated"),
         (3_000_001, "near_dup"),
     ]
+
+
+def test_no_text_waits_for_the_garbage_collector(tmp_path):
+    """The command lets it run seldom, so batches in a reference cycle would pile up through a whole scan."""
+    found = documents(400, words=(600, 600))
+    write_jsonl(tmp_path / "exam.jsonl", found[:2])
+    tables = {
+        "dedup": {"near": 0.8},
+        "benchmark": [{"name": "exam", "path": "exam.jsonl", "columns": ["text"]}],
+        "attribute": [{"name": "q", "use": "quality"}, {"name": "size", "sql": "len(text)"}],
+    }
+    gc.collect()
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        build(tmp_path, {"a": {"rows": found}}, **tables)
+        assert pa.total_allocated_bytes() - before < sum(len(row["text"]) for row in found) / 4
+    finally:
+        gc.enable()

@@ -57,10 +57,14 @@ class Chunk:
             return self
         return Chunk(pa.record_batch({"text": pc.coalesce(decoded, self.rows["text"])}))
 
-    @cached_property
+    @property
     def unerased(self) -> "Chunk":
-        present = self.rows["text_hash"]
-        return Chunk(self.rows.filter(present.is_valid())) if present.null_count else self
+        # A chunk that cached itself would be a reference cycle, and its text would stay until the collector ran.
+        return self._without_erased if self.rows["text_hash"].null_count else self
+
+    @cached_property
+    def _without_erased(self) -> "Chunk":
+        return Chunk(self.rows.filter(self.rows["text_hash"].is_valid()))
 
     @property
     def texts(self) -> list[str]:

@@ -16,7 +16,7 @@ from mixlake.explore.selection import ORDERS, Selection
 from mixlake.explore.visit import Visit, here, text, whole_number
 from mixlake.explore.workspace import Session
 
-PAGE_ROWS = 20
+PAGE_ROWS = 15  # in a sample, each may cost the reading of a row group of text
 SEARCH_SECONDS = 0.7  # that one request spends on a phrase; the page asks again until the search is done or stopped
 
 # The arguments that the form has no field for, as the page words them.

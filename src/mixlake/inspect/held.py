@@ -42,7 +42,7 @@ class Searched(NamedTuple):
 
 
 class HeldSnapshot:
-    """A snapshot whose files stay in place until the block of `Snapshot.hold` ends."""
+    """A snapshot whose files stay in place until the block of `Snapshot._hold` ends."""
 
     def __init__(self, tables: Tables, resources: Resources) -> None:
         self._tables, self._resources = tables, resources
