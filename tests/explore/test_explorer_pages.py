@@ -157,7 +157,7 @@ def test_markup_is_text_wherever_it_is_repeated(reader):
     ("address", "status", "message"),
     [
         ("documents?reason=masked", 200, "No document matches"),
-        ("documents?page=99", 200, "Page 5 of 5"),
+        ("documents?page=99", 200, "Page 6 of 6"),
         ("documents?source=wbe", 400, 'did you mean "web"?'),
         ("documents?min=much", 400, 'min must be a number, not "much"'),
         ("documents?page=0", 400, "page must be a whole number from 1 on"),
