@@ -8,6 +8,7 @@ import time
 from collections import Counter, defaultdict
 
 import numpy as np
+import pyarrow as pa
 from crawl import processor_floor
 from harness import bodies, megabytes, parser, read_corpus
 
@@ -56,7 +57,10 @@ for least in (100, 300):
 
 texts = bodies(read_corpus(corpus)[1])
 base = processor_floor(texts)
-for name, work in {"language": lambda some: identify(some, None), "quality": measures}.items():
+for name, work in {
+    "language": lambda some: identify(some, None),
+    "quality": lambda some: measures(pa.array(some)),
+}.items():
     started = time.process_time()
     for start in range(0, len(texts), 1000):
         work(texts[start : start + 1000])
