@@ -78,20 +78,26 @@ def interrupted(tmp_path, monkeypatch):
     write_source(tmp_path, files=3)
     real, staged, is_over = task.stage_rows, [], threading.Event()
 
+    first_run = set()  # its threads may outlive it, and must not count for the next
+
     def held_up(batch, *rest):
+        if not is_over.is_set():
+            first_run.add(threading.current_thread())
         if batch.ordinals[0] < FILE_STRIDE or FILE_STRIDE + ROWS / 2 < batch.ordinals[0] < 2 * FILE_STRIDE:
             while not is_over.wait(0.01):
                 ends = [each.end for each in pending_parts(tmp_path / "lake")]
                 if len(ends) == 2 and ends[1] >= 2 * FILE_STRIDE + ROWS:
                     raise KeyboardInterrupt
-        staged.extend(batch.ordinals)
+        if threading.current_thread() not in first_run:
+            staged.extend(batch.ordinals)
+        elif is_over.is_set():
+            raise KeyboardInterrupt
         return real(batch, *rest)
 
     monkeypatch.setattr(task, "stage_rows", held_up)
     with pytest.raises(KeyboardInterrupt):
         build(tmp_path, "lake", 3)
     is_over.set()
-    staged.clear()
     return staged
 
 
