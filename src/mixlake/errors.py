@@ -30,7 +30,7 @@ class WorkerDied(MachineError):
     """A worker process ended in mid-task."""
 
     cause = ""  # the signal or the exit code
-    was_killed = True  # from outside, as by the kernel for lack of memory
+    signal = 9  # that ended it; 0 if it exited
 
 
 class DamageError(MixlakeError):

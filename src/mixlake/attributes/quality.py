@@ -13,7 +13,7 @@ from mixlake.text.quality import MEASURES, measures
 
 @dataclass(frozen=True)
 class Quality(Attribute):
-    key: ClassVar = table_key("quality", 1, {}, MEASURES)
+    key: ClassVar = table_key("quality", 2, {}, MEASURES)
     kind: ClassVar = dict.fromkeys(MEASURES, "DOUBLE")
     is_python_bound = True
 

@@ -4,6 +4,7 @@ import hashlib
 import importlib
 import os
 import pickle
+import signal
 import sys
 import threading
 import traceback
@@ -180,7 +181,9 @@ def blaming_functions(specs: Mapping[str, str]) -> Iterator[None]:
         if not specs:
             raise
         named = " or ".join(f"{spec} ({owner})" for owner, spec in specs.items())
-        if error.was_killed:
+        if error.signal == signal.SIGTERM:
+            raise
+        if error.signal == signal.SIGKILL:
             raise WorkerDied(
                 f"a worker process was killed while it ran {named}",
                 "if each copy of that code needs much memory, lower --workers; finished work is kept",

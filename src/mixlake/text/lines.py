@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mixlake.text.sections import is_huge, sections
-from mixlake.text.strings import buffers, count_between, from_buffers, offsets_of
+from mixlake.text.strings import buffers, compact, count_between, from_buffers, offsets_of
 from mixlake.text.whitespace import SPACES
 
 _SPACE, _WORD = f"[{SPACES}]+", f"[^{SPACES}]"
@@ -64,6 +64,7 @@ def _flags(values: pa.Array) -> np.ndarray:
 
 
 def _edited(texts: pa.Array, choose: Choice) -> Edited:
+    texts = compact(texts)
     if is_huge(np.diff(buffers(texts)[1]).max(initial=0)):
         return _edited_in_sections(texts, choose)
     joined, _, changes = _rejoined(texts, choose)
@@ -80,7 +81,7 @@ def _edited_in_sections(texts: pa.Array, choose: Choice) -> Edited:
         data, parts, changes = buffers(texts.slice(row, 1))[0], list[str](), 0
         for section in sections(data.data, _LINE_FEED):
             bounds = np.array([section.start + (section.start > 0), section.stop])  # without the line feed before it
-            joined, [kept], [changed] = _rejoined(from_buffers(data, bounds).cast(pa.string()), choose)
+            joined, [kept], [changed] = _rejoined(compact(from_buffers(data, bounds)), choose)
             parts += joined.to_pylist() if kept else []
             changes += changed
         if lost := length - sum(map(len, parts)) - max(len(parts) - 1, 0):
@@ -97,7 +98,7 @@ def _rejoined(texts: pa.Array, choose: Choice) -> tuple[pa.Array, np.ndarray, np
     same = keep.copy()
     same[keep] = pc.binary_length(kept).to_numpy() == pc.binary_length(split.values).to_numpy()[keep]
     return (
-        pc.binary_join(pa.ListArray.from_arrays(offsets_of(counts), kept), "\n"),
+        pc.binary_join(pa.ListArray.from_arrays(offsets_of(counts), kept), pa.scalar("\n", kept.type)),
         counts,
         count_between(~same, offsets),
     )

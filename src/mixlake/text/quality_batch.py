@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mixlake.text.sentences import inner_sentence_ends
-from mixlake.text.strings import buffers, count_between, from_buffers, offsets_of, owners
+from mixlake.text.strings import buffers, compact, count_between, from_buffers, offsets_of, owners
 from mixlake.text.whitespace import collapse
 from mixlake.text.words import Words, scramble, spaced
 
@@ -28,7 +28,7 @@ class Batch:
 
     def __init__(self, texts: pa.Array) -> None:
         self.count = len(texts)
-        self.texts = texts.cast(pa.large_string())
+        self.texts = compact(texts)
         self._repeats: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     @cached_property

@@ -5,8 +5,9 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 
-def buffers(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def buffers(array: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
     """The bytes of a string or binary array, and int64 offsets into them from 0."""
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     wide = pa.types.is_large_string(array.type) or pa.types.is_large_binary(array.type)
     _, offset_buffer, data_buffer = array.buffers()
     if not len(array):
@@ -21,6 +22,14 @@ def from_buffers(data: np.ndarray, offsets: np.ndarray, kind: pa.DataType | None
     """A large-string (or other 64-bit-offset) array over `data`, with no copy."""
     parts = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(data)]
     return pa.Array.from_buffers(kind or pa.large_string(), len(offsets) - 1, parts)
+
+
+def compact(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The texts as one large-string array whose offsets start at 0. No text may be null.
+
+    Some of Arrow's string functions read out of bounds on any other, such as a slice that has been cast.
+    """
+    return from_buffers(*buffers(texts))
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from mixlake.text.sections import sections
-from mixlake.text.strings import buffers, from_buffers, offsets_of
+from mixlake.text.strings import buffers, compact, from_buffers, offsets_of
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _BASE = 0xD6E8FEB86659FD93  # odd, so it has an inverse modulo 2⁶⁴
@@ -204,6 +204,7 @@ class Words:
 
 def spaced(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The texts' bytes and offsets, with a space before each text."""
+    texts = compact(texts)
     blank = pa.scalar("", texts.type)
     return buffers(pc.binary_join_element_wise(blank, texts, pa.scalar(" ", texts.type)))
 

@@ -21,8 +21,8 @@ from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Benchmark, Recipe, Source
 from mixlake.sources.files import InputFile
-from mixlake.sources.listing import format_of
 from mixlake.sources.locate import is_local, is_out_of_reach, local_files, locate, read_options
+from mixlake.sources.naming import format_of
 from mixlake.stage.reuse import file_read, unchanged_count
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.verdicts.entries import read_entries

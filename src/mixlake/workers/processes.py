@@ -46,11 +46,19 @@ def _end(children: list[subprocess.Popen[bytes]]) -> None:
 
 def _death(code: int) -> WorkerDied:
     cause = str(signal.strsignal(-code)) if code < 0 else f"exit code {code}"
-    error = WorkerDied(
-        f"a worker process died ({cause}), perhaps for lack of memory",
-        "run the same command again, if need be with fewer --workers; finished work is kept",
-    )
-    error.cause, error.was_killed = cause, -code in (signal.SIGKILL, signal.SIGTERM)
+    if code == -signal.SIGKILL:  # which is how the kernel ends a process when the memory runs out
+        lines = (
+            f"a worker process died ({cause}), perhaps for lack of memory",
+            "run the same command again, if need be with fewer --workers; finished work is kept",
+        )
+    else:
+        lines = (
+            f"a worker process died ({cause})",
+            "run the same command again; finished work is kept",
+            "if nothing outside ended it and it dies again, that is a fault in mixlake or in a library: report it",
+        )
+    error = WorkerDied(*lines)
+    error.cause, error.signal = cause, max(0, -code)
     return error
 
 

@@ -21,7 +21,8 @@ from mixlake.arrays.schemas import TypeConflict, child_path, merged, plain
 from mixlake.errors import SourceError, first_line
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.json_files import line_blocks, shape_of
-from mixlake.sources.json_records import parse_records, preview
+from mixlake.sources.json_records import parse_records
+from mixlake.sources.rows import preview
 from mixlake.sources.streams import TextStream
 
 _EXACT_IN_FLOAT = 2**53
