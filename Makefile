@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 TESTS ?= -m "not slow"
 BIN := $(VENV)/bin
+# Installing compiles the kernels, so an edit to one installs again.
+INSTALLED_FROM := pyproject.toml hatch_build.py $(wildcard src/mixlake/kernels/*.p[xy][dx])
 
 # The tests start many processes, and each would otherwise compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -28,12 +30,12 @@ install: $(VENV)/.installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+$(VENV)/.installed: $(INSTALLED_FROM) | $(BIN)/pip
 	@echo "Installing mixlake and its dependencies into $(VENV). This takes a minute or two, once."
 	$(BIN)/pip install --quiet -e .
 	@touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+$(VENV)/.installed-dev: $(INSTALLED_FROM) | $(BIN)/pip
 	@echo "Installing mixlake and the test tools into $(VENV). This takes a few minutes, once."
 	$(BIN)/pip install --quiet -e ".[dev]"
 	@touch $@ $(VENV)/.installed

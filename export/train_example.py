@@ -52,8 +52,8 @@ def main() -> None:
     else:
         model, step, cursor = new_model(reader.vocab_size), 0, (0, 0)
 
-    # The cursor counts the inserted EOS tokens, so every run must pass the same `eos`.
-    for batch, after in islice(reader.batches(BATCH_SIZE, SEQ_LEN, cursor, eos=reader.eos_id), options.steps):
+    # Each document is followed by EOS, and the cursor counts those tokens too.
+    for batch, after in islice(reader.batches(BATCH_SIZE, SEQ_LEN, cursor), options.steps):
         step, cursor = step + 1, after
         print(f"step {step}: loss {train_step(model, batch):.3f}")
 

@@ -17,7 +17,8 @@ GROUP BY ALL;
 
 CREATE OR REPLACE VIEW documents AS
 SELECT
-    stage.* EXCLUDE (cut_chars, text_hash, token_hash, edits, edited_chars, unedited_hash, piece_tokens, piece_chars),
+    stage.source, stage.ordinal, stage.hash, stage.key, stage.split_hash, stage.tokens, stage.n_tokens, stage.text,
+    stage.n_chars, stage.truncated, stage.file, stage.row, stage.score, stage.meta, stage.gate, stage.gate_detail,
     verdict.reason,
     verdict.detail,
     verdict.duplicate_of_source,

@@ -88,7 +88,7 @@ def loop(
                 barred |= {digest} if key in listed_keys else set()
             if not reason:
                 everywhere = dedup["keys"] == "global" or (key or "").startswith(("http://", "https://"))
-                counts = key and dedup["keys"] != "off" and (everywhere or source.get("key"))
+                counts = key and (dedup["keys"] == "global" or (dedup["keys"] == "auto" and source.get("key")))
                 scoped = counts and (None if everywhere else name, key)
                 own = shingles(decode(tokens) if decode else body) if dedup["near"] else None
                 if digest in barred or excluded(name, digest, key, tokens):

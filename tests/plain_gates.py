@@ -19,7 +19,7 @@ BOILERPLATE = (
     "use cookies",
 )
 TERMINALS = ".?!。！？।؟"  # those that the tests' texts have
-CLEAN = {"whitespace": "keep", "min_chars": 300, "max_chars": 100_000, "min_tokens": 16, "max_tokens": 16_384}
+CLEAN = {"whitespace": "keep", "min_chars": 1, "max_chars": 100_000, "min_tokens": 1, "max_tokens": 16_384}
 
 
 def hash_of(text):
@@ -44,7 +44,7 @@ def gate(row, settings, encode):
         "filtered": "where" in settings and not settings["where"](row),
         "not_sampled": hash_of(text) >= settings.get("sample", 1) * 2**64,
         "too_short": len(collapsed) < settings["min_chars"],
-        "low_score": "min_score" in settings and score not in (None, "n/a") and float(score) < settings["min_score"],
+        "low_score": "min_score" in settings and (score in (None, "n/a") or float(score) < settings["min_score"]),
         "non_english": settings.get("english") and sum(word in collapsed[:600].lower() for word in ENGLISH) < 3,
         "wrong_language": "language" in settings and not is_wanted(text, settings),
         "low_quality": any(

@@ -3,7 +3,7 @@ WITH lost AS (
     SELECT source, ordinal, row
     FROM internal.stage_files
     SEMI JOIN (FROM internal.verdicts WHERE reason IS NULL) USING (source, ordinal)
-    WHERE text_hash IS NULL AND (NOT $planned OR (source, ordinal) IN (SELECT (source, ordinal) FROM plan))
+    WHERE text_hash IS NULL AND ($splits::VARCHAR[] IS NULL OR (source, ordinal) IN (SELECT (source, ordinal) FROM plan WHERE list_contains($splits::VARCHAR[], split)))
 )
 SELECT
     count(*),

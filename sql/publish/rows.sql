@@ -5,6 +5,7 @@ SELECT
     ordinal,
     CASE
         WHEN reason IS NOT NULL THEN 'dropped'
+        WHEN $is_borrowed THEN CASE WHEN leaked.ordinal IS NULL THEN 'train' ELSE 'validation' END
         WHEN split_hash % nullif($val_stride::UBIGINT, 0) = 0 AND leaked.ordinal IS NULL THEN 'validation'
         ELSE 'train'
     END AS split,
@@ -15,14 +16,11 @@ SELECT
     ) // $group_chars)::BIGINT AS row_group,
     withheld.ordinal IS NOT NULL AS withheld,
     reason,
-    CASE
-        WHEN reason IN ('excluded', 'contaminated', 'masked') THEN detail  -- the list's name
-        WHEN withheld.ordinal IS NULL AND reason <> 'unreadable' THEN detail  -- a parser's message may quote a path
-    END AS detail,
+    CASE WHEN reason <> 'unreadable' THEN detail END AS detail,  -- a parser's message may quote a path
     duplicate_of_source,
     duplicate_of_ordinal
 FROM internal.verdicts
 LEFT JOIN withheld USING (source, ordinal)
-LEFT JOIN leaked USING (source, ordinal)  -- held out, but with the tokens or the text of a document that trains
+LEFT JOIN leaked USING (source, ordinal)
 WHERE source = $source
 ORDER BY ordinal;

@@ -1,7 +1,7 @@
--- The dropped rows of which a publication shows nothing but their identity and reason: those that are barred, and
+-- The dropped rows of which a publication shows nothing but their identity, reason and sizes: those that are barred, and
 -- those whose 200 characters could give barred text away. `suspect` holds the gated rows that a scan has caught.
 CREATE OR REPLACE TABLE barred AS
-SELECT source, ordinal, hash, key FROM internal.verdicts WHERE reason IN ('excluded', 'contaminated', 'masked');
+SELECT source, ordinal, hash, key FROM internal.verdicts WHERE reason IN ('filtered', 'rejected', 'excluded', 'contaminated', 'masked');
 
 CREATE OR REPLACE MACRO opening(text) AS
 md5_number_lower(nullif(left(regexp_replace(lower(left(text, 200)), '[^\pL\pN]+', '', 'g'), 48), ''));
@@ -16,7 +16,7 @@ WITH dropped_row AS (
 begun AS MATERIALIZED (
     SELECT source, ordinal, opening(text) AS opening
     FROM internal.stage_files SEMI JOIN dropped_row USING (source, ordinal)
-    WHERE $any_barred
+    WHERE EXISTS (FROM barred)
 )
 SELECT source, ordinal FROM barred
 UNION
@@ -35,5 +35,3 @@ SEMI JOIN barred ON barred.source = duplicate_of_source AND barred.ordinal = dup
 UNION
 SELECT source, ordinal FROM begun SEMI JOIN (FROM begun SEMI JOIN barred USING (source, ordinal)) USING (opening);
 
--- Kept documents are published whole, even one whose text was excluded under another key. Count those.
-SELECT count(*) FROM internal.verdicts SEMI JOIN barred USING (hash) WHERE reason IS NULL;

@@ -1,7 +1,7 @@
 -- The web sites with the most rows.
 WITH sited AS (
     SELECT regexp_extract(lower(key), $pattern, 1) AS domain, reason, n_tokens
-    FROM internal.verdicts
+    FROM internal.verdicts ANTI JOIN withheld USING (source, ordinal)
     WHERE key IS NOT NULL
 )
 SELECT

@@ -8,7 +8,7 @@ WHERE gate IS NULL;
 
 -- Only kept documents count against later ones, so a row over its budget removes nothing.
 CREATE OR REPLACE VIEW earlier AS
-SELECT rank, source, ordinal, hash, shared_key(key) AS key FROM earlier_verdicts WHERE reason IS NULL;
+SELECT rank, source, ordinal, hash, shared_key(source, key) AS key FROM earlier_verdicts WHERE reason IS NULL;
 
 CREATE OR REPLACE TABLE hash_holder AS
 SELECT rank, source, ordinal, hash FROM earlier SEMI JOIN contender USING (hash);

@@ -6,7 +6,7 @@ WITH staged AS (
     SELECT
         mix64(ordinal::UBIGINT) AS place,
         xor(coalesce(hash, 0), coalesce(n_tokens, 0)::UBIGINT) AS content,
-        md5_number_lower(concat_ws(chr(0), file, key, score, edits)) AS labels
+        md5_number_lower(concat_ws(chr(0), file, key, score, edits, url, id)) AS labels
     FROM digested_stage
     WHERE ordinal <= getvariable('last_digested')
 ),

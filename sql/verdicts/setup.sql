@@ -10,23 +10,22 @@ SET VARIABLE keyed = $keyed::VARCHAR[];
 
 CREATE MACRO dedup_hash(hash) AS CASE WHEN getvariable('exact') THEN hash END;
 
--- The keys that also count against later sources.
-CREATE MACRO shared_key(key) AS CASE
+-- An automatic key may be a repository's name, or the URL that all the passages of a page share. So a key counts
+-- only where the recipe names it, or with `keys = "global"`.
+CREATE MACRO dedup_key(source, key) AS CASE
     WHEN getvariable('keys') = 'global' THEN key
-    WHEN getvariable('keys') = 'auto' AND starts_with(key, 'https://') THEN key  -- the usual case, found quickly
-    WHEN getvariable('keys') = 'auto' AND lower(key[:8]) SIMILAR TO 'https?://.*' THEN key
+    WHEN getvariable('keys') = 'auto' AND list_contains(getvariable('keyed'), source) THEN key
 END;
 
--- The keys that count within a source. An automatic one that is no URL may be a repository's name, or a
--- number that starts again in each file, so it counts only in the sources that name their `key`.
-CREATE MACRO dedup_key(source, key) AS CASE
-    WHEN getvariable('keys') = 'auto' AND list_contains(getvariable('keyed'), source) THEN key
-    ELSE shared_key(key)
+-- Of those, the keys that also count against later sources.
+CREATE MACRO shared_key(source, key) AS CASE
+    WHEN getvariable('keys') = 'global' OR starts_with(key, 'https://') OR lower(key[:8]) SIMILAR TO 'https?://.*'
+    THEN dedup_key(source, key)
 END;
 
 -- Most rows share their hash and key with no other row, and need no part in any join. Finding the rest
 -- takes 8 bytes a row. A key's fingerprint only narrows the search: the key itself decides.
-CREATE MACRO key_fingerprint(source, key) AS hash(key, CASE WHEN shared_key(key) IS NULL THEN source END);
+CREATE MACRO key_fingerprint(source, key) AS hash(key, CASE WHEN shared_key(source, key) IS NULL THEN source END);
 
 CREATE TABLE repeated_hash AS
 SELECT hash FROM whole_stage WHERE gate IS NULL AND dedup_hash(hash) IS NOT NULL GROUP BY hash HAVING count(*) > 1;
@@ -34,7 +33,7 @@ SELECT hash FROM whole_stage WHERE gate IS NULL AND dedup_hash(hash) IS NOT NULL
 CREATE TABLE repeated_key AS
 SELECT key_fingerprint(source, key) AS fingerprint
 FROM whole_stage
-WHERE gate IS NULL AND key IS NOT NULL AND getvariable('keys') <> 'off'
+WHERE gate IS NULL AND dedup_key(source, key) IS NOT NULL
 GROUP BY fingerprint
 HAVING count(*) > 1;
 

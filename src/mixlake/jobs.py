@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from mixlake.catalog.model import Catalog, SnapshotRecord
-from mixlake.catalog.reading import reading_chosen
+from mixlake.catalog.reading import reading_chosen, reading_everything
 from mixlake.catalog.snapshots import Tables, resolve
-from mixlake.catalog.upgrade import with_ids
+from mixlake.catalog.transaction import transaction
 from mixlake.catalog.views import open_views
 from mixlake.errors import StaleError
 from mixlake.export.exporter import check_folder, export_plan
 from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.inspect.diff import Diff, diff_of, warn_of_later_exclusions
+from mixlake.inspect.mixes import KeptSnapshot, kept_snapshots
 from mixlake.inspect.summary import Summary, summarise, warn_of_unmatched_entries
+from mixlake.pipeline.collecting import Garbage, collect, garbage_of
 from mixlake.pipeline.freshness import freshness
 from mixlake.pipeline.replanning import judge_without_staging
 from mixlake.pipeline.run import Run
@@ -124,7 +126,6 @@ def export(
 
     def choose(catalog: Catalog) -> list[Tables]:
         """The snapshot, and for one that has no name, the present ones."""
-        catalog = with_ids(lake, catalog)
         tables = resolve(lake, catalog, ref)
         return [tables, *(resolve(lake, catalog, name) for name in (() if tables.mix else catalog.mixes))]
 
@@ -162,3 +163,37 @@ def status(tables: Tables, resources: Resources, progress: Progress) -> Summary:
     for sentence in (*found.failed, *found.unchecked):
         progress.warn(sentence)
     return summarise(tables, found.stale + found.changed_sources + found.grown_sources, resources, progress)
+
+
+class Collected(TypedDict):
+    """The result of `gc`."""
+
+    removed: list[str]  # the sources of which no stage is left
+    snapshots: list[str]  # the ids of those that are gone
+    bytes: int
+    freed: list[KeptSnapshot]  # those snapshots and the failed runs, as `mixes` listed them
+    kept: list[KeptSnapshot]
+
+
+def gc(lake: LakeFiles, drop: PathLike | None, dry_run: bool, progress: Progress) -> Collected:
+    """Free what no mix or export needs, or with `dry_run` only tell what that is."""
+
+    def described(garbage: Garbage) -> Collected:
+        before, after = garbage.before, garbage.after
+        staged = {stage.source for stage in after.all_stages()}
+        return Collected(
+            removed=list(dict.fromkeys(stage.source for stage in before.all_stages() if stage.source not in staged)),
+            snapshots=[id for id in before.snapshots if id not in after.snapshots],
+            bytes=garbage.bytes,
+            freed=[each for each in kept_snapshots(lake, before) if each["snapshot"] not in after.snapshots],
+            kept=kept_snapshots(lake, after, without=garbage.released),
+        )
+
+    if dry_run:
+        with reading_everything(lake) as catalog:
+            return described(garbage_of(lake, catalog, drop))
+    lake.require()
+    with transaction(lake, frees_room=True) as change:
+        collected = described(garbage := garbage_of(lake, change.catalog, drop))
+        collect(change, garbage, progress)
+    return collected

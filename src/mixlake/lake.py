@@ -29,8 +29,7 @@ if TYPE_CHECKING:  # the methods import these when they are called, so that a qu
     from mixlake.inspect.diff import Diff
     from mixlake.inspect.mixes import KeptSnapshot
     from mixlake.inspect.summary import Summary
-    from mixlake.jobs import Built
-    from mixlake.pipeline.collecting import Collected
+    from mixlake.jobs import Built, Collected
     from mixlake.pipeline.run import Request, Run
 
 T = TypeVar("T")
@@ -105,6 +104,7 @@ class Lake:
         no_eos: bool = False,
         columns: str | Sequence[str] | None = None,
         val_by: str | None = None,
+        wide_ids: bool = False,
         refresh: bool = False,
         exclude_dir: PathLike | None = None,
         hub_repo: str | None = None,
@@ -116,7 +116,16 @@ class Lake:
         from mixlake import jobs
 
         target = jobs.ExportTarget.of(
-            self.path, format, out, overwrite, columns, eos=eos, bos=bos, no_eos=no_eos, val_by=val_by
+            self.path,
+            format,
+            out,
+            overwrite,
+            columns,
+            eos=eos,
+            bos=bos,
+            no_eos=no_eos,
+            val_by=val_by,
+            wide_ids=wide_ids,
         )
         request = _request(self.build, recipe, mix, exclude_dir, edits)
         return self._run(request, partial(jobs.build, refresh=refresh, target=target), hub_repo, public)
@@ -175,7 +184,7 @@ class Lake:
         """
         from mixlake import jobs
 
-        request = _request(self.plan, recipe, mix, exclude_dir, edits, keeps_overrides=True, dry_run=dry_run)
+        request = _request(self.plan, recipe, mix, exclude_dir, edits, replans=True, dry_run=dry_run)
         return self._run(request, jobs.try_plan) if dry_run else self._run(request, jobs.plan)
 
     def export(
@@ -189,6 +198,7 @@ class Lake:
         no_eos: bool = False,
         columns: str | Sequence[str] | None = None,
         val_by: str | None = None,
+        wide_ids: bool = False,
         tokenizer: PathLike | None = None,
         mix: PathLike | None = None,
     ) -> "Manifest":
@@ -197,7 +207,17 @@ class Lake:
 
         name = None if tokenizer is None else os.fspath(tokenizer)
         target = jobs.ExportTarget.of(
-            self.path, format, out, overwrite, columns, eos=eos, bos=bos, no_eos=no_eos, val_by=val_by, tokenizer=name
+            self.path,
+            format,
+            out,
+            overwrite,
+            columns,
+            eos=eos,
+            bos=bos,
+            no_eos=no_eos,
+            val_by=val_by,
+            wide_ids=wide_ids,
+            tokenizer=name,
         )
         return jobs.export(self._files(), mix, target, self._resources, self._scheduler, Progress(self._callback))
 
@@ -215,26 +235,22 @@ class Lake:
         """The funnel, the mix, and what is out of date."""
         from mixlake import jobs
 
-        with reading(self._files(), mix, need_ids=True) as [tables]:
+        with reading(self._files(), mix) as [tables]:
             self._note_choice(tables, mix)
             return jobs.status(tables, self._resources, Progress(self._callback))
 
     def mixes(self) -> list["KeptSnapshot"]:
         """Each snapshot that the lake keeps."""
-        from mixlake.catalog.upgrade import with_ids
         from mixlake.inspect.mixes import kept_snapshots
 
         with reading_everything(lake := self._files()) as catalog:
-            return kept_snapshots(lake, with_ids(lake, catalog))
+            return kept_snapshots(lake, catalog)
 
-    def gc(self, *, drop: PathLike | None = None) -> "Collected":
+    def gc(self, *, drop: PathLike | None = None, dry_run: bool = False) -> "Collected":
         """Free previous snapshots and unfinished tables, and with `drop` a mix or an exported snapshot."""
-        from mixlake.catalog.transaction import transaction
-        from mixlake.pipeline.collecting import collect_garbage
+        from mixlake import jobs
 
-        (lake := self._files()).require()
-        with transaction(lake) as change:
-            return collect_garbage(change, drop, Progress(self._callback))
+        return jobs.gc(self._files(), drop, dry_run, Progress(self._callback))
 
     def publish(
         self,
@@ -242,6 +258,7 @@ class Lake:
         *,
         dry_run: PathLike | None = None,
         no_text: bool = False,
+        previews: bool = False,
         with_export: PathLike | None = None,
         public: bool = False,
         squash: bool = False,
@@ -257,9 +274,12 @@ class Lake:
                 raise UsageError(
                     f"publish takes a mix's name, not {mix}", "only a present snapshot is known to have every takedown"
                 )
-            self._note_choice(tables, mix)
+            if mix is None and len(names := list(tables.catalog.mixes)) > 1:
+                raise UsageError(f"the lake has several mixes: {', '.join(names)}", "say which to publish with --mix")
             shards = None if with_export is None else Path(with_export)
-            publisher = Publisher(tables, repo, not no_text, shards, self._resources, Progress(self._callback))
+            publisher = Publisher(
+                tables, repo, not no_text, previews, shards, self._resources, Progress(self._callback)
+            )
             return (
                 publisher.to_hub(public, squash)
                 if dry_run is None

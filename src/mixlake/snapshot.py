@@ -37,7 +37,7 @@ class Snapshot:
         self._path, self._resources, self._callback = tables.lake.folder, resources, callback
         self._record, self._label, self._mix = tables.snapshot, tables.label, tables.mix
         self._id = tables.snapshot.id
-        # A run under way has no lasting id, and a format 1 lake has only one snapshot.
+        # A run under way has no lasting id.
         self._ref = self._id if self._id and self._id in tables.catalog.snapshots else tables.mix or ref
 
     def __repr__(self) -> str:
@@ -46,9 +46,6 @@ class Snapshot:
     @property
     def id(self) -> str:
         """12 hex digits, the same in any lake that has the same rows under the same recipe."""
-        if not self._id:
-            with self._open(need_ids=True) as [tables]:
-                self._id = tables.snapshot.id
         return self._id
 
     @property
@@ -101,6 +98,7 @@ class Snapshot:
 
         A SHARD that is a file of an export is looked up in the snapshot that it was exported from.
         """
+        from mixlake.export.places import is_validation
         from mixlake.inspect.why import Inquiry, export_of
 
         ways = [(Inquiry.by_identity, identity), (Inquiry.by_key, key), (Inquiry.by_text, text), (Inquiry.at, at)]
@@ -117,6 +115,9 @@ class Snapshot:
                 progress.note(
                     f"{tables.label} was exported from the snapshot {tables.snapshot.id}, so that one answers"
                 )
+            if at is not None and tables.snapshot.val_from and is_validation(at.rpartition(":")[0]):
+                tables = replace(tables.of(tables.snapshot.val_from), export=tables.export)
+                progress.note(f"the validation split is that of {tables.label}, so that one answers")
             if not tables.snapshot.verdicts:
                 raise StaleError(f"{tables.label} has no verdicts yet", "run `mixlake build`")
             stale = _stale(tables, progress, sources=False)
@@ -127,20 +128,22 @@ class Snapshot:
 
     def report(self) -> str:
         """The funnel, the mix and sample documents as one page of HTML."""
-        from mixlake.inspect.report.figures import gather, gather_samples
+        from mixlake.inspect.report.figures import gather_report
         from mixlake.inspect.report.page import render
 
         progress = Progress(self._callback)
-        with self._open(need_ids=True) as [tables]:
+        with self._open() as [tables]:
             stale = _stale(tables, progress, sources=True)
             with progress.step("report"):
-                return render(gather(tables, self._resources), gather_samples(tables, self._resources), stale)
+                return render(*gather_report(tables, self._resources), stale)
 
     def diff(self, before: "Snapshot | PathLike") -> "Diff":
         """What has changed from `before` to this snapshot."""
         from mixlake.inspect.diff import diff_of
 
-        with self._open(before, need_ids=True) as [after, earlier]:
+        with self._open(
+            before,
+        ) as [after, earlier]:
             return diff_of(earlier, after, self._resources, Progress(self._callback))
 
     @contextmanager
@@ -154,11 +157,11 @@ class Snapshot:
                 yield held
 
     @contextmanager
-    def _open(self, other: "Snapshot | PathLike | None" = None, need_ids: bool = False) -> Iterator[list[Tables]]:
+    def _open(self, other: "Snapshot | PathLike | None" = None) -> Iterator[list[Tables]]:
         """This snapshot's tables, and those of `other` if there is one."""
         wanted = [self] if other is None else [self, other]
         refs = [each._ref if isinstance(each, Snapshot) else each for each in wanted]
-        with reading(LakeFiles(self._path), *refs, need_ids=need_ids) as found:
+        with reading(LakeFiles(self._path), *refs) as found:
             yield [
                 each._named(tables) if isinstance(each, Snapshot) else tables
                 for each, tables in zip(wanted, found, strict=True)

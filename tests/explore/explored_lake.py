@@ -47,7 +47,7 @@ def build_mix(folder, keep="edu >= 1.5", sources=SOURCES, **tables):
     write_jsonl(folder / "quiz.jsonl", [{"question": QUESTION}])
     recipe = {
         "tokenizer": str(write_tokenizer(folder)),
-        "clean": {"min_chars": 20, "min_tokens": 1, "max_tokens": 300, "edit": ["emails"]},
+        "clean": {"min_chars": 20, "min_tokens": 1, "max_tokens": 300, "long": "cut", "edit": ["emails"]},
         "dedup": {"near": 0.8},
         "mix": {"shard_tokens": 1500, "val_stride": 9},
         "benchmark": [{"name": "quiz", "path": "quiz.jsonl", "columns": ["question"]}],

@@ -109,7 +109,7 @@ def test_bad_flags_are_refused_before_any_work(mixed, tmp_path, format, flags, w
 def test_ids_above_65535_survive(wide, tmp_path, format):
     due = planned(wide)
     assert max(joined(due)) > 65_535
-    wide.export(format, tmp_path)
+    wide.export(format, tmp_path, wide_ids=True)
     assert decoded(tmp_path, format, eos=2) == due
     assert faults(tmp_path, wide.path) == []
 

@@ -160,15 +160,9 @@ def test_impossible_weights_name_the_epochs_needed_and_the_size_that_fits(mixer)
     assert sum(row[3] for row in mixer.stream()) >= 40_000 - mixer.longest
 
 
-def test_without_weights_too_large_a_size_takes_everything_and_warns(mixer):
-    mixer.plan(None, tokens="1B")
-    assert any("taking all" in warning for warning in mixer.lake.warnings)
-    assert sorted(row[:2] for row in mixer.stream()) == sorted((n, at) for n in SIZES for at in mixer.trainable[n])
-
-
 def test_a_weight_on_a_source_with_nothing_kept(tmp_path):
     sources = {"a": {"rows": documents(9), "weight": 1}, "copy": {"path": "a.jsonl", "weight": 1}}
     with pytest.raises(UsageError, match=r"copy.*no token to train on"):
         build(tmp_path, sources)
     with pytest.raises(EmptyMixError, match="held out"):
-        Lake(tmp_path / "lake").plan(write_recipe(tmp_path, sources, mix={"val_stride": 1}))
+        Lake(tmp_path / "lake").build(write_recipe(tmp_path, {"a": {"rows": documents(60)}}, mix={"val_stride": 1}))

@@ -45,7 +45,9 @@ def test_another_tokenizer_gives_the_same_documents_in_the_same_order(mixed, exp
 
 @pytest.mark.slow
 def test_another_tokenizer_does_not_cut_again_and_resumes(gpt2, tmp_path):
-    lake = build(tmp_path, {"a": {"rows": documents(80)}}, clean={"min_chars": 1, "max_tokens": 60}, mix=MIX)
+    lake = build(
+        tmp_path, {"a": {"rows": documents(80)}}, clean={"min_chars": 1, "max_tokens": 60, "long": "cut"}, mix=MIX
+    )
     with pytest.raises(StaleError, match="another --tokenizer"):
         lake.export("bin", tmp_path / "out", tokenizer=gpt2)
     lake.export("bin", tmp_path / "out", tokenizer=gpt2, overwrite=True)

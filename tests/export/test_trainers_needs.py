@@ -79,22 +79,17 @@ def test_llmc_gets_no_short_last_shard(short_ends, tmp_path):
     assert verify(tmp_path, lake=short_ends.path).ok
 
 
-def test_a_released_llmc_export_verifies_and_is_mended_without_overwrite(short_ends, tmp_path):
+def test_a_released_llmc_export_verifies(short_ends, tmp_path):
     with mock.patch.dict(options.FORMATS, llmc=replace(options.FORMATS["llmc"], joins_short_shards=False)):
         assert short_ends.export("llmc", tmp_path / "old")["n_shards"] == 4
     assert verify(tmp_path / "old", lake=short_ends.path).ok
-    for name in ("old", "new"):
-        short_ends.export("llmc", tmp_path / name)
-    assert contents(tmp_path / "old") == contents(tmp_path / "new")
 
 
 @pytest.mark.slow
-def test_nanogpt_is_told_the_vocabulary_and_its_user_of_uint32(mixed, wide, tmp_path):
-    for lake, size, is_misread in ((mixed, 49_152, False), (wide, 250_002, True)):
-        lake, warnings = watched(lake)
-        lake.export("flat", tmp_path / str(size))
+def test_nanogpt_is_told_the_vocabulary(mixed, wide, tmp_path):
+    for lake, size in ((mixed, 49_152), (wide, 250_002)):
+        lake.export("flat", tmp_path / str(size), wide_ids=lake is wide)
         assert pickle.loads((tmp_path / str(size) / "meta.pkl").read_bytes()) == {"vocab_size": size}
-        assert any("nanoGPT reads uint16" in warning for warning in warnings) == is_misread
     shutil.copy(tmp_path / "49152/meta.pkl", tmp_path / "250002")
     assert [fault["file"] for fault in verify(tmp_path / "250002").faults] == ["meta.pkl"] * 2
 

@@ -87,7 +87,7 @@ def test_a_kill_while_a_mix_is_dropped(built, ablation, undisturbed):
     assert count > 2
 
 
-def test_a_kill_at_each_rename_of_the_upgrade(site, release, undisturbed, tokenised):
+def test_a_kill_at_each_rename_of_the_upgrade(site, release, undisturbed):
     release("build", site.recipe, "--lake", site.path, "--out", site.out)
     stage = contents(site.path / "stage")
     for count in itertools.count(1):
@@ -102,4 +102,4 @@ def test_a_kill_at_each_rename_of_the_upgrade(site, release, undisturbed, tokeni
         if code == 0:
             break
     assert count > 6
-    assert copy.build() == undisturbed and tokenised == []
+    assert copy.build() == undisturbed

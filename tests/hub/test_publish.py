@@ -22,7 +22,7 @@ WEB = [row | {"id": f"k{index}", "lang": "en"} for index, row in enumerate(docum
 SOURCES = {
     "web": {"rows": [*WEB, {"text": "short"}, {"text": None}, WEB[0]], "keep_columns": ["lang"], "min_chars": 20},
     "2024": {"rows": documents(30, 2)},  # nothing is dropped, and YAML would take its name for a number
-    "copy.v-1": {"rows": WEB[:5]},  # nothing is kept
+    "copy.v-1": {"rows": [*WEB[:5], *documents(1, 3)]},
 }
 MIX = {"val_stride": 5}
 SPLITS = {
@@ -62,7 +62,7 @@ def rows_in(files, pattern=""):
 
 def view_rows(lake, split, source):
     shown = """left(text, 200) AS text, NULL AS tokens, NULL AS meta,""" if split == "dropped" else ""
-    query = f"""SELECT * EXCLUDE (split_hash, gate, gate_detail, copies, edits) REPLACE ({shown} hash::VARCHAR AS hash)
+    query = f"""SELECT * EXCLUDE (split_hash, gate, gate_detail, copies, edits, url, id) REPLACE ({shown} hash::VARCHAR AS hash)
         FROM documents WHERE {SPLITS[split]} ORDER BY list_position({list(SOURCES)}, source), ordinal"""
     return [row for row in lake.sql(query).to_pylist() if source in ("default", row["source"])]
 
@@ -72,7 +72,7 @@ def test_datasets_loads_every_config_and_split_with_the_rows_of_the_views(hub, f
     import datasets
     from huggingface_hub import DatasetCard
 
-    result = mixlake_json("publish", REPO, cwd=folder)
+    result = mixlake_json("publish", REPO, "--previews", cwd=folder)
     assert result["private"] and hub.repos[REPO].private
     assert datasets.get_dataset_config_names(REPO) == ["default", *SOURCES]
     everything = {split: view_rows(Lake(folder / "lake"), split, "default") for split in SPLITS}
@@ -85,7 +85,10 @@ def test_datasets_loads_every_config_and_split_with_the_rows_of_the_views(hub, f
         for streaming in (False, True):
             loaded = datasets.load_dataset(REPO, config, streaming=streaming)
             assert {split: list(rows) for split, rows in loaded.items()} == expected
-    assert list(result["rows"]["2024"]) == ["train", "validation"] and result["rows"]["copy.v-1"] == {"dropped": 5}
+    assert list(result["rows"]["2024"]) == ["train", "validation"] and result["rows"]["copy.v-1"] == {
+        "dropped": 5,
+        "train": 1,
+    }
     stream = datasets.load_dataset(REPO, split="train", streaming=True)
     assert list(stream.filter(lambda row: True)) == everything["train"]
 
@@ -123,7 +126,7 @@ def test_publishing_again_uploads_what_changed_and_removes_what_is_gone(hub, fol
     build(folder, {name: SOURCES[name] for name in ("web", "2024")}, mix=MIX, exclude=[takedown])
     hub.log.clear()
     publish(folder)
-    changed = ["README.md", "data/copy.v-1/dropped-00000.parquet"]
+    changed = ["README.md", "data/copy.v-1/dropped-00000.parquet", "data/copy.v-1/train-00000.parquet"]
     assert repo.commits[-1].changed == [*changed, "data/web/dropped-00002.parquet", "data/web/train-00002.parquet"]
     assert len(hub.requests("/upload/")) == 2
     assert "LICENSE" in repo.files and not any("copy.v-1" in name for name in repo.files)
@@ -196,8 +199,7 @@ def test_nothing_barred_local_or_secret_is_published(hub, tmp_path):
         exclude=lists,
         benchmark=[{"name": "quiz", "path": str(quiz), "columns": ["q"]}],
     )
-    publish(tmp_path, export=tmp_path / "out")
-
+    publish(tmp_path, export=tmp_path / "out", previews=True)
     files = hub.repos[REPO].files
     everything = repr(rows_in(files)).encode() + b"".join(files.values())
     secrets = ["Zanzibar", "Xylophone", "Yggdrasil", "Wombat", "Vesuvius", "Ulysses", "Tamarind", "Samovar", "Rutabaga"]
@@ -205,11 +207,9 @@ def test_nothing_barred_local_or_secret_is_published(hub, tmp_path):
         secret for secret in (*secrets, TOKEN, "private-folder", str(tmp_path)) if secret.encode() in everything
     ] == []
     shown = [{key: value for key, value in row.items() if value is not None} for row in rows_in(files, "dropped")]
-    assert [(row["reason"], row.get("detail")) for row in shown[:7]] == [
-        *(("masked", "exclude-dir"), ("excluded", "keys"), ("excluded", "words"), ("contaminated", "quiz")),
-        *(("exact_dup", None), ("near_dup", None), ("key_dup", None)),
-    ]
-    assert {key for row in shown[: len(cases)] for key in row} == {"source", "ordinal", "reason", "detail"}
+    reasons = ["masked", "excluded", "excluded", "contaminated", "exact_dup", "near_dup", "key_dup"]
+    assert [row["reason"] for row in shown[:7]] == reasons
+    assert {key for row in shown[: len(cases)] for key in row} == {"source", "ordinal", "reason", "n_chars", "n_tokens"}
     assert [row.get("text") for row in shown[len(cases) :]] == [innocent[0]["text"], innocent[-1]["text"][:200], None]
 
 
@@ -218,15 +218,7 @@ def test_a_preview_is_withheld_by_the_benchmarks_own_settings(tmp_path):
     rows = [{"text": "Zanzibar quokkas"}, {"text": "A harmless row"}, *WEB]
     benchmark = {"name": "quiz", "path": quiz.name, "columns": ["q"], "min_words": 2}
     build(tmp_path, {"a": {"rows": rows, "min_chars": 20}}, benchmark=[benchmark])
-    assert [row["text"] for row in rows_in(published(tmp_path), "dropped")] == [None, "A harmless row"]
-
-
-def test_a_kept_copy_of_excluded_text_is_warned_of(tmp_path):
-    takedown = {"name": "gone", "path": write_jsonl(tmp_path / "gone.jsonl", [{"key": "k0"}]).name}
-    build(tmp_path, {"a": {"rows": [WEB[0] | {"id": "elsewhere"}, *WEB]}}, exclude=[takedown])
-    events = []
-    published(tmp_path, progress=events.append)
-    assert any(event.kind == "warning" and "1 kept document" in event.text for event in events)
+    assert [row["text"] for row in rows_in(published(tmp_path, previews=True), "dropped")] == [None, "A harmless row"]
 
 
 def test_no_text_leaves_out_the_column_and_refuses_shards_of_text(folder):

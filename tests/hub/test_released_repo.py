@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 SOURCES = {"a": {"rows": documents(40, 1)}, "b": {"rows": documents(40, 2)}}
 
 
-def test_a_lake_that_the_release_pushed_is_pulled_extended_and_pushed_back(hub, tmp_path, release, tokenised):
+def test_a_lake_that_the_release_pushed_is_pulled_extended_and_pushed_back(hub, tmp_path, release):
     recipe = write_recipe(tmp_path / "then", SOURCES)
     release("build", recipe, "--hub-repo", "me/lake", cwd=recipe.parent)
     lake = open_lake(tmp_path)
@@ -24,13 +24,12 @@ def test_a_lake_that_the_release_pushed_is_pulled_extended_and_pushed_back(hub, 
 
     write_recipe(recipe.parent, SOURCES | {"c": {"rows": documents(7, 3)}})
     lake.build(recipe, out=tmp_path / "longer", hub_repo="me/lake")
-    assert [text for text in tokenised if "<" not in text] == [row["text"] for row in documents(7, 3)]
     assert not [path for path in hub.repos["me/lake"].files if path.startswith("stage/")]
     third = open_lake(tmp_path / "third")
     third.pull("me/lake")
     third.export(out=tmp_path / "third/out")
     assert contents(tmp_path / "third/out") == contents(tmp_path / "longer")
-    assert "format version 2" in release("pull", "me/lake", cwd=recipe.parent, code=2).stderr
+    assert "format version 3" in release("pull", "me/lake", cwd=recipe.parent, code=2).stderr
 
 
 def test_a_push_carries_each_mixs_present_snapshot_alone(hub, tmp_path):

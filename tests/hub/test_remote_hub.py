@@ -1,5 +1,6 @@
 """Hub sources and benchmarks, read from the stand-in."""
 
+import gzip
 import io
 import itertools
 import math
@@ -189,8 +190,36 @@ def test_a_tenth_of_a_compressed_dataset_downloads_little_more(hub, tmp_path, la
     tables, tenth = large
     data = jsonl_gz([row for table in tables for row in table])
     hub.commit("me/web", {"all.jsonl.gz": data})
-    assert 0.09 < len(result(tmp_path, hub="me/web", tokens=tenth)[1]) / 20_000 < 0.11
+    assert 0.09 < len(result(tmp_path, hub="me/web", tokens=tenth, damaged_files="salvage")[1]) / 20_000 < 0.11
     assert hub.sent(DATA) < 0.16 * len(data)
+
+
+def test_a_remote_member_is_read_past_the_budget_to_its_checksum(hub, tmp_path):
+    data = gzip.compress(jsonl(records(3000)), 0)
+    hub.commit("me/web", {"all.jsonl.gz": data})
+    assert "past the budget" in str(build(tmp_path, {"web": {"hub": "me/web", "tokens": 500}}).notes)
+    hub.commit("me/bad", {"all.jsonl.gz": data.replace(b'"text": "', b'"text":"X', 1)})
+    with pytest.raises(SourceError, match=r"all\.jsonl\.gz is a gzip file that is damaged"):
+        build(tmp_path, {"web": {"hub": "me/bad", "tokens": 500}})
+
+
+@pytest.mark.parametrize(("option", "key"), [({"filters": [["x", "==", 1]]}, "where"), ({"field": "data"}, "text")])
+def test_a_card_that_chooses_rows_is_refused(hub, tmp_path, option, key):
+    hub.commit("me/web", {"a.jsonl": jsonl(records(3)), "README.md": card({"config_name": "default", **option})})
+    with pytest.raises(UsageError, match=f"path = (.|\n)*set {key}"):
+        result(tmp_path, hub="me/web")
+
+
+def test_a_urls_signature_is_not_stored(hub, tmp_path):
+    hub.commit("me/web", {"a.jsonl": jsonl(records(3))})
+    url = f"{hub.variables()['HF_ENDPOINT']}/datasets/me/web/resolve/main/a.jsonl?signature="
+    lake = build(tmp_path, {"web": {"path": url + "OPENSESAME"}})
+    assert not [path for path in lake.path.rglob("*") if path.is_file() and b"OPENSESAME" in path.read_bytes()]
+    write_recipe(tmp_path, {"web": {"path": url + "RENEWED"}})
+    assert lake.status()["stale"] == [] and lake.plan()["snapshot"] == lake.snapshot().id
+    (tmp_path / "recipe.toml").unlink()
+    with pytest.raises(SourceError, match="does not store"):
+        lake.stage()
 
 
 @pytest.mark.parametrize("extension", ["parquet", "jsonl.gz"])

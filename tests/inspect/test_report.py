@@ -126,7 +126,7 @@ def test_each_reason_has_samples_with_their_evidence(lake, text):
         assert sorted(page.texts(reason, "code")) == sorted(names)
     assert {name.split(":")[0] for name in page.texts("kept", "code")} == {"web", "books"}
     assert "ALTERED120" in page.texts("near_dup", "mark")
-    assert QUESTION in page.texts("contaminated", "mark")
+    assert QUESTION not in text
 
 
 def test_the_page_is_self_contained_and_repeatable(lake, text, tmp_path, monkeypatch):
@@ -141,7 +141,7 @@ def test_the_page_is_self_contained_and_repeatable(lake, text, tmp_path, monkeyp
 def test_markup_and_escapes_are_text_in_every_sample(hostile_text):
     page = Page(hostile_text)
     assert not set(hostile_text) & set(CONTROLS) and not re.search("<script|<img", hostile_text)
-    for reason in ("kept", "exact_dup", "key_dup", "near_dup", "contaminated", "low_score"):
+    for reason in ("kept", "exact_dup", "key_dup", "near_dup", "low_score"):
         assert SPELT_OUT in page.texts(reason, "blockquote")[0]
 
 

@@ -200,7 +200,7 @@ def test_a_lake_that_is_only_staged_has_no_shards(tmp_path):
     write_jsonl(tmp_path / "pages" / "a.jsonl", documents(2))
     write_jsonl(tmp_path / "pages" / "b.jsonl", documents(2, seed=1))
     lake = Lake(tmp_path / "lake")
-    lake.stage(write_recipe(tmp_path, {"web": {"path": "pages", "tokens": "1M"}}))
+    lake.stage(write_recipe(tmp_path, {"web": {"path": "pages"}}))
     assert "yet\n  run `mixlake" in run(lake, "why", "--at", "0:0", code=6)
     lake.plan()
     assert "b.jsonl, row 2" in run(lake, "why", f"web:{FILE_STRIDE + 2}")

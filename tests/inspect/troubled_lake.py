@@ -51,8 +51,8 @@ def build_troubled(folder):
     write_jsonl(folder / "quiz.jsonl", [item | {"answer": prose(random.Random(5), 3)} for item in items])
     return build(
         folder,
-        {"web": {"rows": WEB}, "books": {"rows": BOOKS}},
-        clean={"min_chars": 20, "min_tokens": 1, "max_tokens": 500},
+        {"web": {"rows": WEB, "key": "url"}, "books": {"rows": BOOKS}},
+        clean={"min_chars": 20, "min_tokens": 1, "max_tokens": 500, "long": "cut"},
         dedup={"near": 0.8},
         mix={"shard_tokens": 1500, "val_stride": 7, "val_shard_tokens": 400},
         benchmark=[{"name": "quiz", "path": "quiz.jsonl", "columns": ["answer", "question"]}],

@@ -18,7 +18,7 @@ def encode(tokenizer_path):
     return plain.encoder(tokenizer_path)
 
 
-def check(lake, out, expected):
+def check(lake, out, expected, decode=None):
     expected = [(name, row, reason, *(twin or (None, None)), tokens) for name, row, reason, twin, tokens in expected]
     assert sorted(rows(lake, VERDICTS), key=lambda row: row[:2]) == sorted(expected, key=lambda row: row[:2])
     kept = {(name, row): tokens for name, row, reason, _, _, tokens in expected if reason is None}
@@ -31,8 +31,15 @@ def check(lake, out, expected):
     assert len(set(planned)) == len(planned) and set(planned) <= set(kept)
     hashes = {(name, row): digest for name, row, digest in rows(lake, "SELECT source, row, hash FROM kept")}
     trained_hashes = {hashes[each] for each in rows(lake, "SELECT source, ordinal FROM plan WHERE split = 'train'")}
+    trained_shingles = [plain.shingles(decode(tokens)) for tokens in trained] if decode else []
+
+    def has_twin(tokens):
+        own = plain.shingles(decode(tokens)) if decode else set()
+        return any(plain.jaccard(own, other) >= 0.8 for other in trained_shingles)
+
     for left_out in set(kept) - set(planned):  # only for the sake of a twin that trains
-        assert kept[left_out] in trained or hashes[left_out] in trained_hashes
+        assert kept[left_out] in trained or hashes[left_out] in trained_hashes or has_twin(kept[left_out])
+    assert not any(map(has_twin, held_out))
     shards = sorted(out.glob("mix/*.bin")) + sorted(out.glob("val/*.bin"))
     assert [document for shard in shards for document in plain.read_shard(shard)] == [kept[each] for each in planned]
     return {reason for _, _, reason, *_ in expected}
@@ -89,6 +96,7 @@ def random_case(rng):
             + [random_row(rng, texts, keys, items) for _ in range(120)],
             "min_chars": 10,
             "min_tokens": 6,
+            "long": "cut",
             **{key: make() for key, make in options.items() if rng.random() < 0.5},
         }
         for name in ("b", "a", "c")
@@ -149,6 +157,7 @@ def test_random_recipes(tmp_path, real_tokenizer):
                 lake,
                 folder / "out",
                 plain.loop(for_loop(sources), encode, dedup, items, excluded, keys[:1], decode, keeps),
+                decode,
             )
             sources[rng.choice("ac")]["tokens"] = rng.randint(1, 3000)
     assert len(reasons) == 16, "the cases must meet every reason but too_large, wrong_language and masked"

@@ -55,7 +55,7 @@ def test_a_list_that_is_partly_gone_is_not_taken_on_trust(tmp_path):
 
 def test_a_short_source_with_a_new_bad_file_fails_and_salvage_keeps_its_stage(tmp_path):
     write_jsonl(tmp_path / "data/1.jsonl", documents(2) * 20)
-    source = {"path": "data", "tokens": 500}
+    source = {"path": "data", "tokens": 500, "file_order": "path"}
     lake = build(tmp_path, {"a": source}, mix=NO_VAL)
     (tmp_path / "data/2.jsonl").write_text("<html>busy</html>")
     with pytest.raises(SourceError):

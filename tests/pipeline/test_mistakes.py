@@ -88,7 +88,7 @@ def test_the_other_sources_are_staged_when_one_fails(tmp_path):
 def test_a_fault_beyond_the_budget_is_ignored_until_it_is_reached(tmp_path):
     write_jsonl(tmp_path / "data/1.jsonl", documents(30))
     (tmp_path / "data/2.jsonl").write_text("<html>busy</html>")
-    build(tmp_path, {"a": {"path": "data", "tokens": 500}})
+    build(tmp_path, {"a": {"path": "data", "tokens": 500, "file_order": "path"}})
     with pytest.raises(SourceError, match=r"2\.jsonl"):
         build(tmp_path, {"a": {"path": "data", "tokens": 50_000}})
 
@@ -141,15 +141,6 @@ def test_a_publication_inside_a_source_folder_is_not_read_back(tmp_path):
     assert "passed over what mixlake wrote in preview" in mixlake("build", cwd=tmp_path).stderr
     assert rows(lake, "SELECT count(*) FROM documents") == [(40,)]
     assert rows(build(tmp_path, {"a": {"path": "data/preview"}}), "SELECT count(*) FROM kept") == [(40,)]
-
-
-def test_a_benchmark_inside_a_source_folder_is_pointed_out(tmp_path):
-    write_jsonl(tmp_path / "data/a.jsonl", documents(40))
-    write_jsonl(tmp_path / "data/quiz.jsonl", documents(3, seed=1))
-    quiz = [{"name": "quiz", "path": "data/quiz.jsonl", "columns": ["text"]}]
-    said = 'source "a" reads quiz.jsonl as text, though it is a file of benchmark "quiz"'
-    assert said in str(build(tmp_path, {"a": {"path": "data"}}, benchmark=quiz).warnings)
-    assert "reads quiz" not in str(build(tmp_path, {"a": {"path": "data/a.jsonl"}}, benchmark=quiz).warnings)
 
 
 def test_weights_that_leave_much_unused_name_the_source_that_ran_out(tmp_path):

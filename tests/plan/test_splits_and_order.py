@@ -17,7 +17,7 @@ def test_a_cut_document_and_a_whole_one_with_its_tokens_are_never_in_two_splits(
     long = [prose(rng, 200) for _ in range(40)]
     heads = [decode(encode(text)[:50]) if limit == "max_tokens" else text[:250] for text in long]
     size = 50 if limit == "max_tokens" else 250
-    sources = {"cut": {"rows": [{"text": each} for each in long], limit: size}}
+    sources = {"cut": {"rows": [{"text": each} for each in long], limit: size, "long": "cut"}}
     lake = build(tmp_path, sources | {"whole": {"rows": [{"text": each} for each in heads]}}, mix={"val_stride": 3})
     placed = rows(lake, "SELECT split, tokens, split_hash % 3 FROM kept LEFT JOIN plan USING (source, ordinal)")
     train, val, unused = ([tokens for split, tokens, _ in placed if split == each] for each in ("train", "val", None))
@@ -49,7 +49,7 @@ def test_a_weighted_source_that_gets_no_tokens_is_the_one_named(tmp_path):
 
 def test_a_phrase_past_the_cut_is_placed_in_no_shard(tmp_path):
     text = f"Alpha beta gamma. {prose(random.Random(0), 200)} Omega psi chi."
-    lake = build(tmp_path, {"a": {"rows": [{"text": text}], "max_tokens": 40}}, mix={"val_stride": 0})
+    lake = build(tmp_path, {"a": {"rows": [{"text": text}], "max_tokens": 40, "long": "cut"}}, mix={"val_stride": 0})
     [early], [late] = (lake.snapshot().why(text=each)["documents"] for each in ("alpha beta", "omega psi"))
     assert (early["past_cut"], late["past_cut"]) == (False, True)
     assert "does not train" in running.mixlake("why", "--text", "omega psi", cwd=tmp_path).stdout

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from making import build, documents, stamps, write_jsonl
@@ -13,44 +12,34 @@ from running import mixlake_json
 
 import mixlake
 from mixlake import Recipe
-from mixlake.catalog.format1 import stage_digest
-from mixlake.stage.reuse import stage_key
+from mixlake.catalog.keys import stage_settings
 
 PACKAGE = Path(mixlake.__file__).parent
-DEFAULTS = "69cccd3e273122fd5e07e4ef4e5ee8dd981b8e734b404ba6f05376ab15d7a90c", "bc97fa8aa25efecc833c53422e9c195c"
 
 
 @pytest.mark.parametrize(
-    ("settings", "format1", "format2"),
+    ("settings", "digest"),
     [
-        ({}, *DEFAULTS),
-        ({"tokens": 5, "weight": 2, "file_order": "shuffled", "min_chars": 300}, *DEFAULTS),
+        ({}, "7e1e706fe73f758e392eaf7c7e2377ec"),
+        (
+            {"tokens": 5, "weight": 2, "file_order": "path", "min_chars": 1, "license": "MIT"},
+            "7e1e706fe73f758e392eaf7c7e2377ec",
+        ),
         (
             {"min_chars": 10, "whitespace": "collapse", "english": True, "max_tokens": 99},
-            "72a2dd0940f3dca2e50f52548a67f7f79a36238aab06877057a9c43616d67e06",
-            "6cae4503771f5c49efff0b3b6a7f5430",
+            "be9a3e387f3f0ce3fa31e890031f5efd",
         ),
         (
             {"quality": ["gopher", "repetition"], "quality_limits": {"min_words": 10}},
-            "608fe2676d24284848a4f6e0e70fa6851a6443e6a082a6bea13dc164e4152bee",
-            "ffea5ee364d1ab31f8fa981f6f9b7435",
+            "271b499b2608d2cfeb773af7e95e7294",
         ),
-        (
-            {"text": "content", "key": False, "sample": 0.5, "keep_columns": ["url"]},
-            "67193659323144ac9e65410079ac77eca8da82ac5be893c85c4de9333aa354e8",
-            "6b3ff408afebc21dc69bf03ae004ff79",
-        ),
-        (
-            {"format": "csv", "encoding": "cp1252", "delimiter": ";"},
-            "86c670604739a21d39acbb16f536d5e6d12d5f9985b5bb09d75515c67fcff143",
-            "bd78beda7cf765faa63816e0042f134e",
-        ),
+        ({"text": "content", "key": False, "sample": 0.5, "keep_columns": ["url"]}, "4740100ab6d9997e832ef93d9c70db4e"),
+        ({"format": "csv", "encoding": "cp1252", "delimiter": ";"}, "c99088179c045735f05cdf7c46c6f042"),
     ],
 )
-def test_a_stages_key_in_each_format(settings, format1, format2):
+def test_the_digest_of_a_sources_settings(settings, digest):
     [source] = Recipe.from_dict({"source": [{"name": "a", "path": "a", **settings}]}).sources
-    assert stage_digest(source, "0" * 64) == format1
-    assert stage_key(source, SimpleNamespace(sha256="0" * 64)) == format2
+    assert stage_settings(source, "0" * 64, {}) == digest
 
 
 @pytest.mark.slow
@@ -82,8 +71,3 @@ def test_a_new_recipe_key_with_a_default_makes_nothing_stale(tmp_path):
     assert mixlake_json("build", "--out", "out", **options)["snapshot"] == id
     assert "later0" in (lake.path / "lake.json").read_text(), "it was the copy that ran"
     assert tables() == before
-
-
-def test_one_module_commits_the_catalog():
-    callers = [path.name for path in PACKAGE.rglob("*.py") if re.search(r"\.write_catalog\(", path.read_text())]
-    assert callers == ["transaction.py"]

@@ -12,17 +12,20 @@ from pathlib import Path
 import click
 import freeze
 import pytest
-from making import contents
+from making import contents, open_lake
 from running import mixlake, mixlake_json
 
 import mixlake as package
 from mixlake import Lake, ShardReader, UsageError, recipe
+from mixlake.catalog.model import FORMAT_VERSION
+from mixlake.catalog.transaction import transaction
 from mixlake.catalog.views import VIEWS
 from mixlake.cli.main import COMMANDS
 from mixlake.cli.main import mixlake as group
 from mixlake.explore.app import PAGES
 from mixlake.export.options import FORMATS
 from mixlake.recipe.fields import keys_of
+from mixlake.storage.lake_files import LakeFiles
 from mixlake.verdicts.reasons import reasons
 
 HERE = Path(__file__).parent
@@ -56,28 +59,39 @@ def test_a_stored_lake_and_export_open_whole(stored):
 
 
 @pytest.mark.slow
-def test_each_stored_snapshot_opens_and_is_built_again_with_no_work(tmp_path, tokenised):
+def test_each_stored_snapshot_is_whole_before_and_after_the_upgrade(tmp_path, tokenised):
     """Only a lake of format 2 or later has several, and its sources beside it."""
     for listed in HERE.glob("v*/snapshots.json"):
         stored = shutil.copytree(listed.parent, tmp_path / listed.parent.name, symlinks=True)
-        lake, snapshots = Lake(stored / "lake"), json.loads(listed.read_text())
-        assert {each["name"]: each["snapshot"] for each in lake.mixes()} == {
-            name: views.pop("id") for name, views in snapshots.items()
-        }
-        for name, expected in snapshots.items():
-            assert_views(freeze.views_of(lake, name), expected)
-        assert package.verify(stored / "phases", lake=lake.path).ok
-        built = lake.build(stored / "anneal.toml", format="megatron", out=stored / "again")
+        lake, snapshots = open_lake(stored), json.loads(listed.read_text())
+        ids = {name: views.pop("id") for name, views in snapshots.items()}
+        assert {each["name"]: each["snapshot"] for each in lake.mixes()} == ids
+        tables = contents(lake.path)
+        for moment in ("before", "after"):
+            for name, expected in snapshots.items():
+                assert_views(freeze.views_of(lake, name), expected)
+            assert package.verify(stored / "phases", lake=lake.path).ok and lake.status(mix="anneal")["stale"] == []
+            lake.export("megatron", stored / moment, mix="anneal")
+            assert contents(stored / moment) == contents(stored / "phases")
+            with transaction(LakeFiles(lake.path)):
+                assert json.loads((lake.path / "lake.json").read_text())["format_version"] == FORMAT_VERSION
+        now = contents(lake.path)
+        assert all(now[name] == tables[name] for name in now.keys() & tables.keys() - {"lake.json"})
+        for name in ("anneal", "further"):
+            lake.plan(mix=name)
+        assert not any(tokenised)
+        lake.build(stored / "anneal.toml", out=stored / "anew", exclude_dir="")
+        assert any(tokenised) and sum("staged anew" in note for note in lake.notes) == 2
+        lake.export("megatron", stored / "again", mix=stored / "phases")
         assert contents(stored / "again") == contents(stored / "phases")
-        assert built["snapshot"] == json.loads(listed.read_text())["anneal"]["id"]
-    assert len(snapshots) == 4 and not any(tokenised)
+    assert len(snapshots) == 4
 
 
 def test_a_stored_lake_is_planned_anew_without_its_sources(stored):
     for name in freeze.SOURCES:
         (stored / f"{name}.jsonl").unlink(missing_ok=True)
     lake = Lake(stored / "lake")
-    assert sum(row["train_tokens"] for row in lake.plan(merge_budget_tokens=1)["mix"]) < 20
+    assert sum(row["train_tokens"] for row in lake.plan(merge_budget_tokens=1, exclude_dir="")["mix"]) < 20
 
 
 def test_a_newer_format_is_refused(stored):

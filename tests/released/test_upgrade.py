@@ -1,4 +1,4 @@
-"""A lake with sources that the first release has built is read as it is, upgraded, and corrected by its next build."""
+"""A lake that the first release has built is read as it is, upgraded, and staged anew by its next build."""
 
 import gzip
 import hashlib
@@ -16,11 +16,12 @@ from making import (
     write_jsonl,
     write_recipe,
     write_tokenizer,
+    write_toml,
 )
 from running import hub_tokenizer
 
 import mixlake as package
-from mixlake import ContaminationError, SourceError, UsageError
+from mixlake import SourceError, UsageError
 
 pytestmark = pytest.mark.slow
 
@@ -76,26 +77,30 @@ def test_reading_changes_nothing(old):
     assert stamps(old.path) == before
 
 
-def test_the_next_build_stages_nothing_and_gives_the_same_shards(old, tokenised, release):
-    id, fates, exported = old.snapshot().id, rows(old, FATES), stamps(Path("export/bin/mix"))
+def test_the_upgrade_touches_no_table_and_plan_takes_the_stage_as_it_is(old, tokenised, release):
+    id, fates = old.snapshot().id, rows(old, FATES)
     files = {path.name: path.stat().st_ino for path in old.path.glob("stage/*/*")}
-    assert old.build()["snapshot"] == id
-    assert (tokenised, rows(old, FATES), stamps(Path("export/bin/mix"))) == ([], fates, exported)
+    old.gc()
+    assert (old.snapshot().id, old.status()["stale"]) == (id, [])
     assert {path.name: path.stat().st_ino for path in old.path.glob("stage/*/*")} == files
+    old.export(out="again")
+    assert shards("again") == shards("export/bin")
+    for name in ("web.jsonl", "notes.jsonl"):
+        Path(name).unlink()
+    old.plan(write_toml(Path("other.toml"), extends="recipe.toml", mix={"seed": 1}), mix="default")
+    assert (tokenised, rows(old, FATES)) == ([], fates)
     assert package.verify("export/bin", lake="lake").ok and package.verify("lake").ok
     before = stamps(old.path)
     for command in ("build", "gc"):
-        assert "format version 2" in release(command, code=2).stderr
+        assert "format version 3" in release(command, code=2).stderr
     assert stamps(old.path) == before
     assert release("verify", "export/bin").stdout.startswith("ok")
 
 
-def test_a_larger_budget_extends_the_stage_and_the_old_export_stays_explainable(old, tokenised, tmp_path):
-    staged = old.status()["sources"][0]["staged_rows"]
-    assert staged < len(TEXTS)
+def test_the_first_build_stages_anew_and_the_old_export_stays_explainable(old, tmp_path):
     write_project(Path(), budget=10**7)
     old.build(out="larger")
-    assert tokenised == [row["text"] for row in TEXTS[staged:]]
+    assert sum("staged anew" in note for note in old.notes) == 2
     old.gc()
     assert package.verify("export/bin", lake="lake").ok
     open_lake(tmp_path).build("recipe.toml", out="fresh")
@@ -109,20 +114,6 @@ def test_an_export_that_lies_elsewhere_is_held_once_it_is_exported_again(old):
     old.plan(merge_budget_tokens=1000)
     old.gc()
     assert package.verify("last-month", lake="lake").ok and stamps(Path("last-month/mix")) == exported
-
-
-def test_masks_keep_the_old_verdicts_until_a_build_corrects_them(tmp_path, release):
-    keyed = [row | {"repo_name": f"repo{number // 2}"} for number, row in enumerate(documents(10))]
-    recipe = write_recipe(tmp_path, {"a": {"rows": keyed}}, tokenizer=write_tokenizer(tmp_path).name)
-    write_jsonl(tmp_path / "audit/filter.json", [{"sources": {"a": {}}, "scanned_sources": ["a"]}])
-    (tmp_path / "audit/a.u8").write_bytes(bytes([0, 1, 0, 0, 0]))
-    release("build", recipe, "--exclude-dir", "audit", cwd=tmp_path)
-    lake = open_lake(tmp_path)
-    lake.plan(merge_budget_tokens=100)
-    assert rows(lake, "SELECT row FROM kept ORDER BY row") == [(1,), (5,), (7,), (9,)]
-    assert any("stay for the masks' sake" in warning for warning in lake.warnings)
-    with pytest.raises(ContaminationError):
-        lake.build(out=tmp_path / "out")
 
 
 def test_a_catalog_with_an_unknown_field_is_refused_whole(old):
@@ -192,7 +183,6 @@ def test_the_next_build_corrects_what_the_release_got_wrong(tmp_path, release):
     wrong, lake = rebuilt(tmp_path, release, write_faulty_project(tmp_path))
     corrected = {row[0] for row in rows(lake, FATES) if row not in wrong}
     assert corrected >= {"keys", "quoted", "wordless", "leaks", "code", "copies"} and "right" not in corrected
-    assert [note.split('"')[1] for note in lake.notes if "corrects" in note] == ["quoted"]
 
 
 def test_a_special_token_that_the_release_took_from_text_is_staged_again(tmp_path, release):

@@ -40,7 +40,6 @@ FOLDER = {
     "g.json": '{"data": [{"text": "g1"}]}',
     "h.txt": "h1",
     "logo.png": b"\x89PNG\r\n",
-    "page.html": "<p>no",
 }
 EXPECTED = ["a1", "a2", "c1", "d1", "d2", "e1", "f1", "g1", "h1"]
 ARCHIVES = {

@@ -280,8 +280,11 @@ def test_crawls_pages_and_archives_beside_other_data_are_read_only_when_named(tm
     write(tmp_path, dict.fromkeys(["README.md", "a.html", "b.warc.gz", "c.zip"], "x"))
     assert names(tmp_path) == ["a.html", "b.warc.gz", "c.zip"]
     write(tmp_path, {"d.jsonl": AB})
-    assert names(tmp_path) == names(tmp_path, "*") == ["d.jsonl"]
-    assert "passed over 4 files" in listed(tmp_path)[1][0]
+    for path in (".", "*"):
+        with pytest.raises(UsageError, match="1 html, 1 warc, 1 archive, 1 jsonl"):
+            names(tmp_path, path)
+    files, warnings = listed(tmp_path, ".", "jsonl")
+    assert [file.name for file in files] == ["d.jsonl"] and "passed over 4 files" in warnings[0]
     assert names(tmp_path, "*.{zip,jsonl}") == ["c.zip", "d.jsonl"]
     assert [file.name for file in listed(tmp_path, ".", "warc")[0]] == ["b.warc.gz"]
 

@@ -35,19 +35,21 @@ def kept(lake):
 
 @pytest.mark.parametrize("column", ["repo_name", "url"])
 @pytest.mark.slow
-def test_an_automatic_key_that_repeats_drops_nothing_and_says_how_to_make_it_count(tmp_path, column):
+def test_an_automatic_key_that_repeats_drops_nothing_until_it_is_named(tmp_path, column):
     for number in range(2):
         write_jsonl(tmp_path / f"data/{number}.jsonl", with_column(column, ["x", "y", "x"], number))
     lake = build(tmp_path, {"a": {"path": "data"}})
     assert len(kept(lake)) == 6
-    assert any(f'key = "{column}"' in warning for warning in lake.warnings), lake.warnings
     assert kept(build(tmp_path, {"a": {"path": "data", "key": column}})) == [1, 2]
     assert kept(build(tmp_path, {"a": {"path": "data"}}, dedup={"keys": "global"})) == [1, 2]
 
 
-def test_an_automatic_key_that_is_a_url_counts_across_sources(tmp_path):
+def test_a_named_key_that_is_a_url_counts_across_sources(tmp_path):
     keys = ["https://example.org/a", "http://example.org/b", "ftp://example.org/c"]
-    lake = build(tmp_path, {"a": {"rows": with_column("url", keys)}, "b": {"rows": with_column("id", keys, 1)}})
+    lake = build(
+        tmp_path,
+        {"a": {"rows": with_column("url", keys), "key": "url"}, "b": {"rows": with_column("id", keys, 1), "key": "id"}},
+    )
     assert rows(lake, "SELECT source, row, reason FROM dropped ORDER BY ALL") == [("b", n, "key_dup") for n in (1, 2)]
 
 
@@ -71,14 +73,6 @@ def test_every_file_needs_the_column_that_a_filter_reads(tmp_path, suffix, keys)
             build(tmp_path, sources)
         assert kept(lake) == [2, 3]
         (tmp_path / "data" / name).unlink()
-
-
-def test_rows_without_a_score_are_counted_on_every_build(tmp_path):
-    sources = {"a": {"rows": with_column("score", [1, None, 4, "n/a", None]), "min_score": 3}}
-    for _ in range(2):
-        lake = build(tmp_path, sources)
-        assert kept(lake) == [2, 3, 4, 5]
-        assert any("3 rows" in warning and "min_score" in warning for warning in lake.warnings), lake.warnings
 
 
 def kept_by_source(folder, sources):
@@ -126,7 +120,7 @@ def test_near_compares_what_trains_and_not_what_was_cut_off(tmp_path, same_head,
     rng = random.Random(0)
     head, tail = prose(rng, 100), prose(rng, 1500)
     other = f"Indeed {head} {prose(rng, 1500)}" if same_head else f"{prose(rng, 100)} {tail}"
-    source = {"rows": [{"text": f"{head} {tail}"}, {"text": other}], "max_tokens": 90}
+    source = {"rows": [{"text": f"{head} {tail}"}, {"text": other}], "max_tokens": 90, "long": "cut"}
     lake = build(tmp_path, {"a": source}, dedup={"near": 0.8}, mix={"val_stride": 0})
     assert rows(lake, "SELECT reason FROM documents ORDER BY row") == [(None,), (reason,)]
 

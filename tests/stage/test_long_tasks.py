@@ -123,7 +123,7 @@ def test_work_on_later_files_that_no_longer_holds_is_done_again(tmp_path, interr
     assert len(list((tmp_path / "lake/parts/a").iterdir())) == len(stage_files(tmp_path / "lake", "a"))
 
 
-@pytest.mark.parametrize("keys", [{}, {"tokens": 5000}], ids=str)
+@pytest.mark.parametrize("keys", [{}, {"tokens": 5000, "file_order": "path"}], ids=str)
 def test_no_row_of_a_later_file_outlives_its_checksum(tmp_path, keys):
     write_source(tmp_path, **keys)
     data = bytearray((tmp_path / "in/1.jsonl.gz").read_bytes())

@@ -86,7 +86,13 @@ def test_quality_names_the_rule_and_takes_other_limits(tmp_path):
 def test_budgets_warn_of_a_shortfall_and_of_a_narrow_head(tmp_path):
     for number in range(20):
         write_jsonl(tmp_path / f"data/{number:02}.jsonl", documents(10, number))
-    lake = build(tmp_path, {"head": {"path": "data", "tokens": 300}, "dry": {"rows": documents(2, 99), "tokens": 5000}})
+    lake = build(
+        tmp_path,
+        {
+            "head": {"path": "data", "tokens": 300, "file_order": "path"},
+            "dry": {"rows": documents(2, 99), "tokens": 5000},
+        },
+    )
     short = 5000 - rows(lake, "SELECT kept_tokens FROM mix WHERE source = 'dry'")[0][0]
     assert any(f"ran out {short:,} tokens short" in warning for warning in lake.warnings)
     assert any("first 1 of its 20 files" in warning and "file_order" in warning for warning in lake.warnings)

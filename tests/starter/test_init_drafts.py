@@ -63,18 +63,21 @@ def test_a_source_tree(draft, kept):
         "clip.ts": b"G@\0\0\0\xff\xfe.",
         "README.md": PROSE[0],
     }
-    recipe, said = draft(
-        code | others | {"package.json": '{"description": "a small tool for mills"}', "old.c": b"// \xe9"}
-    )
+    recipe, said = draft(code | others | {"package.json": '{"description": "a small tool for mills"}'})
     assert sorted(kept(recipe)) == sorted(code.values())
-    assert "left out 3 binary files" in said and "package.json" in said and "old.c" in said
+    assert "left out 3 binary files" in said and "package.json" in said
+
+
+def test_a_file_in_another_encoding_is_named_and_never_salvaged(draft):
+    recipe, said = draft({"a.txt": PROSE[0], "old.txt": b"caf\xe9 " + PROSE[1].encode()})
+    assert "old.txt" in said and "damaged_files" not in recipe["source"][0]
 
 
 def test_whole_books_are_kept_whole(draft, kept):
     books = [each["text"] for each in documents(2, 3, (25_000, 25_000))]
     files = {"The Acid Test.txt": books[0], "more/Dev.txt": books[1], "README.txt": "Books", "cover.png": PNG}
     recipe, _ = draft(files | {"catalog.csv": "id,title,author\n1,The Acid Test of It,Ann Lee Smith\n"})
-    assert (recipe["clean"], recipe["dedup"]) == ({"long": "split"}, {"near": 0.8})
+    assert (recipe["clean"], recipe["dedup"]) == ({}, {"near": 0.8})
     assert sorted(kept(recipe)) == sorted(books)
 
 

@@ -11,6 +11,7 @@ from making import WORDS
 from mixlake.text.addresses import emails, ips
 from mixlake.text.lines import c4_lines, c4_punctuation
 from mixlake.text.quality import measures
+from mixlake.text.signatures import signatures_of
 from mixlake.text.whitespace import collapse
 from mixlake.text.words import shingles_of, words_of
 
@@ -35,6 +36,7 @@ KERNELS = {
     "quality": lambda texts: np.stack(list(measures(texts).values()), axis=1).tolist(),
     "collapse": lambda texts: list(zip(collapse(texts).strings().to_pylist(), collapse(texts).lengths(), strict=True)),
     "shingles": shingles,
+    "signatures": lambda texts: signatures_of(texts).to_pylist(),
     **{edit.__name__: by_row(edit) for edit in (c4_lines, c4_punctuation, emails, ips)},
 }
 

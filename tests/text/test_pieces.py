@@ -69,7 +69,7 @@ def test_a_split_row_is_stored_whole(tmp_path, tokenizer_path):
     paragraphs = [prose(rng, 30) + "\n\n" for _ in range(3)]
     found = [{"text": "".join(paragraphs)}, {"text": "A short one."}, {"other": 1}]
     source = {"rows": found, "long": "split", "max_tokens": 50, "max_chars": 10}
-    lake = build(tmp_path, {"s": source, "plain": {"rows": [{"text": "Uncut."}]}}, mix={"val_stride": 0})
+    lake = build(tmp_path, {"s": source, "plain": {"rows": [{"text": "Uncut."}], "long": "cut"}}, mix={"val_stride": 0})
     book, short, textless = pq.read_table(lake.path / "stage/s").to_pylist()
     assert (book["text"], book["truncated"], book["split_hash"]) == (found[0]["text"], False, book["hash"])
     assert book["tokens"] == [token for each in paragraphs for token in encode(each)]

@@ -5,7 +5,7 @@ import plain
 from making import build, prose, rows, write_recipe, write_tokenizer
 
 from mixlake import Lake
-from mixlake.verdicts import candidates, near
+from mixlake.verdicts import near, shingles
 
 
 def test_similarity_is_not_transitive(tmp_path):
@@ -33,11 +33,16 @@ def test_a_short_document_is_one_shingle(tmp_path):
 
 def test_a_crowd_of_look_alikes_costs_each_a_bounded_number_of_comparisons(tmp_path, monkeypatch):
     rng, compared = random.Random(0), []
-    monkeypatch.setattr(candidates, "jaccard", lambda *sets, real=candidates.jaccard: compared.append(1) or real(*sets))
+    monkeypatch.setattr(shingles, "jaccard", lambda *sets, real=shingles.jaccard: compared.append(1) or real(*sets))
     template = prose(rng, 100)
     crowd = [f"{template} {prose(rng, 30)}" for _ in range(1500)]
     copies = [f"{text} indeed" for text in crowd[-200:]]
-    lake = build(tmp_path, {"s": {"rows": [{"text": text} for text in crowd + copies]}}, dedup={"near": 0.8})
+    lake = build(
+        tmp_path,
+        {"s": {"rows": [{"text": text} for text in crowd + copies]}},
+        dedup={"near": 0.8},
+        mix={"val_stride": 0},
+    )
     assert rows(lake, "SELECT row, duplicate_of_ordinal FROM dropped ORDER BY row") == [
         (n + 200, n) for n in range(1301, 1501)
     ]
@@ -57,11 +62,11 @@ def test_the_workers_measure_most_candidates_and_change_no_verdict(tmp_path, mon
     alone, shared = Lake(tmp_path / "alone", workers=1), Lake(tmp_path / "shared", workers=2)
     alone.stage(recipe)
 
-    def counted(*sets, real=candidates.jaccard):
+    def counted(*sets, real=shingles.jaccard):
         threads.append(threading.current_thread())
         return real(*sets)
 
-    monkeypatch.setattr(candidates, "jaccard", counted)
+    monkeypatch.setattr(shingles, "jaccard", counted)
     monkeypatch.setattr(near, "WORTH_PROCESSES", 0)
     shared.stage(recipe)
     query = "SELECT source, row, reason, detail, duplicate_of_source, duplicate_of_ordinal FROM documents ORDER BY ALL"

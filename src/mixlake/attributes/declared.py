@@ -25,7 +25,10 @@ from mixlake.storage.lake_files import LakeFiles
 
 E = TypeVar("E", bound=Expression)
 
-_TAKEN = {*schemas.PUBLIC_STAGE_COLUMNS, *schemas.JUDGED_COLUMNS, *schemas.PLAN.names} - {"place"}
+_TAKEN = {*schemas.PUBLIC_STAGE_COLUMNS, *schemas.JUDGED_COLUMNS, *schemas.PLAN.names} - {
+    "place",
+    *schemas.LAST_COLUMNS,
+}
 _INTERNAL = {"text_hash"}
 
 
@@ -85,8 +88,10 @@ def _attribute(
 
 
 def external_table(entry: ByTable, recipe: Recipe, lake: LakeFiles, progress: Progress) -> ExternalTable:
-    if (pins := recipe.origin.pins) is not None:
-        return ExternalTable(entry, pins.get(entry.title, ""), None, name=entry.name, sources=entry.sources)
+    if recipe.origin.is_pulled:
+        return ExternalTable(
+            entry, recipe.origin.pins.get(entry.title, ""), None, name=entry.name, sources=entry.sources
+        )
     try:
         files = locate(entry, recipe.folder, progress).files
     except SourceError as error:

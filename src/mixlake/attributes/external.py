@@ -29,11 +29,8 @@ from mixlake.stage.tables import hashes_in, whole_rows
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import LakeFiles, Stored
 
+_MOST_COUNTED = 10_000  # different values of a column, in telling numbers from text
 _CELLS = dict.fromkeys(("", "na", "n/a", "nan", "null", "none")) | {"true": True, "false": False}
-
-
-class _IsText(Exception):
-    """A cell of a CSV file spells neither a number nor a truth value, so its whole column is text."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +48,10 @@ class ExternalTable(Attribute):
         return table_key("outside", 1, settings, self.digest)
 
     @property
+    def why_missing(self) -> str:
+        return f"the table of {self.title} has no value for that row's {self.entry.on}"
+
+    @property
     def _column(self) -> str:
         return self.entry.column or self.name
 
@@ -59,6 +60,8 @@ class ExternalTable(Attribute):
             raise SourceError(
                 f"{self.title}: its table is needed, and is out of reach", "name a recipe that leads to it"
             )
+        if not self.files:
+            raise UsageError(f"{self.title}: its files are empty", "write them again, or correct path")
         for file in self.files:
             for key, name in (("on", self.entry.on), ("column", self._column)):
                 try:
@@ -71,16 +74,13 @@ class ExternalTable(Attribute):
         spool, joined = LakeFiles(temporary(context.scratch)), temporary(context.scratch)
         with context.progress.step(f"join the table of {self.name}"):
             try:
-                try:
-                    files, kind = self._spooled(spool, context, as_text=False)
-                except _IsText:
-                    files, kind = self._spooled(spool, context, as_text=True)
+                files, kind = self._spooled(spool, context, self._is_text(context))
             except KindsDiffer as error:
                 raise UsageError(f"{self.title}: the type of {self._column} changes {error}", KINDS_ALLOWED) from None
             except (SourceError, UsageError) as error:
                 raise type(error)(*self.entry.labelled(error.args)) from None
             if not files:
-                return replace(self, files=None)
+                raise UsageError(f"{self.title}: its table has no row", "write its files again, or correct path")
             with connect(context.resources, context.scratch) as db:
                 db.execute(values_view("outside", spool, files, kind))
                 db.execute(stage_view("staged", context.lake, context.parts))
@@ -94,6 +94,25 @@ class ExternalTable(Attribute):
                 run(db, "attributes/joined", on=self.entry.on, path=str(joined))
             spool.remove([file.path for file, _ in files])
         return replace(self, files=None, joined=joined)
+
+    def _is_text(self, context: Context) -> bool:
+        """Whether the column is text. Raises if most of its different values are numbers and some are not."""
+        numbers, texts, odd = set[float](), set[str](), None
+        options = read_options(self.entry, context.resources.memory)
+        for _, file, rows in whole_rows(list(self.files or ()), options, [self.entry.on, self._column]):
+            cells = rows.column(self._column)
+            for number, value in zip(rows.numbers, map(_cell, cells) if rows.untyped else cells, strict=True):
+                if isinstance(value, str) and len(texts) < _MOST_COUNTED:
+                    texts.add(value)
+                    odd = odd or f'"{value:.60}" in row {number} of {file.name}'
+                elif isinstance(value, int | float) and len(numbers) < _MOST_COUNTED - 1:
+                    numbers.add(value)
+        if 0 < len(texts) <= len(numbers):
+            raise UsageError(
+                f'the column "{self._column}" holds numbers, but {odd} is none',
+                "mend that cell or leave it empty; for a column of text, save the table as JSON Lines or Parquet",
+            )
+        return bool(texts)
 
     def _spooled(self, spool: LakeFiles, context: Context, as_text: bool) -> tuple[list[tuple[Stored, Kind]], Kind]:
         """The table as Parquet files, each with the kind of its values, and the kind that holds them all."""
@@ -122,8 +141,6 @@ class ExternalTable(Attribute):
             yield pa.record_batch({"subject": subjects, "value": values})
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        if self.joined is None:
-            return chunk.with_values(pa.nulls(len(chunk.rows))).slice(0, 0)
         source, ordinals = chunk.rows["source"][0].as_py(), chunk.rows["ordinal"].to_numpy()
         wanted = [("source", "=", source), ("ordinal", ">=", int(ordinals[0])), ("ordinal", "<=", int(ordinals[-1]))]
         found = pq.read_table(self.joined, filters=wanted, use_threads=False)
@@ -134,6 +151,4 @@ class ExternalTable(Attribute):
 def _cell(text: str | None) -> Any:
     if text is None or (spelt := text.strip().lower()) in _CELLS:
         return None if text is None else _CELLS[spelt]
-    if (number := number_in(text)) is None:
-        raise _IsText
-    return number
+    return text if (number := number_in(text)) is None else number

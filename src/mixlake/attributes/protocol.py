@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from mixlake.catalog.kinds import Kind
 from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.catalog.parts import open_part, read_group
-from mixlake.catalog.schemas import EXTRA_COLUMNS
 from mixlake.errors import UsageError
 from mixlake.progress import Progress
 from mixlake.sources.functions import UserFunction
@@ -136,6 +135,11 @@ class Attribute(ABC):
         return f'attribute "{self.name}"'
 
     @property
+    def why_missing(self) -> str:
+        """A line for an error about a row that has no value."""
+        return ""
+
+    @property
     def input_keys(self) -> list[object]:
         return [(each.name.lower(), each.key, each.sources) for each in self.inputs]
 
@@ -171,8 +175,7 @@ def passed_rows(
 ) -> Iterator[pa.RecordBatch]:
     """The rows of a stage file that passed the gates, with their identity and `columns`; `only` those ordinals."""
     asked = dict.fromkeys(["source", "ordinal", "gate", "truncated", "text_hash", *columns])
-    absent = [name for name in asked if name in EXTRA_COLUMNS and name not in part.extra_columns]
-    stored = [name for name in asked if name != DECODED and name not in absent]
+    stored = [name for name in asked if name != DECODED]
     # Narrow columns are read many row groups at once, since each batch costs an expression some milliseconds.
     step = _NARROW_GROUPS if _WIDE_COLUMNS.isdisjoint(columns) else 1
     with open_part(lake, part) as file:
@@ -183,8 +186,6 @@ def passed_rows(
                 continue
             rows = read_group(file, group, stored)
             passed = rows["gate"].is_null() if wanted is None else pc.and_(rows["gate"].is_null(), wanted)
-            for name in absent:
-                rows = rows.append_column(name, pa.nulls(len(rows), EXTRA_COLUMNS[name]))
             if DECODED in columns:
                 decoded: list[str | None] = [None] * len(rows)
                 if cut := pc.indices_nonzero(pc.and_(rows["truncated"], passed)).to_pylist():

@@ -15,7 +15,7 @@ from mixlake.errors import UsageError, first_line, suggestion
 from mixlake.sources.expressions import columns_in, sandbox
 from mixlake.storage.lake_files import LakeFiles
 
-_STAGE = schemas.stage_schema(extra_columns=["edits"])
+_STAGE = schemas.stage_schema(extra_columns=["edits", *schemas.LAST_COLUMNS])
 
 
 def names_in(expression: str) -> set[str]:
@@ -89,7 +89,7 @@ class Expression(Attribute):
 class SqlColumn(Expression):
     @property
     def key(self) -> str:
-        return table_key("sql", 1, {"sql": self.sql}, self.input_keys)
+        return table_key("sql", 2, {"sql": self.sql}, self.input_keys)
 
     @cached_property
     def kind(self) -> Kind:
@@ -128,19 +128,30 @@ class ExcludeCondition(Expression):
     exclude: str
 
     setting = "where"
-    template = "({}\n) IS true"
+    template = "({}\n)::BOOLEAN"
     sees_erased_rows = True
 
     @property
     def key(self) -> str:
-        return table_key("caught", 1, {"where": self.sql}, self.exclude, self.input_keys)
+        return table_key("caught", 2, {"where": self.sql}, self.exclude, self.input_keys)
 
     @property
     def title(self) -> str:
         return f'exclude "{self.exclude}"'
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        rows = pc.indices_nonzero(self.evaluated(chunk.rows))
+        values = self.evaluated(chunk.rows)
+        undecided = chunk.rows.filter(pc.and_(values.is_null(), chunk.rows["text_hash"].is_valid()))
+        for each in self.inputs if len(undecided) else ():
+            is_expected = each.sources is None or undecided["source"][0].as_py() in each.sources
+            if is_expected and undecided[each.name].null_count:
+                raise RowsFailed(
+                    f'{self.title}: where is null for {chunk.row_range}, which has no value of "{each.name}"',
+                    each.why_missing,
+                    f"say what a missing value means with coalesce: coalesce({self.sql}, true) excludes such rows",
+                    "or limit the attribute to the sources that have it, with sources",
+                )
+        rows = pc.indices_nonzero(values.fill_null(False))
         return pa.record_batch([*chunk.identities(rows), pa.repeat(self.exclude, len(rows))], schemas.CAUGHT)
 
 

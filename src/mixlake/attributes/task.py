@@ -29,6 +29,7 @@ def run_task(lake: LakeFiles, tokenizer: TokenizerPin, task: Task) -> list[tuple
     inputs = {name: values.read(lake, task.part.id) for name, values in task.inputs.items()}
     for rows in passed_rows(lake, task.part, [name for each in task.attributes for name in each.columns], tokenizer):
         for name, values in inputs.items():
+            rows = rows.drop_columns([name] * (name in rows.schema.names))  # an attribute may be called `url`
             rows = rows.append_column(name, values.at(rows["ordinal"].to_numpy()))
         for chunk in chunks(rows):
             for work in works:

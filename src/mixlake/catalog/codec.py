@@ -4,7 +4,7 @@ import hashlib
 
 import msgspec
 
-from mixlake.catalog import format1
+from mixlake.catalog.legacy.upgrade import decode_older
 from mixlake.catalog.model import FORMAT_VERSION, Catalog
 from mixlake.catalog.retention import files_named_in
 from mixlake.errors import DamageError, UsageError, first_line
@@ -27,7 +27,7 @@ def encode_catalog(catalog: Catalog) -> bytes:
 def decode_catalog(data: bytes, origin: str, lake: LakeFiles | None = None) -> Catalog:
     """Parse a catalog. Raises ValueError if the bytes are not a valid one; `origin` names it in other errors.
 
-    One of format 1 comes in today's records, with `format_version` still 1 and its files where that format has them.
+    One of an earlier format comes in today's records.
     """
     envelope = msgspec.json.decode(data, type=_Envelope)
     refuse_newer(origin, envelope.format_version, FORMAT_VERSION)
@@ -35,8 +35,10 @@ def decode_catalog(data: bytes, origin: str, lake: LakeFiles | None = None) -> C
     if hashlib.sha256(body).hexdigest() != envelope.checksum:
         raise ValueError("its checksum does not match")
     try:
-        is_old = envelope.format_version == 1
-        catalog = format1.decode(data, lake) if is_old else msgspec.json.decode(data, type=Catalog)
+        if is_old := envelope.format_version < FORMAT_VERSION:
+            catalog = decode_older(data, envelope.format_version, lake)
+        else:
+            catalog = msgspec.json.decode(data, type=Catalog)
     except msgspec.ValidationError as error:
         if "unknown field" not in str(error):
             raise

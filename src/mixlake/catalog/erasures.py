@@ -37,22 +37,22 @@ def erasures_after(catalog: Catalog, mix: str, recipe: Recipe, draft: SnapshotRe
     return tuple(sorted([*own, *others], key=lambda each: (each.mix, each.name)))
 
 
-def erased_among(tables: Tables, resources: Resources, planned: bool) -> Erased | None:
-    """Describe the erased ones among the snapshot's kept documents, or its `planned` ones. None if there are none."""
+def erased_among(tables: Tables, resources: Resources, splits: list[str] | None) -> Erased | None:
+    """Describe the erased ones among the snapshot's kept documents, or among those in `splits`, if there are any."""
     if tables.catalog.erased is None:
         return None
     with open_views(tables, resources) as db:
         db.execute(view_over("erased", tables.lake, [tables.catalog.erased], schemas.ERASED))
-        count, example, lists = run(db, "erase/lost", planned=planned).fetchall()[0]
+        count, example, lists = run(db, "erase/lost", splits=splits).fetchall()[0]
     if not count:
         return None
     names = " and ".join(f'"{name}"' for name in lists or ())
     return Erased(f"{counted(count, 'document')} (such as {example})", f"the list {names}" if names else "a list")
 
 
-def refuse_erased(tables: Tables, resources: Resources, planned: bool = True) -> None:
+def refuse_erased(tables: Tables, resources: Resources, splits: list[str] | None) -> None:
     """Raise StaleError if the snapshot lacks some of its text: it can be queried, but not exported or published."""
-    if found := erased_among(tables, resources, planned):
+    if found := erased_among(tables, resources, splits):
         raise StaleError(
             f"{tables.label} holds {found.documents} that {found.lists} has had erased",
             "build the mix with that [[exclude]] in its recipe, and use the new snapshot",

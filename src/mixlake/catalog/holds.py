@@ -1,8 +1,8 @@
-"""An export holds the snapshot that it was made from, by a side file in the lake that names its folder."""
+"""An export holds its snapshot, by a side file in the lake, until it is overwritten or dropped."""
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
@@ -28,20 +28,36 @@ class Hold:
     """An export that keeps a snapshot in the lake."""
 
     record: str  # the side file's name
-    folder: Path
-    snapshot: str | None  # None if the folder has been overwritten, or the snapshot dropped
-    is_gone: bool  # whether the folder no longer holds any export
+    places: tuple[Path, ...]  # where the export was written: as seen from the lake, and as an absolute path
+    plan: str
+    snapshot: str | None = field(compare=False)  # None if the snapshot has been dropped
+
+    @property
+    def present_folder(self) -> Path | None:
+        """None if the export has been moved or deleted."""
+        return next((place for place in self.places if plan_exported_to(place) == self.plan), None)
+
+    def __str__(self) -> str:
+        folder = self.present_folder
+        name = str(folder or self.places[-1]).removeprefix(os.path.join(os.getcwd(), ""))
+        return name if folder else f"{name} (moved or deleted)"
 
 
-def record_export(lake: LakeFiles, folder: Path, snapshot: str, plan: str) -> None:
-    """Have `folder` hold the snapshot. This needs no write lock."""
+def record_export(lake: LakeFiles, catalog: Catalog, folder: Path, snapshot: str, plan: str, replaced: object) -> None:
+    """Have `folder` hold the snapshot, in place of the plan that it has `replaced`. This needs no write lock."""
     folder = folder.resolve()
     record = _ExportRecord(str(folder), os.path.relpath(folder, lake.folder.resolve()), snapshot, plan)
-    lake.write_export_record(digest_of(record.folder)[:16], msgspec.json.encode(record))
+    is_new = (name := digest_of(record.folder, plan)[:16]) not in lake.export_records()
+    lake.write_export_record(name, msgspec.json.encode(record))
+    earlier = [hold for hold in export_holds(lake, catalog) if hold.plan == replaced and hold.record != name]
+    # An export that has no record of its own was moved here, or else copied.
+    moved = [hold for hold in earlier if not hold.present_folder] if replaced == plan and is_new else []
+    for hold in [hold for hold in earlier if folder in hold.places] or moved[:1]:
+        lake.remove_export_record(hold.record)
 
 
 def exported_snapshot(catalog: Catalog, snapshot: object, plan: object) -> str | None:
-    """The snapshot that a manifest with this `snapshot` and `plan` was made from. Format 1 named only the plan."""
+    """The snapshot that a manifest with this `snapshot` and `plan` was made from. It may name only the plan."""
     matching = [id for id, each in catalog.snapshots.items() if each.plan and each.plan.digest == plan]
     return next((id for id in matching if id == snapshot), next(iter(matching), None))
 
@@ -55,15 +71,15 @@ def plan_exported_to(folder: Path) -> object:
 
 
 def export_holds(lake: LakeFiles, catalog: Catalog) -> list[Hold]:
-    """The exports that the lake has recorded, each as its folder is now."""
+    """The exports that the lake has recorded."""
     found = []
     for name, data in lake.export_records().items():
         with suppress(ValueError):
             record = msgspec.json.decode(data, type=_ExportRecord)
-            places = [Path(os.path.normpath(lake.folder.resolve() / record.from_lake)), Path(record.folder)]
-            plans = list(map(plan_exported_to, places))
-            is_overwritten = any(plans) and record.plan not in plans
-            snapshot = None if is_overwritten else exported_snapshot(catalog, record.snapshot, record.plan)
-            folder = places[plans.index(record.plan) if record.plan in plans else -1]
-            found.append(Hold(name, folder, snapshot, not any(plans)))
+            places = Path(os.path.normpath(lake.folder.resolve() / record.from_lake)), Path(record.folder)
+            found.append(Hold(name, places, record.plan, exported_snapshot(catalog, record.snapshot, record.plan)))
     return found
+
+
+def held_snapshots(lake: LakeFiles, catalog: Catalog) -> list[str]:
+    return [hold.snapshot for hold in export_holds(lake, catalog) if hold.snapshot]

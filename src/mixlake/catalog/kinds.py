@@ -98,5 +98,7 @@ def conformed(values: pa.Array, kind: Kind) -> pa.Array:
         ends = pc.cumulative_sum(pc.list_value_length(values).fill_null(0).cast(pa.int32()))
         offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
         return pa.ListArray.from_arrays(offsets, conformed(values.flatten(), kind[0]), mask=values.is_null())
+    if pa.types.is_decimal(values.type):  # Arrow's own cast divides, and so misses the nearest double
+        values = values.cast(pa.string())
     values = values.cast(SCALARS[kind], safe=False)
     return pc.if_else(pc.is_nan(values), None, values) if kind == "DOUBLE" else values

@@ -15,7 +15,7 @@ from mixlake.catalog.paged import Paged
 from mixlake.storage.folders import DEFAULT_MIX
 from mixlake.storage.lake_files import LakeFiles, Stored
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FILE_STRIDE = 10**10  # ordinal = file index × FILE_STRIDE + row
 
 
@@ -87,14 +87,15 @@ class Stage(Record, frozen=True, kw_only=True):
     """A source's rows so far. A longer stage shares the files of the one that it grew from."""
 
     source: str
-    key: str  # covers everything but the input files that shapes the rows
+    key: str  # covers everything but the input files that shapes the rows; empty if no code of today's made them
+    settings: str = ""  # covers only what the recipe says of that, and so is the same in every release
     address: Address = Address()
     commit: str | None = None  # of a Hub dataset
     file_count: int = 0  # of the source's input files, read or not
     files: FilesRead = FilesRead()
     parts: Parts = Parts()
     cursor: int = 0  # every row up to this ordinal is staged; row 0 of a file stands for the end of the one before
-    checked: int | None = 0  # the checksums that cover the rows up to this ordinal have passed; format 1 did not say
+    checked: int = 0  # the checksums that cover the rows up to this ordinal have passed
     cut_by_time: bool = False  # whether --sec-per-source stopped it
     salvaging: bool = False  # whether some of it was staged under `damaged_files = "salvage"`
 
@@ -150,7 +151,6 @@ class TokenizerPin(Record, frozen=True, kw_only=True):
     eos_id: int | None
     eos_named: tuple[str | int, ...] = ()  # what the configs said, to tell when they change
     commit: str | None = None
-    hides_special_tokens: bool | None = None  # whether its vocabulary has to be respelt; format 1 did not say
 
     @property
     def sha256(self) -> str:
@@ -174,6 +174,7 @@ class ListCopy(Record, frozen=True, kw_only=True):
     files: tuple[FileRead, ...]
     table: Stored
     entries: int
+    version: int = 0  # of the code that read the files
     of_domains: bool = False
     protection: Protection | None = None
 
@@ -209,7 +210,7 @@ class Verdicts(Record, frozen=True, kw_only=True):
     kept_tokens: int
     table: Stored
     contamination: Stored | None = None
-    last_ordinal: int = 0  # no judged row comes after it; format 1 did not say
+    last_ordinal: int = 0  # no judged row comes after it
     warnings: tuple[str, ...] = ()  # found while judging, and repeated whenever these verdicts are reused
 
     @property
@@ -237,8 +238,10 @@ class Plan(Record, frozen=True, kw_only=True):
     table: Stored
     mix: Stored
     masked: Stored | None = None
-    leaked: Stored | None = None  # the held-out documents that are left out because an equal one trains
-    pools: Stored | None = None  # format 1 had none, and its table has no phase, pool or piece
+    # The documents that are not where their `split_hash` would put them. With `val_from`, those that may not train.
+    leaked: Stored | None = None
+    split_key: str = ""  # covers all that decides `leaked`
+    pools: Stored | None = None  # without it, `table` has no phase, pool or piece
     warnings: tuple[str, ...] = ()  # found while planning, and repeated whenever this plan is reused
 
     def files(self) -> Iterator[Stored]:
@@ -250,12 +253,13 @@ class RecipeRecord(Record, frozen=True, kw_only=True):
 
     content: dict[str, Any]
     edits: dict[str, Any] = {}  # the `Overrides`
-    exclude_dir: str | None = None
+    exclude_dir: str | None = None  # "" if the user has said that there are no masks
+    defaults: dict[str, Any] = {}  # those that its file was read with, where they are not today's
     name: str = DEFAULT_MIX  # the recipe's own, which --mix may have overridden
     file_name: str | None = None
     folders: tuple[str, ...] = ()  # relative to the lake, then absolute: whichever survives a move. Empty if pulled
     is_pulled: bool = False  # whether `content` came from the Hub, though a file here may have `file_name`
-    pins: dict[str, str] = {}  # the digest of each function, model and outside table
+    pins: dict[str, str] = {}  # the digest of each function, file that one needs, model and outside table
 
 
 class SnapshotRecord(Record, frozen=True, kw_only=True):
@@ -271,10 +275,16 @@ class SnapshotRecord(Record, frozen=True, kw_only=True):
     columns: tuple[Column, ...] = ()
     conditions: dict[str, str] = {}  # the key of each exclusion's `where`, by its title
     after: str | None = None  # the snapshot that it goes on from
+    val_from: str | None = None  # and the one whose validation split it has
     verdicts: tuple[Verdicts, ...] = ()
     masks: Masks | None = None
     plan: Plan | None = None
-    superseded: bool = False  # from format 1, where an unfinished run had replaced the recipe that made these tables
+    superseded: bool = False  # whether `recipe` is that of a later run, and not the one that made these tables
+
+    @property
+    def builds_on(self) -> list[str]:
+        """The ids of the other snapshots that it needs."""
+        return list(filter(None, (self.after, self.val_from)))
 
     def small_files(self) -> Iterator[Stored]:
         """Its files apart from the stage and the attributes."""
@@ -317,6 +327,11 @@ class Catalog(Record, frozen=True, kw_only=True):
     @classmethod
     def new(cls) -> "Catalog":
         return cls(format_version=FORMAT_VERSION, checksum="", lake_id=os.urandom(16).hex())
+
+    @property
+    def is_upgraded(self) -> bool:
+        """Whether the lake is stored in today's format. Until it is, a reader writes nothing in it."""
+        return self.format_version == FORMAT_VERSION
 
     def all_snapshots(self) -> list[SnapshotRecord]:
         """The kept snapshots, and those of failed runs."""

@@ -5,10 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from mixlake.catalog.model import Part
+from mixlake.catalog.schemas import EXTRA_COLUMNS
 from mixlake.storage.files import start_syncing
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.text.urls import URL_START
 
 ROW_GROUP_BYTES = 8 << 20
 _TOKEN_IDS = "tokens.list.element"
@@ -63,13 +67,20 @@ def open_part(lake: LakeFiles, part: Stored) -> Iterator[pq.ParquetFile]:
 
 
 def read_group(file: pq.ParquetFile, group: int | range, columns: Sequence[str]) -> pa.RecordBatch:
-    """One row group, or several as one batch."""
-    groups = group if isinstance(group, range) else [group]
-    [rows] = file.read_row_groups(groups, columns, use_threads=False).select(columns).combine_chunks().to_batches()
-    return rows
+    """One row group, or several as one batch. Those of `EXTRA_COLUMNS` that the file lacks are filled in."""
+    groups, names = group if isinstance(group, range) else [group], file.schema_arrow.names
+    absent = [name for name in columns if name in EXTRA_COLUMNS and name not in names]
+    stored = list(dict.fromkeys([*(name for name in columns if name not in absent), *["key"] * ("url" in absent)]))
+    [rows] = file.read_row_groups(groups, stored, use_threads=False).combine_chunks().to_batches()
+    for name in absent:
+        values = pa.nulls(len(rows), EXTRA_COLUMNS[name])
+        if name == "url":  # a key may be one
+            values = pc.if_else(pc.match_substring_regex(rows["key"], URL_START), rows["key"], values)
+        rows = rows.append_column(name, values)
+    return rows.select(columns)
 
 
-def read_part(lake: LakeFiles, part: Stored, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read_part(lake: LakeFiles, part: Part, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """A stage file's row groups."""
     with open_part(lake, part) as file:
         for group in range(file.num_row_groups):

@@ -4,27 +4,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from mixlake.catalog.codec import encode_catalog, load_catalog
-from mixlake.catalog.model import FORMAT_VERSION, Catalog
+from mixlake.catalog.model import Catalog
 from mixlake.catalog.retention import only_snapshots
 from mixlake.catalog.snapshots import Tables, resolve
-from mixlake.catalog.upgrade import with_ids
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
 
 
 @contextmanager
-def reading(lake: LakeFiles, *refs: PathLike | None, need_ids: bool = False) -> Iterator[list[Tables]]:
-    """The snapshots that `refs` stand for. The sweep leaves their files in place until the block ends.
-
-    The snapshot of a format 1 lake has an id only with `need_ids`, or if a reference may be that id.
-    """
-
-    def found(catalog: Catalog) -> list[Tables]:
-        if need_ids or any(isinstance(ref, str) and ref not in catalog.mixes for ref in refs):
-            catalog = with_ids(lake, catalog)
-        return [resolve(lake, catalog, ref) for ref in refs]
-
-    with reading_chosen(lake, found) as tables:
+def reading(lake: LakeFiles, *refs: PathLike | None) -> Iterator[list[Tables]]:
+    """The snapshots that `refs` stand for. The sweep leaves their files in place until the block ends."""
+    with reading_chosen(lake, lambda catalog: [resolve(lake, catalog, ref) for ref in refs]) as tables:
         yield tables
 
 
@@ -34,11 +24,10 @@ def reading_chosen(lake: LakeFiles, choose: Callable[[Catalog], list[Tables]]) -
     with ExitStack() as lease, ExitStack() as everything:
         catalog = everything.enter_context(reading_everything(lake))
         tables = choose(catalog)
-        if catalog.format_version == FORMAT_VERSION:  # reading a format 1 lake writes nothing in it
-            with suppress(OSError):  # nor can a reader write in another user's lake
-                lease.enter_context(
-                    lake.leasing(encode_catalog(only_snapshots(catalog, (each.snapshot for each in tables))))
-                )
+        if catalog.is_upgraded:
+            with suppress(OSError):  # a reader cannot write in another user's lake
+                needed = (side.snapshot for each in tables for side, _ in each.sides)
+                lease.enter_context(lake.leasing(encode_catalog(only_snapshots(catalog, needed))))
                 lease.enter_context(remembering_digests(lake))
                 everything.close()
         yield tables

@@ -8,17 +8,17 @@ from typing import Any
 from mixlake.catalog.model import RecipeRecord
 from mixlake.errors import UsageError
 from mixlake.recipe.fields import parse, table_of
-from mixlake.recipe.model import Recipe, with_origin
+from mixlake.recipe.model import Recipe, with_defaults, with_origin
 from mixlake.recipe.origin import Origin
 from mixlake.recipe.overrides import Overrides
-from mixlake.recipe.portable import ELSEWHERE
+from mixlake.recipe.portable import ELSEWHERE, storable_keys
 
 DEFAULT_RECIPE = "recipe.toml"
 
 
 def content_of(recipe: Recipe) -> dict[str, Any]:
-    """The recipe's keys as the catalog stores them: JSON values, without the name."""
-    return json.loads(json.dumps({key: value for key, value in recipe.to_dict().items() if key != "name"}))
+    """The recipe's keys as the catalog stores them: without the name, and without what signs a URL."""
+    return storable_keys({key: value for key, value in recipe.to_dict().items() if key != "name"})
 
 
 def record_of(recipe: Recipe, overrides: Overrides, exclude_dir: str | None, lake: Path) -> RecipeRecord:
@@ -27,15 +27,11 @@ def record_of(recipe: Recipe, overrides: Overrides, exclude_dir: str | None, lak
         content=content_of(recipe),
         edits=json.loads(json.dumps(table_of(overrides))),
         exclude_dir=exclude_dir,
+        defaults=dict(recipe.defaults),
         name=recipe.name,
         file_name=recipe.file.name if recipe.file else None,
-        folders=() if is_pulled(recipe) else (os.path.relpath(recipe.folder, lake), str(recipe.folder)),
+        folders=() if recipe.origin.is_pulled else (os.path.relpath(recipe.folder, lake), str(recipe.folder)),
     )
-
-
-def is_pulled(recipe: Recipe) -> bool:
-    """Whether the recipe came with a lake from the Hub, and not from a file or a program on this machine."""
-    return recipe.origin.pins is not None
 
 
 def recorded_overrides(record: RecipeRecord) -> Overrides:
@@ -56,9 +52,8 @@ def recorded_recipe(record: RecipeRecord, lake: Path = Path("/")) -> Recipe:
     recipe = Recipe.from_dict(
         record.content | {"name": record.name}, folders[-1] if folders[-1].is_dir() else folders[0]
     )
-    return (
-        recipe if record.folders and not record.is_pulled else with_origin(recipe, Origin(recipe.folder, record.pins))
-    )
+    origin = Origin(recipe.folder, record.pins, is_pulled=record.is_pulled or not record.folders)
+    return with_origin(with_defaults(recipe, record.defaults), origin)
 
 
 def recipe_file(record: RecipeRecord, lake: Path) -> Path | None:
@@ -78,7 +73,7 @@ def current_recipe(record: RecipeRecord | None, lake: Path) -> Recipe:
     """The recipe's file as it is now; the recorded copy if the file is gone; `recipe.toml` if none is recorded."""
     if record:
         file = recipe_file(record, lake)
-        return Recipe.load(file) if file else recorded_recipe(record, lake)
+        return with_defaults(Recipe.load(file), record.defaults) if file else recorded_recipe(record, lake)
     if not (lake / DEFAULT_RECIPE).exists():
         raise UsageError(
             f"no recipe is named, and there is no {lake / DEFAULT_RECIPE}",

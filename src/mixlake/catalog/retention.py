@@ -11,12 +11,14 @@ from mixlake.storage.lake_files import DamagedTable, LakeFiles, Stored
 
 
 def with_kept_snapshots(catalog: Catalog, held: Iterable[str | None]) -> Catalog:
-    """The catalog with only the snapshots that are `held`, that a mix names, or that a kept one comes `after`."""
-    kept = {*held, *(id for mix in catalog.mixes.values() for id in (mix.present, mix.previous))}
-    for snapshot in [*map(catalog.snapshots.get, filter(None, kept)), *(mix.failed for mix in catalog.mixes.values())]:
-        while snapshot and snapshot.after and snapshot.after not in kept:
-            kept.add(snapshot.after)
-            snapshot = catalog.snapshots.get(snapshot.after)
+    """The catalog with only the snapshots that are `held`, that a mix names, or that a kept one builds on."""
+    waiting = [*held, *(id for mix in catalog.mixes.values() for id in (mix.present, mix.previous))]
+    waiting += [id for mix in catalog.mixes.values() if mix.failed for id in mix.failed.builds_on]
+    kept = set()
+    while waiting:
+        if (id := waiting.pop()) and id in catalog.snapshots and id not in kept:
+            kept.add(id)
+            waiting += catalog.snapshots[id].builds_on
     return replace(catalog, snapshots={id: snapshot for id, snapshot in catalog.snapshots.items() if id in kept})
 
 

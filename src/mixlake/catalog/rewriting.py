@@ -19,22 +19,6 @@ def map_snapshots(catalog: Catalog, change: Callable[[SnapshotRecord], SnapshotR
     )
 
 
-def with_new_id(catalog: Catalog, old: str, new: str) -> Catalog:
-    """The catalog with a copy of the snapshot `old` under the id `new`, to which the mixes' names then point."""
-
-    def moved(id: str | None) -> str | None:
-        return new if id == old else id
-
-    return replace(
-        catalog,
-        snapshots=catalog.snapshots | {new: replace(catalog.snapshots[old], id=new)},
-        mixes={
-            name: replace(mix, present=moved(mix.present), previous=moved(mix.previous))
-            for name, mix in catalog.mixes.items()
-        },
-    )
-
-
 def map_stages(catalog: Catalog, change: Callable[[Stage], Stage]) -> Catalog:
     """The catalog with `change` applied once to each distinct stage."""
     change = cache(change)

@@ -11,6 +11,10 @@ _IDENTITY = [("source", pa.string()), ("ordinal", pa.int64())]
 # The stage columns that only some files have. They are null for the rest.
 EXTRA_COLUMNS = {
     "token_hash": pa.uint64(),  # of `tokens`, to find documents that train alike
+    "url": pa.string(),
+    "id": pa.string(),
+    "signature": pa.binary(128),  # MinHash, of the text before any gate or cut; null if it has no words
+    "cut_signature": pa.binary(128),  # of what is left to train on, where a limit cut the text
     "edits": pa.string(),  # JSON: for each edit that changed the row, the lines or matches that it changed
     "edited_chars": pa.string(),  # JSON: for each such edit, the characters that it took out or replaced
     "unedited_hash": pa.uint64(),  # `hash` of the text before the edits, where they changed it
@@ -111,5 +115,6 @@ MIX = pa.schema(
     ]
 )
 
-PUBLIC_STAGE_COLUMNS = (*stage_schema().names[:-2], "edits")
+LAST_COLUMNS = ("url", "id")  # the views have these after the attributes, unless an attribute has the name
+PUBLIC_STAGE_COLUMNS = (*stage_schema().names[:-2], "edits", *LAST_COLUMNS)
 JUDGED_COLUMNS = ("reason", "detail", "duplicate_of_source", "duplicate_of_ordinal", "copies")

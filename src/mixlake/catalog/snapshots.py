@@ -1,6 +1,7 @@
 """A snapshot's tables, and the references that lead to one."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,12 @@ class Tables:
     def all_parts(self) -> list[Part]:
         return [part for parts in self.parts.values() for part in parts]
 
+    def stage_files(self) -> Iterator[tuple[str, int, Part]]:
+        """Each of `all_parts`, with its source and the ordinal after which it starts."""
+        for source, parts in self.parts.items():
+            for start, part in zip([0, *(each.end for each in parts)], parts, strict=False):
+                yield source, start, part
+
     @property
     def files(self) -> list[Stored]:
         """Every file that the views read."""
@@ -64,6 +71,16 @@ class Tables:
         if self.snapshot.plan is None:
             raise StaleError(f"{self.label} has no plan yet", f"run `mixlake plan{self.mix_flag}`, or `build`")
         return self.snapshot.plan
+
+    def of(self, id: str) -> "Tables":
+        """Another snapshot of the same lake."""
+        return Tables(self.lake, self.catalog, self.catalog.snapshots[id], f"the snapshot {id}")
+
+    @property
+    def sides(self) -> "list[tuple[Tables, list[str]]]":
+        """The snapshots whose plans make up an export of this one, each with the splits that it gives."""
+        lender = self.snapshot.val_from
+        return [(self, ["train"]), (self.of(lender), ["val"])] if lender else [(self, ["train", "val"])]
 
     @property
     def default_name(self) -> str:
@@ -124,7 +141,7 @@ def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
                 which, f"no ~{which}, only ~1 and ~failed"
             )
             raise UsageError(f'the mix "{name}" has {lacking}', "`mixlake mixes` lists what the lake keeps")
-    if isinstance(ref, str) and ref:  # a snapshot of format 1 may have no id yet
+    if isinstance(ref, str) and ref:
         for snapshot in catalog.all_snapshots():
             if snapshot.id == ref:
                 return Tables(lake, catalog, snapshot, f"the snapshot {ref}")

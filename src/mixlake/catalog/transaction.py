@@ -8,11 +8,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from mixlake.catalog.codec import decode_catalog, encode_catalog, load_catalog
+from mixlake.catalog.legacy.upgrade import upgraded
 from mixlake.catalog.links import Links
-from mixlake.catalog.model import FORMAT_VERSION, Catalog, MixRecord, Part
+from mixlake.catalog.model import Catalog, MixRecord, Part
 from mixlake.catalog.reading import remembering_digests
 from mixlake.catalog.retention import files_of, paged_lists
-from mixlake.catalog.upgrade import upgraded
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import DamagedTable, LakeFiles, Stored
 from mixlake.storage.locks import writing_in
@@ -49,12 +49,12 @@ class Transaction:
         """Replace the catalog. A milestone, such as a source's end, is worth copying elsewhere at once."""
         started = time.monotonic()
         moved: list[Stored] = []
-        if self.catalog.format_version < FORMAT_VERSION:
+        if not self.catalog.is_upgraded:
             self.catalog, moved = upgraded(self.lake, self.catalog)
             self.was_upgraded = True
         self.lake.write_catalog(encode_catalog(self.catalog))
         self.committed = self.catalog
-        # A reader of format 1 opens the stage files where the links would go, so the next writer makes the links.
+        # A reader of the lake as it was may open files where the links would go, so the next writer makes the links.
         if not (self.was_upgraded and self.lake.has_unleased_reader()):
             self._links.update(self.catalog)
         for stored in moved:  # giving a file another name changes its stamp
@@ -90,16 +90,16 @@ class Transaction:
         self.prune_attributes()
         return held
 
-    def delete_unneeded_files(self, sparing: Iterable[Stored] = ()) -> list[str]:
+    def delete_unneeded_files(self, sparing: Iterable[Stored] = (), by: Catalog | None = None) -> list[str]:
         """Delete mixlake's files that neither the committed catalog, `sparing` nor a reader needs.
 
-        Gives those that stay only because a reader has them. No task may be running.
+        Gives those that stay only because a reader has them. No task may be running. `by` stands in for that catalog.
         """
         lake = self.lake
         lake.remove_drafts()
-        if self.committed is None or self.committed.format_version < FORMAT_VERSION:
+        if self.committed is None or not (by or self.committed.is_upgraded):
             return []
-        needed = files_of(lake, self.committed) | {each.path: each for each in sparing}
+        needed = files_of(lake, by or self.committed) | {each.path: each for each in sparing}
         leased: dict[str, Stored] = {}
         unneeded = [path for path in lake.tables_on_disk() if path not in needed]
         if unneeded and lake.has_unleased_reader():
@@ -109,23 +109,28 @@ class Transaction:
             with suppress(ValueError):  # a half-written lease is for the committed catalog, whose files stay
                 leased |= files_of(lake, decode_catalog(lease, "a reader's lease"))
         lake.remove([path for path in unneeded if path not in leased])
-        lake.digests.compact(lambda name: name in needed or name.startswith("/"))
+        with suppress(OSError):
+            lake.digests.compact(lambda name: name in needed or name.startswith("/"))
         return [path for path in unneeded if path in leased]
 
 
 @contextmanager
-def transaction(lake: LakeFiles) -> Iterator[Transaction]:
-    """Lock the lake against other writers, and sweep it before and after. A lake of format 1 is upgraded first."""
+def transaction(lake: LakeFiles, frees_room: bool = False) -> Iterator[Transaction]:
+    """Lock the lake against other writers, and sweep it before and after. An older lake is upgraded first.
+
+    One that `frees_room` starts even if nothing can be written.
+    """
     with writing_in(lake.folder, "--lake"):
         change = Transaction(lake)
         with remembering_digests(lake):
-            with lake.as_reader(create=True):
-                change.scratch.mkdir()
-            if change.catalog.format_version < FORMAT_VERSION:
-                change.commit()
-            for paged in paged_lists(change.catalog):
-                with suppress(DamagedTable):
-                    paged.repair(lake)
+            with suppress(*[OSError] * frees_room):
+                with lake.as_reader(create=True):
+                    change.scratch.mkdir()
+                if not change.catalog.is_upgraded:
+                    change.commit()
+                for paged in paged_lists(change.catalog):
+                    with suppress(DamagedTable):
+                        paged.repair(lake)
             change.delete_unneeded_files()
             try:
                 yield change

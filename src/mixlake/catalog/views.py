@@ -17,6 +17,7 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.database import Connection, connect, literal_path, run, script
 from mixlake.storage.digests import digest_of, sha256_of
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.text.urls import URL_START
 from mixlake.workers.resources import Resources
 
 VIEWS = (
@@ -32,8 +33,10 @@ VIEWS = (
     "benchmark_items",
 )
 
+_URL_IN_KEY = f"CASE WHEN regexp_matches(key, '{URL_START}') THEN key END AS url"
 _SQL_TYPES = {
     "string": "VARCHAR",
+    "fixed_size_binary[128]": "BLOB",
     "bool": "BOOLEAN",
     "double": "DOUBLE",
     "int32": "INTEGER",
@@ -80,7 +83,8 @@ def stage_view(name: str, lake: LakeFiles, parts: Sequence[Part], also: Sequence
     queries = []
     for own, alike in groupby(sorted(parts, key=lambda part: part.extra_columns), lambda part: part.extra_columns):
         lacking = [pa.field(column, kind) for column, kind in schemas.EXTRA_COLUMNS.items() if column not in own]
-        queries.append(f"SELECT {', '.join(['*', *also, *_nulls(lacking)])} FROM {_scan(lake, alike)}")
+        filled = [_URL_IN_KEY if field.name == "url" else _nulls([field])[0] for field in lacking]
+        queries.append(f"SELECT {', '.join(['*', *also, *filled])} FROM {_scan(lake, alike)}")
     return f"CREATE OR REPLACE VIEW {name} AS " + "\nUNION ALL BY NAME\n".join(queries) + ";"
 
 
@@ -139,14 +143,15 @@ def views_script(tables: Tables) -> str:
         "mix": ([plan.mix] if plan else [], schemas.MIX),
         "pools": ([plan.pools] if plan else [], schemas.POOLS),
     }
-    is_format_1 = plan is not None and plan.pools is None
-    if is_format_1:
+    has_no_pools = plan is not None and plan.pools is None
+    if has_no_pools:
         files["older_plan"] = files.pop("plan")
     attributes = [
         values_view(f'internal."attribute {name}"', lake, values.files(), values.kind)
         for name, values in tables.values.items()
     ]
     columns, joins = attribute_joins(tables.values)
+    columns += "".join(f", stage.{name}" for name in schemas.LAST_COLUMNS if name not in map(str.lower, tables.values))
     return "\n".join(
         [
             "CREATE SCHEMA IF NOT EXISTS internal;",
@@ -154,7 +159,7 @@ def views_script(tables: Tables) -> str:
             *(view_over(f"internal.{name}_files", lake, *each) for name, each in files.items()),
             *attributes,
             _items_view(lake, tables.snapshot.benchmarks),
-            script("format1_views") if is_format_1 else "",
+            script("legacy/plan_views") if has_no_pools else "",
             script("views").replace(" /* attributes */", columns).replace(" /* their joins */", joins),
         ]
     )

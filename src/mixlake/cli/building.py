@@ -17,12 +17,12 @@ from mixlake.cli.command import (
     ref_option,
     resource_options,
 )
-from mixlake.cli.comparing import show_diff
+from mixlake.cli.comparing import show_diff, show_snapshots
 from mixlake.cli.exporting import show_export
 from mixlake.cli.summary import show_summary
 from mixlake.cli.terminal import Display, say
 from mixlake.export.manifest_types import Manifest
-from mixlake.quantities import counted, show_size
+from mixlake.quantities import show_size
 from mixlake.storage.folders import export_folder
 
 if TYPE_CHECKING:
@@ -72,6 +72,7 @@ _export_options = options(
     click.option("--eos", metavar="TOKEN", help="Use this EOS token, not the tokenizer's own."),
     click.option("--bos", metavar="TOKEN", help="Put this token before each document."),
     click.option("--no-eos", is_flag=True, help="Leave the format's EOS out."),
+    click.option("--wide-ids", is_flag=True, help="Let the format flat hold uint32 ids, which nanoGPT misreads."),
     click.option("--columns", metavar="A,B", help="More columns of `kept`, in parquet, jsonl and hf."),
     click.option("--val-by", metavar="EXPR", help="Also write validation in parts, one for each value: source, say."),
 )
@@ -144,10 +145,19 @@ def _name_of(lake: "Lake", ref: str | None, manifest: Manifest) -> str:
 @click.option(
     "--drop", metavar="REF", shell_complete=completing.mixes, help="Also free this mix, or this exported snapshot."
 )
+@click.option("--dry-run", is_flag=True, help="Say what would be freed, and free nothing.")
 @lake_option
 def gc(display: Display, **arguments: Any) -> Outcome:
     """Free previous snapshots, unfinished tables and unused stages."""
     result = open_lake(display, arguments).gc(**arguments)
-    snapshots = [counted(len(result["snapshots"]), "snapshot")] if result["snapshots"] else []
-    removed = ", ".join([*snapshots, *(f"the stage of {source}" for source in result["removed"])])
-    return Outcome(result, lambda: say(f"Freed {show_size(result['bytes'])}" + (f": {removed}." if removed else ".")))
+
+    def show() -> None:
+        freed = [" ".join(filter(None, (each["name"], f"(snapshot {each['snapshot']})"))) for each in result["freed"]]
+        named = ", ".join([*freed, *(f"the stage of {source}" for source in result["removed"])])
+        verb = "Would free" if arguments["dry_run"] else "Freed"
+        say(f"{verb} {show_size(result['bytes'])}" + (f": {named}." if named else "."))
+        if result["kept"]:
+            say("\nThe rest is held by these. `mixlake gc --drop` takes a mix, or the id of an exported snapshot.\n")
+            show_snapshots(result["kept"])
+
+    return Outcome(result, show)

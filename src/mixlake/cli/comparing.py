@@ -27,7 +27,7 @@ def mixes(display: Display, **arguments: Any) -> Outcome:
     return Outcome({"mixes": kept}, lambda: _show_mixes(kept))
 
 
-def _show_mixes(kept: list["KeptSnapshot"]) -> None:
+def show_snapshots(kept: list["KeptSnapshot"]) -> None:
     rows = [
         [
             "*" if each["last"] else "",
@@ -36,11 +36,15 @@ def _show_mixes(kept: list["KeptSnapshot"]) -> None:
             each["recipe"] or "",
             "no plan" if each["tokens"] is None else show_count(each["tokens"]),
             show_size(each["bytes"]),
-            "\n".join([*each["exports"], *(f"after, in {name}" for name in each["followers"])]),
+            "\n".join([*each["exports"], *(f"{name}, which builds on it" for name in each["followers"])]),
         ]
         for each in kept
     ]
     show_table(["", "mix", "snapshot", "recipe", "tokens", "own disk", "held by"], rows, right=(4, 5))
+
+
+def _show_mixes(kept: list["KeptSnapshot"]) -> None:
+    show_snapshots(kept)
     say("\n* is read when --mix is unset. Own disk is what no other snapshot needs.")
 
 
@@ -92,6 +96,10 @@ def show_diff(diff: "Diff") -> None:
         ]
         first = 0 if any(row[0] for row in rows) else 1
         show_table(["phase", "pool", "train tokens"][first:], (row[first:] for row in rows), right=(2 - first,))
+    if diff["same_validation"] is False:
+        say(
+            "\nThe validation splits differ, so losses on them cannot be compared. [mix] val_from gives both one split."
+        )
     if diff["samples"]:
         say()
         rows = [

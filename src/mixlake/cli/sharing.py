@@ -34,11 +34,12 @@ def _uploaded(result: Mapping[str, Any], squashed: bool) -> Outcome:
 @click.argument("repo")
 @click.option("--dry-run", type=OUT_FOLDER, metavar="DIR", help="Write the same files to DIR, and upload nothing.")
 @click.option("--no-text", is_flag=True, help="Leave the text out. The tokens stay.")
+@click.option("--previews", is_flag=True, help="Show the start and the key of rows that were not dropped as unwanted.")
 @click.option("--with-export", type=PATH, metavar="DIR", help="Add the shards in DIR.")
 @_public_option
 @_squash_option
 @lake_option
-@click.option("--mix", metavar="NAME", shell_complete=completing.mixes, help="Default: the mix last built.")
+@click.option("--mix", metavar="NAME", shell_complete=completing.mixes, help="Needed if the lake has several.")
 @resource_options
 def publish(display: Display, **arguments: Any) -> Outcome:
     """Upload the kept and dropped rows as a Hub dataset, with a card."""

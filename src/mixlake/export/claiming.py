@@ -13,8 +13,6 @@ from mixlake.quantities import counted
 from mixlake.storage.manifests import MANIFESTS, load_manifest, manifest_path
 from mixlake.storage.output import OutputFolder, stays_inside
 
-# The one key of an identity that the user did not choose: which of the plan's shards share a file.
-JOINED_SHARDS = "joined"
 _DIFFERENCES = {
     "plan": "it was made from another plan",
     "--tokenizer": "it was made with another --tokenizer",
@@ -47,10 +45,7 @@ def claim(output: OutputFolder, identity: dict[str, object], names: list[str], o
         output.save()
         return
     in_the_way = [name for name in (*MANIFESTS, *names, *marker.files) if os.path.lexists(out / name)]
-    is_same = marker.identity != identity and marker.identity | {JOINED_SHARDS: None} == identity | {
-        JOINED_SHARDS: None
-    }
-    if in_the_way and not overwrite and not is_same:
+    if in_the_way and not overwrite:
         raise StaleError(
             f"{out} holds another export"
             + (f": {_difference(marker.identity, identity)}" if marker.identity else f" ({in_the_way[0]})"),

@@ -55,13 +55,6 @@ class ExportInput:
         return self.work / f"{part.id}.parquet"
 
 
-def stage_files(tables: Tables) -> Iterator[tuple[str, int, Part]]:
-    """Each stage file, with its source and the ordinal after which it starts."""
-    for source, parts in tables.parts.items():
-        for start, part in zip([0, *(each.end for each in parts)], parts, strict=False):
-            yield source, start, part
-
-
 def prepare_documents(
     db: Connection, tables: Tables, origin: ExportInput, workers: Workers, progress: Progress
 ) -> None:
@@ -75,7 +68,7 @@ def prepare_documents(
         SELECT source, ordinal{columns} FROM kept SEMI JOIN planned_stream USING (source, ordinal)
         ORDER BY source, ordinal""")
     used = []
-    for source, start, part in stage_files(tables):
+    for source, start, part in tables.stage_files():
         query = "FROM planned_row WHERE source = ? AND ordinal > ? AND ordinal <= ? ORDER BY ordinal"
         rows: pa.Table = db.sql(query, params=[source, start, part.end]).to_arrow_table()
         if len(rows):

@@ -2,24 +2,26 @@
 
 import shutil
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from mixlake.catalog.codec import load_catalog
 from mixlake.catalog.erasures import refuse_erased
-from mixlake.catalog.holds import record_export
-from mixlake.catalog.model import FORMAT_VERSION
+from mixlake.catalog.holds import plan_exported_to, record_export
+from mixlake.catalog.legacy.upgrade import takes_export_records
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
-from mixlake.errors import UsageError, first_line
-from mixlake.export.claiming import JOINED_SHARDS, claim
+from mixlake.database import Connection
+from mixlake.errors import StaleError, UsageError, first_line
+from mixlake.export.claiming import claim
 from mixlake.export.documents import ExportInput, prepare_documents
 from mixlake.export.extra_files import TOKENIZER, extra_files
-from mixlake.export.formats.base import Encoding
+from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.layout import Shard, shards_of
 from mixlake.export.manifest import funnel_of, manifest_of
 from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
-from mixlake.export.routing import run_tasks, tasks_for
+from mixlake.export.routing import Tasks, run_tasks, tasks_for
 from mixlake.export.stream import more_columns, open_stream
 from mixlake.export.tasks import Destination
 from mixlake.export.trainers import check_for_trainers
@@ -27,7 +29,7 @@ from mixlake.progress import Progress
 from mixlake.storage.digests import digest_of
 from mixlake.storage.files import remove_temporaries, write_bytes, write_json
 from mixlake.storage.folders import EXPORT_MARKER
-from mixlake.storage.output import output_folder
+from mixlake.storage.output import OutputFolder, output_folder
 from mixlake.workers.executors import Workers
 
 _WORK = ".mixlake-work"
@@ -48,7 +50,7 @@ def export_plan(
     progress: Progress,
 ) -> Manifest:
     """Export the snapshot's plan, and give the manifest. The folder then holds the snapshot in its lake."""
-    lake, format, plan, masks = tables.lake, options.format, tables.plan, tables.snapshot.masks
+    lake, format, masks = tables.lake, options.format, tables.snapshot.masks
     vocabulary = (
         Vocabulary.fetched(options.tokenizer, progress)
         if options.tokenizer
@@ -57,47 +59,98 @@ def export_plan(
     encoding, eos_id = options.resolve(vocabulary)
     check_folder(out, lake.folder)
     filters = {f"filter/{name}": stored for name, stored in masks.by_name.items()} if masks else {}
-    lake.require_intact(plan.table, plan.masked, *(each.table for each in tables.snapshot.verdicts), *filters.values())
-    refuse_erased(tables, workers.resources)
-    work = out.absolute() / _WORK
+    lake.require_intact(*filters.values())
     with ExitStack() as holding_folder:
-        with open_views(tables, workers.resources) as db:
-            encoding = replace(encoding, more_columns=more_columns(db, format, options.columns))
-            open_stream(db, options.val_by, progress)
-            shards = shards_of(db, tables.recipe, format, encoding)
-            check_for_trainers(format, encoding, shards, progress)
-            funnel = funnel_of(db)
+        with ExitStack() as databases:
+            sides = [
+                _open_side(side, splits, options, encoding, databases, workers, progress)
+                for side, splits in tables.sides
+            ]
+            encoding, shards = sides[0].encoding, [shard for side in sides for shard in side.shards]
+            if sides[-1].encoding != encoding:
+                raise UsageError("--columns are spelt otherwise in the snapshot of mix.val_from", "leave them out")
+            check_for_trainers(format, shards, progress)
+            funnel = funnel_of(sides[0].db)
             extras = extra_files(options, vocabulary, shards)
             identity = _identity(tables, options, vocabulary, encoding, shards)
             output = holding_folder.enter_context(output_folder(out, EXPORT_MARKER))
+            replaced = plan_exported_to(out)
             claim(output, identity, [*(name for each in shards for name in each.names), *filters, *extras], overwrite)
-            _hold_snapshot(tables, out, progress)
+            _hold_snapshot(tables, out, replaced, progress)
             for name, data in extras.items():
                 write_bytes(out / name, data)
-            missing = {shard.start for shard in shards if not all(map(output.is_finished, shard.names))}
-            if missing:
-                (out / format.manifest).unlink(missing_ok=True)
             tokenizer = (out.absolute() / TOKENIZER, vocabulary.sha256) if options.tokenizer else None
-            copies = work / digest_of(identity)[:16]
-            origin = ExportInput(lake, encoding, format.columns + encoding.more_columns, copies, tokenizer)
-            if missing or tokenizer:
-                _clear_work(work, copies)
-                prepare_documents(db, tables, origin, workers, progress)
-            if tokenizer:
-                shards = shards_of(db, tables.recipe, format, encoding)
-            if missing:
-                destination = Destination(origin, out.absolute(), format.name, work / "bounds.npy")
-                with progress.step("route the documents"):
-                    tasks = tasks_for(db, tables, destination, shards, missing, workers)
-        if missing:  # DuckDB has given its memory back
-            run_tasks(tasks, output, workers, progress)
-        shutil.rmtree(work, ignore_errors=True)
+            tasks = [_tasks_of(side, format, tokenizer, output, workers, progress) for side in sides]
+        for each in filter(None, tasks):  # DuckDB has given its memory back
+            run_tasks(each, output, workers, progress)
+        for side in sides:
+            shutil.rmtree(out / side.work, ignore_errors=True)
+        shards = [shard for side in sides for shard in side.shards]
         for name, stored in filters.items():
             write_bytes(out / name, lake.read(stored))
         output.save()
         manifest = manifest_of(tables, funnel, options, vocabulary, encoding, eos_id, shards, output.marker, extras)
         write_json(out / format.manifest, manifest)
     return manifest
+
+
+@dataclass
+class _Side:
+    """The shards that come from one snapshot's plan. With `val_from`, an export has two sides."""
+
+    tables: Tables
+    db: Connection  # with the view `stream`
+    encoding: Encoding
+    shards: list[Shard]
+    work: str  # its folder in the export
+
+
+def _open_side(
+    tables: Tables,
+    splits: list[str],
+    options: ExportOptions,
+    encoding: Encoding,
+    databases: ExitStack,
+    workers: Workers,
+    progress: Progress,
+) -> _Side:
+    plan = tables.plan
+    tables.lake.require_intact(plan.table, plan.masked, *(each.table for each in tables.snapshot.verdicts))
+    if options.columns or options.val_by:
+        tables.lake.require_intact(*tables.files)
+    refuse_erased(tables, workers.resources, splits)
+    db = databases.enter_context(open_views(tables, workers.resources))
+    encoding = replace(encoding, more_columns=more_columns(db, options.format, options.columns))
+    open_stream(db, options.val_by, progress, splits)
+    shards = shards_of(db, tables.recipe, options.format, encoding)
+    return _Side(tables, db, encoding, shards, _WORK if "train" in splits else f"{_WORK}-val")
+
+
+def _tasks_of(
+    side: _Side,
+    format: Format,
+    tokenizer: tuple[Path, str] | None,
+    output: OutputFolder,
+    workers: Workers,
+    progress: Progress,
+) -> Tasks | None:
+    """The tasks that write the side's unfinished shards. Another `tokenizer` gives its shards new lengths."""
+    out, tables, encoding = output.folder.absolute(), side.tables, side.encoding
+    missing = {shard.start for shard in side.shards if not all(map(output.is_finished, shard.names))}
+    if missing:
+        (out / format.manifest).unlink(missing_ok=True)
+    copies = out / side.work / digest_of(output.marker.identity)[:16]
+    origin = ExportInput(tables.lake, encoding, format.columns + encoding.more_columns, copies, tokenizer)
+    if missing or tokenizer:
+        _clear_work(copies.parent, copies)
+        prepare_documents(side.db, tables, origin, workers, progress)
+    if tokenizer:
+        side.shards = shards_of(side.db, tables.recipe, format, encoding)
+    if not missing:
+        return None
+    destination = Destination(origin, out, format.name, copies.parent / "bounds.npy")
+    with progress.step("route the documents"):
+        return tasks_for(side.db, tables, destination, side.shards, missing, workers)
 
 
 def _identity(
@@ -116,9 +169,7 @@ def _identity(
         "--val-by": options.val_by and digest_of(options.val_by),
         # The plan's digest covers neither attributes nor how text is to be tokenised.
         "snapshot": (options.tokenizer or encoding.more_columns or options.val_by) and tables.snapshot.id,
-        JOINED_SHARDS: [
-            shard.start for shard in shards if shard.merged_count > 1 and shard.split in options.format.sharded
-        ],
+        "joined": [shard.start for shard in shards if shard.merged_count > 1 and shard.split in options.format.sharded],
     }
     return identity | {key: value for key, value in in_use.items() if value}
 
@@ -131,14 +182,19 @@ def _clear_work(work: Path, copies: Path) -> None:
         remove_temporaries(folder) if folder == copies else shutil.rmtree(folder)
 
 
-def _hold_snapshot(tables: Tables, out: Path, progress: Progress) -> None:
-    cause = "it is in format 1 until it is next written"
-    if tables.catalog.format_version == FORMAT_VERSION:
+def _hold_snapshot(tables: Tables, out: Path, replaced: object, progress: Progress) -> None:
+    lake, id = tables.lake, tables.snapshot.id
+    cause = "it keeps no such records until it is next written"
+    if takes_export_records(tables.catalog):
         try:
-            return record_export(tables.lake, out, tables.snapshot.id, tables.plan.digest)
+            record_export(lake, tables.catalog, out, id, tables.plan.digest, replaced)
         except OSError as error:
             cause = first_line(error)
+        else:
+            if tables.catalog.snapshots.get(id) and id not in (load_catalog(lake) or tables.catalog).snapshots:
+                raise StaleError(f"another command has just freed {tables.label} in {lake}", "run this one again")
+            return
     progress.warn(
-        f"cannot record this export in the lake {tables.lake} ({cause}), "
+        f"cannot record this export in the lake {lake} ({cause}), "
         "so later builds may free the snapshot that explains it; export again to record it"
     )

@@ -105,6 +105,11 @@ def manifest_of(
         manifest["layout"]["columns"] = list(encoding.more_columns)
     if snapshot.after:
         manifest["after"] = snapshot.after
+    if snapshot.val_from:
+        manifest["val_holdout"] = {
+            "stride": 0,
+            "note": f"the validation split is that of the snapshot {snapshot.val_from}",
+        }
     if phases := _phases(shards):
         manifest["phases"] = phases
     if options.val_by:

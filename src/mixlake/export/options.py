@@ -61,6 +61,7 @@ class ExportOptions:
     columns: tuple[str, ...] = ()
     val_by: str | None = None
     tokenizer: str | None = None
+    wide_ids: bool = False
 
     def __post_init__(self) -> None:
         if self.format_name not in FORMATS:
@@ -89,6 +90,12 @@ class ExportOptions:
                 f"the tokenizer {vocabulary.id} has {vocabulary.size:,} ids, and the format {self.format_name} holds "
                 f"only 65,536 ({dtype})",
                 "use --format bin32, which is the same layout with uint32 ids",
+            )
+        if self.format is flat.FLAT and dtype != "uint16" and not self.wide_ids:
+            raise UsageError(
+                f"the tokenizer {vocabulary.id} has {vocabulary.size:,} ids, so flat would hold {dtype}, "
+                "which nanoGPT reads as uint16 and trains on noise",
+                "change np.uint16 to np.uint32 in its get_batch, and add --wide-ids",
             )
         named = {flag: token for flag, token in (("--eos", self.eos), ("--bos", self.bos)) if token is not None}
         tokenizer = Tokenizer(vocabulary.definition()) if named else None

@@ -48,6 +48,13 @@ def export_holding(shard: Path) -> Path | None:
     return next((folder for folder in folders if manifest_path(folder)), None)
 
 
+def is_validation(shard: str) -> bool:
+    """Whether a file's name is one that some format gives to validation."""
+    endings = ("/".join(PurePosixPath(shard).parts[-count:]) for count in (3, 2, 1))
+    found = (format.split_and_number(ending) for ending in endings for format in FORMATS.values())
+    return next(filter(None, found), ("train", 0))[0] != "train"
+
+
 def place_in(db: Connection, tables: Tables, shard: str, offset: int) -> Position:
     """`offset` counts the file's own ids from 0, separators included. `db` has the snapshot's views.
 
@@ -67,7 +74,10 @@ def place_in(db: Connection, tables: Tables, shard: str, offset: int) -> Positio
             f"{name} holds {tokens:,} tokens, so it has no offset {offset:,}",
             "an offset counts the file's ids from 0, with the separators that it holds and without its header",
         )
-    start = sum(count for count, _ in list(layout.files.values())[: list(layout.files).index(name)])
+    # The train split of the stream need not be the export's, which may have only its validation split from here.
+    alike = [each for each in layout.files if is_validation(each) == is_validation(name)]
+    [(start,)] = db.execute("SELECT count(*) FROM stream WHERE split = 'train' AND ?", [is_validation(name)]).fetchall()
+    start += sum(layout.files[each][0] for each in alike[: alike.index(name)])
     separators = layout.before + layout.after
     found = run(db, "export/at", start=start, end=start + documents, offset=offset, separators=separators).fetchone()
     numbered = FORMATS[layout.format].split_and_number(name)

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
 from pathlib import Path
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -84,13 +85,21 @@ class ShardReader:
         cursor: tuple[int, int] | None = None,
         rank: int = 0,
         world_size: int = 1,
-        eos: int | None = None,
+        eos: int | EllipsisType | None = ...,
     ) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
         """Yield an int64 array of shape `(batch_size, seq_len + 1)`, and the cursor that resumes after it.
 
         Each row starts `seq_len` after the last. Rank `rank` takes its block of each global batch, and
-        a short last batch is dropped. `eos`, an id such as `eos_id`, is put after every document.
+        a short last batch is dropped. The id `eos` is put after every document: by default `eos_id`, and with
+        None no id at all.
         """
+        if eos is ...:
+            if self.eos_id is None:
+                raise UsageError(
+                    "this export names no EOS token, so its documents would run together",
+                    "export with --eos TOKEN, give an id as eos, or do without with eos=None",
+                )
+            eos = self.eos_id
         if batch_size < 1 or seq_len < 1 or not 0 <= rank < world_size:
             raise UsageError("batch_size and seq_len must be 1 or more, and rank from 0 to world_size - 1")
         if isinstance(eos, bool) or (eos is not None and eos < 0):

@@ -12,7 +12,7 @@ import numpy as np
 from mixlake.catalog.model import Part
 from mixlake.catalog.snapshots import Tables
 from mixlake.database import Connection, run
-from mixlake.export.documents import ExportInput, stage_files
+from mixlake.export.documents import ExportInput
 from mixlake.export.layout import DOCUMENT_OVERHEAD, Bucket, Shard, jobs_of
 from mixlake.export.options import FORMATS
 from mixlake.export.stretches import finish, stretches_of
@@ -115,7 +115,7 @@ def _groups(tables: Tables, origin: ExportInput, capacity: int) -> Iterator[list
     """The stage files, each with its source and the cursor before it, in groups that fit in memory together."""
     group: list[tuple[str, int, Part]] = []
     weight = 0
-    for source, start, part in stage_files(tables):
+    for source, start, part in tables.stage_files():
         own = _weight(origin, part)
         if group and weight + own > capacity:
             yield group

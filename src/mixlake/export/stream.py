@@ -1,5 +1,7 @@
 """The view `stream`: the documents that an export holds, in order. Exporting, `verify` and `why` all start from it."""
 
+from collections.abc import Sequence
+
 import duckdb
 
 from mixlake.database import Connection, run
@@ -12,10 +14,12 @@ from mixlake.sources.expressions import columns_in
 _MOST_PARTS = 1000
 
 
-def open_stream(db: Connection, val_by: str | None, progress: Progress) -> None:
+def open_stream(
+    db: Connection, val_by: str | None, progress: Progress, splits: Sequence[str] = ("train", "val")
+) -> None:
     """Make the view in a connection that has the snapshot's."""
-    run(db, "export/stream")
-    if val_by is None:
+    run(db, "export/stream", splits=list(splits))
+    if val_by is None or "val" not in splits:
         return
     columns_in(val_by, "--val-by")
     if not db.execute("FROM planned_stream WHERE split = 'val' LIMIT 1").fetchone():

@@ -1,6 +1,6 @@
 """Check an export, before it is written, for what its trainer would misread or hang on."""
 
-from mixlake.export.formats.base import Encoding, Format
+from mixlake.export.formats.base import Format
 from mixlake.export.formats.parquet import NANOCHAT_GROUPS
 from mixlake.export.layout import Shard
 from mixlake.export.stream import no_validation
@@ -8,12 +8,7 @@ from mixlake.progress import Progress
 from mixlake.quantities import counted
 
 
-def check_for_trainers(format: Format, encoding: Encoding, shards: list[Shard], progress: Progress) -> None:
-    if format.name == "flat" and encoding.dtype != "uint16":
-        progress.warn(
-            f"nanoGPT reads uint16 whatever a file holds, and these {encoding.vocab_size:,} ids are {encoding.dtype}:"
-            " change np.uint16 to np.uint32 in its get_batch, or it trains on noise"
-        )
+def check_for_trainers(format: Format, shards: list[Shard], progress: Progress) -> None:
     if format.name != "nanochat":
         return
     if not any(shard.split == "val" for shard in shards):

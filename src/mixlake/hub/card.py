@@ -13,14 +13,14 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.hub.published_rows import SPLITS, published_attributes
 from mixlake.inspect.summary import FunnelRow, MixRow
 from mixlake.quantities import counted, show_count
-from mixlake.recipe.model import Recipe, Source
+from mixlake.recipe.model import Recipe, Source, with_sources
 from mixlake.recipe.portable import ELSEWHERE, NOT_SHOWN, portable_path, shown_settings
 from mixlake.text.controls import harmless
 
 _SIZES = ("n<1K", "1K<n<10K", "10K<n<100K", "100K<n<1M", "1M<n<10M", "10M<n<100M", "100M<n<1B", "1B<n<10B")
 _COLUMNS = {
     "`source`, `ordinal`": "The row's identity. Ordinals follow the order in which the source was read.",
-    "`text`": "The text that was tokenised. In `dropped`, its first 200 characters.",
+    "`text`": "The text that was tokenised.",
     "`tokens`, `n_tokens`": "Token ids, with no special tokens added, and their number. `dropped` has no ids.",
     "`n_chars`, `truncated`": "The length of the whole text with its whitespace collapsed, and whether a limit cut it.",
     "`hash`, `key`": "What duplicates are found by. `hash` is a uint64, in decimal digits.",
@@ -39,12 +39,13 @@ class Contents:
     funnel: list[FunnelRow]
     mix: list[MixRow]
     text: bool
+    previews: bool
     export_format: str | None
 
 
 def card(name: str, tables: Tables, contents: Contents) -> str:
     """The README.md for the repo `name`."""
-    recipe = tables.recipe
+    recipe = with_sources(tables.recipe, [each for each in tables.recipe.sources if each.name in contents.rows])
     kept = [row for row in contents.funnel if row["reason"] == "kept"]
     documents, tokens = sum(row["documents"] for row in kept), sum(row["tokens"] or 0 for row in kept)
     stride, pin = recipe.mix.val_stride, tables.tokenizer
@@ -62,9 +63,10 @@ def card(name: str, tables: Tables, contents: Contents) -> str:
         + "A split with no rows is left out.",
         "## Sources",
         _table(
-            ["source", "origin", *SPLITS],
+            ["source", "origin", "license", *SPLITS],
             (
-                [source.name, _origin(source, tables), *(contents.rows[source.name].get(each, 0) for each in SPLITS)]
+                [source.name, _origin(source, tables), source.license and _code(source.license)]
+                + [contents.rows[source.name].get(each, 0) for each in SPLITS]
                 for source in recipe.sources
             ),
         ),
@@ -82,8 +84,9 @@ def card(name: str, tables: Tables, contents: Contents) -> str:
         ),
         (attributes := ", ".join(f"`{each}`" for each in published_attributes(tables, contents.text)))
         and f"Kept documents also have the recipe's attributes: {attributes}.",
-        "An excluded, contaminated or masked row shows only its source, ordinal, reason and list name. "
-        "A dropped row that could give such text away shows only its source, ordinal and reason.",
+        "A dropped row shows its source, ordinal, reason and sizes."
+        + " Unless that could give unwanted text away, it also shows its key and its first 200 characters."
+        * contents.previews,
         "## Recipe",
         "````toml\n" + "\n".join(_recipe_lines(recipe)) + "\n````",
     ]
@@ -112,6 +115,8 @@ def _metadata(rows: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
 
 
 def _origin(source: Source, tables: Tables) -> str:
+    if source.origin:
+        return _code(source.origin)
     if not source.hub:
         paths = (portable_path(path).removeprefix(f"{ELSEWHERE}/") for path in source.path or ())
         return ", ".join(_code(path) for path in paths)
@@ -157,4 +162,4 @@ def _line(setting: tuple[str, Any]) -> str:
 def _toml(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{json.dumps(key)} = {_toml(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value, ensure_ascii=False)
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value, ensure_ascii=False)

@@ -10,7 +10,7 @@ from mixlake.catalog.recipes import content_of, recipe_file, recorded_recipe
 from mixlake.catalog.retention import with_kept_snapshots
 from mixlake.catalog.rewriting import map_snapshots, map_stages
 from mixlake.errors import UsageError
-from mixlake.recipe.model import Recipe
+from mixlake.recipe.model import Recipe, with_defaults
 from mixlake.recipe.portable import ELSEWHERE, portable_recipe
 
 
@@ -54,7 +54,9 @@ def with_local_recipes(catalog: Catalog, lake: Path, before: Catalog) -> Catalog
         with suppress(UsageError):  # a broken file is reported by the command that needs it
             if (file := recipe_file(record, lake)) is None:
                 record = pulled  # with no folder, it is known to have come from elsewhere
-            elif content_of(portable_recipe(here := Recipe.load(file))) == record.content:
+            elif (
+                content_of(portable_recipe(here := with_defaults(Recipe.load(file), record.defaults))) == record.content
+            ):
                 record = replace(record, content=content_of(here), is_pulled=False)
         mixes[name] = replace(mix, recipe=record)
     return replace(catalog, mixes=mixes)

@@ -16,8 +16,8 @@ from mixlake.export.options import FORMATS
 from mixlake.hub.card import Contents, card
 from mixlake.hub.published_rows import SPLITS, write_source
 from mixlake.hub.repo import CARD, INITIAL_FILES, Repo, RepoState, Upload, commit_title
-from mixlake.hub.withholding import find_withheld
 from mixlake.inspect.summary import FunnelRow, MixRow
+from mixlake.inspect.withholding import find_withheld, training_sources
 from mixlake.pipeline.freshness import freshness
 from mixlake.progress import Progress
 from mixlake.storage.digests import sha256_of
@@ -48,10 +48,17 @@ class Publisher:
     """Publishes a mix's present snapshot under the repo's `name`."""
 
     def __init__(
-        self, tables: Tables, name: str, text: bool, export: Path | None, resources: Resources, progress: Progress
+        self,
+        tables: Tables,
+        name: str,
+        text: bool,
+        previews: bool,
+        export: Path | None,
+        resources: Resources,
+        progress: Progress,
     ) -> None:
         self._tables, self._name, self._text, self._export = tables, name, text, export
-        self._resources, self._progress = resources, progress
+        self._previews, self._resources, self._progress = previews, resources, progress
         self._rows: dict[str, dict[str, int]] = {}
 
     def to_hub(self, public: bool, squash: bool) -> Published:
@@ -125,8 +132,8 @@ class Publisher:
             )
         for sentence in (*found.failed, *found.unchecked, *found.absent_sources):
             self._progress.warn(sentence)
-        tables.lake.require_intact(*tables.all_parts, *tables.snapshot.small_files())
-        refuse_erased(tables, self._resources, planned=False)
+        tables.lake.require_intact(*tables.files)
+        refuse_erased(tables, self._resources, None)
 
     def _export_files(self) -> dict[str, Upload]:
         """The files of --with-export, by their paths in the publication. Each is checked against the manifest."""
@@ -139,6 +146,13 @@ class Publisher:
         if not self._text and _holds_text(manifest):
             raise UsageError(
                 f"--no-text is given, but the {manifest['format']} shards in {folder} hold the text, or may"
+            )
+        trained = {source for shard in manifest["shards"] for source in shard["sources"]}
+        if others := {source for shard in manifest["val_shards"] for source in shard["sources"]} - trained:
+            raise UsageError(
+                f'the validation split in {folder} has documents of the source "{min(others)}", which is not published '
+                "because it does not train",
+                "leave that source out with enabled = false, or leave --with-export out",
             )
         files = {}
         with self._progress.step("check the export"):
@@ -154,20 +168,29 @@ class Publisher:
         scratch.mkdir()
         with open_views(tables, self._resources, scratch) as db:
             db.execute(view_over("leaked", tables.lake, [tables.plan.leaked], schemas.IDENTITIES))
-            funnel = cast(list[FunnelRow], records(db.execute("FROM funnel")))
-            mix = cast(list[MixRow], records(db.execute("FROM mix")))
-            with progress.step("check the dropped rows' previews"):
-                find_withheld(db, tables, progress)
+            if left_out := tables.parts.keys() - set(sources := training_sources(db, tables)):
+                progress.note(f"not published, because they do not train: {', '.join(sorted(left_out))}")
+            funnel = [
+                row for row in cast(list[FunnelRow], records(db.execute("FROM funnel"))) if row["source"] in sources
+            ]
+            mix = [row for row in cast(list[MixRow], records(db.execute("FROM mix"))) if row["source"] in sources]
+            if self._previews:
+                with progress.step("check the dropped rows' previews"):
+                    find_withheld(db, tables)
+            else:
+                db.execute(
+                    "CREATE VIEW withheld AS SELECT source, ordinal FROM internal.verdicts WHERE reason IS NOT NULL"
+                )
             with progress.step("write the dataset", sum(row["documents"] for row in funnel), "rows") as meter:
                 self._rows = {
-                    source: write_source(db, tables, source, self._text, scratch, meter) for source in tables.parts
+                    source: write_source(db, tables, source, self._text, scratch, meter) for source in sources
                 }
         data = {
             path.relative_to(scratch).as_posix(): Upload(path, path.stat().st_size, sha256_of(path))
             for path in sorted(scratch.glob("data/*/*.parquet"))
         }
         export_format = load_manifest(self._export)["format"] if self._export else None
-        text = card(self._name, tables, Contents(self._rows, funnel, mix, self._text, export_format))
+        text = card(self._name, tables, Contents(self._rows, funnel, mix, self._text, self._previews, export_format))
         return {PUBLICATION_MARKER: Upload.of(_MARKER), **data, **shards, CARD: Upload.of(text.encode())}
 
 

@@ -26,7 +26,7 @@ _STAGED = (
     *("hash", "key", "file", "row", "score", "meta"),
 )
 _JUDGED = ("reason", "detail", "duplicate_of_source", "duplicate_of_ordinal")
-_ALWAYS_SHOWN = ("source", "ordinal", "reason", "detail")
+_ALWAYS_SHOWN = ("source", "ordinal", "reason", "n_tokens", "n_chars")
 _KEPT_ONLY = ("tokens", "meta")
 _ATTRIBUTE = "attribute "  # a prefix, since an attribute may be named like a working column such as "withheld"
 
@@ -92,6 +92,7 @@ def _judged_rows(db: Connection, tables: Tables, source: str, columns: list[str]
     """
     attributes = published_attributes(tables, "text" in columns)
     values = {"source": source, "val_stride": tables.recipe.mix.val_stride, "group_chars": ROW_GROUP_CHARS}
+    values["is_borrowed"] = bool(tables.snapshot.val_from)
     staged = _staged_rows(tables, source, columns, attributes)
     rows: pa.RecordBatch = pa.record_batch({})
     for judged in db.sql(script("publish/rows"), params=values).to_arrow_reader(65_536):

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from mixlake.catalog.codec import decode_catalog, encode_catalog
-from mixlake.catalog.holds import export_holds
-from mixlake.catalog.model import FORMAT_VERSION, Catalog, Part
+from mixlake.catalog.holds import held_snapshots
+from mixlake.catalog.model import Catalog, Part
 from mixlake.catalog.retention import files_of, with_kept_snapshots
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import SourceError
@@ -128,7 +128,7 @@ class Replica:
         elif overwrite or self._is_behind(theirs, our_name) or not any(each.parts.count for each in ours.all_stages()):
             changes = self._fetch(state, theirs, skip_absent=False)
             self._adopt(theirs)
-            # A lake of format 1 has been upgraded, so it has another name here than in the repo.
+            # An older lake has been upgraded, so it has another name here than in the repo.
             self._expected = list(dict.fromkeys([Offer.of(change).name, name]))
             self._progress.note(f"restored {change.lake} from the Hub repo {self._repo.name}")
         else:
@@ -141,7 +141,7 @@ class Replica:
         change, ours = self._change, self._change.catalog
         mirrors = ours.mirrors if theirs.lake_id == ours.lake_id else {}
         change.catalog = replace(with_local_recipes(theirs, change.lake.folder, ours), mirrors=mirrors)
-        if theirs.format_version < FORMAT_VERSION:
+        if not theirs.is_upgraded:
             change.commit()
         elif theirs.lake_id == ours.lake_id:
             merged = replace(
@@ -149,9 +149,7 @@ class Replica:
                 snapshots=ours.snapshots | theirs.snapshots,
                 attributes=ours.attributes | theirs.attributes,
             )
-            change.catalog = with_kept_snapshots(
-                merged, [*theirs.snapshots, *(each.snapshot for each in export_holds(change.lake, ours))]
-            )
+            change.catalog = with_kept_snapshots(merged, [*theirs.snapshots, *held_snapshots(change.lake, ours)])
 
     def require_catalog(self) -> None:
         if self._remote_catalog(self._found)[1] is None:

@@ -11,6 +11,7 @@ from mixlake.inspect.staged_rows import StagedRows
 from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.recipe.changes import KeyChange, changed_keys
+from mixlake.recipe.mixing import SNAPSHOT_KEYS
 from mixlake.sources.rows import PREVIEW_CHARS
 from mixlake.workers.resources import Resources
 
@@ -94,6 +95,7 @@ class Diff(TypedDict):
     samples: list[Sample]
     trained: list[Trained]  # the first thousand
     trained_count: int
+    same_validation: bool | None  # whether both have the same validation split; None if one has no plan
 
 
 def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progress) -> Diff:
@@ -118,7 +120,14 @@ def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progr
         samples=[_with_text(sample, StagedRows(before), StagedRows(after)) for sample in samples],
         trained=cast(list[Trained], trained),
         trained_count=max(counts, default=0),
+        same_validation=_validation(before, resources) == _validation(after, resources) if old and new else None,
     )
+
+
+def _validation(tables: Tables, resources: Resources) -> object:
+    """What tells a snapshot's validation split from another."""
+    with open_views(tables.sides[-1][0], resources) as db:
+        return tables.tokenizer.sha256, run(db, "diff/validation").fetchall()
 
 
 def _changed_inputs(before: Tables, after: Tables) -> list[KeyChange]:
@@ -134,7 +143,10 @@ def _changed_inputs(before: Tables, after: Tables) -> list[KeyChange]:
                 for name, copy in copies.items()
             }
             | {name: digest[:8] for name, digest in snapshot.recipe.pins.items()}
-            | {"the masks": masks.summary.sha256[:8] if masks else None, "the snapshot of mix.after": snapshot.after}
+            | {
+                "the masks": masks.summary.sha256[:8] if masks else None,
+                **{f"the snapshot of mix.{key}": getattr(snapshot, key) for key in SNAPSHOT_KEYS},
+            }
         )
 
     old, new = contents(before), contents(after)

@@ -47,7 +47,7 @@ class HeldSnapshot:
     def __init__(self, tables: Tables, resources: Resources) -> None:
         self._tables, self._resources = tables, resources
         self._threads = min(resources.processes, _MOST_THREADS)
-        self.id = tables.snapshot.id  # empty for a run under way, and in a lake of format 1
+        self.id = tables.snapshot.id  # empty for a run under way
         self.mix = tables.mix
         self.recipe = tables.recipe
         self.sources = list(tables.parts)

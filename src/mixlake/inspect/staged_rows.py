@@ -9,7 +9,6 @@ import numpy as np
 
 from mixlake.catalog.model import Part
 from mixlake.catalog.parts import open_part, read_group
-from mixlake.catalog.schemas import EXTRA_COLUMNS
 from mixlake.catalog.snapshots import Tables
 
 
@@ -50,15 +49,12 @@ class StagedRows:
 
     def read(self, group: RowGroup, columns: Sequence[str]) -> Iterator[tuple[tuple[str, int], dict[str, Any]]]:
         """Each wanted row of a row group, with its source and ordinal."""
-        own = group.part.extra_columns
-        absent = dict.fromkeys(name for name in columns if name in EXTRA_COLUMNS and name not in own)
-        columns = [name for name in columns if name not in absent]
         with open_part(self._lake, group.part) as file:
             rows = read_group(file, group.number, ["ordinal", *columns])
         ordinals = rows["ordinal"].to_numpy()
         for ordinal in group.ordinals:
             if ordinals[at := int(ordinals.searchsorted(ordinal))] == ordinal:
-                yield (group.source, ordinal), rows.select(columns).slice(at, 1).to_pylist()[0] | absent
+                yield (group.source, ordinal), rows.select(columns).slice(at, 1).to_pylist()[0]
 
     def attributes(self, source: str, ordinal: int) -> dict[str, Any]:
         """A row's value for each of the snapshot's attributes."""

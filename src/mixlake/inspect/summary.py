@@ -163,7 +163,7 @@ def _mix_warnings(tables: Tables, mix: list[MixRow], pools: list[PoolRow]) -> It
             )
     yield from plan.warnings if plan else ()
     lacking = [f'"{row["source"]}"' for row in mix if row["kept_tokens"] and not row["val_tokens"]]
-    if lacking and recipe.mix.val_stride and recipe.mix.val_tokens:
+    if lacking and not tables.snapshot.val_from and recipe.mix.val_stride and recipe.mix.val_tokens:
         start = (
             "the validation split is empty"
             if not any(row["val_tokens"] for row in mix)
@@ -174,7 +174,8 @@ def _mix_warnings(tables: Tables, mix: list[MixRow], pools: list[PoolRow]) -> It
             + (
                 "raise val_tokens"
                 if sum(row["kept_tokens"] for row in mix) > recipe.mix.val_tokens * recipe.mix.val_stride
-                else f"one document in {recipe.mix.val_stride} is held out, so lower val_stride"
+                else f"one document in {recipe.mix.val_stride} is held out, unless it has a twin or is over a tenth of "
+                "its source, so lower val_stride"
             )
         )
 

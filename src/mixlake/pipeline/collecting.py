@@ -1,81 +1,70 @@
 """`gc`: forget what no mix or export needs."""
 
+import os
 from contextlib import suppress
-from typing import TypedDict
+from dataclasses import dataclass
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from mixlake.catalog.holds import export_holds
+from mixlake.catalog.holds import Hold, export_holds
 from mixlake.catalog.model import Catalog, MixRecord
 from mixlake.catalog.recipes import current_recipe
 from mixlake.catalog.retention import bytes_of, files_of, with_kept_snapshots
 from mixlake.catalog.snapshots import resolve
 from mixlake.catalog.transaction import Transaction
-from mixlake.errors import UsageError
+from mixlake.errors import DiskFull, UsageError, machine_errors
 from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import LakeFiles
 
 
-class Collected(TypedDict):
-    removed: list[str]  # the sources of which no stage is left
-    snapshots: list[str]  # the ids of those that are gone
+@dataclass(frozen=True)
+class Garbage:
+    """What `gc` does to a catalog."""
+
+    before: Catalog
+    after: Catalog
+    released: list[Hold]
     bytes: int
 
 
-def collect_garbage(change: Transaction, drop: PathLike | None, progress: Progress) -> Collected:
-    """Free previous snapshots, unfinished tables and what `drop` names: a mix, or the exports' hold on a snapshot."""
-    lake, before = change.lake, change.catalog
-    dropped = resolve(lake, before, drop) if drop is not None else None
-    released = [
-        hold
-        for hold in export_holds(lake, before)
-        if hold.is_gone
-        or hold.snapshot is None
-        or (dropped and not dropped.mix and hold.snapshot == dropped.snapshot.id)
-    ]
-    for hold in released:
-        lake.remove_export_record(hold.record)
-    if dropped and dropped.mix:
-        change.update(mixes={name: mix for name, mix in before.mixes.items() if name != dropped.mix})
-    after = change.catalog = _collected(lake, change.catalog)
-    change.prune_attributes()
-    freed = bytes_of(files_of(lake, before), files_of(lake, after))
-    change.commit()
-    if dropped and dropped.snapshot.id in after.snapshots:
-        keepers = [f'the mix "{name}"' for name, mix in after.mixes.items() if mix.present == dropped.snapshot.id]
-        keepers += [
-            f"the export {hold.folder}" for hold in export_holds(lake, after) if hold.snapshot == dropped.snapshot.id
-        ]
-        followers = (each.id for each in after.snapshots.values() if each.after == dropped.snapshot.id)
-        keepers += [f"the snapshot {id}, which goes on from it" for id in followers]
-        progress.note(f"the snapshot {dropped.snapshot.id} stays for {' and '.join(keepers)}; drop that too to free it")
-    for erasure in (each for each in after.erasures if dropped and each.mix == dropped.mix):
-        progress.note(
-            f'what the list "{erasure.name}" names stays erased; to undo that, build "{erasure.mix}" again without it'
-        )
+def garbage_of(lake: LakeFiles, catalog: Catalog, drop: PathLike | None = None) -> Garbage:
+    """Previous snapshots, unfinished tables and what `drop` names: a mix, or the exports' hold on a snapshot."""
+    holds = export_holds(lake, catalog)
+    released, mixes = [hold for hold in holds if hold.snapshot is None], catalog.mixes
+    gone = [hold for hold in holds if drop and Path(drop).resolve() in hold.places and not os.path.lexists(drop)]
+    if gone and drop not in mixes:
+        released += gone
+    elif drop is not None:
+        dropped = resolve(lake, catalog, drop)
+        released += [hold for hold in holds if not dropped.mix and hold.snapshot == dropped.snapshot.id]
+        mixes = {name: mix for name, mix in mixes.items() if name != dropped.mix}
+    mixes = {name: _finished(lake, catalog, mix) for name, mix in mixes.items() if mix.present}
+    last_mix = catalog.last_mix if catalog.last_mix in mixes else next(reversed(mixes), None)
+    held = (hold.snapshot for hold in holds if hold not in released)
+    after = with_kept_snapshots(replace(catalog, mixes=mixes, last_mix=last_mix), held)
+    used = {key for snapshot in after.snapshots.values() for key in snapshot.attributes}
+    after = replace(after, attributes={key: files for key, files in after.attributes.items() if key in used})
+    return Garbage(catalog, after, released, bytes_of(files_of(lake, catalog), files_of(lake, after)))
+
+
+def collect(change: Transaction, garbage: Garbage, progress: Progress) -> None:
+    for hold in garbage.released:
+        change.lake.remove_export_record(hold.record)
+    change.catalog = garbage.after
+    try:
+        with machine_errors(change.lake.folder):
+            change.prune_attributes()
+            change.commit()
+    except DiskFull:
+        # The files go first, to make room for the catalog. Until that is written, it lists some that are gone.
+        change.delete_unneeded_files(by=garbage.after)
+        change.prune_attributes()
+        change.commit()
     if held := change.sweep():
         progress.warn(f"a reader still holds {counted(len(held), 'file')}; the next command that writes deletes them")
-    staged = {stage.source for stage in after.all_stages()}
-    return Collected(
-        removed=list(dict.fromkeys(stage.source for stage in before.all_stages() if stage.source not in staged)),
-        snapshots=[id for id in before.snapshots if id not in after.snapshots],
-        bytes=freed,
-    )
-
-
-def collectable_bytes(lake: LakeFiles, catalog: Catalog) -> int:
-    return bytes_of(files_of(lake, catalog), files_of(lake, _collected(lake, catalog)))
-
-
-def _collected(lake: LakeFiles, catalog: Catalog) -> Catalog:
-    mixes = {name: _finished(lake, catalog, mix) for name, mix in catalog.mixes.items() if mix.present}
-    held = (hold.snapshot for hold in export_holds(lake, catalog) if not hold.is_gone)
-    last_mix = catalog.last_mix if catalog.last_mix in mixes else next(reversed(mixes), None)
-    catalog = with_kept_snapshots(replace(catalog, mixes=mixes, last_mix=last_mix), held)
-    used = {key for snapshot in catalog.snapshots.values() for key in snapshot.attributes}
-    return replace(catalog, attributes={key: files for key, files in catalog.attributes.items() if key in used})
 
 
 def _finished(lake: LakeFiles, catalog: Catalog, mix: MixRecord) -> MixRecord:

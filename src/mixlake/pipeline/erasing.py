@@ -72,13 +72,13 @@ def erase(run: Run) -> None:
             if to_erase:
                 rewrite_without(run, to_erase)
             hide_pool_names(run)
-        for hold in (each for each in export_holds(run.lake, run.change.catalog) if each.snapshot and not each.is_gone):
-            if found := erased_among(resolve(run.lake, run.change.catalog, hold.snapshot), resources, planned=True):
+        for hold in (each for each in export_holds(run.lake, run.change.catalog) if each.snapshot):
+            if found := erased_among(resolve(run.lake, run.change.catalog, hold.snapshot), resources, ["train", "val"]):
                 run.progress.warn(
-                    f"the export {hold.folder} holds {found.documents} that {found.lists} erases, "
+                    f"the export {hold} holds {found.documents} that {found.lists} erases, "
                     "until it is deleted or overwritten"
                 )
-    if found := erased_among(run.tables, resources, planned=False):
+    if found := erased_among(run.tables, resources, None):
         raise StaleError(
             f"{run.tables.label} would keep {found.documents} that {found.lists} has had erased",
             "give this recipe that [[exclude]] too; if it has it, add the key or the hash of that row to the list",

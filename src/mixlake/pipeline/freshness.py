@@ -13,12 +13,13 @@ from mixlake.catalog.model import ListCopy, files_begun
 from mixlake.catalog.recipes import current_recipe, recorded_overrides, recorded_recipe
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import SourceError, UsageError
-from mixlake.pipeline.pins import pin_finders
-from mixlake.plan.after import resolve_after
+from mixlake.pipeline.pins import changed_needs, pin_finders
+from mixlake.plan.after import referred_snapshot
 from mixlake.progress import Progress
 from mixlake.recipe.attributes import ByTable
 from mixlake.recipe.changes import changed_keys, describe
 from mixlake.recipe.location import Location
+from mixlake.recipe.mixing import SNAPSHOT_KEYS
 from mixlake.recipe.model import Exclude, Recipe, with_sources
 from mixlake.sources.locate import is_local, is_out_of_reach, locate
 from mixlake.stage.reuse import list_source, unchanged_count
@@ -126,8 +127,12 @@ def _changed_attributes(tables: Tables, recipe: Recipe, found: Freshness) -> Ite
             pins |= table_pins([external_table(entry, recipe, lake, Progress.silent())])
     yield from (f"{name} has changed" for name, digest in pins.items() if snapshot.recipe.pins.get(name) != digest)
     with checking():
-        if snapshot.after != (after := resolve_after(lake, tables.catalog, recipe, tables.mix or "")):
-            yield f"mix.after ({recipe.mix.after}) now stands for the snapshot {after}, not {snapshot.after}"
+        yield from (f"{name}, which has changed" for name in changed_needs(recipe, snapshot.recipe.pins, lake))
+    for key in SNAPSHOT_KEYS:
+        with checking():
+            then, now = getattr(snapshot, key), referred_snapshot(key, lake, tables.catalog, recipe, tables.mix or "")
+            if then != now:
+                yield f"mix.{key} ({getattr(recipe.mix, key)}) now stands for the snapshot {now}, not {then}"
 
 
 def _has_changed(tables: Tables, entry: Location, copy: ListCopy, folder: Path) -> bool:

@@ -10,10 +10,8 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from mixlake.attributes.compute import FailedRow
-from mixlake.attributes.declared import declarations
 from mixlake.attributes.sql import ExcludeCondition
 from mixlake.catalog.model import Column, Stage, Verdicts
-from mixlake.catalog.snapshots import Tables
 from mixlake.pipeline.run import Run
 from mixlake.recipe.model import with_sources
 from mixlake.verdicts.judge import VerdictInputs, judge, reusable_verdicts
@@ -21,19 +19,12 @@ from mixlake.verdicts.judge import VerdictInputs, judge, reusable_verdicts
 _GROWTH = 3  # a stage may be far longer than a budget needs, so only this many times the budget is tried at first
 
 
-def judge_stages(
-    run: Run, stages: Sequence[Stage], keep_audited: bool = False, topped_up: Collection[str] = ()
-) -> None:
-    """With `keep_audited`, verdicts that masks were made for stay, even if an earlier release's rules made them.
-
-    The sources `topped_up` have fallen short before, so all of their stage is tried at once.
-    """
+def judge_stages(run: Run, stages: Sequence[Stage], topped_up: Collection[str] = ()) -> None:
+    """The sources `topped_up` have fallen short before, so all of their stage is tried at once."""
     by_source = {stage.source: stage for stage in stages}
     recipe = with_sources(run.recipe, [source for source in run.recipe.sources if source.name in by_source])
     evidence = VerdictInputs(run.lake, recipe, replace(run.draft, stages=by_source), run.declared)
     judged = reusable_verdicts(evidence, run.known_verdicts)
-    if len(judged) < len(stages) and keep_audited:
-        judged = _audited_verdicts(run, evidence) or judged
     reach = dict.fromkeys(by_source, _GROWTH) | dict.fromkeys(topped_up, sys.maxsize)
     while len(judged) < len(stages):
         if short := _judge_more(run, evidence, judged, reach):
@@ -41,7 +32,7 @@ def judge_stages(
     columns = run.declared.columns
     failures = run.compute(columns, {each.source: evidence.parts[each.source][: each.part_count] for each in judged})
     for each in judged:
-        _refuse_reached(failures, each.source, each.last_ordinal or by_source[each.source].cursor)
+        _refuse_reached(failures, each.source, each.last_ordinal)
     run.draft = replace(
         run.draft,
         stages=by_source,
@@ -83,22 +74,3 @@ def _judge_more(run: Run, whole: VerdictInputs, judged: list[Verdicts], reach: d
 def _refuse_reached(failures: Sequence[FailedRow], source: str, last_ordinal: int) -> None:
     if reached := [each for each in failures if each.source == source and each.ordinal <= last_ordinal]:
         raise min(reached, key=lambda each: each.ordinal).error()
-
-
-def _audited_verdicts(run: Run, evidence: VerdictInputs) -> list[Verdicts]:
-    old, stages = next(iter(run.own), None), evidence.snapshot.stages
-    if not (old and old.masks and not old.superseded and old.recipe.exclude_dir == run.draft.recipe.exclude_dir):
-        return []
-    recipe = Tables(run.lake, run.change.catalog, old, "").recipe
-    if recipe.attributes or list(old.stages) != list(stages):
-        return []
-    if [each.parts for each in old.stages.values()] != [each.parts for each in stages.values()]:
-        return []
-    before = VerdictInputs(run.lake, recipe, replace(old, stages=stages), declarations(recipe, run.lake, run.progress))
-    then, now = ([each.key(source, None) for source in each.recipe.sources] for each in (before, evidence))
-    if then != now or not all(map(run.lake.is_intact, old.small_files())):
-        return []
-    run.progress.warn(
-        "the verdicts are an earlier release's, and stay for the masks' sake; `mixlake build` corrects them"
-    )
-    return list(old.verdicts)

@@ -1,41 +1,110 @@
-"""The digests of the functions and models that a recipe names."""
+"""The digests of the functions that a recipe names, of the files that those need, and of its models."""
 
-from collections.abc import Callable
+import hashlib
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction
-from mixlake.recipe.model import Recipe
-from mixlake.recipe.origin import is_hub_file
-from mixlake.recipe.portable import portable_path
-from mixlake.sources.functions import user_function
+from mixlake.recipe.model import Recipe, with_origin
+from mixlake.recipe.origin import GivenFunction, Origin, is_hub_file
+from mixlake.recipe.portable import needed_by, portable_path
+from mixlake.sources.functions import UserFunction, blaming_functions, user_function
 from mixlake.sources.models import model_file
+from mixlake.storage.digests import sha256_of, stamp_of
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 
-def pins_of(recipe: Recipe, lake: LakeFiles) -> dict[str, str]:
-    """The digest of each function and model, by its portable name."""
-    return {name: find() for name, find in pin_finders(recipe, lake).items()}
+def _functions(recipe: Recipe) -> list[str]:
+    edits = (spec for source in recipe.sources for spec in source.clean.functions)
+    return [*edits, *(entry.python for entry in recipe.attributes if isinstance(entry, ByFunction))]
 
 
-def pin_finders(recipe: Recipe, lake: LakeFiles, network: bool = True) -> dict[str, Callable[[], str]]:
-    """For each of those, what works its digest out or raises. Without `network`, the Hub's models are left out."""
-    functions = [spec for source in recipe.sources for spec in source.clean.functions]
+def _models(recipe: Recipe) -> list[str]:
     models = [spec for source in recipe.sources for spec in source.clean.models]
     for entry in recipe.attributes:
         match entry:
-            case ByFunction(python=spec):
-                functions.append(spec)
             case ByClassifier(fasttext=spec) | BuiltIn(model=str(spec)):
                 models.append(spec)
+    return models
+
+
+def pin_finders(recipe: Recipe, lake: LakeFiles, network: bool = True) -> dict[str, Callable[[], str]]:
+    """For each function and model, by its portable name: what works its own digest out, or raises.
+
+    Without `network`, the Hub's models are left out.
+    """
 
     def of_function(spec: str) -> str:
-        return user_function(spec, recipe.origin).digest
+        return user_function(spec, recipe.origin).own_digest
 
     def of_model(spec: str) -> str:
         return model_file(spec, recipe.origin, lake.digests).sha256
 
-    return {portable_path(spec): partial(of_function, spec) for spec in functions} | {
-        portable_path(spec): partial(of_model, spec)
-        for spec in models
-        if network or not is_hub_file(spec, recipe.folder)
-    }
+    models = [spec for spec in _models(recipe) if network or not is_hub_file(spec, recipe.folder)]
+    functions = {portable_path(spec): partial(of_function, spec) for spec in _functions(recipe)}
+    return functions | {portable_path(spec): partial(of_model, spec) for spec in models}
+
+
+def with_pins(recipe: Recipe, lake: LakeFiles, known: Sequence[Mapping[str, str]], workers: Workers) -> Recipe:
+    """The recipe with the digests of all its code and models.
+
+    Only importing a function shows what it needs. So that is taken from the `known` pins of earlier runs where
+    nothing has changed since, and otherwise a worker imports it.
+    """
+    if recipe.origin.is_pulled:
+        return recipe
+    pins = {name: find() for name, find in pin_finders(recipe, lake).items()}
+    for spec in _functions(recipe):
+        function = user_function(spec, recipe.origin)
+        if function.why_not_runnable:
+            pins |= _needed_in(recipe.origin.pins, spec)
+        elif function.folder:
+            same = (_needed_in(each, spec) for each in known if each.get(portable_path(spec)) == function.own_digest)
+            needed = next((each for each in same if not _changed(each, function, lake)), None)
+            pins |= _by_importing(function, lake, workers) if needed is None else needed
+    for spec, version in (edit for source in recipe.sources for edit in source.clean.edits):
+        if isinstance(spec, GivenFunction) and version is None:
+            code = _code_of(spec, recipe.origin)
+            pins[f"{needed_by(spec)}the code {code[:8]}"] = code
+    return with_origin(recipe, replace(recipe.origin, pins=pins))
+
+
+def changed_needs(recipe: Recipe, pins: Mapping[str, str], lake: LakeFiles) -> list[str]:
+    """The names in `pins` of the files that the recipe's functions need, as far as those have changed."""
+    functions = (user_function(spec, recipe.origin) for spec in dict.fromkeys(_functions(recipe)))
+    return [name for each in functions if each.folder for name in _changed(_needed_in(pins, each.spec), each, lake)]
+
+
+def _needed_in(pins: Mapping[str, str], spec: str) -> dict[str, str]:
+    return {name: digest for name, digest in pins.items() if name.startswith(needed_by(spec))}
+
+
+def _changed(needed: Mapping[str, str], function: UserFunction, lake: LakeFiles) -> list[str]:
+    start, folder = len(needed_by(function.spec)), os.path.realpath(function.folder or "")
+    return [name for name, digest in needed.items() if _digest(os.path.join(folder, name[start:]), lake) != digest]
+
+
+def _digest(path: str, lake: LakeFiles) -> str:
+    with suppress(OSError):
+        return lake.digests.of(os.path.normpath(path), stamp_of(path), partial(sha256_of, path))
+    return ""
+
+
+def _by_importing(function: UserFunction, lake: LakeFiles, workers: Workers) -> dict[str, str]:
+    with blaming_functions({"while it was imported": function.spec}):
+        [(_, files)] = workers.each(UserFunction.needed_files, [function], WORTH_PROCESSES)
+    folder = os.path.realpath(function.folder or "")
+    return {needed_by(function.spec) + os.path.relpath(path, folder): _digest(path, lake) for path in files}
+
+
+def _code_of(given: GivenFunction, origin: Origin) -> str:
+    """A function that can be imported is pickled by its name alone, so its source counts too."""
+    source = ""
+    with suppress(OSError, TypeError):
+        source = inspect.getsource(given.function)
+    return hashlib.sha256((user_function(given, origin).pickled or b"") + source.encode()).hexdigest()

@@ -16,26 +16,25 @@ from mixlake.attributes.declared import Declarations, declarations, table_pins
 from mixlake.attributes.protocol import Attribute
 from mixlake.catalog import schemas
 from mixlake.catalog.erasures import erasures_after
-from mixlake.catalog.holds import export_holds
+from mixlake.catalog.holds import held_snapshots
 from mixlake.catalog.keys import snapshot_id
 from mixlake.catalog.model import Catalog, MixRecord, SnapshotRecord, Stage
-from mixlake.catalog.recipes import current_recipe, record_of, recorded_overrides
+from mixlake.catalog.recipes import current_recipe, recipe_file, record_of, recorded_overrides
 from mixlake.catalog.retention import with_kept_snapshots
-from mixlake.catalog.rewriting import with_new_id
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import ContaminationError, DiskFull, MixlakeError, UsageError, machine_errors, suggestion
-from mixlake.pipeline.collecting import collectable_bytes
-from mixlake.pipeline.pins import pins_of
-from mixlake.plan.after import resolve_after
+from mixlake.pipeline.collecting import garbage_of
+from mixlake.pipeline.pins import with_pins
+from mixlake.plan.after import referred_snapshot
 from mixlake.plan.planner import make_plan, plan_attributes, plan_key
 from mixlake.plan.pools import check_pools
 from mixlake.progress import Progress
 from mixlake.quantities import show_size
 from mixlake.recipe.fields import table_of
-from mixlake.recipe.model import Recipe, Source
+from mixlake.recipe.mixing import SNAPSHOT_KEYS
+from mixlake.recipe.model import Recipe, Source, with_defaults
 from mixlake.recipe.overrides import Overrides
-from mixlake.storage.digests import digest_of
 from mixlake.verdicts.lists import ListCopier
 from mixlake.verdicts.masks import copy_masks
 from mixlake.workers.executors import Workers
@@ -49,7 +48,7 @@ class Request:
     mix: str | None
     overrides: dict[str, Any]
     exclude_dir: str | None  # "" takes the masks away
-    keeps_overrides: bool = False  # whether `overrides` add to the mix's own
+    replans: bool = False  # whether it goes on from the mix as it was staged, with its overrides and its defaults
     dry_run: bool = False
 
     def recipe_and_name(self, catalog: Catalog, lake: Path) -> tuple[Recipe, str]:
@@ -65,6 +64,22 @@ class Request:
         is_renamed = mix is None or recipe.name != mix.recipe.name
         return recipe, self.mix or (recipe.name if is_renamed or name is None else name)
 
+    def masks_folder(self, recipe: Recipe, mix: MixRecord | None, catalog: Catalog, lake: Path) -> str | None:
+        """Masks fit only the documents that they were made for, so a mix cannot inherit them, and must be told."""
+        if self.exclude_dir is not None:
+            return self.exclude_dir and os.path.abspath(self.exclude_dir)
+        if mix and (mix.recipe.exclude_dir is not None or recipe.defaults):  # `plan` takes an older mix as it is
+            return mix.recipe.exclude_dir
+        files = {file.resolve() for file in (recipe.file, *recipe.bases) if file}
+        for name, other in catalog.mixes.items():
+            if other.recipe.exclude_dir and (file := recipe_file(other.recipe, lake)) and file.resolve() in files:
+                raise ContaminationError(
+                    f'this mix has the recipe of the mix "{name}" or extends it, but lacks its masks from '
+                    + other.recipe.exclude_dir,
+                    'give --exclude-dir a folder of masks for its documents, or do without with --exclude-dir ""',
+                )
+        return None
+
 
 class Run:
     """The state that the steps share. Each adds its tables to `draft`; `finish` gives the draft the mix's name."""
@@ -78,13 +93,12 @@ class Run:
                 f'using the mix "{self.name}" ({mix.recipe.file_name or "its recorded recipe"}), which was built last; '
                 "name a recipe or --mix to choose another"
             )
-        in_force = table_of(recorded_overrides(mix.recipe)) if mix and request.keeps_overrides else {}
+        in_force = table_of(recorded_overrides(mix.recipe)) if mix and request.replans else {}
+        staged = mix or change.catalog.mixes.get(change.catalog.last_mix or "")
+        written = with_defaults(written, staged.recipe.defaults if staged and request.replans else {})
         self.overrides = Overrides(**in_force | request.overrides)
         self.recipe = self.overrides.applied_to(written)
-        if request.exclude_dir is None:
-            exclude_dir = mix.recipe.exclude_dir if mix else None
-        else:
-            exclude_dir = os.path.abspath(request.exclude_dir) if request.exclude_dir else None
+        exclude_dir = request.masks_folder(written, mix, change.catalog, self.lake.folder)
         self.draft = SnapshotRecord(recipe=record_of(written, self.overrides, exclude_dir, self.lake.folder))
         self.is_dry, self._has_begun = request.dry_run, False
         self.computer = AttributeRunner(self.lake, change.scratch, workers, progress)
@@ -113,16 +127,23 @@ class Run:
         every = [*((stage, True) for stage in own), *((stage, False) for stage in self.change.catalog.all_stages())]
         return [(stage, is_own) for stage, is_own in every if stage.source == source.name]
 
+    def pin_code(self) -> None:
+        """Work out the digests of the recipe's functions and models, which the keys of its tables cover."""
+        records = (each.recipe for each in self.change.catalog.snapshots.values())
+        # A recipe that was read with other defaults is from a release that did not look for what a function needs.
+        known = [record.pins for record in records if not record.defaults or self.recipe.defaults]
+        self.recipe = with_pins(self.recipe, self.lake, known, self.workers)
+
     def resolve_attributes(self) -> None:
         """Find what the recipe's attributes, filters, pools and `after` stand for, and refuse any mistake in them."""
         recipe, catalog = self.recipe, self.change.catalog
         self.declared = declarations(recipe, self.lake, self.progress)
         columns = self.declared.columns
-        check_pools(recipe.pools, [each.name for each in columns])
+        check_pools(recipe, [each.name for each in columns])
         self.draft = replace(
             self.draft,
-            recipe=replace(self.draft.recipe, pins=pins_of(recipe, self.lake) | table_pins(columns)),
-            after=resolve_after(self.lake, catalog, recipe, self.name),
+            recipe=replace(self.draft.recipe, pins={**recipe.origin.pins, **table_pins(columns)}),
+            **{key: referred_snapshot(key, self.lake, catalog, recipe, self.name) for key in SNAPSHOT_KEYS},
         )
         self.computer.check([each for each in columns if each.key not in catalog.attributes and each.sources != ()])
 
@@ -178,7 +199,7 @@ class Run:
 
     def _drop_unheld_snapshots(self) -> None:
         catalog = self.change.catalog
-        self.change.catalog = with_kept_snapshots(catalog, (each.snapshot for each in export_holds(self.lake, catalog)))
+        self.change.catalog = with_kept_snapshots(catalog, [*self.draft.builds_on, *held_snapshots(self.lake, catalog)])
 
     # The steps
 
@@ -211,7 +232,7 @@ class Run:
 
     def plan(self) -> None:
         self.copy_masks()
-        attributes = plan_attributes(self.recipe)
+        attributes = plan_attributes()
         self.draft = replace(self.draft, attributes=(*self.draft.attributes, *(each.key for each in attributes)))
         key = plan_key(self.tables)
         known = (each.plan for each in (*self.own, *self.others) if each.plan and each.plan.key == key)
@@ -219,7 +240,7 @@ class Run:
         if plan is None:
             self.compute(attributes, self.tables.parts)
             self.workers.rest()
-            plan, subjects = make_plan(self.tables, self.workers.resources, self.change.scratch, self.progress)
+            plan, subjects = make_plan(self.tables, self.workers, self.change.scratch, self.progress)
             if not self.is_dry:
                 self.change.update(mask_subjects=subjects)
         self.draft = replace(self.draft, plan=plan, id=snapshot_id(self.draft))
@@ -230,13 +251,9 @@ class Run:
         if not self.mix.present:
             self._record_as_failed()
         draft = self.draft
-        if (old := self.change.catalog.snapshots.get(draft.id)) and old.plan:
-            if draft.plan is None:
-                attributes = tuple(dict.fromkeys(draft.attributes + old.attributes))
-                self.draft = replace(draft, plan=old.plan, attributes=attributes)
-            elif old.plan.digest != draft.plan.digest:
-                # An earlier release planned the same rows in another order. Its exports still need that plan.
-                self.change.catalog = with_new_id(self.change.catalog, old.id, digest_of(old.id, old.plan.digest)[:12])
+        if (old := self.change.catalog.snapshots.get(draft.id)) and old.plan and draft.plan is None:
+            attributes = tuple(dict.fromkeys(draft.attributes + old.attributes))
+            self.draft = replace(draft, plan=old.plan, attributes=attributes)
         self.change.update(snapshots=self.change.catalog.snapshots | {draft.id: self.draft})
 
     def finish(self) -> None:
@@ -269,7 +286,7 @@ class Run:
                     self.change.commit(milestone=True)
             if isinstance(error, DiskFull) and self.change.committed:
                 with suppress(OSError, MixlakeError):
-                    size = collectable_bytes(self.lake, self.change.committed)
+                    size = garbage_of(self.lake, self.change.committed).bytes
                     error.args += (f"`mixlake gc` would free {show_size(size)}, the work of unfinished runs included",)
             elif isinstance(error, MixlakeError) and self._has_begun and not self.draft.plan and self.tables.all_parts:
                 error.args += (

@@ -7,27 +7,27 @@ from contextlib import ExitStack, closing, contextmanager
 
 from msgspec.structs import replace
 
-from mixlake.catalog import format1
 from mixlake.catalog.keys import address
 from mixlake.catalog.model import Stage, TokenizerPin
 from mixlake.catalog.rewriting import stage_with_parts, still_to_do, with_parts_replaced
 from mixlake.errors import MixlakeError, SourceError, UsageError
+from mixlake.pipeline.doubts import refuse_doubtful
 from mixlake.pipeline.erasing import erase, redaction, restorable_parts
 from mixlake.pipeline.judging import judge_stages
 from mixlake.pipeline.run import Run
+from mixlake.plan.after import check_lender
 from mixlake.recipe.model import Source
 from mixlake.sources.functions import blaming_functions
 from mixlake.sources.locate import Listing, read_options
 from mixlake.stage.columns import check_columns
 from mixlake.stage.input import SourceInput
 from mixlake.stage.repair import remake_damaged, restage_part
-from mixlake.stage.reuse import Reusable, correction_to, list_source, longest_reusable, rolled_back
+from mixlake.stage.reuse import Reusable, list_source, longest_reusable, rolled_back
 from mixlake.stage.scheduler import check_last_frames, stage_to_targets, warm_up
 from mixlake.stage.stager import Stager
 from mixlake.stage.task_queue import is_reusable
 from mixlake.stage.tokenizer import pinned_tokenizer, resolve_tokenizer
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
-from mixlake.verdicts.lists import lists_among
 
 # Reading a little too far is cheaper than another round of verdicts. The margin doubles with each top-up of a source.
 _MARGIN = 0.05
@@ -39,14 +39,17 @@ Record = Callable[[], None]
 
 def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPin], object] | None = None) -> None:
     """Give the run's draft its tokenizer, lists, stages and verdicts. Raises if a source that it needs has failed."""
-    recipe, progress = run.recipe, run.progress
+    progress = run.progress
     errors: Errors = {}
     with progress.step("check the recipe's inputs"):
+        run.pin_code()
+        recipe = run.recipe
         listings = _list_sources(run, refresh, errors)
         run.resolve_attributes()
         old = None if refresh else pinned_tokenizer(recipe, run.own, run.others)
         pin = resolve_tokenizer(run.lake, recipe, old, run.workers, progress)
         run.draft = replace(run.draft, tokenizer=pin)
+        check_lender(run.tables, pin)
         if check_tokenizer:
             check_tokenizer(pin)
         opened: list[tuple[SourceInput, Reusable]] = []
@@ -86,6 +89,7 @@ def stage_recipe(run: Run, refresh: bool, check_tokenizer: Callable[[TokenizerPi
     if errors:
         raise _combined(recipe.sources, errors)
     erase(run)
+    refuse_doubtful(run.tables, run.workers.resources)
 
 
 @contextmanager
@@ -108,25 +112,20 @@ def _list_sources(run: Run, refresh: bool, errors: Errors) -> dict[str, Listing]
         with _collecting(source, errors):
             listings[source.name] = list_source(source, run.recipe, None if refresh else pinned, run.progress)
             unread += [] if known else [(source, listings[source.name].files)]
-    for source, file, entry in lists_among({name: each.files for name, each in listings.items()}, run.recipe):
-        run.progress.warn(
-            f"{source.label} reads {file.name} as text, though it is a file of {entry.label}; "
-            "narrow the source's path, or move the file"
-        )
     warm_up(run.workers, unread)
     return listings
 
 
 def _note_restaging(run: Run, input: SourceInput, found: Reusable) -> bool:
     """Whether rows that this mix has staged must be staged again. A note says why."""
-    source, pin = input.source, input.tokenizer
+    source = input.source
     old = next((stage for stage, is_own in run.known_stages(source) if is_own), None)
     if found.changed_file:
         run.progress.note(f"{source.label}: its files have changed, from {found.changed_file} on")
     elif not (old and old.cursor and not found.stage.cursor):
         return False
-    elif old.key == format1.stage_digest(source, pin.sha256) and (correction := correction_to(old, source, pin)):
-        run.progress.note(f"{source.label} is staged again, because this release corrects the handling of {correction}")
+    elif not old.key:
+        run.progress.note(f"{source.label} was staged by an earlier release, so it is staged anew; see CHANGELOG.md")
     else:
         run.progress.note(f"{source.label}: its settings or the tokenizer have changed, so it is staged again")
     return True

@@ -1,31 +1,29 @@
-"""`mix.after`: the run that a mix goes on from, and what that has used."""
+"""`mix.after` and `mix.val_from`: the other snapshots that a mix builds on."""
 
 import os
 from collections.abc import Iterator
 
-from mixlake.catalog.model import Catalog, SnapshotRecord
-from mixlake.catalog.recipes import is_pulled
+import pyarrow.parquet as pq
+
+from mixlake.catalog.model import Catalog, TokenizerPin
 from mixlake.catalog.snapshots import Tables, resolve
-from mixlake.catalog.views import views_script
-from mixlake.database import Connection, run
-from mixlake.errors import StaleError, UsageError
+from mixlake.errors import DamageError, StaleError, UsageError
 from mixlake.recipe.model import Recipe
 from mixlake.storage.lake_files import LakeFiles
 
 
-def resolve_after(lake: LakeFiles, catalog: Catalog, recipe: Recipe, name: str) -> str | None:
-    """The id of the snapshot that the recipe of the mix `name` goes on from."""
-    if (ref := recipe.mix.after) is None:
+def referred_snapshot(key: str, lake: LakeFiles, catalog: Catalog, recipe: Recipe, name: str) -> str | None:
+    """The id of the snapshot that `mix.<key>` stands for in the recipe of the mix `name`."""
+    if (ref := getattr(recipe.mix, key)) is None:
         return None
     if ref.partition("~")[0] == name:
         raise UsageError(
-            f'mix.after names the mix "{name}" itself, which would go on from itself at each plan',
+            f'mix.{key} names the mix "{name}" itself, which would build on itself at each plan',
             "give this recipe another name, or name the snapshot that was trained on by its id or its export's folder",
         )
-    last = next(
-        (each.after for each in catalog.snapshots_of(name) if each.recipe.content["mix"].get("after") == ref), None
-    )
-    if last and is_pulled(recipe):
+    own = (each for each in catalog.snapshots_of(name) if each.recipe.content["mix"].get(key) == ref)
+    last = next((getattr(each, key) for each in own), None)
+    if last and recipe.origin.is_pulled:
         return last
     is_known = ref.partition("~")[0] in catalog.mixes or ref in catalog.snapshots
     folder = recipe.folder / os.path.expanduser(ref)
@@ -33,27 +31,45 @@ def resolve_after(lake: LakeFiles, catalog: Catalog, recipe: Recipe, name: str) 
         earlier = resolve(lake, catalog, folder if not is_known and folder.is_dir() else ref)
     except (UsageError, StaleError) as error:
         way_out = (
-            f'this mix last went on from {last}, which the lake keeps: set after = "{last}"'
+            f'this mix last built on {last}, which the lake keeps: set {key} = "{last}"'
             if last
-            else ("build that run's recipe again in this lake, or pull the lake that has it")
+            else "build that run's recipe again in this lake, or pull the lake that has it"
         )
-        raise UsageError(f"mix.after: {error.args[0]}", *error.args[1:], way_out) from None
+        raise UsageError(f"mix.{key}: {error.args[0]}", *error.args[1:], way_out) from None
     if earlier.snapshot.plan is None or earlier.snapshot.id not in catalog.snapshots:
-        raise UsageError(f"mix.after: {earlier.label} has no plan, so nothing was trained on it", "build it first")
-    return earlier.snapshot.id
+        raise UsageError(f"mix.{key}: {earlier.label} has no plan, so nothing was trained on it", "build it first")
+    return (key == "val_from" and earlier.snapshot.val_from) or earlier.snapshot.id
 
 
-def load_uses(db: Connection, tables: Tables) -> Iterator[str]:
-    """Make `earlier_use`, with a row for each time that the runs before this one had a unit. Yields warnings."""
-    db.execute("CREATE TABLE earlier_use (hash UBIGINT, piece INTEGER)")
-    later: SnapshotRecord = tables.snapshot
-    while later.after:
-        earlier = resolve(tables.lake, tables.catalog, later.after)
-        tables.lake.require_intact(earlier.plan.table, *(each.table for each in earlier.snapshot.verdicts))
-        db.execute(f"ATTACH ':memory:' AS earlier; USE earlier; {views_script(earlier)}; USE memory")
-        tokens = later.recipe.content["mix"].get("after_tokens")
-        [(size,)] = run(db, "plan/uses", tokens=tokens).fetchall()
-        db.execute("DETACH earlier")
-        if later is tables.snapshot and (tokens or 0) > size:
-            yield f"mix.after_tokens is {tokens:,}, but that run had {size:,} without separators, so all of it counts"
-        later = earlier.snapshot
+def check_lender(tables: Tables, pin: TokenizerPin) -> None:
+    """Refuse, before any work, a `val_from` whose validation split this mix cannot have."""
+    if not tables.snapshot.val_from:
+        return
+    lender, ref = tables.of(tables.snapshot.val_from), tables.snapshot.recipe.content["mix"]["val_from"]
+    if lender.tokenizer.sha256 != pin.sha256:
+        raise UsageError(
+            f"mix.val_from: {ref} has the tokenizer {lender.tokenizer.id}, and this mix has another, {pin.id}",
+            "use the same tokenizer, or remove val_from",
+        )
+    require_whole(lender, "val_from")
+    if not any(pq.read_table(lender.lake.local(lender.plan.mix))["val_tokens"].to_pylist()):
+        raise UsageError(f"mix.val_from: {ref} has no validation split", "lower its val_stride, or remove val_from")
+
+
+def require_whole(other: Tables, key: str) -> None:
+    """A build makes only its own tables again, so the usual advice for a damaged one would not help."""
+    needed = (*other.plan.files(), *(each.table for each in other.snapshot.verdicts), *other.all_parts)
+    if damaged := next((each for each in needed if not other.lake.is_intact(each)), None):
+        raise DamageError(
+            f"mix.{key} leads to {other.label}, whose file {other.lake.local(damaged)} is damaged or missing",
+            "build that snapshot's own recipe again under another name with --mix, or pull a copy of the lake",
+        )
+
+
+def earlier_runs(tables: Tables) -> Iterator[tuple[Tables, int | None]]:
+    """The runs that `after` leads to, the latest first, each with the tokens that it got through if not all."""
+    later = tables
+    while later.snapshot.after:
+        tokens, later = later.snapshot.recipe.content["mix"].get("after_tokens"), tables.of(later.snapshot.after)
+        require_whole(later, "after")
+        yield later, tokens

@@ -1,25 +1,23 @@
 """Make the plan from a snapshot's verdicts."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mixlake.attributes.pieces import Pieces
 from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.token_hash import TokenHash
 from mixlake.catalog import schemas
-from mixlake.catalog.keys import masks_digest, table_key
+from mixlake.catalog.keys import PLAN_VERSION, masks_digest, table_key
 from mixlake.catalog.model import Plan
+from mixlake.catalog.recipes import recorded_overrides
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
 from mixlake.database import Connection, run
 from mixlake.errors import EmptyMixError
-from mixlake.plan.after import load_uses
 from mixlake.plan.pools import fill_pools
 from mixlake.plan.quotas import (
     PhaseQuota,
@@ -32,6 +30,7 @@ from mixlake.plan.quotas import (
     quotas,
 )
 from mixlake.plan.stream import make_stream
+from mixlake.plan.validation import Divider, split_key
 from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.recipe.fields import non_default
@@ -39,7 +38,7 @@ from mixlake.recipe.model import Recipe
 from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import Stored
 from mixlake.verdicts.masks import apply_masks
-from mixlake.workers.resources import Resources
+from mixlake.workers.executors import Workers
 
 
 def plan_key(tables: Tables) -> str:
@@ -48,31 +47,45 @@ def plan_key(tables: Tables) -> str:
     verdicts = [(each.key, each.rows) for each in snapshot.verdicts]
     mixing = list(map(non_default, (*recipe.pools, *recipe.phases)))
     columns = [(each.name, each.key, each.sources) for each in snapshot.columns if recipe.pools]
-    inputs = (weights, verdicts, masks_digest(snapshot.masks), mixing, columns, snapshot.after)
-    return table_key("plan", 1, non_default(recipe.mix), *inputs)
+    inputs = (
+        weights,
+        verdicts,
+        masks_digest(snapshot.masks),
+        mixing,
+        columns,
+        snapshot.after,
+        snapshot.val_from,
+        _is_capped(tables),
+    )
+    return table_key("plan", PLAN_VERSION, non_default(recipe.mix), *inputs)
 
 
-def plan_attributes(recipe: Recipe) -> list[Attribute]:
+def _is_capped(tables: Tables) -> bool:
+    """Whether `mix.tokens` comes from --merge-budget-tokens, which a mix without weights need not reach."""
+    return recorded_overrides(tables.snapshot.recipe).merge_budget_tokens is not None
+
+
+def plan_attributes() -> list[Attribute]:
     """Those that the planner reads."""
-    return [Pieces(), *([TokenHash()] if recipe.mix.val_stride else [])]
+    return [Pieces(), TokenHash()]
 
 
-def make_plan(
-    tables: Tables, resources: Resources, scratch: Path, progress: Progress
-) -> tuple[Plan, Mapping[str, str]]:
+def make_plan(tables: Tables, workers: Workers, scratch: Path, progress: Progress) -> tuple[Plan, Mapping[str, str]]:
     """The plan, and the catalog's `mask_subjects` with those of this snapshot's masks."""
     lake, recipe, masks = tables.lake, tables.recipe, tables.snapshot.masks
-    mix, masked, subjects = recipe.mix, None, tables.catalog.mask_subjects
+    mix, masked, subjects, resources = recipe.mix, None, tables.catalog.mask_subjects, workers.resources
+    lenders = [side.plan.digest for side, _ in tables.sides[1:]]
     with progress.step("plan"), TemporaryDirectory(dir=scratch) as folder, open_views(tables, resources, scratch) as db:
         if masks:
             masked, subjects = apply_masks(lake, masks, subjects, db, progress)
             db.execute(view_over("internal.masked_files", lake, [masked], schemas.IDENTITIES))
         db.execute("SET TimeZone = 'UTC'")
         run(db, "macros")
-        leaked = _hold_out(db, tables, progress)
-        warnings = [*fill_pools(db, recipe.pools, list(tables.values)), *load_uses(db, tables)]
+        leaked, warnings = Divider(db, tables, Path(folder), workers, progress).divide()
+        _refuse_empty(db)
+        warnings += fill_pools(db, recipe.pools, list(tables.values))
         pools = _supplies(db, recipe)
-        phases = quotas(recipe, pools)
+        phases = quotas(recipe, pools, _is_capped(tables))
         _create_quotas(db, recipe, pools, phases)
         make_stream(db, mix, phases, Path(folder), resources.working_memory)
         if not db.execute("SELECT coalesce(sum(n_tokens), 0) FROM stream WHERE NOT held_out").fetchall()[0][0]:
@@ -88,26 +101,21 @@ def make_plan(
 
         plan = Plan(
             key=plan_key(tables),
-            digest=digest_of(tables.tokenizer.sha256, run(db, "plan/digest").fetchall()[0][0], masks_digest(masks)),
+            digest=digest_of(
+                tables.tokenizer.sha256, run(db, "plan/digest").fetchall()[0][0], masks_digest(masks), *lenders
+            ),
             table=write("plan/shards"),
             mix=write("plan/mix"),
             pools=write("plan/shares"),
             masked=masked,
-            leaked=lake.trust(lake.add("plan/leaked", partial(pq.write_table, leaked))) if len(leaked) else None,
+            leaked=leaked,
+            split_key=split_key(tables),
             warnings=(*warnings, *quota_warnings(recipe, pools, phases)),
         )
     return plan, subjects
 
 
-def _hold_out(db: Connection, tables: Tables, progress: Progress) -> pa.Table:
-    """Divide the kept documents between the splits. Gives the held-out ones that validation must do without."""
-    stride, parts = tables.recipe.mix.val_stride, tables.all_parts
-    older = tables.attribute_files(TokenHash.key, parts) if stride else []
-    db.execute(view_over("older_token_hashes", tables.lake, older, schemas.TOKEN_HASHES))
-    db.execute(view_over("pieces", tables.lake, tables.attribute_files(Pieces.key, parts), schemas.PIECES))
-    leaked = run(db, "plan/validation", val_stride=stride).sql("FROM leaked ORDER BY ALL").to_arrow_table()
-    if len(leaked):
-        progress.note(f"{counted(len(leaked), 'document')} left out of validation, since a twin trains")
+def _refuse_empty(db: Connection) -> None:
     kept, trainable = db.execute("SELECT sum(kept_tokens), sum(trainable) FROM source_total").fetchall()[0]
     if kept and not trainable:
         raise EmptyMixError(
@@ -126,7 +134,6 @@ def _hold_out(db: Connection, tables: Tables, progress: Progress) -> pa.Table:
             if most
             else "its sources have no row",
         )
-    return leaked
 
 
 def _supplies(db: Connection, recipe: Recipe) -> list[PoolSupply]:

@@ -14,6 +14,7 @@ from mixlake.database import Connection, run
 from mixlake.errors import UsageError, first_line
 from mixlake.quantities import counted
 from mixlake.recipe.mixing import Pool
+from mixlake.recipe.model import Recipe
 from mixlake.sources.expressions import columns_in
 
 _MOST_VALUES = 1000
@@ -25,9 +26,11 @@ _OWN = '''{
 } AS "(row)"'''
 
 
-def check_pools(pools: Sequence[Pool], attributes: Sequence[str]) -> None:
-    """Refuse, before any work, an expression that reads what a pool cannot see."""
-    known = [*_NARROW, *attributes]
+def check_pools(recipe: Recipe, attributes: Sequence[str]) -> None:
+    """Refuse, before any work, an expression that reads what a pool cannot see, and a key that pools would ignore."""
+    pools, known = recipe.pools, [*_NARROW, *attributes]
+    if pools and (source := next((each for each in recipe.sources if each.max_epochs != 1), None)):
+        raise UsageError(f"{source.label} sets max_epochs, but the mix draws from pools", "set it on the pools instead")
     for pool in pools:
         for key, sql in pool.expressions.items():
             try:
@@ -90,6 +93,7 @@ def _described(named: set[str], attributes: Sequence[str]) -> str:
     """The view of the trainable documents. It has only the columns that are `named`, since each join costs time."""
     own = [name for name in attributes if name.lower() in named]
     columns, joins = attribute_joins(own)
+    named = named - set(map(str.lower, own))
     for name in (name for name in _NARROW if name in named):
         if name == "copies":
             columns += ", 1 + coalesce(copied.duplicates, 0) AS copies"

@@ -65,17 +65,12 @@ def entries_of(recipe: Recipe) -> Sequence[Pool | Source]:
     return recipe.pools or recipe.sources
 
 
-def _is_plain(recipe: Recipe) -> bool:
-    """Whether the mix is simply every kept document once."""
-    is_weighted = any(source.weight is not None for source in recipe.sources)
-    return not (is_weighted or recipe.pools or recipe.phases or recipe.mix.after)
-
-
 def max_epochs_of(recipe: Recipe) -> list[Fraction]:
-    return [Fraction(1) if _is_plain(recipe) else _as_written(each.max_epochs) for each in entries_of(recipe)]
+    return [_as_written(each.max_epochs) for each in entries_of(recipe)]
 
 
-def quotas(recipe: Recipe, pools: Sequence[PoolSupply]) -> list[PhaseQuota]:
+def quotas(recipe: Recipe, pools: Sequence[PoolSupply], is_capped: bool) -> list[PhaseQuota]:
+    """With `is_capped`, a mix without weights may end short of `mix.tokens`."""
     if not any(pool.available for pool in pools):
         raise EmptyMixError(
             "the mix would be empty: no pool takes a document", "loosen the pools' where, top or repeat"
@@ -90,6 +85,11 @@ def quotas(recipe: Recipe, pools: Sequence[PoolSupply]) -> list[PhaseQuota]:
     else:
         shares, tokens = _shares(pools, None), recipe.mix.tokens
         if not _is_weighted(pools):
+            if tokens and not is_capped and tokens > (allowed := math.floor(sum(pool.allowance for pool in pools))):
+                raise UsageError(
+                    f"mix.tokens is {tokens:,}, but only {allowed:,} tokens may train",
+                    f"raise max_epochs, add text, lower mix.tokens to {allowed:_}, or remove it to take all",
+                )
             return [PhaseQuota(None, tokens, shares)]
         found = [PhaseQuota(None, tokens or _until_one_runs_out(recipe, pools, shares), shares)]
     if recipe.phases or recipe.mix.tokens:
@@ -202,13 +202,7 @@ def epochs_needed(pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> 
 def quota_warnings(recipe: Recipe, pools: Sequence[PoolSupply], phases: Sequence[PhaseQuota]) -> Iterator[str]:
     allowed = math.floor(sum(pool.allowance for pool in pools))
     if (tokens := recipe.mix.tokens) and tokens > allowed:
-        yield f"mix.tokens is {show_count(tokens)}, but only {allowed:,} are kept for training: taking all"
-    if any(source.max_epochs != 1 for source in recipe.sources) and (recipe.pools or _is_plain(recipe)):
-        yield (
-            "a source's max_epochs has no effect with pools"
-            if recipe.pools
-            else "max_epochs has no effect without weights"
-        )
+        yield f"--merge-budget-tokens is {show_count(tokens)}, but only {allowed:,} may train: taking all"
     for pool in (pool for pool in pools if recipe.pools and not pool.trainable):
         yield f"{pool.label} takes nothing; loosen its where, or put it before the pool that takes its documents"
     # Without `mix.tokens`, the first pool to run out sets the size of the mix, which may be far below the hoped.

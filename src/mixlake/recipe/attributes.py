@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mixlake.errors import UsageError
+from mixlake.recipe import fields
 from mixlake.recipe.fields import check_keys, choice, keys_of, parse, setting, text, texts
 from mixlake.recipe.location import Location
 from mixlake.recipe.names import plain_name
@@ -15,12 +16,6 @@ from mixlake.recipe.origin import GivenFunction, function_spec
 def _identifier(value: Any) -> str:
     if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,119}", value):
         raise ValueError("a plain identifier, of letters, digits and _, that starts with no digit")
-    return value
-
-
-def _version(value: Any) -> str | int | float:
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        raise ValueError("a number or text")
     return value
 
 
@@ -51,7 +46,7 @@ class ByFunction(Declared):
 
     python: str = setting(function_spec)
     columns: tuple[str, ...] = setting(texts, ("text",))
-    version: str | int | float | None = setting(_version, None)
+    version: str | int | float | None = setting(fields.version, None)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ import json
 from typing import Any, TypedDict
 
 from mixlake.recipe.model import Recipe
+from mixlake.recipe.portable import storable_keys
 
 
 class KeyChange(TypedDict):
@@ -16,7 +17,7 @@ class KeyChange(TypedDict):
 
 def changed_keys(before: Recipe, after: Recipe) -> list[KeyChange]:
     """The keys that differ between two recipes, apart from their names. Entries are paired by name."""
-    old, new = (json.loads(json.dumps(each.to_dict() | {"name": None})) for each in (before, after))
+    old, new = (storable_keys(each.to_dict() | {"name": None}) for each in (before, after))
     return _changes("", old, new)
 
 

@@ -12,10 +12,17 @@ from mixlake.recipe.quality_rules import RULE_SETS
 EDITS = ("c4_lines", "c4_punctuation", "emails", "ips")  # each has its function in stage/edit.py
 
 
-def _edits(value: Any) -> tuple[str, ...]:
-    listed = value if isinstance(value, list | tuple) else [value]
+def _edit(value: Any) -> str | dict[str, Any]:
+    if not isinstance(value, Mapping):
+        return value if value in EDITS else function_spec(value)
+    if set(value) != {"python", "version"}:
+        raise ValueError('{ python = "file.py:function", version = 2 }')
+    return {"python": function_spec(value["python"]), "version": fields.version(value["version"])}
+
+
+def _edits(value: Any) -> tuple[str | dict[str, Any], ...]:
     try:
-        return tuple(each if each in EDITS else function_spec(each) for each in listed)
+        return tuple(map(_edit, value if isinstance(value, list | tuple) else [value]))
     except ValueError as error:
         raise ValueError(f"a list of {', '.join(EDITS)} and functions, as {error}") from None
 
@@ -35,13 +42,13 @@ class Clean:
     """How a source's text is extracted, edited, gated and truncated. docs/cleaning.md describes each key."""
 
     extract: str | Literal[False] | None = setting(or_false(choice("resiliparse", "trafilatura")), None)
-    edit: tuple[str, ...] = setting(_edits, ())
+    edit: tuple[str | dict[str, Any], ...] = setting(_edits, ())
     whitespace: str = setting(choice("keep", "collapse"), "keep")
-    min_chars: int = setting(count(), 300)
+    min_chars: int = setting(count(), 1)
     max_chars: int = setting(count(), 100_000)
-    min_tokens: int = setting(count(), 16)
+    min_tokens: int = setting(count(), 1)
     max_tokens: int = setting(count(), 16_384)
-    long: str = setting(choice("cut", "split"), "cut")
+    long: str = setting(choice("cut", "split"), "split")
     special_tokens: bool = setting(flag, False)
     english: bool = setting(flag, False)
     language: tuple[str, ...] = setting(texts, ())
@@ -51,9 +58,14 @@ class Clean:
     quality_limits: Mapping[str, float | bool] | None = setting(_rule_limits, None)
 
     @property
+    def edits(self) -> list[tuple[str, object]]:
+        """Each edit's name or function, with its version if it has one."""
+        return [(each, None) if isinstance(each, str) else (each["python"], each["version"]) for each in self.edit]
+
+    @property
     def functions(self) -> tuple[str, ...]:
         """The edits that are users' functions."""
-        return tuple(each for each in self.edit if each not in EDITS)
+        return tuple(spec for spec, _ in self.edits if spec not in EDITS)
 
     @property
     def models(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import UsageError, suggestion
+from mixlake.recipe.mixing import SNAPSHOT_KEYS
 from mixlake.recipe.origin import is_hub_file
 from mixlake.recipe.paths import local_tokenizer, with_paths
 from mixlake.recipe.toml_files import read_toml
@@ -31,9 +32,13 @@ _ALTERNATIVES: dict[str, list[list[set[str]]]] = {
 }
 
 
-def resolved(data: Mapping[str, Any], folder: Path, file: Path | None) -> dict[str, Any]:
-    """The keys with all that they inherit and without disabled entries. Paths are relative to `folder`."""
-    whole = _with_inherited(data, folder, [file] if file else [])
+def resolved(data: Mapping[str, Any], folder: Path, file: Path | None) -> tuple[dict[str, Any], tuple[Path, ...]]:
+    """The keys with all that they inherit and without disabled entries, and the files that they inherit from.
+
+    Paths are relative to `folder`.
+    """
+    files = [file] if file else []
+    whole = _with_inherited(data, folder, files)
     disabled = [each.get("name") for each in _entries_in(whole, "source") if not _is_enabled(each, "source")]
     for kind in MERGED_BY_NAME:
         if _is_entries(whole.get(kind)):
@@ -46,7 +51,7 @@ def resolved(data: Mapping[str, Any], folder: Path, file: Path | None) -> dict[s
     if disabled and not whole.get("pool") and "phase" not in data:
         for phase in (each for each in _entries_in(whole, "phase") if isinstance(each.get("weights"), Mapping)):
             phase["weights"] = {name: weight for name, weight in phase["weights"].items() if name not in disabled}
-    return whole
+    return whole, tuple(each for each in files if each != file)
 
 
 def _entries_in(data: Mapping[str, Any], kind: str) -> list[Any]:
@@ -65,7 +70,7 @@ def _is_enabled(entry: Mapping[str, Any], kind: str) -> bool:
 
 
 def _with_inherited(data: Mapping[str, Any], folder: Path, children: list[Path]) -> dict[str, Any]:
-    """`data` merged over the recipes that it extends. `children` are the files on the way here, to detect a circle."""
+    """`data` merged over the recipes that it extends. Each file is added to `children`, which also detects a circle."""
     own = dict(data)
     if (extends := own.pop("extends", None)) is None:
         return own
@@ -75,7 +80,8 @@ def _with_inherited(data: Mapping[str, Any], folder: Path, children: list[Path])
     if file.resolve() in (child.resolve() for child in children):
         circle = " extends ".join(each.name for each in (*children, file))
         raise UsageError(f"the recipes extend each other in a circle: {circle}", "remove extends from one of them")
-    base = _with_inherited(read_toml(file, "recipe"), file.parent, [*children, file])
+    children.append(file)
+    base = _with_inherited(read_toml(file, "recipe"), file.parent, children)
     base.pop("name", None)
     merged = _rebased(base, file.parent, folder)
     for key, value in own.items():
@@ -137,6 +143,7 @@ def _rebased(data: dict[str, Any], origin: Path, folder: Path) -> dict[str, Any]
     tables = [data.get("clean"), *(entry for kind in MERGED_BY_NAME for entry in _entries_in(data, kind))]
     for table in (table for table in tables if isinstance(table, dict)):
         table.update(with_paths(table, moved, lambda model: not is_hub_file(model, origin)))
-    if isinstance(mix := data.get("mix"), dict) and isinstance(after := mix.get("after"), str) and "/" in after:
-        mix["after"] = os.path.join(".", moved(after))
+    for key in SNAPSHOT_KEYS:
+        if isinstance(mix := data.get("mix"), dict) and isinstance(ref := mix.get(key), str) and "/" in ref:
+            mix[key] = os.path.join(".", moved(ref))
     return data

@@ -135,3 +135,9 @@ def or_false(inner: Check) -> Check:
             raise ValueError(f"false or {error}") from None
 
     return check
+
+
+def version(value: Any) -> str | int | float:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("a number or text")
+    return value

@@ -16,7 +16,7 @@ def _encoding(value: Any) -> str:
 
 
 def _delimiter(value: Any) -> str:
-    character = "\t" if value in ("\\t", "tab") else text(value)
+    character = "\t" if value == "\\t" else text(value)
     if len(character) != 1 or character in '"\r\n':
         raise ValueError('one character, such as ";" or "\\t"')
     return character
@@ -24,7 +24,7 @@ def _delimiter(value: Any) -> str:
 
 def _format(value: Any) -> str:
     formats = ("parquet", "arrow", "jsonl", "json", "csv", "tsv", "text", "warc", "html", "archive")
-    return choice(*formats)("text" if value == "txt" else value)
+    return choice(*formats)(value)
 
 
 def _escape(value: Any) -> str:

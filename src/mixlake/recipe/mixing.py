@@ -9,6 +9,7 @@ from mixlake.recipe.fields import count, number, setting, text
 from mixlake.recipe.names import plain_name
 
 MOST_EPOCHS = 10_000
+SNAPSHOT_KEYS = ("after", "val_from")  # the keys of `[mix]` that refer to another snapshot
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class Mix:
     seed: int = setting(count(), 20260919)
     after: str | None = setting(text, None)
     after_tokens: int | None = setting(count(), None)
+    val_from: str | None = setting(text, None)
 
 
 def _expression(value: Any) -> str:

@@ -59,7 +59,7 @@ class Source(Location):
     """A `[[source]]`: files of training text, with the columns to read and the budget in tokens."""
 
     clean: Clean = field(default_factory=Clean)
-    origin: Origin = field(default_factory=Origin, compare=False)
+    recipe_origin: Origin = field(default_factory=Origin, compare=False)
     text_sql: str | None = setting(text, None)
     sample: float | None = setting(number(0, 1), None)
     tokens: int | None = setting(count(1), None)
@@ -71,6 +71,9 @@ class Source(Location):
     weight: float | None = setting(number(0), None)
     max_epochs: float = setting(number(0, MOST_EPOCHS, above=True), 1.0)
     file_order: str = setting(choice("path", "shuffled"), "path")
+    license: str | None = setting(text, None)
+    origin: str | None = setting(text, None)
+    url: str | None = setting(text, None)
     damaged_files: str = setting(choice("stop", "salvage"), "stop")
     text: str = setting(text, "text")
 
@@ -126,6 +129,10 @@ class Recipe:
     pools: tuple[Pool, ...] = ()
     phases: tuple[Phase, ...] = ()
     origin: Origin = field(default_factory=Origin, compare=False)
+    bases: tuple[Path, ...] = field(default=(), compare=False)  # the files that it extends, the nearest first
+    written: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # its keys and the inherited
+    # What its sources take for keys that are not set, where that is not today's default. See `with_defaults`.
+    defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Recipe":
@@ -166,16 +173,16 @@ def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
         plain_name(name)
     except ValueError as error:
         raise UsageError(f"the mix's name must be {error}, not {name!r}", f"set name at the top of {shown}") from None
-    data = resolved(data, local_path(folder, "the recipe"), file)
+    data, bases = resolved(data, local_path(folder, "the recipe"), file)
     tables: dict[str, Any] = {key: parse(kind, data.get(key, {}), f"[{key}]") for key, kind in _TABLES.items()}
     tokenizer = data.get("tokenizer", DEFAULT_TOKENIZER)
     if not isinstance(tokenizer, str) or not tokenizer:
         raise UsageError(f"tokenizer in {shown} must be a Hub model or the path of a tokenizer.json, in quotes")
-    clean = tables.pop("clean")
+    del tables["clean"]  # it has been checked, and each source takes its keys
     recipe = Recipe(
         name=name,
         tokenizer=tokenizer,
-        sources=tuple(_source(table, where, clean, Origin(folder)) for table, where in _entries(data, "source")),
+        sources=_sources(data, {}, Origin(folder)),
         benchmarks=tuple(parse(Benchmark, table, where) for table, where in _entries(data, "benchmark")),
         excludes=tuple(parse(Exclude, table, where) for table, where in _entries(data, "exclude")),
         attributes=tuple(parse_attribute(table, where) for table, where in _entries(data, "attribute")),
@@ -185,6 +192,8 @@ def _recipe(data: Mapping[str, Any], folder: Path, file: Path | None) -> Recipe:
         origin=Origin(folder),
         folder=folder,
         file=file,
+        bases=bases,
+        written=data,
         **tables,
     )
     if not recipe.sources:
@@ -237,13 +246,29 @@ def _entries(data: Mapping[str, Any], key: str) -> list[tuple[Any, str]]:
     ]
 
 
-def _source(table: Mapping[str, Any], where: str, shared: Clean, origin: Origin) -> Source:
+def _sources(data: Mapping[str, Any], defaults: Mapping[str, Any], origin: Origin) -> tuple[Source, ...]:
+    def set_in(table: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in table.items() if value is not None}
+
+    written = ((set_in(data.get("clean", {})) | set_in(table), where) for table, where in _entries(data, "source"))
+    return tuple(_source({**_implied_by(table), **defaults, **table}, where, origin) for table, where in written)
+
+
+def _implied_by(source: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that follow from a source's other keys."""
+    # A budget takes the head of a source, and files are often named by date or topic.
+    return {
+        "file_order": "shuffled" if source.get("tokens") else "path",
+        "long": "cut" if source.get("max_chars") else "split",
+    }
+
+
+def _source(table: Mapping[str, Any], where: str, origin: Origin) -> Source:
     clean_keys = fields.keys_of(Clean)
     fields.check_keys(table, fields.keys_of(Source) + clean_keys, where)
-    clean = parse(Clean, {key: table[key] for key in clean_keys if key in table}, where, **table_of(shared))
-    source = parse(
-        Source, {key: value for key, value in table.items() if key not in clean_keys}, where, clean=clean, origin=origin
-    )
+    clean = parse(Clean, {key: table[key] for key in clean_keys if key in table}, where)
+    own = {key: value for key, value in table.items() if key not in clean_keys}
+    source = parse(Source, own, where, clean=clean, recipe_origin=origin)
     if source.text_sql and source.text != "text":
         raise UsageError(f"{where} sets both text and text_sql", "remove one of them")
     if source.split and len(source.split) > 1:
@@ -261,7 +286,15 @@ def _check_location(entry: Location) -> None:
 
 
 def with_origin(recipe: Recipe, origin: Origin) -> Recipe:
-    return replace(recipe, origin=origin, sources=tuple(replace(each, origin=origin) for each in recipe.sources))
+    sources = tuple(replace(each, recipe_origin=origin) for each in recipe.sources)
+    return replace(recipe, origin=origin, sources=sources)
+
+
+def with_defaults(recipe: Recipe, defaults: Mapping[str, Any]) -> Recipe:
+    """The recipe as written, read with the defaults that were in force when a snapshot's sources were staged."""
+    if defaults == recipe.defaults:
+        return recipe
+    return replace(recipe, defaults=defaults, sources=_sources(recipe.written, defaults, recipe.origin))
 
 
 def with_sources(recipe: Recipe, sources: Sequence[Source]) -> Recipe:
@@ -273,9 +306,16 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
     settings = {
         "tokenizer": None if recipe.tokenizer == DEFAULT_TOKENIZER else recipe.tokenizer,
         **{name: non_default(getattr(recipe, name)) for name in _TABLES if name != "clean"},
-        "source": [non_default(source) | non_default(source.clean) for source in recipe.sources],
+        "source": [_settings_of_source(source, recipe.defaults) for source in recipe.sources],
         "benchmark": list(map(non_default, recipe.benchmarks)),
         "exclude": list(map(non_default, recipe.excludes)),
         **{kind: list(map(non_default, entries)) for kind, entries in _optional_entries(recipe).items()},
     }
     return json.loads(json.dumps({key: value for key, value in settings.items() if value}))
+
+
+def _settings_of_source(source: Source, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    chosen = non_default(source) | non_default(source.clean)
+    implied = {**_implied_by(chosen), **defaults}
+    every = table_of(source) | table_of(source.clean)
+    return {key: value for key, value in every.items() if (value != implied[key] if key in implied else key in chosen)}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ class Origin:
     """The folder that a recipe's paths are relative to, and whether its code may run."""
 
     folder: Path = Path()
-    # Only for a recipe that came by `pull`: the digest that each of its functions, models and tables had.
-    pins: Mapping[str, str] | None = None
+    pins: Mapping[str, str] = field(default_factory=dict)  # the digests of its functions, their files and its models
+    is_pulled: bool = False  # then only `pins` tell what those were, and none of its code runs
 
 
 class GivenFunction(str):
@@ -45,3 +45,8 @@ def function_file(spec: str) -> str | None:
 def is_hub_file(spec: str, folder: Path) -> bool:
     """Whether a model is "OWNER/NAME/FILE". A path that exists comes first."""
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+/.+", spec)) and not (folder / spec).exists()
+
+
+def edit_name(spec: str) -> str:
+    """An edit's name in the stage, which does not depend on the folder of its file."""
+    return Path(spec).name if function_file(spec) else str(spec)

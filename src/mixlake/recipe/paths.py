@@ -32,6 +32,8 @@ def with_paths(
     def changed(key: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return type(value)(changed(key, each) for each in value)
+        if isinstance(value, Mapping):  # an edit with a version
+            return {**value, **with_paths(value, change, is_path)}
         if not isinstance(value, str) or (key in _MODEL_KEYS and not is_path(value)):
             return value
         if key in _FUNCTION_KEYS:

@@ -18,7 +18,14 @@ from typing import IO, Any, BinaryIO, NamedTuple, cast
 from mixlake.errors import SourceError, first_line
 from mixlake.quantities import show_size
 from mixlake.sources.files import DamagedFile, FailedChecksum, InputFile, ReadOptions
-from mixlake.sources.naming import data_and_skipped, format_of, is_hidden, without_compression
+from mixlake.sources.naming import (
+    data_and_skipped,
+    format_of,
+    held_out_among,
+    held_out_error,
+    is_hidden,
+    without_compression,
+)
 from mixlake.sources.signatures import TAR, ZIP, is_all_text, is_stray_binary
 from mixlake.sources.streams import ByteStream, ChunkReader
 
@@ -67,12 +74,15 @@ class Contents:
     data: frozenset[int]  # the places in the archive of the members that are data
     passed_over: list[str]  # the names of those that are not, hidden files and metadata aside
     is_zip: bool
+    held_out: list[str]  # the names of the data members that are test or validation splits beside a training split
     verified: set[int] = field(default_factory=set)  # the places of large members whose checksum has passed
 
 
 def members(file: InputFile, options: ReadOptions) -> Iterator[tuple[Member, int]]:
     """Each member that is data, and how far into the stored file it lies: a ZIP's by name, a TAR's as stored."""
     contents = contents_of(file, options.member_format, options.encoding, options.memory)
+    if options.is_training and contents.held_out:
+        raise held_out_error(file.name, contents.held_out, "unpack it, and name the files to train on in path")
     with closing(_entries(file, options.memory, contents.is_zip)) as entries:  # type: ignore[type-var]
         for place, (entry, position) in enumerate(entries):
             if place not in contents.data or not entry.open:
@@ -127,8 +137,13 @@ def contents_of(file: InputFile, format: str | None, encoding: str | None, memor
     texts = {_stem(name) for name in places if format_of(name) == "text"} if format in (None, "text") else set()
     names = [name for name in places if not (format_of(name) == "json" and _stem(name) in texts)]
     nested = [name for name in names if format_of(name) == "archive"]
-    data, passed = data_and_skipped([name for name in names if format_of(name) != "archive"], format)
-    return Contents(frozenset(places[name] for name in data) - empty, sorted([*passed, *nested, *others]), is_zip)
+    data, passed = data_and_skipped([name for name in names if format_of(name) != "archive"], format, file.name)
+    return Contents(
+        frozenset(places[name] for name in data) - empty,
+        sorted([*passed, *nested, *others]),
+        is_zip,
+        held_out_among(list(filter(format_of, data))),
+    )
 
 
 def _stem(name: str) -> str:

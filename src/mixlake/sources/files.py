@@ -54,9 +54,10 @@ class ReadOptions:
     escape: str | Literal[False] | None = None
     separator: str | None = None
     skip_rows: int = 0  # the rows up to this number are not needed, so a reader may leave them out to save time
-    # An archive's members are opened where the caller cannot see them, so these three are applied to each there.
+    # An archive's members are opened where the caller cannot see them, so these four are applied to each there.
     member_format: str | None = None
     salvage: bool = False
+    is_training: bool = False  # whether the rows are a source's
     needs: tuple[tuple[tuple[str, ...], str], ...] = ()  # choices of columns, each with the key that asks for it
     arrow_columns: tuple[str, ...] = ()  # also handed over as Arrow arrays, by the formats that store them so
 

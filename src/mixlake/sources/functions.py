@@ -10,7 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -20,10 +20,13 @@ from typing import Any
 
 from mixlake.errors import UsageError, WorkerDied, first_line
 from mixlake.recipe.origin import GivenFunction, Origin, function_file
-from mixlake.recipe.portable import portable_path
+from mixlake.recipe.portable import needed_by, portable_path
+from mixlake.sources.needed_files import has_changed, imported_by, noting_files
 from mixlake.storage.digests import digest_of
 
-_loaded: dict[tuple[Path | None, str | bytes], Any] = {}  # modules and unpickled functions, once in each process
+# Modules and unpickled functions, once in each process, each with the stamps of the files that importing it needed.
+_loaded: dict[tuple[Path | None, str | bytes], tuple[Any, dict[str, str]]] = {}
+_folders: set[Path | None] = set()  # of the functions that this process has imported
 _lock = threading.Lock()
 
 
@@ -36,12 +39,27 @@ class UserFunction:
     """A reference to a user's function, with the digest of its code. It can be pickled and sent to a worker."""
 
     spec: str
-    digest: str  # of its file's or module's name, its own, and the file's bytes
+    own_digest: str  # of its file's or module's name, its own, and the file's bytes
     file: Path | None = None
     file_digest: str = ""
     folder: Path | None = None  # where its imports are also looked for
     pickled: bytes | None = None
     why_not_runnable: tuple[str, ...] = ()
+    needed: tuple[str, ...] = ()  # the digests of the other files that it needs
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.own_digest, self.needed) if self.needed else self.own_digest
+
+    def needed_files(self) -> list[str]:
+        """The other files that it imports, or opens while it is imported, outside the installed packages."""
+        self.load()
+        found = {*_loaded[self._cache_key][1], *(imported_by(self.file, self.folder) if self.file else ())}
+        return sorted(found - {str(self.file and self.file.resolve())})
+
+    @property
+    def _cache_key(self) -> tuple[Path | None, str | bytes]:
+        return self.file, self.pickled or self.file_digest or self.spec
 
     def load(self) -> Callable[..., Any]:
         if self.why_not_runnable:
@@ -56,13 +74,18 @@ class UserFunction:
         return function
 
     def _imported(self) -> Any:
-        if (key := (self.file, self.pickled or self.file_digest or self.spec)) not in _loaded:
-            _loaded[key] = pickle.loads(self.pickled) if self.pickled else self._module()
-        return _loaded[key] if self.pickled else reduce(getattr, self.spec.rpartition(":")[2].split("."), _loaded[key])
+        if (key := self._cache_key) not in _loaded or has_changed(_loaded[key][1]):
+            with noting_files(self.folder) as files:
+                loaded = pickle.loads(self.pickled) if self.pickled else self._module()
+            _loaded[key] = loaded, files
+        loaded = _loaded[key][0]
+        return loaded if self.pickled else reduce(getattr, self.spec.rpartition(":")[2].split("."), loaded)
 
     def _module(self) -> ModuleType:
-        if str(self.folder) not in sys.path:
-            sys.path.append(str(self.folder))
+        # Its folder comes before those of other functions, whose helpers may have the same names.
+        others = [str(each) for each in _folders if each != self.folder]
+        sys.path[:] = dict.fromkeys([*(each for each in sys.path if each not in others), str(self.folder), *others])
+        _folders.add(self.folder)
         if not (self.file and function_file(self.spec)):
             return importlib.import_module(self.spec.rpartition(":")[0])
         # Compiled from the very bytes that the digest covers: Python's cache misses an edit within a second.
@@ -111,6 +134,11 @@ def _traceback(error: BaseException) -> list[str]:
 
 def user_function(spec: str, origin: Origin) -> UserFunction:
     """Find the function that a recipe names, and hash its code without importing it."""
+    needed = (digest for name, digest in origin.pins.items() if name.startswith(needed_by(spec)))
+    return replace(_found(spec, origin), needed=tuple(sorted(needed)))
+
+
+def _found(spec: str, origin: Origin) -> UserFunction:
     if isinstance(spec, GivenFunction):
         return UserFunction(str(spec), digest_of(str(spec)), pickled=_pickled(spec))
     if spec.startswith("<"):
@@ -119,7 +147,7 @@ def user_function(spec: str, origin: Origin) -> UserFunction:
             "build from there",
         )
         return UserFunction(spec, digest_of(spec), why_not_runnable=why_not_runnable)
-    if origin.pins is not None:
+    if origin.is_pulled:
         why_not_runnable = (
             f"{spec} would have to run, and mixlake runs no code from a recipe that came by pull",
             "read the code, put it and the recipe on this machine, and name that recipe",

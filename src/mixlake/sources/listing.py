@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Container, Sequence
+import re
+from collections.abc import Collection, Container, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from mixlake.sources.naming import (
     first_few,
     format_of,
     format_to_read,
+    held_out_among,
+    held_out_error,
     is_named_compressed,
 )
 from mixlake.sources.signatures import is_all_text, is_archive, is_stray_binary
@@ -24,6 +27,9 @@ from mixlake.sources.table_folders import outdated_files
 from mixlake.sources.walking import Walker
 from mixlake.storage.digests import stamp_of
 
+# For a source: the files that its recipe has another use for, by real path or URL, each with the entry that reads it.
+# None for files that are not to be trained on.
+Reserved = Mapping[str, str] | None
 _EMPTY_COMPRESSED_BYTES = 300  # a compressed file that holds nothing is no larger, with its name in its header
 
 
@@ -34,33 +40,31 @@ def list_files(
     progress: Progress,
     format: str | None = None,
     encoding: str | None = None,
+    reserved: Reserved = None,
 ) -> list[InputFile]:
     """Every data file under `paths` (files, folders or globs, relative to `folder`), once, in order of name."""
-    roots: list[str] = []
-    named: list[str] = []
-    found: list[str] = []
     walker = Walker(folder, label)
-    for pattern in paths:
-        root, matches = walker.expand(pattern)
-        roots.append(root)
-        if os.path.isfile(walker.absolute(pattern)):
-            named += matches
-        else:
-            found += matches
+    expanded = {pattern: walker.expand(pattern) for pattern in paths}
+    named = [path for path in map(walker.absolute, paths) if os.path.isfile(path)]
     for path in named:
         if not (format or format_of(path) or is_archive(head_of(path, unpacked=True))):
             raise NoInput(
                 f"{label}: the name {os.path.basename(path)} does not tell its format",
                 f"set format to one of: {', '.join(EXTENSIONS)}",
             )
-    root = os.path.commonpath(roots)
-    if outputs := sorted(walker.outputs - set(roots)):
+    root = os.path.commonpath([each for each, _ in expanded.values()])
+    if outputs := sorted(walker.outputs - {each for each, _ in expanded.values()}):
         names = first_few([_below(root, path) for path in outputs])
         progress.note(f"{label}: passed over what mixlake wrote in {names}; to read that, name its folder in path")
-    if outdated := outdated_files(found, label):
-        _warn_of(outdated, "that the table's own index does not list", label, progress, root)
-        found = [path for path in found if path not in outdated]
-    data = choose_data(found, format, label, progress, root, named, walker.by_extension)
+    data: list[str] = []
+    for pattern, (_, found) in expanded.items():
+        found = [path for path in found if path not in named]
+        if outdated := outdated_files(found, label):
+            _warn_of(outdated, "that the table's own index does not list", label, progress, root)
+        found = without_reserved([path for path in found if path not in outdated], reserved, label, progress, root)
+        data += (own := choose_data(found, format, label, progress, root, walker.by_extension))
+        if reserved is not None and os.path.isdir(walker.absolute(whole := folder_in(pattern))):
+            refuse_splits_in(whole, [_below(root, path) for path in own], label)
     if is_all_text(format, encoding) and (binary := {path for path in data if is_stray_binary(path, head_of(path))}):
         _warn_of(binary, "of binary data", label, progress, root)
         data = [path for path in data if path not in binary]
@@ -94,20 +98,41 @@ def shuffled(files: Sequence[InputFile]) -> list[InputFile]:
     return sorted(files, key=lambda file: hashlib.sha256(file.name.encode()).digest())
 
 
+def without_reserved(paths: list[str], reserved: Reserved, label: str, progress: Progress, root: str) -> list[str]:
+    """A folder's or a glob's files, less those that the recipe has another use for."""
+    if not reserved:
+        return paths
+    owners = {path: reserved.get(path if "://" in path else os.path.realpath(path)) for path in paths}
+    for owner in dict.fromkeys(filter(None, owners.values())):
+        names = first_few([_below(root, path) for path in sorted(paths) if owners[path] == owner])
+        progress.note(f"{label}: passed over {names}, which {owner} reads")
+    return [path for path in paths if not owners[path]]
+
+
+def folder_in(pattern: str) -> str:
+    """A glob such as `data/*` says no more than its folder does, so it names no file."""
+    return re.sub(r"(^|/)(\*+/?)+$", "", pattern) or "."
+
+
+def refuse_splits_in(folder: str, names: list[str], label: str) -> None:
+    way_out = f'name the files to train on in path, with a glob such as "{folder.rstrip("/")}/**/train*" or a list'
+    if held_out := held_out_among(list(filter(format_of, names))):
+        raise held_out_error(f"{label}: {folder}", held_out, way_out)
+
+
 def choose_data(
     paths: list[str],
     format: str | None,
     label: str,
     progress: Progress,
     root: str = "",
-    named: Sequence[str] = (),
     by_extension: Container[str] = (),
 ) -> list[str]:
     """Those of a folder's or a glob's files that are data. The others are counted in a warning.
 
     `root` is the folder or URL that they lie in; a Hub dataset has none.
     """
-    data, passed = data_and_skipped(paths, format, named, by_extension)
+    data, passed = data_and_skipped(paths, format, f"{label}: its {'path' if root else 'dataset'}", by_extension)
     if passed:
         way_in = "; to read one, add its own name to path" if root else ""
         _warn_of(passed, "by name or extension", label, progress, root, way_in)

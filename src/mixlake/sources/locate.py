@@ -1,15 +1,18 @@
 """From a recipe's entry to its files."""
 
+import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mixlake.errors import SourceError
+from mixlake.errors import SourceError, UsageError
 from mixlake.progress import Progress
+from mixlake.recipe.attributes import ByTable
 from mixlake.recipe.location import Location
-from mixlake.recipe.model import Benchmark, Source
+from mixlake.recipe.model import Benchmark, Recipe, Source
+from mixlake.recipe.paths import local_tokenizer
 from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.listing import list_files
+from mixlake.sources.listing import Reserved, list_files
 from mixlake.sources.naming import format_of, format_to_read
 
 
@@ -45,11 +48,14 @@ def read_options(entry: Location, memory: int) -> ReadOptions:
         escape=entry.escape,
         separator=entry.separator,
         member_format=None if entry.format == "archive" else entry.format,
+        is_training=isinstance(entry, Source),
         salvage=isinstance(entry, Source) and entry.damaged_files == "salvage",
     )
 
 
-def locate(entry: Location, folder: Path, progress: Progress, commit: str | None = None) -> Listing:
+def locate(
+    entry: Location, folder: Path, progress: Progress, commit: str | None = None, reserved: Reserved = None
+) -> Listing:
     """List the entry's files; those of a Hub dataset at `commit`, if one is pinned."""
     if entry.hub:
         from mixlake.sources.remote.hub import list_dataset  # the network's libraries are slow to import
@@ -57,13 +63,29 @@ def locate(entry: Location, folder: Path, progress: Progress, commit: str | None
         files, commit = list_dataset(entry, commit, progress)
         return Listing(_with_archives(files), commit)
     paths = [path for path in entry.path or () if "://" not in path]
-    files = list_files(paths, folder, entry.label, progress, entry.format, entry.encoding) if paths else []
+    files = list_files(paths, folder, entry.label, progress, entry.format, entry.encoding, reserved) if paths else []
     if urls := [path for path in entry.path or () if "://" in path]:
         from mixlake.sources.remote.urls import list_urls
 
-        files += _with_archives(list_urls(urls, entry.label, progress, entry.format))
+        files += _with_archives(list_urls(urls, entry.label, progress, entry.format, reserved))
         files.sort(key=lambda file: (file.name, file.location))
     return Listing(files)
+
+
+def not_to_train_on(recipe: Recipe) -> dict[str, str]:
+    """The files of the recipe's benchmarks, lists, tables of scores and tokenizer, as `Reserved` has them."""
+    tables = (each for each in recipe.attributes if isinstance(each, ByTable))
+    reserved: dict[str, str] = {}
+    for entry in (*recipe.benchmarks, *(each.located for each in recipe.excludes), *tables):
+        reserved |= {url: entry.label for url in entry.path or () if "://" in url}
+        for file in (local_files(entry, recipe.folder) if is_local(entry) else None) or ():
+            reserved[os.path.realpath(file.location)] = entry.label
+    if tokenizer := local_tokenizer(recipe.tokenizer, recipe.folder):
+        configs = ("tokenizer_config.json", "special_tokens_map.json")
+        reserved |= dict.fromkeys(
+            map(os.path.realpath, (tokenizer, *map(tokenizer.with_name, configs))), "the tokenizer"
+        )
+    return reserved
 
 
 def _with_archives(files: list[InputFile]) -> list[InputFile]:
@@ -74,7 +96,7 @@ def local_files(entry: Location, folder: Path) -> list[InputFile] | None:
     """None if some path of the entry leads to no file."""
     try:
         return locate(entry, folder, Progress.silent()).files
-    except SourceError:
+    except (SourceError, UsageError):
         return None
 
 

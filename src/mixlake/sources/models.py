@@ -32,7 +32,7 @@ class ModelFile:
 
 def model_file(spec: str, origin: Origin, known: Digests | None = None) -> ModelFile:
     """`known` spares hashing a file that an earlier run has hashed."""
-    if origin.pins is not None:
+    if origin.is_pulled:
         return ModelFile(spec, origin.pins.get(portable_path(spec), ""), None)
     if is_hub_file(spec, origin.folder):
         path = _from_hub(spec)

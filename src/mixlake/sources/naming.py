@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Container, Sequence
+
+from mixlake.errors import UsageError
 
 EXTENSIONS = {
     "parquet": ("parquet", "pq", "parq"),
@@ -16,14 +19,16 @@ EXTENSIONS = {
     "html": ("html", "htm", "xhtml"),
     "archive": ("zip", "tar", "tgz", "tbz2", "txz"),
 }
-# Beside data files of the other formats these are passed over, unless `format` or a glob names them.
-SECONDARY_FORMATS = ("warc", "html", "archive")
+# Pages and archives. Beside files of the other formats they may be the data, or only its raw material or a copy.
+PACKAGED_FORMATS = ("warc", "html", "archive")
 TOOL_FOLDERS = {"__MACOSX", "_temporary", "_delta_log", "__pycache__"}
 _FORMAT_OF = {extension: name for name, extensions in EXTENSIONS.items() for extension in extensions}
 _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$", re.IGNORECASE)
 _MARKER = re.compile(r"(\.|~\$).*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*\.crc|Thumbs\.db|desktop\.ini")
 _PROJECT_DOCS = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)([._-].*)?", re.IGNORECASE)
 _DESCRIPTIONS = re.compile(r"(dataset_infos?|dataset_dict|state|manifest|metadata|config|croissant)\.json")
+_HELD_OUT = re.compile(r"(?<![^/._-])(test|valid|validation|val|dev)(?![^/._\d-])")
+_TRAIN = re.compile(r"(?<![^/._-])train(?![^/._\d-])")
 _NAMES_SHOWN = 5
 
 
@@ -54,30 +59,54 @@ def is_hidden(path: str) -> bool:
 
 
 def data_and_skipped(
-    paths: Sequence[str], format: str | None, named: Sequence[str] = (), by_extension: Container[str] = ()
+    paths: Sequence[str], format: str | None, where: str, by_extension: Container[str] = ()
 ) -> tuple[list[str], list[str]]:
-    """The files that are data, and those that are passed over.
+    """The files that are data, and those that are passed over. `where` says in an error where they lie.
 
-    `named` files are read in any case, and those that a glob names `by_extension` are data whatever they are called.
+    Those that a glob names `by_extension` are data whatever they are called.
     """
     visible = [path for path in paths if not is_hidden(os.path.basename(path))]
     readable = [path for path in visible if format or format_of(path)]
-    if format in SECONDARY_FORMATS and any(format_of(path) == format for path in readable):
-        readable = [path for path in readable if path in by_extension or format_of(path) == format]
-
-    def is_secondary(path: str) -> bool:
-        return format_to_read(path, format) in SECONDARY_FORMATS and format_to_read(path, format) != format
 
     def data_among(paths: list[str], among_text: bool) -> list[str]:
         return [path for path in paths if path in by_extension or not is_description(path, among_text)]
 
-    if not all(map(is_secondary, [*data_among(readable, False), *filter(format_of, named)])):
-        readable = [path for path in readable if path in by_extension or not is_secondary(path)]
+    def is_packaged(path: str) -> bool:
+        return format_of(path) in PACKAGED_FORMATS and (format, format_of(path)) != ("text", "html")  # HTML is code too
+
+    unnamed = [path for path in data_among(readable, False) if path not in by_extension]
+    if format in PACKAGED_FORMATS and any(format_of(path) == format for path in readable):
+        readable = [path for path in readable if path in by_extension or format_of(path) == format]
+    elif 0 < sum(map(is_packaged, unnamed)) < len(unnamed):
+        if not format:
+            counts = Counter(map(format_of, unnamed)).most_common()
+            packaged = next(name for name, _ in counts if name in PACKAGED_FORMATS)
+            raise UsageError(
+                f"{where} holds files of two kinds: {', '.join(f'{count:,} {name}' for name, count in counts)}",
+                f'say which to read, with format = "{packaged}" or with a glob in path, or make a source of each',
+            )
+        if format not in PACKAGED_FORMATS:
+            readable = [path for path in readable if path in by_extension or not is_packaged(path)]
     data = data_among(readable, False)
     # Among text files a README is one more document; only its plainest names are still passed over.
     if all(format_to_read(path, format) == "text" for path in data):
         data = data_among(readable, True) or readable
-    return data, sorted(set(visible) - {*data, *named})
+    return data, sorted(set(visible) - set(data))
+
+
+def held_out_among(names: Sequence[str]) -> list[str]:
+    """Those of these paths that are named as a test or validation split beside a training split."""
+    starts = {name[: found.start()] for name in map(str.lower, names) for found in _TRAIN.finditer(name)}
+    return [
+        name
+        for name in (names if starts else ())
+        if any(name[: found.start()].lower() in starts for found in _HELD_OUT.finditer(name.lower()))
+    ]
+
+
+def held_out_error(where: str, names: Sequence[str], way_out: str) -> UsageError:
+    cause = "holds test or validation files beside the training ones, and they would train too"
+    return UsageError(f"{where} {cause}: {first_few(sorted(names))}", way_out)
 
 
 def is_description(path: str, among_text: bool = False) -> bool:

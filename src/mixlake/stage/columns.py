@@ -13,8 +13,10 @@ from mixlake.sources.expressions import columns_in, evaluate
 from mixlake.sources.files import DamagedFile, InputFile, ReadOptions
 from mixlake.sources.reading import find_columns, missing_column, read_rows
 from mixlake.sources.rows import AMBIGUOUS_NUMBER, Rows, number_in
+from mixlake.text.urls import is_url
 
 AUTOMATIC_KEYS = ("url", "id", "file_path", "doc_id", "generation_id", "repo_name")
+_AUTOMATIC_URLS = ("url", "metadata.url", "meta.url")
 _FILES_SEARCHED = 20
 
 Columns = Mapping[str, Sequence[Any]]
@@ -28,6 +30,10 @@ def _key_columns(source: Source) -> tuple[str, ...]:
     return AUTOMATIC_KEYS if source.key is None else (source.key,) if source.key else ()
 
 
+def _url_columns(source: Source) -> tuple[str, ...]:
+    return (source.url,) if source.url else _AUTOMATIC_URLS
+
+
 def _score_columns(source: Source) -> tuple[str, ...]:
     return (source.score,) if source.score else ("int_score", "score")
 
@@ -37,8 +43,8 @@ def _where_columns(source: Source) -> tuple[str, ...]:
 
 
 def wanted_columns(source: Source) -> list[str]:
-    groups = (text_columns, _key_columns, _score_columns, _where_columns)
-    return list(dict.fromkeys([*(name for group in groups for name in group(source)), *source.keep_columns]))
+    groups = (text_columns, _key_columns, _url_columns, _score_columns, _where_columns)
+    return list(dict.fromkeys([*(name for group in groups for name in group(source)), "id", *source.keep_columns]))
 
 
 def _text_key(source: Source) -> str:
@@ -64,6 +70,8 @@ def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptio
     needs |= {(name,): "keep_columns" for name in source.keep_columns}
     if source.key:
         needs[(source.key,)] = "key"
+    if source.url:
+        needs[(source.url,)] = "url"
     if source.score or source.min_score is not None:
         needs[_score_columns(source)] = "score"
     unmet, seen = list(needs), None
@@ -146,6 +154,18 @@ def row_keys(source: Source, columns: Columns, count: int, untyped: bool) -> tup
             used.add(name)
         keys = merged
     return keys, used
+
+
+def row_urls(source: Source, columns: Columns, keys: Sequence[str | None]) -> list[str | None]:
+    """Each row's first http(s) URL, in the columns that may hold one or else in its key."""
+    urls: list[str | None] = [None] * len(keys)
+    for values in [*(columns[name] for name in _url_columns(source) if name in columns), keys]:
+        urls = [url or (value.strip() if is_url(value) else None) for url, value in zip(urls, values, strict=True)]
+    return urls
+
+
+def row_ids(columns: Columns, count: int) -> list[str | None]:
+    return list(map(key_text, columns["id"])) if "id" in columns else [None] * count
 
 
 def key_text(value: Any) -> str | None:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from mixlake.stage.documents import Documents
 from mixlake.text.pieces import encode_in_pieces
+from mixlake.text.signatures import signatures_of
 from mixlake.text.strings import offsets_of, range_hashes
 from mixlake.text.tokenizer import Tokenizer
 
@@ -19,7 +20,10 @@ def encode(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]
         documents.rewrite(enumerate(documents.collapsed.strings().to_pylist()))
     ids, n_tokens, kept_share = (_split if clean.long == "split" else _truncate)(documents, tokenizer, id_type)
     offsets = offsets_of(n_tokens)
+    cut_signatures: list[bytes | None] = [None] * documents.count
     for row in np.flatnonzero(tokenised & (kept_share < 1)).tolist():
+        trained = tokenizer.decode(ids[offsets[row] : offsets[row + 1]].tolist())
+        cut_signatures[row] = signatures_of(pa.array([trained]))[0].as_py()
         digest = sha256(ids[offsets[row] : offsets[row + 1]].astype("<u4").data).digest()
         split_hashes[row] = int.from_bytes(digest[:8], "little")
     for row in np.flatnonzero(tokenised & (n_tokens < clean.min_tokens)).tolist():
@@ -30,6 +34,7 @@ def encode(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]
         "n_tokens": pa.array(n_tokens.astype(np.int32), mask=~tokenised),
         "token_hash": range_hashes(ids, offsets[:-1], offsets[1:]),
         "truncated": kept_share < 1,
+        "cut_signature": cut_signatures,
         "cut_chars": np.rint((1 - kept_share) * n_chars).astype(np.int64),
     }
 

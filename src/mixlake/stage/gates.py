@@ -44,7 +44,8 @@ def _low_score(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, st
     if (least := documents.source.min_score) is None:
         return ()
     scored = ((row, documents.scores[row]) for row in rows.tolist())
-    return [(row, f"min_score = {least:g}") for row, score in scored if score is not None and score < least]
+    low = ((row, score) for row, score in scored if score is None or score < least)
+    return [(row, "no score" if score is None else f"min_score = {least:g}") for row, score in low]
 
 
 def _non_english(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:

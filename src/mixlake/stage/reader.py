@@ -30,7 +30,7 @@ def end_of(index: int, row_range: RowRange) -> int:
 def passed_over_in(file: InputFile, options: ReadOptions) -> list[str]:
     """The members of an archive that are not data."""
     if file.format == "archive":
-        with suppress(SourceError):  # reading reports it
+        with suppress(SourceError, UsageError):  # reading reports it
             contents = contents_of(file, options.member_format, options.encoding, options.memory)
             return [f"{file.name}/{name}" for name in contents.passed_over]
     return []

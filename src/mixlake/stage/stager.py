@@ -17,6 +17,7 @@ from mixlake.progress import Meter, Progress
 from mixlake.quantities import counted, show_size
 from mixlake.sources.files import FailedChecksum, InputFile
 from mixlake.sources.naming import first_few
+from mixlake.sources.remote.files import RemoteFile
 from mixlake.sources.splitting import is_packed, text_size
 from mixlake.sources.streams import check_members, is_compressed, zstd_window
 from mixlake.stage.input import SourceInput
@@ -222,7 +223,7 @@ class Stager:
                     files=stage.files.extended(lake, read),
                     parts=stage.parts.extended(lake, state.take_parts()),
                     cursor=state.end,
-                    checked=stage.checked or 0 if self._awaits_checksum(state.end) else state.end,
+                    checked=stage.checked if self._awaits_checksum(state.end) else state.end,
                 )
             self.error = state.error
             if state.future or state.is_paused:
@@ -261,7 +262,12 @@ class Stager:
     def start_check(self, executor: Executor) -> Future[None]:
         """Have a worker unpack that file as far as the checksum."""
         index = self.stage.cursor // FILE_STRIDE
-        file = self.files[index]
+        if isinstance(file := self.files[index], RemoteFile):
+            self._progress.note(
+                f"{self.source.label}: reading {file.name} past the budget, as far as the checksum of its rows; "
+                'damaged_files = "salvage" would take them unchecked'
+            )
+            file = file.for_worker()
         return executor.submit(check_members, file, self._input.options, self._positions.get(index) or file.size)
 
     def finish_check(self, check: Future[None] | None) -> bool:
@@ -281,9 +287,11 @@ class Stager:
         return True
 
     def _awaits_checksum(self, cursor: int) -> bool:
-        """Whether the cursor lies inside a local compressed file. A remote one would have to be downloaded whole."""
+        """Whether the cursor lies inside a compressed file. Salvage does without downloading the rest of one."""
         index, row = divmod(cursor, FILE_STRIDE)
-        if not row or self.files[index].is_remote or self.files[index].damage:
+        if not row or self.files[index].damage or (self.files[index].is_remote and self.source.damaged_files != "stop"):
+            return False
+        if self.files[index].format == "parquet":
             return False
         with suppress(SourceError):
             return is_compressed(self.files[index])
@@ -296,8 +304,8 @@ class Stager:
         first, last = index * FILE_STRIDE, (index + 1) * FILE_STRIDE
         others = [each for each in self.pending_parts() if each.end <= first or each.start >= last]
         if self.stage.cursor > first:
-            # A remote file's rows count as checked without having been.
-            checked = 0 if self.files[index].is_remote else self.stage.checked or 0
+            # Under salvage, a remote file's rows count as checked without having been.
+            checked = 0 if self.files[index].is_remote else self.stage.checked
             self.stage = rolled_back(self._lake, self.stage, max(first, checked))
             self.tokens = sum(part.tokens for part in self.stage.parts.read(self._lake))
             self.target = max(self.target, self.source.tokens or 0)

@@ -8,13 +8,14 @@ from mixlake.recipe.clean import Clean
 from mixlake.recipe.model import Source
 from mixlake.sources.rows import PREVIEW_CHARS
 from mixlake.stage.batch import Batch
-from mixlake.stage.columns import row_keys
+from mixlake.stage.columns import row_ids, row_keys, row_urls
 from mixlake.stage.documents import Documents
 from mixlake.stage.edit import edit
 from mixlake.stage.encode import encode
 from mixlake.stage.extract import extract
 from mixlake.stage.gates import apply_gates
 from mixlake.stage.tools import Tools
+from mixlake.text.signatures import signatures_of
 from mixlake.text.strings import buffers, range_hashes
 from mixlake.text.tokenizer import Tokenizer
 
@@ -24,9 +25,9 @@ StageRows = tuple[pa.RecordBatch, set[str]]  # with the input's columns that gav
 def extra_columns_of(clean: Clean) -> tuple[str, ...]:
     """Those of `schemas.EXTRA_COLUMNS` that a source with these settings stores."""
     return (
-        "token_hash",
+        *("token_hash", "url", "id", "signature"),
         *(("edits", "edited_chars", "unedited_hash") if clean.edit else ()),
-        *(("piece_tokens", "piece_chars") if clean.long == "split" else ()),
+        *(("piece_tokens", "piece_chars") if clean.long == "split" else ("cut_signature",)),
     )
 
 
@@ -48,6 +49,8 @@ def stage_rows(batch: Batch, source: Source, tools: Tools, tokenizer: Tokenizer,
         "file": batch.files,
         "row": ordinals % FILE_STRIDE,
         "key": keys,
+        "url": row_urls(source, batch.columns, keys),
+        "id": row_ids(batch.columns, len(batch)),
         "score": documents.scores,
         "gate": documents.gates,
         "gate_detail": documents.details,
@@ -59,6 +62,7 @@ def _hash(documents: Documents) -> None:
     textless = documents.textless()
     documents.columns["hash"] = pa.array(documents.hashes, mask=textless)
     documents.columns["n_chars"] = pa.array(documents.n_chars, mask=textless)
+    documents.columns["signature"] = signatures_of(documents.array)
 
 
 def _store_text(documents: Documents) -> None:

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from mixlake.catalog.model import SnapshotRecord, TokenizerPin
-from mixlake.catalog.recipes import is_pulled
 from mixlake.errors import SourceError
 from mixlake.progress import Progress
 from mixlake.recipe.model import Recipe
@@ -45,23 +42,21 @@ def resolve_tokenizer(
     lake: LakeFiles, recipe: Recipe, old: TokenizerPin | None, workers: Workers, progress: Progress
 ) -> TokenizerPin:
     """The pin for `recipe`, whose file is in the lake. `old` is an earlier pin that still holds."""
-    if old and lake.is_intact(old.file):
-        if old.hides_special_tokens is not None:
-            return old
-        # Format 1 took a failure to fetch the configs for their naming no EOS.
-        if old.eos_id is not None or not old.commit or is_pulled(recipe):
-            return described(lake, old)
+    is_usable = old and lake.is_intact(old.file)
+    # The Hub is asked again about a tokenizer that seems to have no EOS, in case it failed to send the configs.
+    if old and is_usable and (old.eos_id is not None or not old.commit or recipe.origin.is_pulled):
+        return old
     try:
         fetched = fetch_tokenizer(recipe.tokenizer, recipe.folder, old.commit if old else None)
         eos_named = fetched.eos_named()
     except SourceError:
-        if old and lake.is_intact(old.file):
-            return described(lake, old)
+        if old and is_usable:
+            return old
         raise
     file = lake.trust(lake.add_bytes("tokenizers/tokenizer", fetched.definition, ".json"))
     # The workers must compile it anyway, so they all start now, and the first to finish describes it.
     task = partial(_describe, lake.local(file), file.sha256, recipe.tokenizer)
-    _, (vocab_size, hides, ids) = next(workers.each(task, [eos_candidates(fetched)] * workers.count, python_bytes=1))
+    _, (vocab_size, ids) = next(workers.each(task, [eos_candidates(fetched)] * workers.count, python_bytes=1))
     return TokenizerPin(
         id=tokenizer_name(recipe.tokenizer),
         file=file,
@@ -69,23 +64,14 @@ def resolve_tokenizer(
         eos_id=chosen_eos(fetched, ids, progress),
         eos_named=tuple(eos_named),
         commit=fetched.commit,
-        hides_special_tokens=hides,
     )
 
 
-def described(lake: LakeFiles, pin: TokenizerPin) -> TokenizerPin:
-    """A pin from format 1, with what that format did not record."""
-    if pin.hides_special_tokens is not None:
-        return pin
-    lake.require_intact(pin.file)
-    return replace(pin, hides_special_tokens=load_tokenizer(lake.local(pin.file), pin.sha256).hides_special_tokens)
-
-
-def _describe(path: Path, sha256: str, name: str, tokens: list[str | int]) -> tuple[int, bool, dict[str | int, int]]:
-    """The size of the vocabulary, whether special tokens are hidden, and the ids of those `tokens` that it has."""
+def _describe(path: Path, sha256: str, name: str, tokens: list[str | int]) -> tuple[int, dict[str | int, int]]:
+    """The size of the vocabulary, and the ids of those `tokens` that it has."""
     tokenizer = load_tokenizer(path, sha256, name)
     size = tokenizer.vocab_size()
-    return size, tokenizer.hides_special_tokens, known_ids(tokenizer, size, tokens)
+    return size, known_ids(tokenizer, size, tokens)
 
 
 def eos_candidates(fetched: FetchedTokenizer) -> list[str | int]:

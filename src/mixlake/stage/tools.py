@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import UsageError
+from mixlake.recipe.clean import EDITS
 from mixlake.recipe.model import Source
-from mixlake.recipe.origin import function_file
+from mixlake.recipe.origin import edit_name
 from mixlake.sources.functions import UserFunction, user_function
 from mixlake.sources.models import ModelFile, model_file
 from mixlake.text.language import detector_version
 from mixlake.text.main_text import extractor_version
+from mixlake.text.tokenizer import MAJOR_VERSION
 
 DEFAULT_EXTRACTOR = "resiliparse"
 WEB_FORMATS = ("warc", "html")  # their readers say which rows are HTML
@@ -25,27 +27,19 @@ class Tools:
 
     @classmethod
     def of(cls, source: Source) -> "Tools":
-        clean, origin = source.clean, source.origin
-        edits = [(_name(spec), user_function(spec, origin) if spec in clean.functions else None) for spec in clean.edit]
+        clean, origin = source.clean, source.recipe_origin
+        edits = [(edit_name(spec), None if spec in EDITS else user_function(spec, origin)) for spec, _ in clean.edits]
         return cls(tuple(edits), next((model_file(spec, origin) for spec in clean.models), None))
 
 
-def _name(spec: str) -> str:
-    """An edit's name in the stage, which does not depend on the folder of its file."""
-    return Path(spec).name if function_file(spec) else str(spec)
-
-
 def tool_versions(source: Source) -> dict[str, Any]:
-    """For the stage's key: what the settings that name a tool stand for today."""
-    clean, tools, versions = source.clean, Tools.of(source), dict[str, Any]()
-    if clean.extract:
-        versions["extract"] = [clean.extract, extractor_version(clean.extract)]
-    if clean.edit:
-        versions["edit"] = [[name, function and function.digest] for name, function in tools.edits]
-    if clean.language:
-        model = tools.language_model
-        versions["language_model"] = [detector_version(Path(model.spec) if model else None), model and model.sha256]
-    return versions
+    """For the stage's key: the releases of the libraries that shape the source's rows."""
+    clean = source.clean
+    return {
+        "tokenizers": MAJOR_VERSION,  # 0.x and 1.x differ on a few hundred rare characters
+        "extract": clean.extract and extractor_version(clean.extract),
+        "language": clean.language and detector_version(Path(clean.language_model) if clean.language_model else None),
+    }
 
 
 def require_extractor(source: Source) -> None:

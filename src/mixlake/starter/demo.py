@@ -44,7 +44,6 @@ quality = ["repetition"]
 name = "code"             # its modules, then its many look-alike codecs
 path = "demo/code.parquet"
 text = "content"
-max_chars = 0
 max_tokens = 0
 
 [[benchmark]]             # sentences of the reference, standing in for an evaluation set

@@ -7,13 +7,11 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from mixlake.errors import SourceError, UsageError
 from mixlake.progress import Progress
 from mixlake.quantities import counted, show_size
-from mixlake.recipe.clean import Clean
 from mixlake.recipe.model import DEFAULT_TOKENIZER, Contamination, Source
 from mixlake.sources.files import DamagedFile, InputFile, NoInput, ReadOptions
 from mixlake.sources.locate import is_hub_id, locate
@@ -39,13 +37,12 @@ _HEAD = f"""\
 tokenizer = "{DEFAULT_TOKENIZER}"  # a Hub model, or the path of a tokenizer.json
 
 [clean]                  # any source may set these for itself
-long = "split"           # a document over max_tokens is trained on in pieces; "cut" keeps only its start
-# max_tokens = 16_384
-# min_chars = 300
+# max_tokens = 16_384    # a longer document is trained on in pieces
+# min_chars = 300        # unset, only a row with no text is too short
 # language = ["en"]
 # quality = ["gopher", "repetition"]
 
-[dedup]                  # exact copies and repeated keys are always looked for
+[dedup]                  # exact copies are always dropped
 near = 0.8               # so is a document this similar to an earlier one
 
 [mix]
@@ -66,6 +63,7 @@ _COMMENTED_KEYS = (
     "# weight = 1  # its share of the mix; on every source or on none",
     "# max_epochs = 1  # how often its weight may repeat it",
 )
+_CRAWL = ('key = "url"  # of two captures of a page, the first is kept', "min_chars = 300", "min_tokens = 16")
 _ENGLISH_CRAWL = (
     'edit = ["c4_lines", "emails", "ips"]  # drops menus and notices; replaces personal addresses',
     'language = ["en"]',
@@ -180,22 +178,15 @@ def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
     if "text" in sample.keys:
         lines.append(f"# its columns: {_printable(', '.join(sample.names[:12]))}")
         lines += [f'extract = "{DEFAULT_EXTRACTOR}"  # the main text of its HTML'] * sample.is_markup
-    usual_chars = median(map(len, texts))
     if is_crawl:
         is_english = 4 * sum(" the " in text and " and " in text for text in texts) > len(texts)
-        lines += _ENGLISH_CRAWL if is_english else _OTHER_CRAWL
-    elif candidate.group.is_code:
-        lines += ["min_chars = 1  # short files are code too", "min_tokens = 1"]
-    elif usual_chars < Clean().min_chars:
-        lines += [
-            f"min_chars = 1  # half of its first rows are under {usual_chars + 1:.0f} characters",
-            "min_tokens = 1",
-        ]
+        lines += [*_CRAWL, *(_ENGLISH_CRAWL if is_english else _OTHER_CRAWL)]
     if undecodable := _undecodable(candidate.files):
-        progress.warn(f"{counted(len(undecodable), 'file')} cannot be read as UTF-8 text: {first_few(undecodable)}")
-        lines.append(
-            'damaged_files = "salvage"  # passes over the files that are not UTF-8; `encoding` would read them'
+        progress.warn(
+            f"{counted(len(undecodable), 'file')} cannot be read as UTF-8 text: {first_few(undecodable)}; "
+            "the build stops there until you save them as UTF-8, set encoding, or narrow path"
         )
+        lines.append('# encoding = "cp1252"  # some of its files are not UTF-8')
     return "\n".join([*lines, *_COMMENTED_KEYS, ""])
 
 

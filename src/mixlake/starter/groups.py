@@ -12,7 +12,7 @@ from typing import Literal
 from mixlake.quantities import counted
 from mixlake.sources.files import InputFile, ReadOptions
 from mixlake.sources.listing import head_of
-from mixlake.sources.naming import first_few, format_of, is_description, is_hidden, is_named_compressed
+from mixlake.sources.naming import first_few, format_of, held_out_among, is_description, is_hidden, is_named_compressed
 from mixlake.sources.signatures import is_stray_binary
 from mixlake.sources.table_folders import outdated_files
 from mixlake.sources.walking import Walker
@@ -28,8 +28,6 @@ _BENCHMARK = re.compile(
     r"(?<![a-z])(benchmarks?|evals?|mmlu|mgsm|gsm8k|humaneval|truthful_?qa|hellaswag|lambada)(?![a-z])"
 )
 _HELD_OUT = re.compile(r"(?<![a-z])(test|valid|validation|truth)(?![a-z])")
-_HELD_OUT_BESIDE_TRAIN = re.compile(r"(?<![^/._-])(test|valid|validation|val|dev)(?![^/._\d-])")
-_TRAIN = re.compile(r"(?<![^/._-])train(?![^/._\d-])")
 _FILES_LOOKED_AT = 50
 _MAX_SEPARATE_FILES = 5  # more loose files than this with one extension are taken for shards of one source
 _MOST_NAMED = 50  # files in a list of paths, and folders that each get an entry
@@ -61,14 +59,13 @@ def groups_in(given: str, warn: Callable[[str], None]) -> list[Group]:
 
 def roles_of(names: Sequence[str]) -> dict[str, Role]:
     """What each of these files or folders is for, as far as its name tells."""
-    before_train = {name[: found.start()] for name in map(str.lower, names) for found in _TRAIN.finditer(name)}
+    splits = set(map(str.lower, held_out_among(names)))
 
     def role(name: str) -> Role:
         is_document = format_of(name) in ("text", "html")  # its name is a title, in which such words mean nothing
         if _BENCHMARK.search(os.path.dirname(name) if is_document else name):
             return "benchmark"
-        is_split = any(name[: found.start()] in before_train for found in _HELD_OUT_BESIDE_TRAIN.finditer(name))
-        return "held out" if is_split or (not is_document and _HELD_OUT.search(name)) else "training"
+        return "held out" if name in splits or (not is_document and _HELD_OUT.search(name)) else "training"
 
     return {name: role(name.lower()) for name in names}
 

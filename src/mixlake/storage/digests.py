@@ -41,7 +41,6 @@ class Digests:
         self._path = path
         self._unsaved: list[Entry] = []
         self._lines = 0
-        self.hints: dict[tuple[str, str], str] = {}  # by short name and stamp: the digests in a format 1 catalog
 
     @cached_property
     def _known(self) -> dict[str, Entry]:
@@ -54,18 +53,17 @@ class Digests:
                     known[name] = name, stamp, digest
         return known
 
-    def of(self, name: str, stamp: str, compute: Callable[[], str], short_name: str | None = None) -> str:
+    def of(self, name: str, stamp: str, compute: Callable[[], str]) -> str:
         """The digest of the file `name`, which now has `stamp`. `compute` is called only if the cache lacks it."""
         entry = self._known.get(name)
         if entry is None or entry[1] != stamp:
-            hint = None if entry else self.hints.get((short_name or name, stamp))
-            self.remember(name, stamp, hint or compute())
+            self.remember(name, stamp, compute())
         return self._known[name][2]
 
-    def has(self, name: str, stamp: str, short_name: str | None = None) -> bool:
+    def has(self, name: str, stamp: str) -> bool:
         """Whether `of` would answer without hashing the file."""
         entry = self._known.get(name)
-        return entry[1] == stamp if entry else (short_name or name, stamp) in self.hints
+        return entry is not None and entry[1] == stamp
 
     def remember(self, name: str, stamp: str, digest: str) -> None:
         self._known[name] = name, stamp, digest

@@ -18,7 +18,8 @@ import tokenizers
 from mixlake.errors import SourceError, first_line
 from mixlake.text.sections import is_huge, sections
 
-IS_FAST = not tokenizers.__version__.startswith("0.")
+MAJOR_VERSION = tokenizers.__version__.partition(".")[0]
+IS_FAST = MAJOR_VERSION != "0"
 SLOW_WARNING = (
     f"tokenizers {tokenizers.__version__} is installed, and 1.x gives the same ids about 8 times as fast. transformers"
     " holds it below 1, so give mixlake an environment of its own: in its folder, run `uv tool install .` or"
@@ -50,8 +51,7 @@ class Tokenizer:
             spelt = self.encode([f"{token} {token}" for token in special.values()], np.uint32)[0]
             unknown = getattr(inner.model, "unk_token", None)
             reached = {special[id] for id in special.keys() & set(spelt.tolist())} - {unknown}
-            self.hides_special_tokens = bool(reached) and self._special_as_text
-            if self.hides_special_tokens:
+            if reached and self._special_as_text:
                 hidden = set(special.values()) - {unknown}
                 self._encoder = _prepared(tokenizers.Tokenizer.from_str(_without(text, hidden)), True)
         except Exception as error:  # the library raises the base class

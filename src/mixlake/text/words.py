@@ -209,14 +209,24 @@ def spaced(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return buffers(pc.binary_join_element_wise(blank, texts, pa.scalar(" ", texts.type)))
 
 
+def normalised(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The texts' bytes and offsets, rewritten so that every byte outside ASCII belongs to a word."""
+    data, offsets = spaced(texts)
+    return _normalised(data, offsets) if len(data) and data.max() >= 0x80 else (data, offsets)
+
+
+def normalised_in_sections(text: np.ndarray) -> np.ndarray:
+    """Like `normalised`, for the bytes of one huge text."""
+    parts = (text[section] for section in sections(text.data, _WORD_BOUNDARY))
+    return np.concatenate([normalised(from_buffers(part, np.array([0, len(part)])))[0] for part in parts])
+
+
 def words_of(texts: pa.Array) -> Words:
     """NFKC, case-folded runs of letters, marks and digits; each Han, kana or Thai character is a word.
 
     Invisible characters are deleted first, so they neither part a word nor make one.
     """
-    data, offsets = spaced(texts)
-    if len(data) and data.max() >= 0x80:
-        data, offsets = _normalised(data, offsets)
+    data, offsets = normalised(texts)
     # Unsigned subtraction wraps, which makes each range one comparison.
     letter = (data | np.uint8(32)) - np.uint8(ord("a")) < 26
     inside = letter | (data - np.uint8(ord("0")) < 10) | (data >= 0x80)

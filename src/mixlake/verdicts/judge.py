@@ -66,14 +66,15 @@ class VerdictInputs:
 
     def key(self, source: Source, before: Verdicts | None) -> str:
         """The key of the verdicts on `source`, after the verdicts on the source `before` it."""
+        stage = self.snapshot.stages[source.name]
         return table_key(
             "verdicts",
-            1,
+            2,
             non_default(self.recipe.dedup) | ({"budget": source.tokens} if source.tokens else {}),
             [each.key for each in self.attributes if each.sources is None or source.name in each.sources],
             [each.table.sha256 for each in self.entry_lists],
             [(each.name, each.erase and bool(each.domains)) for each in self.recipe.excludes],
-            self.snapshot.stages[source.name].key,
+            (source.name, stage.key, stage.settings),
             before and (before.key, before.rows),
         )
 
@@ -235,25 +236,11 @@ class _Judge:
             last_ordinal=min(last_ordinal, read[-1].end if read else 0),
             table=table,
             contamination=contamination,
-            warnings=tuple(self._warnings(source, read)),
+            warnings=tuple(self._warnings(source)),
         )
 
-    def _warnings(self, source: Source, parts: Sequence[Part]) -> Iterator[str]:
+    def _warnings(self, source: Source) -> Iterator[str]:
         """Warnings about rows that a rule let through, which the recipe's author may not expect."""
-        columns = sorted({column for part in parts for column in part.key_columns})
-        is_automatic = columns and not source.key and self._recipe.dedup.keys == "auto"
-        if is_automatic and (count := run(self._db, "verdicts/repeated_keys").fetchall()[0][0]):
-            named = next((column for column in columns if column != "url"), columns[0])
-            yield (
-                f"{source.label}: the automatic key ({', '.join(columns)}) "
-                f"repeats in {counted(count, 'kept document')}; "
-                f'it drops nothing unless it is a URL, so to drop the repeats, set key = "{named}"'
-            )
-        if source.min_score is not None and (count := run(self._db, "verdicts/unscored").fetchall()[0][0]):
-            yield (
-                f"{source.label}: {counted(count, 'row')} passed min_score with a score that is null or no number; "
-                "to drop them, ask for the score in where"
-            )
         for name, count in run(self._db, "verdicts/rejected_for_null").fetchall() if self._recipe.filters else ():
             yield (
                 f'filter "{name}" rejects {counted(count, "row")} of {source.label} for a null; '

@@ -1,10 +1,9 @@
 """Copy benchmarks and exclusion tables into the lake, so that verdicts need nothing outside it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,14 +18,15 @@ from mixlake.progress import Progress
 from mixlake.quantities import counted
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
-from mixlake.recipe.model import Benchmark, Recipe, Source
+from mixlake.recipe.model import Benchmark, Recipe
 from mixlake.sources.files import InputFile
-from mixlake.sources.locate import is_local, is_out_of_reach, local_files, locate, read_options
-from mixlake.sources.naming import format_of
+from mixlake.sources.locate import is_local, is_out_of_reach, locate, read_options
 from mixlake.stage.reuse import file_read, unchanged_count
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.verdicts.entries import read_entries
 from mixlake.verdicts.items import read_items
+
+_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,13 @@ class ListCopier:
             for snapshots, is_same_mix in ((self.own, True), (self.others, False))
             for snapshot in snapshots
             if (copy := (snapshot.benchmarks if isinstance(entry, Benchmark) else snapshot.exclusions).get(entry.name))
-            and copy.key in (list_key(entry, 1), list_key(entry, 2))
+            and copy.key == list_key(entry)
         ]
         last = next((copy for copy, is_here in known if is_here and not self.refresh), None)
         usable = last if last and lake.is_intact(last.table) else None
         # A benchmark stays at its commit. An exclusion list follows its repo, since a new entry is a takedown.
         commit = last.commit if last and isinstance(entry, Benchmark) else None
-        if usable and commit and usable.key == _key(entry, usable.files):
+        if usable and commit and usable.version == _VERSION:
             return usable
         try:
             listing = locate(entry, folder, self.progress, commit)
@@ -112,15 +112,15 @@ class ListCopier:
             cause = "" if is_local(entry) else f" ({error.args[0]})"
             self.progress.warn(f"{entry.label}: its files are out of reach{cause}, so the lake's copy of them is used")
             return usable
-        key = _key(entry, listing.files)
         for copy, _ in () if self.refresh else known:
-            if copy.key == key and is_copy_of(lake, copy, listing.files) and lake.is_intact(copy.table):
+            if copy.version == _VERSION and is_copy_of(lake, copy, listing.files) and lake.is_intact(copy.table):
                 return structs.replace(copy, address=wanted, commit=listing.commit)
         files = tuple(file_read(lake, file) for file in listing.files)
         table = read(entry, listing.files, read_options(entry, self.memory))
         stored = lake.trust(lake.add(stem, lambda path: pq.write_table(table, path, compression="zstd")))
         return ListCopy(
-            key=key,
+            key=list_key(entry),
+            version=_VERSION,
             address=wanted,
             commit=listing.commit,
             files=files,
@@ -130,25 +130,8 @@ class ListCopier:
         )
 
 
-def _key(entry: Location, files: Sequence[Any]) -> str:
-    """Version 1 took a benchmark's text file for one item; version 2 has an item for each line."""
-    has_lines = isinstance(entry, Benchmark) and any((entry.format or format_of(each.name)) == "text" for each in files)
-    return list_key(entry, 2 if has_lines else 1)
-
-
 def is_copy_of(lake: LakeFiles, copy: ListCopy, files: list[InputFile]) -> bool:
     return len(copy.files) == len(files) == unchanged_count(lake, copy.files, files)
-
-
-def lists_among(
-    files: Mapping[str, Sequence[InputFile]], recipe: Recipe
-) -> Iterator[tuple[Source, InputFile, Location]]:
-    """The first file that a source shares with a benchmark or an exclusion list. `files` are by source name."""
-    for entry in filter(is_local, (*recipe.benchmarks, *(each.located for each in recipe.excludes))):
-        own = {file.location for file in local_files(entry, recipe.folder) or ()}
-        for source in recipe.sources:
-            if shared := next((file for file in files.get(source.name, ()) if file.location in own), None):
-                yield source, shared, entry
 
 
 def _check_protection(benchmark: Benchmark, copy: ListCopy, protection: Protection, progress: Progress) -> None:

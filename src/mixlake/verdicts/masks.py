@@ -60,7 +60,7 @@ def _check_summary(data: bytes, path: Path, sources: Sequence[str], progress: Pr
         raise ContaminationError(f'{path} names no source of this lake under "sources"', _WAY_OUT)
     scanned: Any = summary.get("scanned_sources")
     if scanned is None:
-        progress.warn(f"{path} has no scanned_sources, so nothing shows that the audit covered every source")
+        progress.warn(f"{path} has no scanned_sources, so only the masks show that the audit covered every source")
     elif missed := [name for name in sources if not isinstance(scanned, list | dict) or name not in scanned]:
         raise ContaminationError(f"scanned_sources in {path} lacks: {', '.join(missed)}", _WAY_OUT)
 

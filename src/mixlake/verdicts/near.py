@@ -14,7 +14,8 @@ from mixlake.storage.arrays import flush_maps, mapped_zeros
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.minhash import band_count, band_width
-from mixlake.verdicts.candidates import BUCKET_SIZE, Candidates, Measures, measure, read_measures, write_shingles
+from mixlake.verdicts.candidates import BUCKET_SIZE, Candidates, Measures, measure, read_measures
+from mixlake.verdicts.shingles import store_shingles
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 _TASK_DOCUMENTS = 4096
@@ -48,19 +49,17 @@ class NearIndex:
         for batch in connection.sql(script("near/memberships")).to_arrow_reader():
             self._buckets[batch["document"].to_numpy(), batch["band"].to_numpy()] = batch["bucket"].to_numpy()
 
-        tasks: list[tuple[int, Part]] = []
-        firsts = [1]
-        for rank, (_, parts) in enumerate(stage):
-            for start, part in zip([0, *(part.end for part in parts)], parts, strict=False):
-                found = run(connection, "near/ordinals", rank=rank, start=start, end=part.end).fetchnumpy()
-                if len(ordinals := found["ordinal"]):
-                    np.save(folder / f"{len(tasks)}-ordinals.npy", ordinals)
-                    tasks.append((len(tasks), part))
-                    firsts.append(firsts[-1] + len(ordinals))
-        np.save(folder / "firsts.npy", firsts)
-        with progress.step("read near-duplicate candidates", len(tasks), "files") as meter:
-            for _ in workers.each(partial(write_shingles, lake, tokenizer, folder), tasks):
-                meter.advance()
+        chosen = (
+            (
+                tokenizer,
+                part,
+                run(connection, "near/ordinals", rank=rank, start=start, end=part.end).fetchnumpy()["ordinal"],
+            )
+            for rank, (_, parts) in enumerate(stage)
+            for start, part in zip([0, *(part.end for part in parts)], parts, strict=False)
+        )
+        with progress.step("read near-duplicate candidates", unit="files") as meter:
+            store_shingles(lake, chosen, folder, workers, meter)
         self._document_bytes = sum(path.stat().st_size for path in folder.glob("*-shingles")) // max(documents, 1)
         self._candidates = Candidates(folder, threshold)
         self._measured: list[int] = []  # the first document of each file of measures

@@ -46,6 +46,7 @@ def _end(children: list[subprocess.Popen[bytes]]) -> None:
 
 def _death(code: int) -> WorkerDied:
     cause = str(signal.strsignal(-code)) if code < 0 else f"exit code {code}"
+    lines: tuple[str, ...]
     if code == -signal.SIGKILL:  # which is how the kernel ends a process when the memory runs out
         lines = (
             f"a worker process died ({cause}), perhaps for lack of memory",

@@ -1,15 +1,17 @@
 """Gather what the report and the explorer draw. Only the samples' text is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mixlake.attributes.matches import load_patterns
+from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
-from mixlake.catalog.views import open_views
-from mixlake.database import Connection, records, run
+from mixlake.catalog.views import open_views, view_over
+from mixlake.database import Connection, records, run, script
 from mixlake.inspect.distributions import Distribution, distribution, fields_of, nearest
 from mixlake.inspect.fates import Fate, fates_of
 from mixlake.inspect.summary import SourceFacts, summarise
+from mixlake.inspect.withholding import find_withheld, training_sources, without_text
 from mixlake.progress import Event, Progress
 from mixlake.storage.folders import DEFAULT_MIX
 from mixlake.workers.resources import Resources
@@ -62,6 +64,7 @@ def gather(tables: Tables, resources: Resources) -> Figures:
     snapshot, lake_name = tables.snapshot, tables.lake.folder.resolve().name
     summary = summarise(tables, [], resources, Progress(events.append))
     with open_views(tables, resources) as db:
+        db.execute(view_over("withheld", tables.lake, (), IDENTITIES))
         return Figures(
             name=lake_name if tables.mix == DEFAULT_MIX else f"{tables.mix or tables.label} in {lake_name}",
             snapshot=snapshot.id,
@@ -84,14 +87,35 @@ def gather(tables: Tables, resources: Resources) -> Figures:
         )
 
 
-def gather_samples(tables: Tables, resources: Resources) -> Samples:
+def gather_report(tables: Tables, resources: Resources) -> tuple[Figures, Samples]:
+    """A report is passed around, so it withholds what a publication with previews does."""
+    figures = gather(tables, resources)
     with open_views(tables, resources) as db:
+        find_withheld(db, tables)
+        sources = training_sources(db, tables)
+        run(db, "report/withheld", sources=sources)
+
+        def shown(fate: Fate) -> Fate:
+            identity = [fate["source"], fate["ordinal"]]
+            is_withheld = db.execute("FROM withheld WHERE source = ? AND ordinal = ?", identity).fetchone()
+            twin = fate["duplicate_of"]
+            return without_text(fate) if is_withheld or (twin and twin["source"] not in sources) else fate
+
         attributes = []
         for field in fields_of(tables):
-            db.execute(f"CREATE OR REPLACE VIEW measured AS {field.query()}")
+            db.execute(f"CREATE OR REPLACE VIEW every_value AS {field.query()}")
+            is_text = db.table("every_value").select("value").types == ["VARCHAR"]
+            db.execute(
+                script("report/shown_texts") if is_text else "CREATE OR REPLACE VIEW measured AS FROM every_value"
+            )
             spread = distribution(db, field, tables.recipe.filters)
-            attributes.append((spread, [nearest(tables, db, each) for each in spread.thresholds]))
-        return Samples(fates_of(tables, db, run(db, "report/samples", most=_SAMPLES).fetchall()), attributes)
+            around = (nearest(tables, db, each) for each in spread.thresholds)
+            attributes.append(
+                (spread, [[[(value, shown(fate)) for value, fate in side] for side in each] for each in around])
+            )
+        fates = fates_of(tables, db, run(db, "report/samples", most=_SAMPLES).fetchall())
+        domains = records(run(db, "report/domains", most=_DOMAINS, pattern=DOMAIN))
+        return replace(figures, ngrams=[], domains=domains), Samples(list(map(shown, fates)), attributes)
 
 
 def _benchmarks(tables: Tables, db: Connection) -> Rows:

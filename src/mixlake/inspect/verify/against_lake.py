@@ -36,6 +36,7 @@ class Expected:
 
 def expected_by(
     tables: Tables,
+    splits: list[str],
     inventory: Inventory,
     db: Connection,
     scratch: Path,
@@ -43,21 +44,18 @@ def expected_by(
     audit: Audit,
     progress: Progress,
 ) -> Expected | None:
-    """Lay the snapshot's plan out as the export's files, and digest its stage.
+    """Lay these splits of the snapshot's plan out as the export's files, and digest its stage.
 
     Gives None if the snapshot cannot be compared with the export, and records why in `audit`.
     """
     staged = scratch / "staged.parquet"
-    lake, plan, format, encoding = tables.lake, tables.snapshot.plan, inventory.format, inventory.encoding
-    if not plan or plan.digest != inventory.plan:
-        audit.fault(inventory.manifest, f"was not made from the plan of {tables.label}, so no document was compared")
-        return None
+    lake, plan, format, encoding = tables.lake, tables.plan, inventory.format, inventory.encoding
     needed = (*plan.files(), *(each.table for each in tables.snapshot.verdicts), *tables.all_parts)
     if lost := [stored.path for stored in needed if not lake.is_intact(stored)]:
         for path in lost:
             audit.fault(f"{lake}/{path}", "is damaged or missing, so no document was compared")
         return None
-    if erased := erased_among(tables, workers.resources, planned=True):
+    if erased := erased_among(tables, workers.resources, splits):
         audit.fault(
             inventory.manifest,
             f"covers {erased.documents} that {erased.lists} has had erased: delete or overwrite the export",
@@ -71,7 +69,7 @@ def expected_by(
         db.execute(views_script(tables))
         if more_columns(db, format, encoding.more_columns) != encoding.more_columns:
             raise UsageError("its columns are not those of `kept`")
-        open_stream(db, None if inventory.val_by == NOT_SHOWN else inventory.val_by, Progress.silent())
+        open_stream(db, None if inventory.val_by == NOT_SHOWN else inventory.val_by, Progress.silent(), splits)
         prepare_documents(db, tables, origin, workers, progress)
         digest_stage(tables, origin, staged, progress)
         shards = _planned_shards(db, tables, inventory)
@@ -81,12 +79,14 @@ def expected_by(
         audit.fault(str(lake), f"cannot be compared with: {error.args[0]}")
         return None
     firsts = {shard.phase: shard.number for shard in reversed(shards) if shard.phase is not None}
-    if firsts != {phase.name: phase.first_shard for phase in inventory.phases}:
+    if "train" in splits and firsts != {phase.name: phase.first_shard for phase in inventory.phases}:
         audit.fault(inventory.manifest, "gives other phases than the lake's plan")
-    splits, numbers, starts = zip(*((each.split, each.number, each.start) for each in shards), strict=True)
-    run(db, "verify/planned", splits=list(splits), numbers=list(numbers), starts=list(starts))
-    listed = {split for split, _ in inventory.shards if "/" not in split or inventory.val_by != NOT_SHOWN}
-    return Expected(db, staged, listed | {*splits})
+    listed = {split for split, _ in inventory.shards if split.partition("/")[0] in splits}
+    names, numbers, starts = zip(*((each.split, each.number, each.start) for each in shards), strict=True)
+    run(db, "verify/planned", splits=list(names), numbers=list(numbers), starts=list(starts))
+    return Expected(
+        db, staged, {split for split in listed if "/" not in split or inventory.val_by != NOT_SHOWN} | {*names}
+    )
 
 
 def _planned_shards(db: Connection, tables: Tables, inventory: Inventory) -> list[Shard]:

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.export.documents import ExportInput, documents_of, stage_files
+from mixlake.export.documents import ExportInput, documents_of
 from mixlake.export.formats.base import Documents, Encoding, Format
 from mixlake.progress import Progress
 from mixlake.text.strings import buffers, offsets_of, range_hashes
@@ -56,7 +56,7 @@ def digest_stage(tables: Tables, origin: ExportInput, path: Path, progress: Prog
     """Write the rows for the staged documents, with their ids as the export stores them."""
     parts, dtype = tables.all_parts, origin.encoding.stored
     with digest_file(path) as writer, progress.step("reading the lake", len(parts), "stage files") as meter:
-        for source, _, part in stage_files(tables):
+        for source, _, part in tables.stage_files():
             for batch in documents_of(origin, part):
                 data, offsets = buffers(batch["tokens"])
                 offsets //= dtype.itemsize

@@ -49,13 +49,20 @@ def verify_export(
             )
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mixlake-")))
         db = stack.enter_context(connect(resources, scratch))
-        intact, expected = _check_extra_files(inventory, audit), None
+        intact, expected = _check_extra_files(inventory, audit), list[Expected]()
         if tables and inventory.own_tokenizer and TOKENIZER not in intact:
             audit.fault(TOKENIZER, "is not the tokenizer of these ids, so no document was compared")
+        elif tables and not (tables.snapshot.plan and tables.snapshot.plan.digest == inventory.plan):
+            audit.fault(
+                inventory.manifest, f"was not made from the plan of {tables.label}, so no document was compared"
+            )
         elif tables:
             with Workers(resources) as workers:
-                expected = expected_by(tables, inventory, db, scratch, workers, audit, progress)
-
+                for side, splits in tables.sides:
+                    (folder_of_side := scratch / splits[0]).mkdir()
+                    own = db if side is tables else stack.enter_context(connect(resources, scratch))
+                    found = expected_by(side, splits, inventory, own, folder_of_side, workers, audit, progress)
+                    expected += [found] if found else []
         exported = scratch / "exported.parquet"
         total = sum(each.bytes or 0 for entry in inventory.shards.values() for each in (entry, *entry.companions))
         with digest_file(exported) as digests, progress.step("verifying", total, "B") as meter:
@@ -68,8 +75,8 @@ def verify_export(
         audit.shards_sha256 = checksums.shards_sha256
         with progress.step("comparing documents"):
             _check_splits(db, exported, inventory, delimited, audit)
-            if expected:
-                compare_documents(expected, exported, inventory, delimited, audit)
+            for each in expected:
+                compare_documents(each, exported, inventory, delimited, audit)
     return audit
 
 
@@ -92,7 +99,7 @@ class _ShardChecker:
     """Reads one shard after another, records its faults in `audit`, and writes its documents' digests."""
 
     inventory: Inventory
-    expected: Expected | None
+    expected: list[Expected]
     checksums: Checksums
     digests: pq.ParquetWriter
     audit: Audit
@@ -101,7 +108,7 @@ class _ShardChecker:
     def check(self, shard: ShardId) -> bool:
         """Gives whether the shard's documents could be told apart, so that their digests mean something."""
         inventory, audit = self.inventory, self.audit
-        expected = self.expected if self.expected and shard[0] in self.expected.splits else None
+        expected = next((each for each in self.expected if shard[0] in each.splits), None)
         entry, encoding = inventory.shards[shard], inventory.encoding
         files, is_part = [entry, *entry.companions], "/" in shard[0]
         intact = [

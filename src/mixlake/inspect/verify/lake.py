@@ -2,7 +2,7 @@
 
 from mixlake.audit import Audit, Checksums
 from mixlake.catalog.codec import decode_catalog
-from mixlake.catalog.model import FORMAT_VERSION, Catalog, Part
+from mixlake.catalog.model import Catalog, Part
 from mixlake.catalog.retention import files_of
 from mixlake.errors import first_line
 from mixlake.progress import Progress
@@ -42,7 +42,7 @@ def _check_files(lake: LakeFiles, catalog: Catalog, audit: Audit, progress: Prog
             if checksums.check(path, stored.size, stored.sha256, isinstance(stored, Part)) is False:
                 # Bit rot leaves a file's stamp as it was, so `build` would go on trusting the cached digest.
                 lake.digests.forget(path)
-    if catalog.format_version == FORMAT_VERSION:
+    if catalog.is_upgraded:
         lake.digests.save()
     pins = [each.tokenizer for each in catalog.snapshots_of(catalog.last_mix or "") if each.tokenizer]
     audit.vocab_size = pins[0].vocab_size if pins else None

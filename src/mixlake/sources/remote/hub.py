@@ -23,7 +23,15 @@ from mixlake.sources.remote.hub_repo import HubRepo
 _PROTOCOL = "mixlake-tree"
 _ROOT = f"{_PROTOCOL}://repo"
 _CARD = re.compile(r"\s*---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(\r?\n|$)", re.DOTALL)
-_ROW_OPTIONS = ("field", "filters", "column_names", "names", "skiprows", "sample_by")
+# The options of a card that choose or shape rows, each with the recipe's key that can do the same.
+_ROW_OPTIONS = {
+    "filters": "where",
+    "field": "text",
+    "column_names": "header",
+    "names": "header",
+    "skiprows": "where",
+    "sample_by": "separator",
+}
 _MOST_NAMES = 30
 _CONVERTED = "refs/convert/parquet"  # where the Hub keeps its own Parquet copy of a dataset, with no card
 _CONVERTED_FILE = re.compile(r"(?P<config>[^/]+)/(?P<partial>partial-)?(?P<split>[^/]+?)(-part\d+)?/\d{4,}\.parquet")
@@ -61,8 +69,13 @@ def list_dataset(entry: Location, commit: str | None, progress: Progress) -> tup
         )
     repo = HubRepo(name, commit or entry.revision or "main", lambda text: progress.warn(f"{entry.label}: {text}"))
     config = _config(entry, repo, _converted_configs(repo) if entry.revision == _CONVERTED else _configs(repo))
-    if options := [option for option in _ROW_OPTIONS if config.get(option)]:
-        progress.warn(f"{entry.label}: its card sets {', '.join(options)}, which mixlake does not apply")
+    if options := [option for option in _ROW_OPTIONS if config.get(option) not in (None, [], 0, "document")]:
+        raise UsageError(
+            f'{entry.label}: the card of "{name}" sets {", ".join(options)}, without which its rows would be others',
+            _name_the_files(repo)
+            + ", and then set "
+            + " and ".join(dict.fromkeys(map(_ROW_OPTIONS.__getitem__, options))),
+        )
     try:
         paths = sorted(set(_paths(entry, repo, config)))
     except (ValueError, TypeError, AttributeError) as error:

@@ -15,9 +15,9 @@ from fsspec.core import url_to_fs
 from mixlake.errors import SourceError, UsageError, first_line
 from mixlake.progress import Progress
 from mixlake.quantities import counted
-from mixlake.recipe.portable import without_credentials
+from mixlake.recipe.portable import SECRET_LEFT_OUT, without_credentials
 from mixlake.sources.files import InputFile
-from mixlake.sources.listing import choose_data
+from mixlake.sources.listing import Reserved, choose_data, folder_in, refuse_splits_in, without_reserved
 from mixlake.sources.naming import EXTENSIONS, format_of
 from mixlake.sources.remote.downloads import Downloads, retrying
 from mixlake.sources.remote.files import FileCache, RemoteFile
@@ -137,7 +137,9 @@ def _reaching(
         raise TransientError(first_line(error), never_answered=first_contact) from None
 
 
-def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str | None) -> list[InputFile]:
+def list_urls(
+    urls: Sequence[str], label: str, progress: Progress, format: str | None, reserved: Reserved = None
+) -> list[InputFile]:
     """Every data file under `urls` (files, folders or globs), once. Names are as they would be on a disk."""
 
     def warn(text: str) -> None:
@@ -146,6 +148,11 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
     roots: list[str] = []
     chosen: dict[str, Details] = {}
     for url in (each for given in urls for each in _alternatives(given)):
+        if url.endswith(SECRET_LEFT_OUT):
+            raise SourceError(
+                f"{label}: the lake does not store the credentials or the query of {without_credentials(url)}",
+                "name the recipe that has them",
+            )
         if "::" in url.partition("://")[0]:
             raise UsageError(
                 f"{label}: {without_credentials(url)} is a chain of URLs", "give the file's own URL, or unpack it"
@@ -156,7 +163,12 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
             raise SourceError(f'{label}: no file matches "{without_credentials(url)}"', "correct path")
         if list(found) != [url]:
             by_extension = {each for each in found if _is_glob(url) and is_named_by_extension(each, url)}
-            data = choose_data(list(found), format, label, progress, root_url, urls, by_extension)
+            offered = without_reserved(
+                [each for each in found if each not in urls], reserved, label, progress, root_url
+            )
+            data = choose_data(offered, format, label, progress, root_url, by_extension)
+            if reserved is not None and not _is_glob(folder_in(url)):
+                refuse_splits_in(without_credentials(url), [each.removeprefix(root_url) for each in data], label)
             found = {each: found[each] for each in data}
         elif not (format or format_of(_path_of(url))):
             raise SourceError(
@@ -190,7 +202,6 @@ def list_urls(urls: Sequence[str], label: str, progress: Progress, format: str |
 
 def _path_of(url: str) -> str:
     """The host or bucket, and the path on it."""
-    # Files' names come from this, so it cannot follow `without_credentials`, which has changed since the first release.
     address = re.sub(r"(?<=://)[^/]*@", "", url, count=1).partition("?")[0] if _is_web(url) else url
     path = re.sub(r"(?<=://)[^/]*:[^/]*@", "", address).partition("://")[2].lstrip("/")
     return "/" + (unquote(path) if _is_web(url) else path)

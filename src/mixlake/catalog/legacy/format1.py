@@ -1,7 +1,4 @@
-"""Read a format 1 catalog as one mix named "default", and recognise the digests that it names its tables by.
-
-Nothing here may follow later changes to the recipe: these are the keys and digests of that release.
-"""
+"""Read a format 1 catalog as one mix named "default"."""
 
 from typing import Any
 
@@ -10,7 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mixlake.catalog import model
-from mixlake.catalog.keys import LOCATION_KEYS, address, list_key, masks_digest
+from mixlake.catalog.keys import LOCATION_KEYS, address, masks_digest
+from mixlake.catalog.legacy.format2 import DEFAULTS, modernised
 from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
@@ -19,13 +17,6 @@ from mixlake.storage.digests import digest_of
 from mixlake.storage.folders import DEFAULT_MIX
 from mixlake.storage.lake_files import TOKENIZER, LakeFiles, Stored
 from mixlake.text.minhash import band_width
-
-_CLEAN_KEYS = ("whitespace", "min_chars", "max_chars", "min_tokens", "max_tokens", "english")
-_SHAPING_KEYS = (
-    *("text", "text_sql", "sample", "key", "score", "min_score", "where", "keep_columns"),
-    *("format", "encoding", "delimiter"),
-)
-_OTHER_KEYS = (*LOCATION_KEYS, "name", "tokens", "weight", "max_epochs", "file_order", "damaged_files")
 
 
 class _Record(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -118,21 +109,6 @@ class _Catalog(_Record, kw_only=True):
     plan: _Plan | None = None
 
 
-def stage_digest(source: Source, tokenizer_sha256: str) -> str | None:
-    """What format 1 called this source's stage. None if the source sets a key that it did not have."""
-    known = {*_CLEAN_KEYS, *_SHAPING_KEYS, *_OTHER_KEYS, "quality", "quality_limits"}
-    if not known >= {*non_default(source), *non_default(source.clean)}:
-        return None
-    clean = {key: getattr(source.clean, key) for key in _CLEAN_KEYS}
-    shaping = {key: getattr(source, key) for key in _SHAPING_KEYS}
-    return digest_of(tokenizer_sha256, clean | {"quality": source.clean.rules, "quality_limits": None}, shaping)
-
-
-def list_digest(entry: Location) -> str:
-    """What format 1 called the copy of a benchmark or an exclusion list."""
-    return digest_of(non_default(entry))
-
-
 def _address_digest(source: Source) -> str:
     return digest_of([getattr(source, key) for key in LOCATION_KEYS], source.file_order)
 
@@ -144,27 +120,28 @@ def with_size(lake: LakeFiles, tokenizer: Stored) -> Stored:
 
 
 def decode(data: bytes, lake: LakeFiles | None) -> model.Catalog:
-    """The snapshot's id and its verdicts' `rows` are left empty, since they take a query to work out."""
+    """Its files are listed where format 1 has them."""
     old = msgspec.json.decode(data, type=_Catalog)
     catalog = model.Catalog(
         format_version=1, checksum="", lake_id=old.lake_id, mirrors=old.mirrors, mask_subjects=old.mask_subjects
     )
-    return _Converter(old, lake).with_mix(catalog) if old.recipe else catalog
+    return modernised(_Converter(old, lake).with_mix(catalog)) if old.recipe else catalog
 
 
 class _Converter:
     def __init__(self, old: _Catalog, lake: LakeFiles | None) -> None:
         assert old.recipe
         self._old, self._lake = old, lake
-        self._hints = lake.digests.hints if lake else {}
-        self._record = replace(old.recipe, exclude_dir=old.exclude_dir)
+        self._record = replace(old.recipe, exclude_dir=old.exclude_dir, defaults=DEFAULTS)
         self._recipe = recorded_recipe(self._record, lake.folder) if lake else recorded_recipe(self._record)
 
     def with_mix(self, catalog: model.Catalog) -> model.Catalog:
         old, recipe = self._old, self._recipe
         stages = {name: self._stage(name, stage) for name, stage in old.stage.items()}
         judged = {each.source: self._judged_stage(each, stages.get(each.source)) for each in old.verdicts}
+        id = digest_of([each.identity for each in old.verdicts], old.plan and old.plan.digest)[:12]
         snapshot = model.SnapshotRecord(
+            id=id,
             recipe=self._record,
             tokenizer=self._tokenizer(old.tokenizer) if old.tokenizer else None,
             stages=judged,
@@ -177,12 +154,12 @@ class _Converter:
         )
         mix = model.MixRecord(
             recipe=self._record,
-            present="" if judged else None,
+            present=id if judged else None,
             failed=None if judged else snapshot,
             stages=tuple(stage for name, stage in stages.items() if stage != judged.get(name)),
         )
         return replace(
-            catalog, last_mix=DEFAULT_MIX, mixes={DEFAULT_MIX: mix}, snapshots={"": snapshot} if judged else {}
+            catalog, last_mix=DEFAULT_MIX, mixes={DEFAULT_MIX: mix}, snapshots={id: snapshot} if judged else {}
         )
 
     def _fits_recipe(self) -> bool:
@@ -215,12 +192,9 @@ class _Converter:
         return identities == [each.identity for each in old.verdicts] and (not old.plan or old.plan.identity == plan)
 
     def _stored(self, file: _File) -> Stored:
-        self._hints[file.path, file.stamp] = file.sha256
         return Stored(path=file.path, size=file.size, sha256=file.sha256)
 
     def _files_read(self, files: list[tuple[str, str, str]]) -> tuple[model.FileRead, ...]:
-        for name, digest, stamp in files:  # two sources' files may share a name and a stamp; those are hashed again
-            self._hints[name, stamp] = digest if self._hints.get((name, stamp), digest) == digest else ""
         return tuple(model.FileRead(name, digest) for name, digest, _ in files)
 
     def _address(self, entry: Location) -> model.Address:
@@ -242,7 +216,7 @@ class _Converter:
             address=self._address(source) if source and _address_digest(source) == old.address else model.Address(),
             files=model.FilesRead(count=len(old.files), newest=self._files_read(old.files)),
             parts=model.Parts(count=len(parts), newest=parts),
-            checked=None,
+            checked=old.cursor,
             **{key: getattr(old, key) for key in ("commit", "file_count", "cursor", "cut_by_time", "salvaging")},
         )
 
@@ -268,7 +242,7 @@ class _Converter:
     def _lists(self, copies: dict[str, _List], entries: tuple[Location, ...]) -> dict[str, model.ListCopy]:
         return {
             entry.name: model.ListCopy(
-                key=list_key(entry, version=1) if old.settings == list_digest(entry) else "",
+                key=old.settings if old.settings == digest_of(non_default(entry)) else "",
                 address=self._address(entry),
                 commit=old.commit,
                 files=self._files_read(old.files),
@@ -285,7 +259,8 @@ class _Converter:
             key=old.identity,
             part_count=len(old.parts),
             parts="",
-            rows="",
+            rows=old.identity,
+            last_ordinal=2**62,
             budget=old.budget,
             kept_tokens=old.kept_tokens,
             table=self._stored(old.table),

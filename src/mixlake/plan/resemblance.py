@@ -1,0 +1,123 @@
+"""Find the documents of one set that are 0.8 similar to one of another. Signatures propose, and the text decides."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mixlake.attributes.protocol import DECODED, Chunk, chunks, passed_rows
+from mixlake.catalog.model import Part
+from mixlake.catalog.schemas import IDENTITIES
+from mixlake.catalog.snapshots import Tables
+from mixlake.progress import Progress
+from mixlake.storage.lake_files import LakeFiles
+from mixlake.text.signatures import SIGNATURE_BYTES, SignatureIndex, as_matrix, signatures_of
+from mixlake.verdicts.shingles import Chosen, StoredShingles, store_shingles
+from mixlake.workers.executors import Workers
+
+_SIMILAR = 0.8
+_WORTH_MEASURING = 76  # bytes of a signature; documents that are 0.8 similar agree in 102, give or take 5
+_LIKELY = 96
+# These two bound the work for each document, so that a crowd of look-alikes costs linear time.
+_MOST_TRIED = 256  # of those that share a band
+_MOST_MEASURED = 256  # if more are likely twins, the document counts as having one
+
+# A stage file of a snapshot, with the source that it is of and the ordinals of some of its documents, in order.
+Portion = tuple[Tables, str, Part, np.ndarray]
+
+
+def resembling(
+    few: Sequence[Portion], many: Iterable[Portion], of_few: bool, folder: Path, workers: Workers, progress: Progress
+) -> pa.Table:
+    """The identities of those documents that have a twin in the other set: of the `few`, or else of the `many`."""
+    if not few:
+        return IDENTITIES.empty_table()
+    lake, places = few[0][0].lake, []
+
+    def indexed() -> Iterator[np.ndarray]:
+        for number, (tables, _, part, ordinals) in enumerate(few):
+            worded, signatures = _signatures(lake, (tables.tokenizer, part, ordinals))
+            places.append(np.stack([np.full(len(worded), number), worded], axis=1))
+            yield signatures
+
+    SignatureIndex.write(folder, indexed())
+    portions = list(few)
+
+    def tasks() -> Iterator[tuple[int, Chosen]]:
+        for tables, source, part, ordinals in many:
+            portions.append((tables, source, part, ordinals[:0]))
+            yield len(portions) - 1, (tables.tokenizer, part, ordinals)
+
+    # A pair has the portion and the ordinal of a document, those of its possible twin, and their agreement.
+    pairs, place_of = np.empty((0, 5), np.int64), np.concatenate(places)
+    for (number, _), found in workers.each(partial(_propose, lake, folder, of_few), tasks()):
+        sides = [place_of[found[:, 1]], np.stack([np.full(len(found), number), found[:, 0]], axis=1)]
+        new = np.concatenate([*(sides if of_few else sides[::-1]), found[:, 2:]], axis=1)
+        pairs = _best(np.concatenate([pairs, new]), 2) if len(new) else pairs
+    twinned = _measured(pairs, portions, folder, workers, progress) if len(pairs) else []
+    return pa.table([[portions[number][1] for number, _ in twinned], [each for _, each in twinned]], IDENTITIES)
+
+
+def _signatures(lake: LakeFiles, chosen: Chosen) -> tuple[np.ndarray, np.ndarray]:
+    """The ordinals of those documents that have words, and the signatures of what they train on."""
+    tokenizer, part, ordinals = chosen
+    is_stored = "signature" in part.extra_columns
+    columns = ("signature", "cut_signature") if is_stored else ("text", DECODED)
+    found = [(ordinals[:0], np.empty((0, SIGNATURE_BYTES), np.uint8))]
+    for rows in passed_rows(lake, part, columns, tokenizer, ordinals):
+        for chunk in [Chunk(rows)] if is_stored else chunks(rows):
+            own = (
+                pc.coalesce(rows["cut_signature"], rows["signature"])
+                if is_stored
+                else signatures_of(chunk.trained.rows["text"])
+            )
+            found.append((chunk.rows["ordinal"].filter(own.is_valid()).to_numpy(), as_matrix(own.drop_null())))
+    return np.concatenate([each for each, _ in found]), np.concatenate([each for _, each in found])
+
+
+def _propose(lake: LakeFiles, folder: Path, of_indexed: bool, task: tuple[int, Chosen]) -> np.ndarray:
+    """Rows of (ordinal, indexed, agreement): the likeliest twins of each indexed document, or of each of the task's."""
+    index, (ordinals, signatures) = SignatureIndex(folder), _signatures(lake, task[1])
+    bars, kept = np.full(len(index), _WORTH_MEASURING, np.uint8), [np.empty((0, 3), np.int64)]
+    for found in index.alike(signatures, bars, _MOST_TRIED):
+        if of_indexed:
+            kept = [best := _best(np.concatenate([*kept, found[:, [1, 0, 2]]]), 1)]
+            last = best[_MOST_MEASURED:][best[_MOST_MEASURED:, 0] == best[: max(0, len(best) - _MOST_MEASURED), 0]]
+            bars[last[:, 0]] = last[:, 2]
+        else:
+            kept.append(_best(found, 1))
+    pairs = np.concatenate(kept)[:, [1, 0, 2] if of_indexed else [0, 1, 2]]
+    pairs[:, 0] = ordinals[pairs[:, 0]]
+    return pairs
+
+
+def _best(pairs: np.ndarray, width: int) -> np.ndarray:
+    """Of the rows that share their first `width` columns, one more than are measured, by falling agreement."""
+    pairs = pairs[np.lexsort((*pairs.T[width:-1][::-1], -pairs[:, -1], *pairs.T[:width][::-1]))]
+    count = _MOST_MEASURED + 1
+    is_beyond = (pairs[count:, :width] == pairs[: max(0, len(pairs) - count), :width]).all(axis=1)
+    return np.concatenate([pairs[:count], pairs[count:][~is_beyond]])
+
+
+def _measured(
+    pairs: np.ndarray, portions: Sequence[Portion], folder: Path, workers: Workers, progress: Progress
+) -> list[tuple[int, int]]:
+    """The portion and the ordinal of each document in question that has a twin."""
+    documents, numbers = np.unique(pairs[:, :4].reshape(-1, 2), axis=0, return_inverse=True)
+    bounds = documents[:, 0].searchsorted(np.arange(len(portions) + 1))
+    chosen = (
+        (each[0].tokenizer, each[2], documents[bounds[at] : bounds[at + 1], 1]) for at, each in enumerate(portions)
+    )
+    with progress.step("read the possible twins of validation documents", unit="files") as meter:
+        store_shingles(portions[0][0].lake, chosen, folder, workers, meter)
+    shingles, twinned = StoredShingles(folder), []
+    firsts, seconds = numbers.reshape(-1, 2).T + 1
+    for start, end in pairwise([*np.flatnonzero(np.diff(firsts, prepend=0)).tolist(), len(pairs)]):
+        has_too_many = end - start > _MOST_MEASURED and pairs[end - 1, 4] >= _LIKELY
+        if has_too_many or any(shingles.similarity(firsts[start], each) >= _SIMILAR for each in seconds[start:end]):
+            twinned.append((int(pairs[start, 0]), int(pairs[start, 1])))
+    return twinned

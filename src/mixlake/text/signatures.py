@@ -1,0 +1,82 @@
+"""A text's MinHash signature: 128 bytes, of which two texts share about as many as their word 5-grams are similar."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from mixlake.kernels import minhash
+from mixlake.storage.arrays import mapped
+from mixlake.text.sections import is_huge
+from mixlake.text.strings import buffers, offsets_of, packed
+from mixlake.text.words import normalised, normalised_in_sections, scramble
+
+SIGNATURE_BYTES = 128
+_BANDS = 32  # of four bytes. Texts that are 0.8 similar share one in all but one case of twenty million
+SIGNATURE = pa.binary(SIGNATURE_BYTES)
+_DRAWS = scramble(np.arange(1, SIGNATURE_BYTES**2 + 1, dtype=np.uint64)).reshape(SIGNATURE_BYTES, SIGNATURE_BYTES)
+_LENDERS = _DRAWS.argsort(axis=1).argsort(axis=1).astype(np.uint8)
+
+
+def signatures_of(texts: pa.Array) -> pa.Array:
+    """Null for a text that has no words, and so resembles nothing."""
+    data, offsets = buffers(texts)
+    if not is_huge(np.diff(offsets).max(initial=0)):
+        return _signatures(*normalised(texts))
+    whole = (normalised_in_sections(data[start:end]) for start, end in pairwise(offsets))
+    return pa.concat_arrays([_signatures(each, np.array([0, len(each)])) for each in whole])
+
+
+def _signatures(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
+    rows, has_words = minhash.signatures(data, offsets, _LENDERS)
+    return pa.Array.from_buffers(SIGNATURE, len(rows), [pa.py_buffer(packed(has_words)), pa.py_buffer(rows)])
+
+
+def as_matrix(signatures: pa.Array) -> np.ndarray:
+    """A row of bytes for each signature. That of a null is undefined."""
+    data = np.frombuffer(
+        signatures.buffers()[1] or b"", np.uint8, (signatures.offset + len(signatures)) * SIGNATURE_BYTES
+    )
+    return data.reshape(-1, SIGNATURE_BYTES)[signatures.offset :]
+
+
+class SignatureIndex:
+    """Finds the signatures that resemble others. Its arrays are mapped files, which all the workers share."""
+
+    def __init__(self, folder: Path) -> None:
+        self._signatures = mapped(folder / "signatures", np.uint32).reshape(-1, _BANDS)
+        self._starts = mapped(folder / "starts", np.uint32).reshape(_BANDS, -1)
+        self._members = mapped(folder / "members", np.uint32).reshape(_BANDS, len(self), 2)
+
+    def __len__(self) -> int:
+        return len(self._signatures)
+
+    @staticmethod
+    def write(folder: Path, signatures: Iterable[np.ndarray]) -> None:
+        """Fill `folder` with an index of these matrices' rows, which are numbered from 0."""
+        with open(folder / "signatures", "wb") as file:
+            file.writelines(np.ascontiguousarray(each).tobytes() for each in signatures)
+        bands = mapped(folder / "signatures", np.uint32).reshape(-1, _BANDS)
+        slots = 1 << len(bands).bit_length()
+        with open(folder / "starts", "wb") as starts, open(folder / "members", "wb") as members:
+            for values in map(np.array, bands.T):
+                order = np.argsort(low := values & np.uint32(slots - 1), kind="stable").astype(np.uint32)
+                starts.write(offsets_of(np.bincount(low, minlength=slots)).astype(np.uint32).tobytes())
+                members.write(np.stack([values[order], order], axis=1).tobytes())
+
+    def alike(
+        self, queries: np.ndarray, bars: np.ndarray, most: int = 2**62, only_first: bool = False
+    ) -> Iterator[np.ndarray]:
+        """Rows of (query, indexed, agreement), for the pairs that agree in more bytes than the indexed one's bar.
+
+        `bars` may be raised between two batches. Of signatures that share a band, at most `most` are tried.
+        """
+        bands, done = np.ascontiguousarray(queries).view(np.uint32), 0
+        while done < len(bands):
+            found, count = minhash.alike(
+                bands[done:], self._signatures, self._starts, self._members, bars, most, only_first
+            )
+            yield found.astype(np.int64) + np.array([done, 0, 0])
+            done += count
