@@ -3,7 +3,9 @@
 import argparse
 import compileall
 import json
+import math
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -14,18 +16,18 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 
 import psutil
 import tokenizers
 
 import mixlake
-from mixlake.progress import Progress
-from mixlake.recipe.clean import Clean
+from mixlake.inputs.files import ReadOptions
+from mixlake.inputs.find.listing import list_files
+from mixlake.inputs.reading import read_rows
+from mixlake.messages.progress import Progress
 from mixlake.recipe.model import DEFAULT_TOKENIZER
-from mixlake.sources.files import ReadOptions
-from mixlake.sources.listing import list_files
-from mixlake.sources.reading import read_rows
 from mixlake.workers.resources import usable_cores
 
 MIXLAKE = [sys.executable, "-m", "mixlake"]
@@ -71,7 +73,7 @@ def read_corpus(corpus: Path) -> tuple[list[dict[str, object]], list[str]]:
 
 def bodies(texts: Sequence[str]) -> list[str]:
     """What a build with the default limits tokenises."""
-    return [text[: Clean().max_chars] for text in texts if len(" ".join(text[:5000].split())) >= Clean().min_chars]
+    return [text for text in texts if text.strip()]
 
 
 def megabytes(texts: Sequence[str]) -> float:
@@ -79,10 +81,17 @@ def megabytes(texts: Sequence[str]) -> float:
 
 
 def distinct_copies(texts: Sequence[str], size: float) -> list[str]:
-    """`size` MB of text: the corpus over and over, each copy marked with its number."""
-    copies = size / megabytes(texts)
-    whole = [f"{copy} {text}" for copy in range(int(copies)) for text in texts]
-    return whole + [text for at, text in enumerate(texts) if at * 0.6180339887 % 1 < copies % 1]
+    """`size` MB of text: the corpus over and over. Each copy has its own order within every six words."""
+    copies, found = size / megabytes(texts), list[str]()
+    orders = [(0, 1, 2, 3, 4, 5), *random.Random(0).sample(list(permutations(range(6)))[1:], 719)]
+    for copy in range(math.ceil(copies)):
+        for text in (text for at, text in enumerate(texts) if at * 0.6180339887 % 1 < copies - copy):
+            words = text.split(" ")
+            whole, shuffled = len(words) // 6 * 6, list(words)
+            for place, taken in enumerate(orders[copy % len(orders)]):
+                shuffled[place:whole:6] = words[taken:whole:6]
+            found.append(f"{copy} {' '.join(shuffled)}")
+    return found
 
 
 def write_recipe(path: Path, sources: Sequence[dict[str, object]], more: str = "") -> Path:

@@ -12,10 +12,10 @@ import pyarrow as pa
 from crawl import processor_floor
 from harness import bodies, megabytes, parser, read_corpus
 
-from mixlake.progress import Progress
-from mixlake.sources.files import ReadOptions
-from mixlake.sources.listing import list_files
-from mixlake.sources.reading import read_rows
+from mixlake.inputs.files import ReadOptions
+from mixlake.inputs.find.listing import list_files
+from mixlake.inputs.reading import read_rows
+from mixlake.messages.progress import Progress
 from mixlake.text.language import identify
 from mixlake.text.language_codes import short_code
 from mixlake.text.quality import measures

@@ -38,9 +38,9 @@ from mixlake.arrays.npz import open_npz
 from mixlake.arrays.packing.inputs import from_files
 from mixlake.arrays.packing.shards import pack_records
 from mixlake.arrays.packing.spec import load_spec
-from mixlake.progress import Progress
+from mixlake.extensions.tokenizers import fetch_tokenizer
+from mixlake.messages.progress import Progress
 from mixlake.recipe.model import DEFAULT_TOKENIZER
-from mixlake.sources.tokenizer import fetch_tokenizer
 from mixlake.storage.digests import sha256_of
 from mixlake.text.tokenizer import Tokenizer
 from mixlake.workers.resources import Resources

@@ -16,13 +16,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mixlake.progress import Progress
-from mixlake.sources.archives import contents_of
-from mixlake.sources.expressions import evaluate
-from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.listing import list_files
-from mixlake.sources.reading import read_rows
-from mixlake.sources.splitting import Splitter
+from mixlake.inputs.expressions import evaluate
+from mixlake.inputs.files import InputFile, ReadOptions
+from mixlake.inputs.find.listing import list_files
+from mixlake.inputs.formats.archives import contents_of
+from mixlake.inputs.reading import read_rows
+from mixlake.inputs.splitting import Splitter
+from mixlake.messages.progress import Progress
 from mixlake.stage.batch import Batch
 
 WHERE = "language = 'en' AND score > 0.5"

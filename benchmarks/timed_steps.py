@@ -12,7 +12,7 @@ from collections import defaultdict
 
 import psutil
 
-from mixlake.progress import Event
+from mixlake.messages.progress import Event
 from mixlake.workers.startup import import_arrow_alone, tune_process
 
 # By how their progress labels start. Any other label belongs to the step that is under way.
@@ -57,9 +57,9 @@ class Clock:
 def main() -> None:
     tune_process()
     import_arrow_alone()
-    import mixlake.jobs
-    import mixlake.pipeline.building
-    import mixlake.sources.remote.urls
+    import mixlake.inputs.remote.urls
+    import mixlake.pipeline.build
+    import mixlake.pipeline.jobs
 
     clock = Clock()
     mixlake.Lake("lake", progress=clock, workers=int(sys.argv[1])).build("recipe.toml")

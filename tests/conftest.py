@@ -1,4 +1,7 @@
+import subprocess
+import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -70,3 +73,24 @@ def release(tmp_path_factory):
     from running import released_command
 
     return released_command(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture
+def made(tmp_path):
+    """Builds `tmp_path`'s lake from these tables, with a tiny tokenizer."""
+    from making import build, documents, write_tokenizer
+
+    tokenizer = str(write_tokenizer(tmp_path))
+
+    def make(sources=None, options=None, **tables):
+        sources = sources or {"web": {"rows": [row | {"id": f"k{at}"} for at, row in enumerate(documents(40), 1)]}}
+        return build(tmp_path, sources, options, **{"tokenizer": tokenizer, "mix": {"val_stride": 0}} | tables)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def launcher():
+    command = [sys.executable, Path(__file__).parent / "faults/launcher.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        yield process

@@ -12,9 +12,6 @@ from mixlake.workers.startup import import_arrow_alone, tune_process
 tune_process()
 import_arrow_alone()
 
-import mixlake.cli.building  # noqa: E402
-import mixlake.jobs  # noqa: E402
-import mixlake.pipeline.building  # noqa: E402, F401
 from mixlake.cli.main import run  # noqa: E402
 
 assert "huggingface_hub" not in sys.modules, "it reads the environment once, when it is imported"

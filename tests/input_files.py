@@ -14,11 +14,11 @@ import pyarrow.parquet as pq
 
 from mixlake import Recipe
 from mixlake.catalog.model import FILE_STRIDE
-from mixlake.progress import Progress
-from mixlake.sources.listing import list_files
-from mixlake.sources.locate import read_options
-from mixlake.sources.splitting import Splitter
-from mixlake.sources.streams import zstd
+from mixlake.inputs.find.listing import list_files
+from mixlake.inputs.find.locate import read_options
+from mixlake.inputs.formats.streams import zstd
+from mixlake.inputs.splitting import Splitter
+from mixlake.messages.progress import Progress
 from mixlake.stage.columns import check_columns, row_keys, row_scores, staging_options, wanted_columns
 from mixlake.stage.documents import _texts
 from mixlake.stage.reader import BatchReader, end_of

@@ -61,18 +61,18 @@ def loop(
     dedup=(),
     benchmark=(),
     excluded=lambda source, hash, key, tokens: False,
-    listed_keys=(),
+    covered=lambda text, names: False,
     decode=None,
     keeps=lambda source, text, tokens: True,
 ):
     """Yield `(source, row, reason, twin, tokens)` for every row read. A source's `where` is a Python function.
 
-    `listed_keys` are those of an exclusion list. `decode` is needed where `max_tokens` cuts and `near` is on.
+    `covered` stands for the exclusion lists. `decode` is needed where `max_tokens` cuts and `near` is on.
     `keeps` stands for the filters.
     """
     dedup = {"exact": True, "keys": "auto", "near": False, **dict(dedup)}
     banned = patterns(benchmark)
-    hashes, keys, kept, barred = {}, {}, [], set()
+    hashes, keys, kept = {}, {}, []
     for name, source in sources.items():
         settings, total = CLEAN | source, 0
         for number, row in enumerate(source["rows"], 1):
@@ -85,13 +85,12 @@ def loop(
                 key = next(
                     (row[column] for column in columns if isinstance(row.get(column), str) and row[column]), None
                 )
-                barred |= {digest} if key in listed_keys else set()
             if not reason:
                 everywhere = dedup["keys"] == "global" or (key or "").startswith(("http://", "https://"))
                 counts = key and (dedup["keys"] == "global" or (dedup["keys"] == "auto" and source.get("key")))
                 scoped = counts and (None if everywhere else name, key)
                 own = shingles(decode(tokens) if decode else body) if dedup["near"] else None
-                if digest in barred or excluded(name, digest, key, tokens):
+                if covered(row["text"], names_of(row, source)) or excluded(name, digest, key, tokens):
                     reason = "excluded"
                 elif any(
                     gram in banned for size in {len(each) for each in banned} for gram in grams(words(body), size)
@@ -111,6 +110,41 @@ def loop(
                     kept.append(((name, number), own))
                     total += len(tokens)
             yield name, number, reason, twin, tokens
+
+
+def names_of(row, source):
+    """A row's key, URL and id."""
+    columns = [source["key"]] if source.get("key") else KEYS
+    key = next((row[column] for column in columns if isinstance(row.get(column), str) and row[column]), None)
+    url = next((each for each in (row.get("url"), key) if (each or "").startswith(("http://", "https://"))), None)
+    return key, url, row.get("id")
+
+
+def loop_with_list(sources, entries, are_alike, **options):
+    """`loop`, with an exclusion list of hashes and names. It runs again until it has read no new listed row."""
+
+    def is_listed(text, names):
+        return not entries.isdisjoint([hash_of(text) if isinstance(text, str) else None, *names])
+
+    def covered(text, names):
+        return is_listed(text, names) or any(
+            (names[1] and names[1] == url)
+            or (isinstance(other, str) and (hash_of(text) == hash_of(other) or are_alike(text, other)))
+            for other, url in listed
+        )
+
+    listed, read = (
+        set(),
+        [(name, row) for name, source in sources.items() if "tokens" not in source for row in source["rows"]],
+    )
+    verdicts = None
+    while True:
+        named = ((row.get("text"), names_of(row, sources[name])) for name, row in read if isinstance(row, dict))
+        before, listed = listed, listed | {(text, names[1]) for text, names in named if is_listed(text, names)}
+        if listed == before and verdicts is not None:
+            return verdicts
+        verdicts = list(loop(sources, covered=covered, **options))
+        read = [(name, sources[name]["rows"][number - 1]) for name, number, *_ in verdicts]
 
 
 def read_shard(path):

@@ -1,12 +1,12 @@
 -- The dropped rows of which a publication shows nothing but their identity, reason and sizes: those that are barred, and
--- those whose 200 characters could give barred text away. `suspect` holds the gated rows that a scan has caught.
+-- those whose 200 characters could give barred text away. `suspect` holds the gated rows that a scan has caught, and
+-- those that a list covers.
 CREATE OR REPLACE TABLE barred AS
 SELECT source, ordinal, hash, key FROM internal.verdicts WHERE reason IN ('filtered', 'rejected', 'excluded', 'contaminated', 'masked');
 
 CREATE OR REPLACE MACRO opening(text) AS
 md5_number_lower(nullif(left(regexp_replace(lower(left(text, 200)), '[^\pL\pN]+', '', 'g'), 48), ''));
 
-CREATE OR REPLACE VIEW named_row AS SELECT source, ordinal, hash, unedited_hash, key FROM internal.stage_files;
 
 CREATE OR REPLACE TABLE withheld AS
 WITH dropped_row AS (
@@ -20,14 +20,11 @@ begun AS MATERIALIZED (
 )
 SELECT source, ordinal FROM barred
 UNION
-SELECT source, ordinal FROM suspect
+SELECT source, ordinal FROM suspect SEMI JOIN dropped_row USING (source, ordinal)
 UNION
 SELECT source, ordinal FROM dropped_row SEMI JOIN barred USING (hash)
 UNION
 SELECT source, ordinal FROM dropped_row SEMI JOIN barred USING (key)
-UNION
--- A row that was gated first never met the lists.
-SELECT source, ordinal FROM dropped_row SEMI JOIN listed('named_row') USING (source, ordinal)
 UNION
 SELECT dropped_row.source, dropped_row.ordinal
 FROM dropped_row

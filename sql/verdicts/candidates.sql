@@ -5,9 +5,19 @@ SET VARIABLE source = $source;
 
 -- The candidates that are dropped. Duplicates join it later.
 CREATE OR REPLACE TABLE outcome AS
-WITH excluded AS (
-    SELECT ordinal, min(list_position($lists::VARCHAR[], list)) AS first
-    FROM (FROM barred UNION ALL SELECT ordinal, list FROM caught)
+WITH barred AS (
+    SELECT ordinal, list, false AS is_twin, NULL::VARCHAR AS listed_source, NULL::BIGINT AS listed_ordinal
+    FROM (SELECT ordinal, list FROM listed UNION ALL SELECT ordinal, list FROM caught)
+    UNION ALL
+    SELECT ordinal, list, true, listed_source, listed_ordinal FROM twins
+),
+-- A rule that names the row itself comes before one that takes it for a twin.
+excluded AS (
+    SELECT ordinal, min({
+        'is_twin': is_twin, 'place': list_position($lists::VARCHAR[], list),
+        'source': listed_source, 'ordinal': listed_ordinal
+    }) AS first
+    FROM barred
     GROUP BY ordinal
 ),
 contaminated AS (
@@ -16,8 +26,8 @@ contaminated AS (
 rejected AS (
     SELECT ordinal, min(list_position($filters::VARCHAR[], filter)) AS first FROM rejections GROUP BY ordinal
 )
-SELECT ordinal, 'excluded' AS reason, ($lists::VARCHAR[])[first] AS detail,
-    NULL::VARCHAR AS twin_source, NULL::BIGINT AS twin_ordinal
+SELECT ordinal, 'excluded' AS reason, ($lists::VARCHAR[])[first.place] AS detail,
+    first.source AS twin_source, first.ordinal AS twin_ordinal
 FROM excluded
 UNION ALL
 SELECT ordinal, 'contaminated', ($benchmarks::VARCHAR[])[first], NULL, NULL

@@ -37,8 +37,6 @@ WHERE gate IS NULL AND dedup_key(source, key) IS NOT NULL
 GROUP BY fingerprint
 HAVING count(*) > 1;
 
--- Filled by barred.sql when there is an exclusion list.
-CREATE TABLE barred (ordinal BIGINT, list VARCHAR);
 
 -- Filled by near/buckets.sql when near duplicates are looked for.
 CREATE TABLE linked (document BIGINT, rank INTEGER, source VARCHAR, ordinal BIGINT, follows_another BOOLEAN);

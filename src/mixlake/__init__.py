@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from mixlake.arrays.tar_index import TarIndex
     from mixlake.export.reader import ShardReader
     from mixlake.lake import Lake
-    from mixlake.progress import Event
+    from mixlake.messages.progress import Event
     from mixlake.recipe.model import Recipe
     from mixlake.snapshot import Snapshot
-    from mixlake.verifying import verify
+    from mixlake.verification.folders import verify
 
 __version__ = "0.2.0"
 
@@ -49,12 +49,12 @@ __all__ = [
 
 # Imported on first use: a trainer that wants ShardReader should not wait for DuckDB and Arrow.
 _HOMES = {
-    "Event": "mixlake.progress",
+    "Event": "mixlake.messages.progress",
     "Lake": "mixlake.lake",
     "Recipe": "mixlake.recipe.model",
     "ShardReader": "mixlake.export.reader",
     "Snapshot": "mixlake.snapshot",
-    "verify": "mixlake.verifying",
+    "verify": "mixlake.verification.folders",
     "TarIndex": "mixlake.arrays.tar_index",
     "open_npz": "mixlake.arrays.npz",
 }

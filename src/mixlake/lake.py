@@ -12,7 +12,7 @@ import pyarrow as pa
 from mixlake.catalog.reading import reading, reading_everything
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import ContaminationError, UsageError
-from mixlake.progress import Event, Progress
+from mixlake.messages.progress import Event, Progress
 from mixlake.recipe.fields import check_keys, keys_of, parse, table_of
 from mixlake.recipe.model import Recipe
 from mixlake.recipe.names import plain_name
@@ -23,14 +23,15 @@ from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.resources import Resources
 
 if TYPE_CHECKING:  # the methods import these when they are called, so that a query starts quickly
+    from mixlake.catalog.transaction import Transaction
     from mixlake.export.manifest_types import Manifest
     from mixlake.hub.mirror import Pulled, Pushed
     from mixlake.hub.publish import Published
     from mixlake.inspect.diff import Diff
     from mixlake.inspect.mixes import KeptSnapshot
     from mixlake.inspect.summary import Summary
-    from mixlake.jobs import Built, Collected
-    from mixlake.pipeline.run import Request, Run
+    from mixlake.pipeline.job import Job, Request
+    from mixlake.pipeline.jobs import Built, Collected
 
 T = TypeVar("T")
 
@@ -106,14 +107,19 @@ class Lake:
         val_by: str | None = None,
         wide_ids: bool = False,
         refresh: bool = False,
+        restore: bool = False,
+        dry_run: bool = False,
         exclude_dir: PathLike | None = None,
         hub_repo: str | None = None,
         public: bool = False,
         mix: str | None = None,
         **edits: Unpack[EditArguments],
-    ) -> "Built":
-        """Stage, plan and export. The result has what `status` gives, and `out` and the export's `manifest`."""
-        from mixlake import jobs
+    ) -> Any:
+        """Stage, plan and export. The result has what `status` gives, and `out` and the export's `manifest`.
+
+        A dry run gives what would be read, tokenised, scored and reused, and changes nothing.
+        """
+        from mixlake.pipeline import jobs
 
         target = jobs.ExportTarget.of(
             self.path,
@@ -127,8 +133,17 @@ class Lake:
             val_by=val_by,
             wide_ids=wide_ids,
         )
-        request = _request(self.build, recipe, mix, exclude_dir, edits)
-        return self._run(request, partial(jobs.build, refresh=refresh, target=target), hub_repo, public)
+        if dry_run and (hub_repo or restore):
+            raise UsageError(
+                f"--dry-run changes nothing, and --{'restore' if restore else 'hub-repo'} would",
+                "leave one of them out",
+            )
+        request = _request(
+            self.build, recipe, mix, exclude_dir, edits, refresh=refresh, restore=restore, dry_run=dry_run
+        )
+        if dry_run:
+            return self._run(request, partial(jobs.try_build, target=target))
+        return self._run(request, partial(jobs.build, target=target), hub_repo, public)
 
     def stage(
         self,
@@ -142,10 +157,10 @@ class Lake:
         **edits: Unpack[EditArguments],
     ) -> "Summary":
         """Read each source until its budget is met after all drops."""
-        from mixlake import jobs
+        from mixlake.pipeline import jobs
 
-        request = _request(self.stage, recipe, mix, exclude_dir, edits)
-        return self._run(request, partial(jobs.stage, refresh=refresh), hub_repo, public)
+        request = _request(self.stage, recipe, mix, exclude_dir, edits, refresh=refresh)
+        return self._run(request, jobs.stage, hub_repo, public)
 
     @overload
     def plan(
@@ -182,7 +197,7 @@ class Lake:
 
         A dry run gives the diff against the mix as it stands, and moves no name.
         """
-        from mixlake import jobs
+        from mixlake.pipeline import jobs
 
         request = _request(self.plan, recipe, mix, exclude_dir, edits, replans=True, dry_run=dry_run)
         return self._run(request, jobs.try_plan) if dry_run else self._run(request, jobs.plan)
@@ -201,9 +216,10 @@ class Lake:
         wide_ids: bool = False,
         tokenizer: PathLike | None = None,
         mix: PathLike | None = None,
+        allow_excluded: bool = False,
     ) -> "Manifest":
         """Write a snapshot's plan to `out`, and return the manifest."""
-        from mixlake import jobs
+        from mixlake.pipeline import jobs
 
         name = None if tokenizer is None else os.fspath(tokenizer)
         target = jobs.ExportTarget.of(
@@ -219,7 +235,9 @@ class Lake:
             wide_ids=wide_ids,
             tokenizer=name,
         )
-        return jobs.export(self._files(), mix, target, self._resources, self._scheduler, Progress(self._callback))
+        return jobs.export(
+            self._files(), mix, target, allow_excluded, self._resources, self._scheduler, Progress(self._callback)
+        )
 
     def snapshot(self, ref: PathLike | None = None) -> Snapshot:
         """The snapshot that `ref` stands for now."""
@@ -233,7 +251,7 @@ class Lake:
 
     def status(self, *, mix: PathLike | None = None) -> "Summary":
         """The funnel, the mix, and what is out of date."""
-        from mixlake import jobs
+        from mixlake.pipeline import jobs
 
         with reading(self._files(), mix) as [tables]:
             self._note_choice(tables, mix)
@@ -248,7 +266,7 @@ class Lake:
 
     def gc(self, *, drop: PathLike | None = None, dry_run: bool = False) -> "Collected":
         """Free previous snapshots and unfinished tables, and with `drop` a mix or an exported snapshot."""
-        from mixlake import jobs
+        from mixlake.pipeline import jobs
 
         return jobs.gc(self._files(), drop, dry_run, Progress(self._callback))
 
@@ -296,7 +314,7 @@ class Lake:
         """Fetch a lake that was pushed to a Hub dataset repo."""
         from mixlake.hub import mirror
 
-        return mirror.pull(self._files(), repo, overwrite, Progress(self._callback))
+        return mirror.pull(self._files(), repo, overwrite, self._resources, Progress(self._callback))
 
     def _files(self) -> LakeFiles:
         return LakeFiles(self.path)
@@ -306,16 +324,20 @@ class Lake:
             tables.note_choice(Progress(self._callback))
 
     def _run(
-        self, request: "Request", steps: Callable[["Run"], T], hub_repo: str | None = None, public: bool = False
+        self,
+        request: "Request",
+        steps: Callable[["Transaction", "Job"], T],
+        hub_repo: str | None = None,
+        public: bool = False,
     ) -> T:
-        from mixlake.pipeline.building import run_steps
+        from mixlake.pipeline.build import run
 
         progress, mirror = Progress(self._callback), None
         if hub_repo:
             from mixlake.hub.mirror import mirroring
 
             mirror = partial(mirroring, name=hub_repo, public=public, progress=progress)
-        return run_steps(self._files(), request, steps, self._resources, self._scheduler, progress, mirror)
+        return run(self._files(), request, steps, self._resources, self._scheduler, progress, mirror)
 
 
 def _request(
@@ -327,7 +349,7 @@ def _request(
     **options: bool,
 ) -> "Request":
     """The arguments of `method`, checked. A misspelt keyword may have been meant for one that it names itself."""
-    from mixlake.pipeline.run import Request
+    from mixlake.pipeline.job import Request
 
     check_keys(
         edits, [name for name in signature(method).parameters if name != "edits"] + keys_of(Overrides), "the options"

@@ -13,7 +13,7 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import blaming_damage
 from mixlake.errors import StaleError, UsageError
 from mixlake.inspect.query import connected, query_batches, script_for
-from mixlake.progress import Event, Progress
+from mixlake.messages.progress import Event, Progress
 from mixlake.recipe.model import Recipe
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import LakeFiles
@@ -88,8 +88,8 @@ class Snapshot:
 
     def views(self, *, against: "Snapshot | PathLike | None" = None) -> str:
         """The SQL that makes the views in any DuckDB client."""
-        with self._open(against) as tables:
-            return script_for(*tables)
+        with self._open(against) as [own, *before]:
+            return script_for(own, next(iter(before), None))
 
     def why(
         self, identity: str | None = None, *, key: str | None = None, text: str | None = None, at: str | None = None
@@ -121,7 +121,7 @@ class Snapshot:
             if not tables.snapshot.verdicts:
                 raise StaleError(f"{tables.label} has no verdicts yet", "run `mixlake build`")
             stale = _stale(tables, progress, sources=False)
-            with connected(tables, None, self._resources) as db, progress.step("search"):
+            with connected(tables, None, self._resources, named=()) as db, progress.step("search"):
                 answer = ask(Inquiry(tables, db), value)
         answer["stale"] = stale
         return answer
@@ -150,9 +150,10 @@ class Snapshot:
     def _hold(self) -> Iterator["HeldSnapshot"]:
         """Keep the snapshot's files in place during one of the explorer's requests, and give it its quick lookups."""
         from mixlake.inspect.held import HeldSnapshot
+        from mixlake.pipeline.freshness import freshness
 
         with self._open() as [tables]:
-            held = HeldSnapshot(tables, self._resources)
+            held = HeldSnapshot(tables, self._resources, lambda: freshness(tables).stale)
             with blaming_damage(tables.lake, held.files):
                 yield held
 
@@ -177,8 +178,7 @@ class Snapshot:
 def _stale(tables: Tables, progress: Progress, sources: bool) -> list[str]:
     from mixlake.pipeline.freshness import freshness
 
-    found = freshness(tables, sources)
-    stale = found.stale + found.changed_sources + found.grown_sources
+    stale = freshness(tables, sources).reasons
     if stale:
         progress.warn(f"the lake is out of date: {stale[0]}")
     return stale

@@ -5,9 +5,9 @@ import json
 from contextlib import redirect_stderr, redirect_stdout
 
 from mixlake.arrays.npz import open_npz
-from mixlake.arrays.verify import verify_npz
 from mixlake.cli.main import main
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
+from mixlake.verification.npz.dataset import verify_npz
 
 
 def run(*arguments, code=0):

@@ -21,7 +21,7 @@ from mixlake.arrays.tars import headers, indexing
 from mixlake.arrays.tars.spec import load_spec
 from mixlake.arrays.tars.statistics import draw_validation, weights_of
 from mixlake.errors import SourceError, UsageError
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 
 SPEC = """
 index_root = "meta"

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from array_commands import audit, pack
 
-from mixlake.arrays.checks import stats
 from mixlake.errors import UsageError
+from mixlake.verification.npz import stats
 
 IDS, MASK = "original_input_ids", "attention_mask"
 FILES = ["b.npz", "a.npz", "c.npz"]

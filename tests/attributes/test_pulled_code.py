@@ -6,8 +6,8 @@ from making import tables_of
 from mixlake.catalog.model import Catalog
 from mixlake.catalog.recipes import current_recipe, recorded_recipe
 from mixlake.errors import UsageError
+from mixlake.extensions.functions import user_function
 from mixlake.hub.portable import portable, with_local_recipes
-from mixlake.sources.functions import user_function
 
 
 def test_only_this_machines_recipe_may_run(made, tmp_path):

@@ -5,6 +5,7 @@ import random
 from making import tables_of, write_jsonl
 from msgspec.structs import replace
 
+from mixlake.catalog.changes import Work, with_work
 from mixlake.catalog.model import FileRead, FilesRead, Parts
 from mixlake.catalog.transaction import transaction
 from mixlake.storage.lake_files import LakeFiles
@@ -30,7 +31,7 @@ def test_the_catalog_does_not_grow_with_the_stage(lake):
             stage = tables_of(lake.path).snapshot.stages["web"]
             [part] = stage.parts.read(change.lake)
             longer = replace(stage, parts=Parts().extended(change.lake, (replace(part, end=n) for n in range(count))))
-            change.update_mix("default", stages=(longer,))
+            change.catalog = with_work(change.lake, change.catalog, "default", Work(stages=(longer,)))
             change.commit()
         return (lake.path / "lake.json").stat().st_size
 

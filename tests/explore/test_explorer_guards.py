@@ -11,8 +11,8 @@ from explored_lake import reading, words
 from making import contents, rows, stage_files
 
 from mixlake.cli.main import main
-from mixlake.database import SQL_FOLDER
 from mixlake.explore import sandbox, sql_box
+from mixlake.workers.database import SQL_FOLDER
 
 
 @pytest.mark.slow

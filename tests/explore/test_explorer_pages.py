@@ -13,7 +13,7 @@ from making import documents, open_lake, rows, stamps, write_jsonl, write_recipe
 
 from mixlake import Lake
 from mixlake.explore import listing, pages
-from mixlake.quantities import show_count
+from mixlake.messages.quantities import show_count
 
 
 def agrees_with_its_sql(page, snapshot):

@@ -35,8 +35,8 @@ def cramped(path, room=40_000, workers=1, progress=None):
     class Little(Resources):
         working_memory = room
 
-    def roomy_views(tables, _, *rest):
-        return open_views(tables, Resources.resolve(workers), *rest)
+    def roomy_views(tables, _, **options):
+        return open_views(tables, Resources.resolve(workers), **options)
 
     lake = Lake(path, progress=progress)
     lake._resources = Little(workers, 10**10)

@@ -1,17 +1,7 @@
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from abuse import Site, write_corpus
-
-
-@pytest.fixture(scope="session")
-def launcher():
-    command = [sys.executable, Path(__file__).with_name("launcher.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield process
 
 
 @pytest.fixture(scope="session")

@@ -17,10 +17,6 @@ from mixlake.workers.startup import import_arrow_alone, tune_process
 tune_process()
 import_arrow_alone()
 
-import mixlake.cli.building  # noqa: E402
-import mixlake.jobs  # noqa: E402
-import mixlake.lake  # noqa: E402
-import mixlake.pipeline.building  # noqa: E402, F401
 from mixlake.catalog.transaction import Transaction  # noqa: E402
 from mixlake.cli.main import run  # noqa: E402
 from mixlake.stage import batch, scheduler  # noqa: E402

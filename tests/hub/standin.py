@@ -433,18 +433,24 @@ class _Handler(BaseHTTPRequestHandler):
 
     def history(self, name, revision):
         repo = self.repo(name)
-        commits = repo.commits[repo.commits.index(repo.at(revision)) :: -1]
+        line = repo.commits if repo.at(revision) in repo.commits else repo.aside
+        commits = line[line.index(repo.at(revision)) :: -1]
         return [{"id": each.sha, "title": each.title, "message": "", "authors": [], "date": _DATE} for each in commits]
 
     def refs(self, name):
         repo = self.repo(name)
-        tags = [
-            {"name": tag, "ref": f"refs/tags/{tag}", "targetCommit": sha}
-            for tag, sha in repo.tags.items()
-            if "/" not in tag
-        ]
-        main = {"name": "main", "ref": "refs/heads/main", "targetCommit": repo.head}
-        return {"branches": [main], "tags": tags, "converts": []}
+        refs = {"refs/heads/main": repo.head} | {
+            tag if "/" in tag else f"refs/tags/{tag}": sha for tag, sha in repo.tags.items()
+        }
+        kinds = {"branches": "heads", "tags": "tags", "converts": "convert", "pullRequests": "pr"}
+        return {
+            key: [
+                {"name": ref.split("/")[2], "ref": ref, "targetCommit": sha}
+                for ref, sha in refs.items()
+                if ref.split("/")[1] == kind
+            ]
+            for key, kind in kinds.items()
+        }
 
     def squash(self, name):
         """A tag keeps the history that leads to it. The other files go at once; the Hub takes its time."""

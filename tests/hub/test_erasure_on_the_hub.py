@@ -39,9 +39,13 @@ def erase(folder, **options):
 @pytest.mark.parametrize("command", ["push", "publish"])
 def test_erased_text_leaves_the_head_and_with_squash_the_history(hub, tmp_path, command):
     def send(lake):
-        lake.warnings.clear()
-        getattr(lake, command)("me/a", **({"with_export": tmp_path / "out"} if command == "publish" else {}))
-        return any("history still has it" in each and f"{command} me/a --squash" in each for each in lake.warnings)
+        """Whether it is refused for the repo's history."""
+        try:
+            getattr(lake, command)("me/a", **({"with_export": tmp_path / "out"} if command == "publish" else {}))
+        except StaleError as error:
+            assert f"{command} me/a --squash" in str(error)
+            return True
+        return False
 
     lake = build(tmp_path, SOURCES, **RECIPE)
     [(ids,)] = rows(lake, "SELECT tokens FROM kept WHERE key = 'k20'")
@@ -54,12 +58,12 @@ def test_erased_text_leaves_the_head_and_with_squash_the_history(hub, tmp_path, 
     assert not send(lake) and not traces(hub.everything_in("me/a"), ids)
 
 
-def test_a_mirrored_build_warns_and_another_machine_follows_the_squash(hub, tmp_path):
+def test_a_mirrored_build_asks_for_a_squash_and_another_machine_follows_the_squash(hub, tmp_path):
     lake = build(tmp_path, SOURCES, {"hub_repo": "me/a"}, **RECIPE)
     [(ids,)] = rows(lake, "SELECT tokens FROM kept WHERE key = 'k20'")
     (other := Lake(tmp_path / "other")).pull("me/a")
-    lake = erase(tmp_path, hub_repo="me/a")
-    assert any("history still has it" in warning for warning in lake.warnings)
+    with pytest.raises(StaleError, match="push me/a --squash"):
+        erase(tmp_path, hub_repo="me/a")
     lake.push("me/a", squash=True)
     other.pull("me/a")
     assert not traces([*hub.everything_in("me/a"), *contents(other.path).items()], ids)
@@ -112,3 +116,27 @@ def test_the_run_that_a_mix_goes_on_from_travels_with_it(hub, tmp_path):
     assert copy.sql("FROM plan", mix=first) == lake.sql("FROM plan", mix=first)
     assert copy.export(out=tmp_path / "there", mix="more")["after"] == first
     assert contents(tmp_path / "there") == contents(tmp_path / "more")
+
+
+def test_every_ref_that_still_holds_the_text_is_named(hub, tmp_path):
+    build(tmp_path, SOURCES, **RECIPE).publish("me/a")
+    repo = hub.repos["me/a"]
+    repo.tags |= {"v1": repo.head, "refs/pr/1": repo.head}
+    hub.convert("me/a", {"default/train/0000.parquet": b"the viewer's copy"})
+    lake = erase(tmp_path)
+    with pytest.raises(StaleError, match="refs/tags/v1, refs/pr/1, refs/convert/parquet"):
+        lake.publish("me/a")
+    lake.publish("me/a", squash=True)
+    assert any("refs/tags/v1, refs/pr/1, refs/convert/parquet" in each for each in lake.warnings)
+
+
+def test_a_pull_erases_from_the_snapshots_that_only_this_machine_has(hub, tmp_path):
+    lake = build(tmp_path, SOURCES, **RECIPE)
+    [(ids,)] = rows(lake, "SELECT tokens FROM kept WHERE key = 'k20'")
+    lake.push("me/a")
+    (other := Lake(tmp_path / "other")).pull("me/a")
+    other.export(out=tmp_path / "there")
+    erase(tmp_path).push("me/a", squash=True)
+    other.pull("me/a")
+    assert not traces(contents(other.path).items(), ids)
+    assert other.sql("SELECT text FROM kept WHERE key = 'k20'", mix=tmp_path / "there")["text"].to_pylist() == [None]

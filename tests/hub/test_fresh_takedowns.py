@@ -8,7 +8,8 @@ from making import build, documents, open_lake, rows, write_jsonl, write_recipe
 from remote_data import jsonl
 
 from mixlake import StaleError
-from mixlake.sources.remote import retries
+from mixlake.errors import SourceError
+from mixlake.inputs.remote import retries
 
 PAGES = [row | {"url": f"https://example.org/{number}"} for number, row in enumerate(documents(20), 1)]
 FIRST, SECOND = ({"key": page["url"]} for page in PAGES[:2])
@@ -52,11 +53,12 @@ def test_a_new_entry_in_a_remote_list_is_noticed_and_applied(hub, tmp_path, list
 def test_a_remote_list_that_cannot_be_checked(hub, tmp_path, listed):
     lake = build(tmp_path, {"a": {"rows": PAGES}}, **listed)
     hub.fail(503, "me/gone", times=math.inf)
-    with pytest.raises(StaleError, match='could not check exclude "gone"'):
-        lake.publish("me/mix")
+    for command in (lambda: lake.publish("me/mix"), lambda: lake.export(out=tmp_path / "again"), lake.plan, lake.stage):
+        with pytest.raises(SourceError, match='exclude "gone"'):
+            command()
     for command in (
         lake.status,
-        lambda: lake.export(out=tmp_path / "again"),
+        lambda: lake.export(out=tmp_path / "again", allow_excluded=True),
         lambda: lake.publish("me/mix", dry_run=tmp_path / "preview"),
     ):
         lake.warnings.clear()
@@ -88,8 +90,7 @@ def test_excluding_a_url_promotes_no_copy(tmp_path, exact):
         (*each, "excluded", "gone") for each in expected
     ]
     lake = stage(tmp_path, {"first": {"rows": [copy]}, "a": {"rows": PAGES}}, **tables)
-    assert rows(lake, "SELECT source, row FROM dropped") == [("a", 2)]
-    assert any("first:1" in warning for warning in lake.warnings), lake.warnings
+    assert rows(lake, "SELECT source, row FROM dropped ORDER BY ALL") == [("a", 2), ("first", 1)]
 
 
 def test_a_lists_key_names_its_column(tmp_path):

@@ -12,10 +12,10 @@ from remote_data import DATA, jsonl, jsonl_gz, parquet, records, result, save
 from mixlake import Lake
 from mixlake.errors import SourceError, UsageError
 from mixlake.hub import repo
-from mixlake.progress import Progress
+from mixlake.inputs.find.locate import locate
+from mixlake.inputs.remote import downloads, readers, retries
+from mixlake.messages.progress import Progress
 from mixlake.recipe.model import Source
-from mixlake.sources.locate import locate
-from mixlake.sources.remote import downloads, readers, retries
 
 CONVERTED = "refs/convert/parquet"
 
@@ -189,4 +189,4 @@ def test_squash_leaves_only_the_head_and_names_a_tag_that_keeps_more(hub, tmp_pa
     assert not [warning for warning in lake.warnings if "me/a" in warning]
     hub.repos["me/a"].tags["v1"] = hub.repos["me/a"].head
     getattr(lake, command)("me/a", squash=True)
-    assert "earlier files under v1" in lake.warnings[-1]
+    assert "earlier files under refs/tags/v1" in lake.warnings[-1]

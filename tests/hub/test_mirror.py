@@ -18,8 +18,8 @@ from mixlake.catalog.codec import decode_catalog
 from mixlake.catalog.retention import files_named_in
 from mixlake.errors import DamageError, EmptyMixError, SourceError, StaleError, UsageError
 from mixlake.hub import repo
+from mixlake.inputs.remote import retries
 from mixlake.recipe.portable import portable_path
-from mixlake.sources.remote import retries
 from mixlake.stage import task
 from mixlake.storage.folders import PUBLICATION_MARKER
 

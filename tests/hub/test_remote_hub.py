@@ -22,10 +22,10 @@ from standin import TOKEN
 
 from mixlake import Recipe
 from mixlake.errors import ContaminationError, SourceError, UsageError
-from mixlake.progress import Progress
+from mixlake.inputs.find.locate import locate
+from mixlake.inputs.remote import downloads, prefetch, retries
+from mixlake.messages.progress import Progress
 from mixlake.recipe.model import Benchmark, Source
-from mixlake.sources.locate import locate
-from mixlake.sources.remote import downloads, prefetch, retries
 from mixlake.workers import executors
 
 pytestmark = pytest.mark.slow

@@ -16,10 +16,10 @@ import pytest
 from remote_data import jsonl, jsonl_gz, parquet, records, result, save
 
 from mixlake.errors import SourceError, UsageError
-from mixlake.progress import Progress
+from mixlake.inputs.find.locate import locate
+from mixlake.inputs.remote import retries
+from mixlake.messages.progress import Progress
 from mixlake.recipe.model import Source
-from mixlake.sources.locate import locate
-from mixlake.sources.remote import retries
 
 FILES = {
     "a.parquet": parquet(records(250, 1)),

@@ -8,7 +8,7 @@ import pytest
 from making import rows
 from troubled_lake import BOOKS, WEB, build_troubled, run_json, shared
 
-from mixlake.database import SQL_FOLDER
+from mixlake.workers.database import SQL_FOLDER
 
 NAMES = sorted(path.stem for path in (SQL_FOLDER / "queries").glob("*.sql"))
 

@@ -3,7 +3,7 @@
 import random
 
 import numpy as np
-import pyarrow as pa
+import plain
 import pytest
 from making import build, documents, rows, tables_of, write_jsonl, write_recipe
 from running import mixlake
@@ -31,7 +31,6 @@ from mixlake.inspect import excerpts
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.stage import batch, scheduler
 from mixlake.text.tokenizer import Tokenizer
-from mixlake.text.words import words_of
 
 
 @pytest.fixture
@@ -247,10 +246,7 @@ def test_any_run_of_words_is_found_again_in_the_original_text(monkeypatch):
         "--",
     ]
 
-    def words(text):
-        split = words_of(pa.array([text]))
-        return [split.phrase(at, 1) for at in range(len(split.starts))]
-
+    words = plain.words
     for _ in range(150):
         text = "".join(rng.choices(fragments, k=60))
         first = rng.randrange(len(words(text)))

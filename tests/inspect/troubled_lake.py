@@ -68,7 +68,7 @@ def build_hostile(folder):
         {"text": f"{HOSTILE}  {tail}"},
         {"text": f"More: {HOSTILE}", "id": HOSTILE},
         {"text": f"<b>x</b> {HOSTILE} {tail}"},
-        {"text": f"{HOSTILE_ITEM} here"},
+        {"text": f"Here is an item that opens otherwise: {HOSTILE_ITEM}"},
         {"text": HOSTILE, "score": 0},
     ]
     write_jsonl(folder / "pages" / "<img src=x>\x1b[31m[red].jsonl", [{"score": 1} | row for row in rows])

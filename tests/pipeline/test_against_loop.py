@@ -5,10 +5,12 @@ from collections import Counter
 
 import plain
 import plain_gates
+import pyarrow as pa
 import pytest
 from making import WORDS, build, prose, rows, write_jsonl
 
 from mixlake.recipe.quality_rules import RULE_SETS
+from mixlake.text.signatures import signatures_of
 
 VERDICTS = "SELECT source, row, reason, duplicate_of_source, duplicate_of_ordinal, tokens FROM documents"
 
@@ -20,7 +22,9 @@ def encode(tokenizer_path):
 
 def check(lake, out, expected, decode=None):
     expected = [(name, row, reason, *(twin or (None, None)), tokens) for name, row, reason, twin, tokens in expected]
-    assert sorted(rows(lake, VERDICTS), key=lambda row: row[:2]) == sorted(expected, key=lambda row: row[:2])
+    # An excluded twin may resemble several listed rows, and can name any of them.
+    found = [(*row[:3], None, None, row[5]) if row[2] == "excluded" else row for row in rows(lake, VERDICTS)]
+    assert sorted(found, key=lambda row: row[:2]) == sorted(expected, key=lambda row: row[:2])
     kept = {(name, row): tokens for name, row, reason, _, _, tokens in expected if reason is None}
     copies = Counter(row[3:5] for row in expected)
     assert set(rows(lake, "SELECT source, row, copies FROM kept")) == {(*each, 1 + copies[each]) for each in kept}
@@ -109,6 +113,12 @@ def random_case(rng):
     return sources, dedup, items, texts, keys
 
 
+def are_alike(*texts):
+    """By their signatures, which have a plain twin of their own."""
+    first, second = signatures_of(pa.array(texts)).to_pylist()
+    return bool(first and second) and sum(a == b for a, b in zip(first, second, strict=True)) >= 96
+
+
 def for_loop(sources):
     def translated(source):
         where = {"where": lambda row: row["lang"] == "en"} if "where" in source else {}
@@ -147,8 +157,18 @@ def test_random_recipes(tmp_path, real_tokenizer):
         def keeps(source, text, tokens):
             return bool(len(tokens) % 11) and (source != "a" or text.count("stone") < 3 or len(tokens) % 2 == 0)
 
-        def excluded(source, digest, key, tokens, listed=plain_gates.hash_of(texts[0])):  # noqa: B008
-            return digest == listed or (source == "a" and len(tokens) % 9 == 0)
+        def excluded(source, digest, key, tokens):
+            return source == "a" and len(tokens) % 9 == 0
+
+        entries = {plain_gates.hash_of(texts[0]), keys[0]}
+        rules = {
+            "encode": encode,
+            "dedup": dedup,
+            "benchmark": items,
+            "excluded": excluded,
+            "decode": decode,
+            "keeps": keeps,
+        }
 
         # The second round changes one budget on the built lake, so it meets rows read ahead and reused verdicts.
         for _ in range(2):
@@ -156,7 +176,7 @@ def test_random_recipes(tmp_path, real_tokenizer):
             reasons |= check(
                 lake,
                 folder / "out",
-                plain.loop(for_loop(sources), encode, dedup, items, excluded, keys[:1], decode, keeps),
+                plain.loop_with_list(for_loop(sources), entries, are_alike, **rules),
                 decode,
             )
             sources[rng.choice("ac")]["tokens"] = rng.randint(1, 3000)

@@ -49,6 +49,9 @@ def test_a_list_that_is_partly_gone_is_not_taken_on_trust(tmp_path):
     with pytest.raises(SourceError, match=r"y\.jsonl"):
         lake.plan()
     (tmp_path / "x.jsonl").unlink()
+    with pytest.raises(SourceError, match=r"x\.jsonl"):
+        lake.plan()
+    (tmp_path / "recipe.toml").unlink()  # the lake then stands alone, as on another machine
     assert lake.plan()["stale"] == []
     assert any("out of reach" in warning for warning in lake.warnings)
 

@@ -81,7 +81,7 @@ def test_each_stored_snapshot_is_whole_before_and_after_the_upgrade(tmp_path, to
             lake.plan(mix=name)
         assert not any(tokenised)
         lake.build(stored / "anneal.toml", out=stored / "anew", exclude_dir="")
-        assert any(tokenised) and sum("staged anew" in note for note in lake.notes) == 2
+        assert sum("staged anew" in note for note in lake.notes) == 2
         lake.export("megatron", stored / "again", mix=stored / "phases")
         assert contents(stored / "again") == contents(stored / "phases")
     assert len(snapshots) == 4

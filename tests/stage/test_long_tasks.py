@@ -11,7 +11,7 @@ from making import contents, documents, open_lake, rows, stage_files, write_reci
 from mixlake import Lake, SourceError, verify
 from mixlake.catalog.codec import load_catalog
 from mixlake.catalog.model import FILE_STRIDE
-from mixlake.sources import streams
+from mixlake.inputs.formats import streams
 from mixlake.stage import batch, reader, scheduler, stager, task
 from mixlake.storage.lake_files import LakeFiles
 
@@ -51,9 +51,9 @@ def build(folder, name, workers, progress=None):
     return contents(folder / f"{name}-out"), rows(lake, "FROM documents ORDER BY ordinal")
 
 
-def pending_parts(lake):
+def later_stages(lake):
     catalog = load_catalog(LakeFiles(lake))
-    return [each for mix in (catalog.mixes.values() if catalog else ()) for each in mix.pending_parts]
+    return [each for mix in (catalog.mixes.values() if catalog else ()) for each in mix.stages if each.start]
 
 
 @pytest.mark.parametrize("keys", [{}, {"tokens": 2000}, {"tokens": 9000}], ids=str)
@@ -85,7 +85,7 @@ def interrupted(tmp_path, monkeypatch):
             first_run.add(threading.current_thread())
         if batch.ordinals[0] < FILE_STRIDE or FILE_STRIDE + ROWS / 2 < batch.ordinals[0] < 2 * FILE_STRIDE:
             while not is_over.wait(0.01):
-                ends = [each.end for each in pending_parts(tmp_path / "lake")]
+                ends = [each.cursor for each in later_stages(tmp_path / "lake")]
                 if len(ends) == 2 and ends[1] >= 2 * FILE_STRIDE + ROWS:
                     raise KeyboardInterrupt
         if threading.current_thread() not in first_run:
@@ -102,13 +102,13 @@ def interrupted(tmp_path, monkeypatch):
 
 
 def test_the_work_on_later_files_survives(tmp_path, interrupted):
-    half, whole = pending_parts(tmp_path / "lake")
+    half, whole = later_stages(tmp_path / "lake")
     assert (half.start, whole.start) == (FILE_STRIDE, 2 * FILE_STRIDE) and stage_files(tmp_path / "lake", "a") == []
     assert verify(tmp_path / "lake").faults == []
     result = build(tmp_path, "lake", 2)
-    assert sorted(interrupted) == [*range(1, ROWS + 1), *range(half.end + 1, FILE_STRIDE + ROWS + 1)]
+    assert sorted(interrupted) == [*range(1, ROWS + 1), *range(half.cursor + 1, FILE_STRIDE + ROWS + 1)]
     assert result == build(tmp_path, "fresh", 1)
-    assert pending_parts(tmp_path / "lake") == []
+    assert later_stages(tmp_path / "lake") == []
 
 
 @pytest.mark.parametrize("change", ["input", "stage file", "setting"])
@@ -116,7 +116,7 @@ def test_work_on_later_files_that_no_longer_holds_is_done_again(tmp_path, interr
     if change == "input":
         (tmp_path / "in/2.jsonl.gz").write_bytes(gzip.compress(b'{"text": "the river"}'))
     elif change == "stage file":
-        (tmp_path / "lake" / pending_parts(tmp_path / "lake")[1].parts[0].path).write_bytes(b"rot")
+        (tmp_path / "lake" / later_stages(tmp_path / "lake")[1].parts.newest[0].path).write_bytes(b"rot")
     else:
         write_source(tmp_path, files=3, max_tokens=30)
     assert build(tmp_path, "lake", 2) == build(tmp_path, "fresh", 1)
@@ -132,7 +132,7 @@ def test_no_row_of_a_later_file_outlives_its_checksum(tmp_path, keys):
     with pytest.raises(SourceError, match=r"1\.jsonl\.gz"):
         build(tmp_path, "lake", 3)
     assert sum(part.rows for part in stage_files(tmp_path / "lake", "a")) == ROWS
-    assert all(each.start >= 2 * FILE_STRIDE for each in pending_parts(tmp_path / "lake"))
+    assert all(each.start >= 2 * FILE_STRIDE for each in later_stages(tmp_path / "lake"))
     write_recipe(tmp_path, {"a": {"path": "in", "damaged_files": "salvage", **keys}}, tokenizer="tokenizer.json")
     assert build(tmp_path, "lake", 3) == build(tmp_path, "fresh", 5)
     assert rows(open_lake(tmp_path), "SELECT reason FROM documents WHERE file = '1.jsonl.gz'") == [("unreadable",)]

@@ -1,1 +1,1 @@
-"""Training data that is not plain text: nested records as arrays, indexes of TAR archives, and their audit."""
+"""Training data that is not plain text: nested records as arrays, and indexes of TAR archives."""

@@ -1,6 +1,7 @@
 """`fasttext`: the probability that a model gives to one label."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow as pa
 from mixlake.attributes.protocol import Attribute, Chunk
 from mixlake.catalog.keys import table_key
 from mixlake.errors import UsageError, suggestion
-from mixlake.sources.models import ModelFile
+from mixlake.extensions.models import ModelFile
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.fasttext import labels, probabilities
 
@@ -19,9 +20,9 @@ class Classifier(Attribute):
     label: str
 
     kind: ClassVar = "DOUBLE"
-    is_python_bound = True
+    is_python_bound = is_costly = True
 
-    @property
+    @cached_property
     def key(self) -> str:
         return table_key("fasttext", 1, {"label": self.label}, self.model.sha256)
 

@@ -1,20 +1,27 @@
 """Work out the attributes that stage files lack, on the workers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mixlake.attributes.function import KINDS_ALLOWED
 from mixlake.attributes.protocol import Attribute, Context
+from mixlake.attributes.recall import recalled
 from mixlake.attributes.task import Task, run_task
 from mixlake.catalog.kinds import KindsDiffer, merged
-from mixlake.catalog.model import AttributeFiles, Computed, Part, TokenizerPin
+from mixlake.catalog.model import AttributeFiles, Catalog, Computed, Part, TokenizerPin
+from mixlake.catalog.parts import read_table
+from mixlake.catalog.retention import files_of
 from mixlake.catalog.values import Values
 from mixlake.errors import UsageError
-from mixlake.progress import Progress
-from mixlake.sources.functions import blaming_functions
+from mixlake.extensions.functions import blaming_functions
+from mixlake.messages.progress import Progress
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
@@ -35,33 +42,32 @@ class FailedRow:
 
 
 class AttributeRunner:
-    """Brings attributes up to date for one run. `files` is what the catalog should record, by key."""
+    """Works out what a catalog lacks of some attributes. `files` is what the catalog should record, by key."""
 
-    def __init__(self, lake: LakeFiles, scratch: Path, workers: Workers, progress: Progress) -> None:
-        self._lake, self._scratch, self._workers, self._progress = lake, scratch, workers, progress
-        self.files: dict[str, AttributeFiles] = {}
+    def __init__(self, lake: LakeFiles, catalog: Catalog, scratch: Path, workers: Workers, progress: Progress) -> None:
+        self._lake, self._catalog, self._scratch, self._workers, self._progress = (
+            lake,
+            catalog,
+            scratch,
+            workers,
+            progress,
+        )
+        self.files = dict(catalog.attributes)
         self._entries: dict[str, dict[str, Computed]] = {}
         self._failures: dict[tuple[str, str], FailedRow] = {}  # by key and stage file
 
-    def check(self, attributes: Sequence[Attribute]) -> None:
-        with blaming_functions(_functions(attributes)):
-            for _ in self._workers.each(_check, attributes, _python_bytes(attributes, 0)):
-                pass
-
     def compute(
-        self,
-        known: Mapping[str, AttributeFiles],
-        attributes: Sequence[Attribute],
-        parts: Parts,
-        tokenizer: TokenizerPin,
+        self, attributes: Sequence[Attribute], parts: Parts, tokenizer: TokenizerPin
     ) -> Iterator[list[FailedRow]]:
         """Yield each time that a stage file has been done, with what failed in it. An attribute follows its inputs."""
         for key in (each.key for each in attributes):
-            self.files[key], self._entries[key] = AttributeFiles(), {}
-            with suppress(DamagedTable, KeyError):
-                self.files[key], self._entries[key] = known[key], known[key].by_part(self._lake)
-        for depth in sorted(set(map(_depth, attributes))):
-            yield from self._compute_level([each for each in attributes if _depth(each) == depth], parts, tokenizer)
+            try:
+                self._entries[key] = self.files.setdefault(key, AttributeFiles()).by_part(self._lake)
+            except DamagedTable:
+                self.files[key], self._entries[key] = AttributeFiles(), {}
+        level = attrgetter("depth", "sees_gated_rows")
+        for _, alike in groupby(sorted(attributes, key=level), level):
+            yield from self._compute_level(list(alike), parts, tokenizer)
 
     def _lacks(self, attribute: Attribute, key: str, source: str, part: Part) -> bool:
         if not attribute.applies_to(source, part) or (key, part.id) in self._failures:
@@ -77,13 +83,15 @@ class AttributeRunner:
     ) -> Iterator[list[FailedRow]]:
         every = [(source, part) for source, own in parts.items() for part in own]
         wanted: dict[tuple[str, Part], dict[str, Attribute]] = {}
+        known_values: dict[str, Path] = {}
         for attribute in attributes:
             key = attribute.key
             if lacking := [each for each in every if self._lacks(attribute, key, *each)]:
                 own = [part for _, part in lacking]
-                ready = attribute.prepared(
-                    Context(self._lake, own, self._scratch, self._workers.resources, self._progress)
-                )
+                context = Context(self._lake, own, self._scratch, self._workers.resources, self._progress)
+                ready = attribute.prepared(context)
+                if attribute.is_costly and (path := recalled(attribute, self._known(key, every), context)):
+                    known_values[attribute.name] = path
                 for each in lacking:
                     wanted.setdefault(each, {})[key] = ready
         if not wanted:
@@ -91,7 +99,12 @@ class AttributeRunner:
         running = list({key: each for own in wanted.values() for key, each in own.items()}.values())
         inputs = {each.name: self.values(each, parts) for attribute in running for each in attribute.inputs}
         tasks = [
-            Task(*each, list(wanted[each].values()), {name: values.only(each[1].id) for name, values in inputs.items()})
+            Task(
+                *each,
+                list(wanted[each].values()),
+                {name: values.only(each[1].id) for name, values in inputs.items()},
+                known_values,
+            )
             for each in every
             if each in wanted
         ]
@@ -115,6 +128,23 @@ class AttributeRunner:
                         failures += [self._failures[key, entry.part]] if lines else []
                 meter.advance(task.part.text_bytes)
                 yield failures
+
+    def _known(self, key: str, present: Sequence[tuple[str, Part]]) -> list[tuple[Part, Computed]]:
+        """The stage files, of any snapshot, for which the lake has the attribute `key`."""
+        if not (entries := self._entries[key]):
+            return []
+        listed = (each for each in files_of(self._lake, self._catalog).values() if isinstance(each, Part))
+        parts = {part.id: part for part in (*listed, *(part for _, part in present))}
+        return [(parts[id], entry) for id, entry in entries.items() if id in parts]
+
+    def table(self, attribute: Attribute, parts: Parts, schema: pa.Schema, last: Mapping[str, int]) -> pa.Table:
+        """What `compute` has given, in order. Of a source that is in `last`, only the rows up to that ordinal."""
+        found = [schema.empty_table()]
+        for source, part, entry in self._computed(attribute, parts):
+            if entry.table:
+                rows = read_table(self._lake, entry.table)
+                found.append(rows.filter(pc.less_equal(rows["ordinal"], last.get(source, part.end))))
+        return pa.concat_tables(found)
 
     def _computed(self, attribute: Attribute, parts: Parts) -> Iterator[tuple[str, Part, Computed]]:
         entries = self._entries[attribute.key]
@@ -144,12 +174,14 @@ class AttributeRunner:
                 start[source] = part.end
 
 
+def check_attributes(attributes: Sequence[Attribute], workers: Workers) -> None:
+    with blaming_functions(_functions(attributes)):
+        for _ in workers.each(_check, attributes, _python_bytes(attributes, 0)):
+            pass
+
+
 def _check(attribute: Attribute) -> None:
     attribute.check()
-
-
-def _depth(attribute: Attribute) -> int:
-    return max((1 + _depth(each) for each in attribute.inputs), default=0)
 
 
 def _functions(attributes: Sequence[Attribute]) -> dict[str, str]:

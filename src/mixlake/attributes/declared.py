@@ -10,16 +10,17 @@ from mixlake.attributes.function import PythonFunction
 from mixlake.attributes.language import Language
 from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.quality import Quality
-from mixlake.attributes.sql import ExcludeCondition, Expression, FilterCondition, SqlColumn, names_in
+from mixlake.attributes.sql import ExcludeCondition, Expression, FilterCondition, SqlColumn
 from mixlake.catalog import schemas
 from mixlake.errors import SourceError, UsageError, suggestion
-from mixlake.progress import Progress
+from mixlake.extensions.functions import user_function
+from mixlake.extensions.models import model_file
+from mixlake.extensions.sql import names_in
+from mixlake.inputs.find.locate import locate
+from mixlake.messages.progress import Progress
 from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction, BySql, ByTable, Declared
 from mixlake.recipe.model import Recipe
-from mixlake.sources.functions import user_function
-from mixlake.sources.locate import locate
-from mixlake.sources.models import model_file
-from mixlake.stage.reuse import file_read
+from mixlake.stage.identity import file_read
 from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import LakeFiles
 
@@ -46,7 +47,9 @@ def declarations(recipe: Recipe, lake: LakeFiles, progress: Progress) -> Declara
             raise UsageError(f"{entry.title} has the name of a column of the views", "give it another")
         columns.append(_attribute(entry, columns, recipe, lake, progress))
     caught = [
-        _expression(ExcludeCondition, each.where, columns, exclude=each.name) for each in recipe.excludes if each.where
+        _expression(ExcludeCondition, each.where, columns, exclude=each.name, sources=each.sources)
+        for each in recipe.excludes
+        if each.where
     ]
     rejected = [
         _expression(FilterCondition, each.keep, columns, filter=each.name, sources=each.sources)

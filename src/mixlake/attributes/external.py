@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -14,20 +14,20 @@ from mixlake.attributes.function import KINDS_ALLOWED
 from mixlake.attributes.protocol import Attribute, Chunk, Context
 from mixlake.attributes.python_values import array_of
 from mixlake.catalog.keys import LOCATION_KEYS, table_key
-from mixlake.catalog.kinds import Kind, KindsDiffer, conformed, kind_of, merged
+from mixlake.catalog.kinds import Kind, KindsDiffer, kind_of, merged
 from mixlake.catalog.views import stage_view, values_view
-from mixlake.database import connect, run
 from mixlake.errors import SourceError, UsageError
+from mixlake.inputs.files import InputFile
+from mixlake.inputs.find.locate import read_options
+from mixlake.inputs.reading import require_columns
+from mixlake.inputs.rows import number_in
+from mixlake.inputs.tables import hashes_in, whole_rows
 from mixlake.recipe.attributes import ByTable
 from mixlake.recipe.fields import non_default
-from mixlake.sources.files import InputFile
-from mixlake.sources.locate import read_options
-from mixlake.sources.reading import require_columns
-from mixlake.sources.rows import number_in
 from mixlake.stage.columns import key_text
-from mixlake.stage.tables import hashes_in, whole_rows
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.workers.database import connect, run
 
 _MOST_COUNTED = 10_000  # different values of a column, in telling numbers from text
 _CELLS = dict.fromkeys(("", "na", "n/a", "nan", "null", "none")) | {"true": True, "false": False}
@@ -42,7 +42,11 @@ class ExternalTable(Attribute):
 
     columns = ()
 
-    @property
+    @cached_property
+    def decided_by(self) -> frozenset[str]:
+        return frozenset([self.entry.on])
+
+    @cached_property
     def key(self) -> str:
         settings = non_default(self.entry, (*LOCATION_KEYS, "name", "sources")) | {"column": self._column}
         return table_key("outside", 1, settings, self.digest)
@@ -141,11 +145,8 @@ class ExternalTable(Attribute):
             yield pa.record_batch({"subject": subjects, "value": values})
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        source, ordinals = chunk.rows["source"][0].as_py(), chunk.rows["ordinal"].to_numpy()
-        wanted = [("source", "=", source), ("ordinal", ">=", int(ordinals[0])), ("ordinal", "<=", int(ordinals[-1]))]
-        found = pq.read_table(self.joined, filters=wanted, use_threads=False)
-        source, ordinal, values = (column.combine_chunks() for column in found.columns)
-        return pa.record_batch({"source": source, "ordinal": ordinal, "value": conformed(values, kind_of(values.type))})
+        assert self.joined
+        return chunk.values_in(self.joined)
 
 
 def _cell(text: str | None) -> Any:

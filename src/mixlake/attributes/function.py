@@ -1,6 +1,7 @@
 """`python`: a user's function."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -8,7 +9,7 @@ from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed
 from mixlake.attributes.python_values import array_of
 from mixlake.catalog.keys import table_key
 from mixlake.catalog.kinds import KindsDiffer
-from mixlake.sources.functions import FunctionFailed, UserFunction
+from mixlake.extensions.functions import FunctionFailed, UserFunction
 from mixlake.storage.lake_files import LakeFiles
 
 KINDS_ALLOWED = "a value is a number, a text, true or false, None, or a list or dict of those, of one type in every row"
@@ -20,9 +21,9 @@ class PythonFunction(Attribute):
     arguments: tuple[str, ...]
     version: object
 
-    is_python_bound = True
+    is_python_bound = is_costly = True
 
-    @property
+    @cached_property
     def key(self) -> str:
         settings = {"columns": self.arguments, "version": self.version}
         # Two lambdas have one name, so a function that has no file is told apart by its attribute's.

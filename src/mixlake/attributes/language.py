@@ -1,13 +1,14 @@
 """`use = "language"`."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import pyarrow as pa
 
 from mixlake.attributes.protocol import Attribute, Chunk
 from mixlake.catalog.keys import table_key
-from mixlake.sources.models import ModelFile
+from mixlake.extensions.models import ModelFile
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.language import detector_version, identify
 
@@ -17,9 +18,9 @@ class Language(Attribute):
     model: ModelFile | None
 
     kind: ClassVar = {"code": "VARCHAR", "score": "DOUBLE"}
-    is_python_bound = True
+    is_python_bound = is_costly = True
 
-    @property
+    @cached_property
     def key(self) -> str:
         return table_key("language", 1, {}, self.model.sha256 if self.model else detector_version(None))
 

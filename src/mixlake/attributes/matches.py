@@ -1,6 +1,7 @@
 """The benchmark items that a document matches."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -44,7 +45,7 @@ class Matches(Attribute):
     folder: Path | None = None  # once prepared: that of its patterns
     _opened: list[Patterns] = field(default_factory=list, init=False, compare=False, repr=False)
 
-    @property
+    @cached_property
     def key(self) -> str:
         settings = non_default(self.settings) | ({"min_matches": self.min_matches} if self.min_matches > 1 else {})
         return table_key("matches", 1, settings, self.benchmark, self.items.sha256)

@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from mixlake.catalog.kinds import Kind
+from mixlake.catalog.kinds import Kind, conformed, kind_of
 from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.catalog.parts import open_part, read_group
 from mixlake.errors import UsageError
-from mixlake.progress import Progress
-from mixlake.sources.functions import UserFunction
+from mixlake.extensions.functions import UserFunction
+from mixlake.messages.progress import Progress
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.sections import is_huge, ranks_apart
 from mixlake.text.strings import buffers
@@ -78,6 +79,14 @@ class Chunk:
     def with_values(self, values: pa.Array) -> pa.RecordBatch:
         return pa.record_batch([*self.identities(), values], ["source", "ordinal", "value"])
 
+    def values_in(self, path: Path) -> pa.RecordBatch:
+        """The values that a Parquet file, which is in order of source and ordinal, has for these rows."""
+        source, ordinals = self.rows["source"][0].as_py(), self.rows["ordinal"].to_numpy()
+        wanted = [("source", "=", source), ("ordinal", ">=", int(ordinals[0])), ("ordinal", "<=", int(ordinals[-1]))]
+        found = pq.read_table(path, filters=wanted, use_threads=False)
+        source, ordinal, values = (column.combine_chunks() for column in found.columns)
+        return pa.record_batch({"source": source, "ordinal": ordinal, "value": conformed(values, kind_of(values.type))})
+
     def identities(self, rows: np.ndarray | None = None) -> list[pa.Array]:
         """The columns `source` and `ordinal`, of all rows or of those at these indexes."""
         found = self.rows.select(["source", "ordinal"])
@@ -108,7 +117,23 @@ class Attribute(ABC):
     inputs: tuple["Attribute", ...] = ()  # the attributes that it reads
 
     is_python_bound = False  # whether the interpreter does most of the work, so that threads would not help
-    sees_erased_rows = False
+    sees_gated_rows = False
+    is_costly = False  # whether a value is worth looking up among those that the lake has of the same input
+
+    @property
+    def sees_erased_rows(self) -> bool:
+        return False
+
+    @cached_property
+    def depth(self) -> int:
+        """The length of the longest chain of attributes that it reads."""
+        return max((1 + each.depth for each in self.inputs), default=0)
+
+    @cached_property
+    def decided_by(self) -> frozenset[str]:
+        """The stage columns that its values depend on, through its inputs too."""
+        limited = ["source"] * any(each.sources is not None for each in self.inputs)
+        return frozenset([*self.columns, *limited]).union(*(each.decided_by for each in self.inputs))
 
     @property
     @abstractmethod
@@ -171,7 +196,12 @@ def chunks(rows: pa.RecordBatch) -> Iterator[Chunk]:
 
 
 def passed_rows(
-    lake: LakeFiles, part: Part, columns: Sequence[str], tokenizer: TokenizerPin, only: np.ndarray | None = None
+    lake: LakeFiles,
+    part: Part,
+    columns: Sequence[str],
+    tokenizer: TokenizerPin,
+    only: np.ndarray | None = None,
+    with_gated: bool = False,
 ) -> Iterator[pa.RecordBatch]:
     """The rows of a stage file that passed the gates, with their identity and `columns`; `only` those ordinals."""
     asked = dict.fromkeys(["source", "ordinal", "gate", "truncated", "text_hash", *columns])
@@ -194,4 +224,4 @@ def passed_rows(
                     for row in (row for row in cut if tokens[row].is_valid):
                         decoded[row] = decode(tokens[row].values.to_numpy().tolist())
                 rows = rows.append_column(DECODED, pa.array(decoded, pa.string()))
-            yield rows if passed.true_count == len(rows) else rows.filter(passed)
+            yield rows if with_gated or passed.true_count == len(rows) else rows.filter(passed)

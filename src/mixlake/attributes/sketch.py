@@ -1,7 +1,7 @@
 """A document's MinHash bands. One with no words has none, so it resembles nothing."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from typing import ClassVar
 
 import numpy as np
@@ -20,7 +20,7 @@ class Sketch(Attribute):
     width: int
     columns: ClassVar = ("text", DECODED)
 
-    @property
+    @cached_property
     def key(self) -> str:
         return table_key("sketch", 1, {"width": self.width})
 

@@ -1,6 +1,5 @@
 """What a SQL expression gives: a column, the rows that an exclusion catches, or those that a filter rejects."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,15 +11,10 @@ from mixlake.catalog import schemas
 from mixlake.catalog.keys import table_key
 from mixlake.catalog.kinds import Kind, KindsDiffer, arrow_type, conformed, kind_of
 from mixlake.errors import UsageError, first_line, suggestion
-from mixlake.sources.expressions import columns_in, sandbox
+from mixlake.extensions.sql import columns_in, names_in, sandbox
 from mixlake.storage.lake_files import LakeFiles
 
 _STAGE = schemas.stage_schema(extra_columns=["edits", *schemas.LAST_COLUMNS])
-
-
-def names_in(expression: str) -> set[str]:
-    """The words outside its strings and comments, in lower case. Every column that it reads is among them."""
-    return {word.lower() for word in re.findall(r"""'[^']*'|--.*|/\*[\s\S]*?\*/|(\w+)""", expression) if word}
 
 
 def refusal(title: str, key: str, expression: str, error: Exception, known: list[str]) -> UsageError:
@@ -87,7 +81,7 @@ class Expression(Attribute):
 
 @dataclass(frozen=True, kw_only=True)
 class SqlColumn(Expression):
-    @property
+    @cached_property
     def key(self) -> str:
         return table_key("sql", 2, {"sql": self.sql}, self.input_keys)
 
@@ -124,16 +118,23 @@ def _widened(values: pa.Array, kind: Kind) -> Kind:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExcludeCondition(Expression):
+class Condition(Expression):
+    @property
+    def sees_erased_rows(self) -> bool:
+        """Whether it reads only what such a row still has."""
+        return not self.inputs and {"text", "tokens", "meta"}.isdisjoint(self.columns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExcludeCondition(Condition):
     exclude: str
 
     setting = "where"
     template = "({}\n)::BOOLEAN"
-    sees_erased_rows = True
 
-    @property
+    @cached_property
     def key(self) -> str:
-        return table_key("caught", 2, {"where": self.sql}, self.exclude, self.input_keys)
+        return table_key("caught", 3, {"where": self.sql}, self.exclude, self.input_keys)
 
     @property
     def title(self) -> str:
@@ -141,7 +142,7 @@ class ExcludeCondition(Expression):
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
         values = self.evaluated(chunk.rows)
-        undecided = chunk.rows.filter(pc.and_(values.is_null(), chunk.rows["text_hash"].is_valid()))
+        undecided = chunk.rows.filter(values.is_null())
         for each in self.inputs if len(undecided) else ():
             is_expected = each.sources is None or undecided["source"][0].as_py() in each.sources
             if is_expected and undecided[each.name].null_count:
@@ -156,15 +157,14 @@ class ExcludeCondition(Expression):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FilterCondition(Expression):
+class FilterCondition(Condition):
     filter: str
 
     setting = "keep"
-    sees_erased_rows = True
 
-    @property
+    @cached_property
     def key(self) -> str:
-        return table_key("rejected", 1, {"keep": self.sql}, self.filter, self.input_keys)
+        return table_key("rejected", 2, {"keep": self.sql}, self.filter, self.input_keys)
 
     @property
     def title(self) -> str:

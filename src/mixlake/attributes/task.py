@@ -1,10 +1,13 @@
 """The task: one stage file in, and a file out for each attribute that has a value there."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mixlake.attributes.function import KINDS_ALLOWED
@@ -21,13 +24,15 @@ class Task:
     part: Part
     attributes: list[Attribute]
     inputs: dict[str, Values]  # of the attributes that those read, by name
+    recalled: dict[str, Path]  # by an attribute's name: a file of the values that need not be worked out again
 
 
 def run_task(lake: LakeFiles, tokenizer: TokenizerPin, task: Task) -> list[tuple[Computed, tuple[str, ...]]]:
     """For each attribute, its catalog entry and the lines of its error: none if it succeeded or an input failed."""
     works = [_Work(lake, each, task) for each in task.attributes]
     inputs = {name: values.read(lake, task.part.id) for name, values in task.inputs.items()}
-    for rows in passed_rows(lake, task.part, [name for each in task.attributes for name in each.columns], tokenizer):
+    columns = [name for each in task.attributes for name in each.columns]
+    for rows in passed_rows(lake, task.part, columns, tokenizer, with_gated=task.attributes[0].sees_gated_rows):
         for name, values in inputs.items():
             rows = rows.drop_columns([name] * (name in rows.schema.names))  # an attribute may be called `url`
             rows = rows.append_column(name, values.at(rows["ordinal"].to_numpy()))
@@ -50,6 +55,7 @@ class _Work:
         self._lake, self._attribute = lake, attribute
         self._batches: list[pa.RecordBatch] = []
         self._kind: Kind = None
+        self._recalled = task.recalled.get(attribute.name)
         stops = (task.inputs[each.name].stops.get(task.part.id) for each in attribute.inputs)
         self._stops_at = min(filter(None, stops), default=None)
         self.cause: tuple[str, ...] = ()
@@ -58,6 +64,12 @@ class _Work:
         chunk = chunk if self._attribute.sees_erased_rows else chunk.unerased
         if self._stops_at is not None:
             chunk = Chunk(chunk.rows.slice(0, chunk.rows["ordinal"].to_numpy().searchsorted(self._stops_at)))
+        if len(chunk.rows) and self._recalled:
+            known = chunk.values_in(self._recalled)
+            with suppress(KindsDiffer):  # working the values out names the row at which their type changes
+                self._kind = merged(self._kind, kind_of(known["value"].type) if len(known) else None)
+                self._batches.append(known)
+                chunk = Chunk(chunk.rows.filter(pc.invert(pc.is_in(chunk.rows["ordinal"], known["ordinal"]))))
         if len(chunk.rows):
             self._compute(chunk)
 
@@ -89,5 +101,8 @@ class _Work:
             batches = [
                 each.set_column(2, "value", conformed(each["value"], self._kind)) for each in batches if self._kind
             ]
-        table = write_values(self._lake, pa.Table.from_batches(batches)) if batches else None
+        rows = pa.Table.from_batches(batches) if batches else None
+        if rows is not None and self._recalled:
+            rows = rows.sort_by("ordinal").filter(pc.field("ordinal") < (self._stops_at or part.end + 1))
+        table = None if rows is None else write_values(self._lake, rows)
         return Computed(part.id, table, json.dumps(self._kind if table else None), self._stops_at)

@@ -8,19 +8,27 @@ from typing import Any
 
 from mixlake.catalog.model import Address, Masks, Part, SnapshotRecord
 from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
+from mixlake.inputs.find.locate import address_of
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Source, settings_of
 from mixlake.recipe.origin import edit_name
 from mixlake.recipe.portable import pins_of, portable_entry, portable_recipe, storable_path
-from mixlake.sources.locate import address_of
 from mixlake.storage.digests import digest_of
 
 LOCATION_KEYS = ("path", "hub", "config", "split", "revision")
 # These say which rows are read, or what becomes of them later. Every other key of a source shapes its rows.
 _KEYS_OUTSIDE_STAGE = ("name", "tokens", "weight", "max_epochs", "file_order", "damaged_files", "license", "origin")
 PLAN_VERSION = 2
-_KEYS_OUTSIDE_COPY = ("ngram", "min_words", "min_matches", "erase", "domains")  # these do not change the copy
+_KEYS_OUTSIDE_COPY = (
+    "ngram",
+    "min_words",
+    "min_matches",
+    "erase",
+    "twins",
+    "sources",
+    "domains",
+)  # these do not change the copy
 
 
 def table_key(kind: str, version: int, settings: Mapping[str, Any], *inputs: Any) -> str:

@@ -63,7 +63,7 @@ def _tables_to_link(catalog: Catalog) -> tuple[SnapshotRecord | None, dict[str, 
     if (mix := catalog.mixes.get(catalog.last_mix or "")) is None:
         return None, {}
     if mix.present is None:
-        return mix.failed, {stage.source: stage for stage in reversed(mix.stages)}
+        return mix.failed, {stage.source: stage for stage in reversed(mix.stages) if not stage.start}
     return catalog.snapshots[mix.present], catalog.snapshots[mix.present].stages
 
 

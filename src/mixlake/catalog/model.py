@@ -37,6 +37,8 @@ class Part(Stored, frozen=True, kw_only=True):
     text_bytes: int
     key_columns: tuple[str, ...] = ()
     extra_columns: tuple[str, ...] = ()  # those that not every stage file has
+    erased: int = 0  # how many of its rows
+    is_outdated: bool = False  # whether it lacks a row that has since been restored, so that no new stage may take it
 
     @property
     def id(self) -> str:
@@ -55,6 +57,7 @@ class FileRead(Struct, frozen=True, array_like=True):
 
     name: str
     digest: str  # a second line has the release that parsed it, where that shapes the rows
+    size: int = 0
 
     @property
     def content(self) -> str:
@@ -84,7 +87,7 @@ class Address(Record, frozen=True, kw_only=True):
 
 
 class Stage(Record, frozen=True, kw_only=True):
-    """A source's rows so far. A longer stage shares the files of the one that it grew from."""
+    """Consecutive rows of a source. Stages share the files that they have in common."""
 
     source: str
     key: str  # covers everything but the input files that shapes the rows; empty if no code of today's made them
@@ -94,7 +97,9 @@ class Stage(Record, frozen=True, kw_only=True):
     file_count: int = 0  # of the source's input files, read or not
     files: FilesRead = FilesRead()
     parts: Parts = Parts()
-    cursor: int = 0  # every row up to this ordinal is staged; row 0 of a file stands for the end of the one before
+    # It has every row after the ordinal `start`, up to `cursor`. Row 0 of a file stands for the end of the one before.
+    start: int = 0  # in a snapshot it is 0. `files` begins with the one that it lies in
+    cursor: int = 0
     checked: int = 0  # the checksums that cover the rows up to this ordinal have passed
     cut_by_time: bool = False  # whether --sec-per-source stopped it
     salvaging: bool = False  # whether some of it was staged under `damaged_files = "salvage"`
@@ -104,18 +109,10 @@ class Stage(Record, frozen=True, kw_only=True):
         """Whether every input file has been read to its end."""
         return self.cursor >= self.file_count * FILE_STRIDE
 
-
-class PendingParts(Record, frozen=True, kw_only=True):
-    """Stage files that were finished while earlier rows were still being staged, and so are in no stage yet."""
-
-    source: str
-    key: str  # covers the stage's key, salvage, and the input files that hold the rows
-    start: int  # they hold every row after this ordinal, up to `end`
-    parts: tuple[Part, ...]
-
-    @property
-    def end(self) -> int:
-        return self.parts[-1].end
+    def spans(self, lake: LakeFiles) -> list[tuple[int, Part]]:
+        """Each stage file, with the ordinal after which it starts."""
+        parts = self.parts.read(lake)
+        return list(zip([self.start, *(part.end for part in parts)], parts, strict=False))
 
 
 class Computed(Struct, frozen=True, array_like=True):
@@ -176,18 +173,24 @@ class ListCopy(Record, frozen=True, kw_only=True):
     entries: int
     version: int = 0  # of the code that read the files
     of_domains: bool = False
-    protection: Protection | None = None
+    protection: Protection | None = None  # of a benchmark
+    prints: Stored | None = None  # of an exclusion's entries
 
     def own_files(self) -> Iterator[Stored]:
-        yield from (self.table, *([self.protection.table] if self.protection else ()))
+        yield from filter(None, (self.table, self.prints, self.protection.table if self.protection else None))
 
 
-class Erasure(Record, frozen=True, kw_only=True):
-    """An exclusion list with `erase = true`. The whole lake does without its rows for as long as its mix has it."""
+class Tombstones(Record, frozen=True, kw_only=True):
+    """What the lake must not hold: the entries of erasing lists, and the fingerprints of the rows that they caught."""
 
-    mix: str
-    name: str
-    entries: ListCopy
+    copies: tuple[Stored, ...] = ()  # the table, twice, since nothing could make it again
+    entries: str = ""  # a digest of the entries that take twins
+    tag: str = ""  # it changes whenever a copy that was made of the lake before may hold erased text
+    is_applied: bool = False  # whether every table is known to be without what they cover
+    lists_to_enter: tuple[ListCopy, ...] = ()  # lists that erase, and that the table does not have yet
+
+    def own_files(self) -> Iterator[Stored]:
+        yield from (*self.copies, *(each.table for each in self.lists_to_enter))
 
 
 class Column(Record, frozen=True, kw_only=True):
@@ -279,6 +282,8 @@ class SnapshotRecord(Record, frozen=True, kw_only=True):
     verdicts: tuple[Verdicts, ...] = ()
     masks: Masks | None = None
     plan: Plan | None = None
+    mixes: tuple[str, ...] = ()  # the names that it has been built under
+    lost: str = ""  # for a warning about its exports: which of their documents have been erased
     superseded: bool = False  # whether `recipe` is that of a later run, and not the one that made these tables
 
     @property
@@ -305,8 +310,7 @@ class MixRecord(Record, frozen=True, kw_only=True):
     previous: str | None = None
     failed: SnapshotRecord | None = None  # the run since `present` that has not succeeded
     stages: tuple[Stage, ...] = ()  # those that its runs have written and `present` does not hold, the latest first
-    pending_parts: tuple[PendingParts, ...] = ()  # by an unfinished run
-    verdicts: tuple[Verdicts, ...] = ()  # of an unfinished run
+    verdicts: tuple[Verdicts, ...] = ()  # that its runs have made on the way, and no snapshot holds
 
 
 class Catalog(Record, frozen=True, kw_only=True):
@@ -321,8 +325,7 @@ class Catalog(Record, frozen=True, kw_only=True):
     snapshots: dict[str, SnapshotRecord] = {}
     attributes: dict[str, AttributeFiles] = {}  # by key
     mask_subjects: dict[str, str] = {}  # by audit and mask: the digest of the documents that it was first applied to
-    erasures: tuple[Erasure, ...] = ()
-    erased: Stored | None = None  # the input rows that lists have erased; None until one does
+    tombstones: Tombstones | None = None  # None until a list erases
 
     @classmethod
     def new(cls) -> "Catalog":
@@ -341,6 +344,14 @@ class Catalog(Record, frozen=True, kw_only=True):
         """Every stage, whether or not a snapshot has it yet. One that several have comes several times."""
         loose = (stage for mix in self.mixes.values() for stage in mix.stages)
         return [*loose, *(stage for snapshot in self.all_snapshots() for stage in snapshot.stages.values())]
+
+    def stages_for(self, name: str) -> list[tuple[Stage, bool]]:
+        """Each distinct stage, and whether it is the mix `name`'s own. Those come first, the present ones leading."""
+        own = [stage for snapshot in self.snapshots_of(name)[:1] for stage in snapshot.stages.values()]
+        own += self.mixes[name].stages if name in self.mixes else ()
+        own += [stage for snapshot in self.snapshots_of(name)[1:] for stage in snapshot.stages.values()]
+        is_own = dict.fromkeys(own, True)
+        return [*is_own.items(), *((stage, False) for stage in dict.fromkeys(self.all_stages()) if stage not in is_own)]
 
     def all_verdicts(self) -> list[Verdicts]:
         return [verdicts for holder in (*self.all_snapshots(), *self.mixes.values()) for verdicts in holder.verdicts]  # type: ignore[attr-defined]

@@ -80,4 +80,4 @@ class Paged(msgspec.Struct, Generic[T], frozen=True, kw_only=True, forbid_unknow
 
 def _store(lake: LakeFiles, data: bytes) -> tuple[Stored, ...]:
     """Write a page twice."""
-    return tuple(lake.trust(lake.add_bytes(f"catalog/{stem}", data, ".json")) for stem in ("page", "copy"))
+    return tuple(lake.add_bytes(f"catalog/{stem}", data, ".json") for stem in ("page", "copy"))

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec import structs
 
 from mixlake.catalog.model import Part
-from mixlake.catalog.schemas import EXTRA_COLUMNS
+from mixlake.catalog.schemas import EXTRA_COLUMNS, stage_schema
 from mixlake.storage.files import start_syncing
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.text.signatures import signatures_of
 from mixlake.text.urls import URL_START
 
 ROW_GROUP_BYTES = 8 << 20
@@ -39,6 +43,32 @@ def write_part(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch])
         for group in _row_groups(batches):
             writer.write_table(group, len(group))
             start_syncing(sink.fileno())
+
+
+def store_part(lake: LakeFiles, source: str, start: int, batches: Iterable[pa.RecordBatch]) -> Part | None:
+    """A stage file of these rows, which follow the ordinal `start`. It ends at its last row. None without rows."""
+    rest = filter(len, batches)
+    if (first := next(rest, None)) is None:
+        return None
+    totals: dict[str, Any] = dict.fromkeys(("rows", "tokens", "text_bytes", "erased"), 0)
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        for rows in chain([first], rest):
+            totals["rows"] += len(rows)
+            totals["tokens"] += passed_tokens(rows)
+            totals["text_bytes"] += rows["text"].nbytes
+            totals["erased"] += rows["text_hash"].null_count
+            totals["end"] = rows["ordinal"][-1].as_py()
+            yield rows
+
+    stored = lake.add(f"parts/{source}/part-{start:016d}", lambda path: write_part(path, first.schema, counted()))
+    extra_columns = tuple(name for name in first.schema.names if name in EXTRA_COLUMNS)
+    return Part(**structs.asdict(stored), **totals, extra_columns=extra_columns)
+
+
+def passed_tokens(rows: pa.RecordBatch) -> int:
+    """The tokens of the rows that passed the gates."""
+    return pc.sum(rows["n_tokens"].filter(rows["gate"].is_null())).as_py() or 0
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -70,12 +100,15 @@ def read_group(file: pq.ParquetFile, group: int | range, columns: Sequence[str])
     """One row group, or several as one batch. Those of `EXTRA_COLUMNS` that the file lacks are filled in."""
     groups, names = group if isinstance(group, range) else [group], file.schema_arrow.names
     absent = [name for name in columns if name in EXTRA_COLUMNS and name not in names]
-    stored = list(dict.fromkeys([*(name for name in columns if name not in absent), *["key"] * ("url" in absent)]))
+    made_from = [*["key"] * ("url" in absent), *["text"] * ("signature" in absent)]
+    stored = list(dict.fromkeys([*(name for name in columns if name not in absent), *made_from]))
     [rows] = file.read_row_groups(groups, stored, use_threads=False).combine_chunks().to_batches()
     for name in absent:
         values = pa.nulls(len(rows), EXTRA_COLUMNS[name])
         if name == "url":  # a key may be one
             values = pc.if_else(pc.match_substring_regex(rows["key"], URL_START), rows["key"], values)
+        elif name == "signature":
+            values = signatures_of(rows["text"].fill_null(""))
         rows = rows.append_column(name, values)
     return rows.select(columns)
 
@@ -85,3 +118,23 @@ def read_part(lake: LakeFiles, part: Part, columns: Sequence[str]) -> Iterator[p
     with open_part(lake, part) as file:
         for group in range(file.num_row_groups):
             yield read_group(file, group, columns)
+
+
+def whole_rows_of(lake: LakeFiles, part: Part, after: int = 0, last: int = 2**63) -> Iterator[pa.RecordBatch]:
+    """The rows after the ordinal `after` and up to `last`, with every column, as `store_part` takes them."""
+    with open_part(lake, part) as file:
+        id_type = file.schema_arrow.field("tokens").type.value_type.to_pandas_dtype()
+        schema = stage_schema(id_type, dict.fromkeys([*part.extra_columns, "signature"]))
+        for group in range(file.num_row_groups):
+            first, end = (
+                read_group(file, group, ["ordinal"])[0].to_numpy().searchsorted([after, min(last, part.end)], "right")
+            )
+            if first < end:
+                yield read_group(file, group, schema.names).slice(first, end - first).cast(schema)
+
+
+def read_table(lake: LakeFiles, stored: Stored) -> pa.Table:
+    """A whole table of the lake, which must be intact."""
+    lake.require_intact(stored)
+    with open_part(lake, stored) as file:
+        return file.read(use_threads=False)

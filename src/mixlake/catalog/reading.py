@@ -5,10 +5,12 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from mixlake.catalog.codec import encode_catalog, load_catalog
 from mixlake.catalog.model import Catalog
-from mixlake.catalog.retention import only_snapshots
+from mixlake.catalog.retention import files_of, only_snapshots
 from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
+
+OF_ANOTHER_SNAPSHOT = "build that snapshot's own recipe again under another name with --mix, or pull a copy of the lake"
 
 
 @contextmanager
@@ -30,7 +32,14 @@ def reading_chosen(lake: LakeFiles, choose: Callable[[Catalog], list[Tables]]) -
                 lease.enter_context(lake.leasing(encode_catalog(only_snapshots(catalog, needed))))
                 lease.enter_context(remembering_digests(lake))
                 everything.close()
-        yield tables
+        try:
+            yield tables
+        except DamagedTable as error:
+            if not any(
+                each.mix and error.path in files_of(lake, only_snapshots(catalog, [each.snapshot])) for each in tables
+            ):
+                error.args = (error.args[0], OF_ANOTHER_SNAPSHOT)
+            raise
 
 
 @contextmanager

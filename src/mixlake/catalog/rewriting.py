@@ -39,13 +39,11 @@ def stage_with_parts(lake: LakeFiles, stage: Stage, new_parts: Mapping[str, Part
     return stage
 
 
-def still_to_do(entry: Computed, part: Part) -> Computed:
-    """An attribute's entry for a remade stage file: snapshots keep its values, and the next run computes them anew."""
-    return replace(entry, part=part.id, stops_at=1)
-
-
 def with_parts_replaced(
-    lake: LakeFiles, catalog: Catalog, new_parts: Mapping[str, Part], carry: Callable[[Computed, Part], Computed]
+    lake: LakeFiles,
+    catalog: Catalog,
+    new_parts: Mapping[str, Part],
+    carry: Callable[[Computed], Computed] = lambda entry: entry,
 ) -> Catalog:
     """Put new files with the same rows in the place of old ones, by id, in every stage that has them.
 
@@ -55,6 +53,10 @@ def with_parts_replaced(
     for key, files in catalog.attributes.items():
         with suppress(DamagedTable):
             entries = files.by_part(lake)
-            moved = [carry(entries[id], part) for id, part in new_parts.items() if id in entries and id != part.id]
+            moved = [
+                replace(carry(entries[id]), part=part.id)
+                for id, part in new_parts.items()
+                if id in entries and id != part.id
+            ]
             attributes[key] = files.extended(lake, moved)
     return map_stages(replace(catalog, attributes=attributes), lambda stage: stage_with_parts(lake, stage, new_parts))

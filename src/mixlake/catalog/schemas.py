@@ -73,10 +73,13 @@ DOMAINS = pa.schema([("list", pa.string()), ("domain", pa.string())])
 ENTRIES = pa.schema([("list", pa.string()), ("row", pa.int64()), ("hash", pa.uint64()), ("key", pa.string())])
 CAUGHT = pa.schema([*_IDENTITY, ("list", pa.string())])  # by an exclusion's `where`
 REJECTED = pa.schema([*_IDENTITY, ("filter", pa.string()), ("for_null", pa.bool_())])
-# The input rows that have been erased, each with the list's entry that named it and its file's digest.
-ERASED = pa.schema(
-    [*((name, pa.string()) for name in ("list", "entry", "source", "file", "digest")), ("row", pa.int64())]
-)
+PRINTS = pa.schema({"print": pa.uint64(), "entry": pa.int64()})  # `entry` counts the rows of a list's copy from 0
+# What a row's twins are known by. `url` is the print of its URL.
+FINGERPRINT = {"hash": pa.uint64(), "unedited_hash": pa.uint64(), "url": pa.uint64(), "signature": pa.binary()}
+LISTED = pa.schema([*CAUGHT, ("entry", pa.uint64()), *FINGERPRINT.items()])  # `entry` is the print that named the row
+TWINS = pa.schema([*CAUGHT, ("listed_source", pa.string()), ("listed_ordinal", pa.int64())])
+# A row for each entry of an erasing list, with no fingerprint, and one for each row that the entry has caught.
+TOMBSTONES = pa.schema({"list": pa.string(), "entry": pa.uint64(), "takes_twins": pa.bool_(), **FINGERPRINT})
 PIECES = pa.schema([*_IDENTITY, ("piece", pa.int32()), ("n_tokens", pa.int32()), ("token_hash", pa.uint64())])
 SKETCHES = pa.schema([*_IDENTITY, ("bands", pa.list_(pa.uint64()))])
 TOKEN_HASHES = pa.schema([*_IDENTITY, ("split_hash", pa.uint64()), ("token_hash", pa.uint64())])

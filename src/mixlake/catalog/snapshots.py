@@ -11,7 +11,7 @@ from mixlake.catalog.model import AttributeFiles, Catalog, Computed, Part, Plan,
 from mixlake.catalog.recipes import recorded_overrides, recorded_recipe
 from mixlake.catalog.values import Values
 from mixlake.errors import StaleError, UsageError, suggestion
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.recipe.model import Recipe, with_sources
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import LakeFiles, Stored

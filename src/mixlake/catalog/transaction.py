@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from mixlake.catalog.codec import decode_catalog, encode_catalog, load_catalog
 from mixlake.catalog.legacy.upgrade import upgraded
 from mixlake.catalog.links import Links
-from mixlake.catalog.model import Catalog, MixRecord, Part
+from mixlake.catalog.model import Catalog, Part
 from mixlake.catalog.reading import remembering_digests
 from mixlake.catalog.retention import files_of, paged_lists
 from mixlake.storage.files import temporary
@@ -27,7 +27,7 @@ class Transaction:
         self.catalog = self.committed or Catalog.new()
         self.scratch = temporary(lake.folder)
         self.on_commit: Callable[[bool], None] = lambda milestone: None
-        self.in_use: Callable[[], Iterable[Stored]] = tuple  # files that the work under way has not committed yet
+        self.is_provisional = False  # while it is, commits and sweeps wait
         self.was_upgraded = False
         self._links = Links(lake)
         self._next_checkpoint = 0.0
@@ -36,17 +36,13 @@ class Transaction:
         """Set fields of the catalog, without committing."""
         self.catalog = replace(self.catalog, **fields)
 
-    def put_mix(self, name: str, mix: MixRecord) -> None:
-        self.update(mixes=self.catalog.mixes | {name: mix})
-
-    def update_mix(self, name: str, **fields: Any) -> None:
-        self.put_mix(name, replace(self.catalog.mixes[name], **fields))
-
     def roll_back(self) -> None:
-        self.catalog = self.committed or Catalog.new()
+        self.catalog, self.is_provisional = self.committed or Catalog.new(), False
 
     def commit(self, milestone: bool = False) -> None:
         """Replace the catalog. A milestone, such as a source's end, is worth copying elsewhere at once."""
+        if self.is_provisional:
+            return
         started = time.monotonic()
         moved: list[Stored] = []
         if not self.catalog.is_upgraded:
@@ -84,9 +80,11 @@ class Transaction:
                     pruned = type(files)().extended(self.lake, entries)
                     self.update(attributes=self.catalog.attributes | {key: pruned})
 
-    def sweep(self) -> list[str]:
+    def sweep(self, sparing: Iterable[Stored] = ()) -> list[str]:
         """Delete the files that earlier commits made needless. Gives those that stay only because a reader has them."""
-        held = self.delete_unneeded_files(sparing=self.in_use())
+        if self.is_provisional:
+            return []
+        held = self.delete_unneeded_files(sparing)
         self.prune_attributes()
         return held
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -14,10 +14,10 @@ from mixlake.catalog import schemas
 from mixlake.catalog.kinds import Kind, concrete
 from mixlake.catalog.model import ListCopy, Part
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection, connect, literal_path, run, script
 from mixlake.storage.digests import digest_of, sha256_of
 from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.text.urls import URL_START
+from mixlake.workers.database import Connection, connect, literal_path, run, script
 from mixlake.workers.resources import Resources
 
 VIEWS = (
@@ -36,6 +36,7 @@ VIEWS = (
 _URL_IN_KEY = f"CASE WHEN regexp_matches(key, '{URL_START}') THEN key END AS url"
 _SQL_TYPES = {
     "string": "VARCHAR",
+    "binary": "BLOB",
     "fixed_size_binary[128]": "BLOB",
     "bool": "BOOLEAN",
     "double": "DOUBLE",
@@ -88,30 +89,20 @@ def stage_view(name: str, lake: LakeFiles, parts: Sequence[Part], also: Sequence
     return f"CREATE OR REPLACE VIEW {name} AS " + "\nUNION ALL BY NAME\n".join(queries) + ";"
 
 
-def values_view(name: str, lake: LakeFiles, files: Iterable[tuple[Stored, Kind]], kind: Kind) -> str:
+def values_view(
+    name: str, lake: LakeFiles, files: Iterable[tuple[Stored, Kind]], kind: Kind, also: Sequence[str] = ()
+) -> str:
     """The statement for a view of an attribute's files. Each file's column `value` is converted to `kind`."""
     structure = quoted(json.dumps(concrete(kind)))
     by_kind: dict[str, list[Stored]] = {}
     for file, own in files:
         by_kind.setdefault(quoted(json.dumps(own)), []).append(file)
     queries = [
-        f"SELECT * {'' if own == structure else f'REPLACE (json_transform(to_json(value), {structure}) AS value)'} "
-        f"FROM {_scan(lake, alike)}"
+        f"SELECT * {'' if own == structure else f'REPLACE (json_transform(to_json(value), {structure}) AS value)'}"
+        f"{''.join(f', {column}' for column in also)} FROM {_scan(lake, alike)}"
         for own, alike in by_kind.items()
     ] or [f"SELECT {', '.join(_nulls(schemas.IDENTITIES))}, json_transform('null', {structure}) AS value WHERE false"]
     return f"CREATE OR REPLACE VIEW {name} AS " + "\nUNION ALL\n".join(queries) + ";"
-
-
-def list_views(lake: LakeFiles, copies: Iterable[ListCopy]) -> str:
-    """The statements for `entries` and `domains`, and for the macro `listed`, which finds their rows."""
-    copies = list(copies)
-    return "\n".join(
-        [
-            view_over("entries", lake, [each.table for each in copies if not each.of_domains], schemas.ENTRIES),
-            view_over("domains", lake, [each.table for each in copies if each.of_domains], schemas.DOMAINS),
-            script("verdicts/listed"),
-        ]
-    )
 
 
 def attribute_joins(names: Iterable[str]) -> tuple[str, str]:
@@ -132,8 +123,12 @@ def _items_view(lake: LakeFiles, benchmarks: Mapping[str, ListCopy]) -> str:
     return "CREATE OR REPLACE VIEW internal.item_files AS " + "\nUNION ALL\n".join(queries) + ";"
 
 
-def views_script(tables: Tables) -> str:
-    """SQL that makes the views in any DuckDB client."""
+def views_script(tables: Tables, named: Container[str] | None = None) -> str:
+    """SQL that makes the views in any DuckDB client.
+
+    DuckDB joins an attribute whether a query reads it or not. So with `named`, the views have only the attributes
+    whose names, in lower case, are among those.
+    """
     lake, judged, plan = tables.lake, tables.snapshot.verdicts, tables.snapshot.plan
     files: dict[str, tuple[list[Stored | None], pa.Schema]] = {
         "loop_verdicts": ([source.table for source in judged], schemas.VERDICTS),
@@ -150,7 +145,7 @@ def views_script(tables: Tables) -> str:
         values_view(f'internal."attribute {name}"', lake, values.files(), values.kind)
         for name, values in tables.values.items()
     ]
-    columns, joins = attribute_joins(tables.values)
+    columns, joins = attribute_joins(name for name in tables.values if named is None or name.lower() in named)
     columns += "".join(f", stage.{name}" for name in schemas.LAST_COLUMNS if name not in map(str.lower, tables.values))
     return "\n".join(
         [
@@ -166,10 +161,12 @@ def views_script(tables: Tables) -> str:
 
 
 @contextmanager
-def open_views(tables: Tables, resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
-    """A DuckDB connection that has the snapshot's views."""
+def open_views(
+    tables: Tables, resources: Resources, scratch: Path | None = None, named: Container[str] = ()
+) -> Iterator[Connection]:
+    """A DuckDB connection that has the snapshot's views, with the attributes that are `named`."""
     with blaming_damage(tables.lake, tables.files), connect(resources, scratch) as connection:
-        connection.execute(views_script(tables))
+        connection.execute(views_script(tables, named))
         yield connection
 
 

@@ -19,8 +19,8 @@ from mixlake.cli.command import (
 )
 from mixlake.cli.terminal import Display, say, show_table
 from mixlake.errors import UsageError
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.workers.resources import Resources
 
 if TYPE_CHECKING:

@@ -19,15 +19,15 @@ from mixlake.cli.command import (
 )
 from mixlake.cli.comparing import show_diff, show_snapshots
 from mixlake.cli.exporting import show_export
-from mixlake.cli.summary import show_summary
+from mixlake.cli.summary import show_forecast, show_summary
 from mixlake.cli.terminal import Display, say
 from mixlake.export.manifest_types import Manifest
-from mixlake.quantities import show_size
+from mixlake.messages.quantities import show_size
 from mixlake.storage.folders import export_folder
 
 if TYPE_CHECKING:
     from mixlake import Lake
-    from mixlake.jobs import Built
+    from mixlake.pipeline.jobs import Built
 
 _run_options = options(
     lake_option,
@@ -97,9 +97,12 @@ def build_outcome(result: "Built") -> Outcome:
 
 @command(stages=True)
 @options(_recipe_options, _run_options, _stage_options, _export_options)
+@click.option("--restore", is_flag=True, help="Bring back the erased rows that no present list names.")
+@click.option("--dry-run", is_flag=True, help="Say what would be read, scored and reused, and change nothing.")
 def build(display: Display, **arguments: Any) -> Outcome:
     """Stage, plan and export; print the funnel and the mix."""
-    return build_outcome(open_lake(display, arguments).build(**arguments))
+    result = open_lake(display, arguments).build(**arguments)
+    return Outcome(result, lambda: show_forecast(result)) if arguments["dry_run"] else build_outcome(result)
 
 
 @command(stages=True)
@@ -126,6 +129,9 @@ def plan(display: Display, dry_run: bool, **arguments: Any) -> Outcome:
 @command()
 @options(_export_options)
 @click.option("--tokenizer", metavar="MODEL", help="Tokenise the same documents again, with this Hub model or file.")
+@click.option(
+    "--allow-excluded", is_flag=True, help="Export an older snapshot although its mix's lists now exclude rows of it."
+)
 @options(ref_option, _run_options)
 def export(display: Display, **arguments: Any) -> Outcome:
     """Write the plan as a trainer's files."""

@@ -7,8 +7,8 @@ import click
 from mixlake.cli.command import OUT_FOLDER, Outcome, command
 from mixlake.cli.terminal import Display, say
 from mixlake.errors import UsageError
-from mixlake.progress import Progress
-from mixlake.quantities import counted, parse_count
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted, parse_count
 
 
 @command()

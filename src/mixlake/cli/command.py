@@ -11,7 +11,7 @@ import click
 
 from mixlake.cli import completing
 from mixlake.cli.terminal import Display
-from mixlake.progress import Event
+from mixlake.messages.progress import Event
 from mixlake.storage.folders import lake_folder, local_path
 from mixlake.workers.startup import import_arrow_alone
 

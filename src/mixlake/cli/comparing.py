@@ -8,7 +8,7 @@ from mixlake.cli import completing
 from mixlake.cli.command import Outcome, command, lake_option, open_lake, ref_option, resource_options
 from mixlake.cli.terminal import Display, say, show_table
 from mixlake.errors import UsageError
-from mixlake.quantities import counted, show_count, show_size
+from mixlake.messages.quantities import counted, show_count, show_size
 from mixlake.recipe.changes import describe
 
 if TYPE_CHECKING:

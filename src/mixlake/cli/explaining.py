@@ -8,7 +8,7 @@ import click
 from mixlake.cli.command import OUT_FILE, Outcome, command, lake_option, open_lake, ref_option, resource_options
 from mixlake.cli.output import redirected
 from mixlake.cli.terminal import Display, say
-from mixlake.quantities import show_size
+from mixlake.messages.quantities import show_size
 
 
 @command()

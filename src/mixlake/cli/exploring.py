@@ -9,7 +9,7 @@ import click
 
 from mixlake.cli.command import Outcome, command, lake_option, open_lake, ref_option, resource_options
 from mixlake.cli.terminal import Display
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.workers.resources import Resources
 from mixlake.workers.startup import share_heaps
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from mixlake.cli.terminal import say
 from mixlake.export.manifest_types import Manifest
-from mixlake.quantities import counted, show_size
+from mixlake.messages.quantities import counted, show_size
 
 _GPT2_EOS = 50256
 _LLMC_BATCH = 524_288  # processes × B × T in llm.c's script for 8 GPUs

@@ -11,7 +11,7 @@ from mixlake.cli.terminal import say
 from mixlake.inspect.excerpts import Excerpt, stretches
 from mixlake.inspect.fates import Document, Fate, Placement, show_value
 from mixlake.inspect.why import Answer
-from mixlake.quantities import counted
+from mixlake.messages.quantities import counted
 from mixlake.text.controls import harmless
 from mixlake.verdicts.reasons import reasons
 
@@ -65,9 +65,11 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     else:
         _show_places("plan", fate["plan"])
     if twin:
-        _show_fact("twin", f"{_name(twin)}, from {_origin(twin)}")
+        role = "listed" if reason == "excluded" else "kept"
+        _show_fact("twin", f"{_name(twin)}, from {_origin(twin)}" + ", which the list names" * (role == "listed"))
         _show_places("twin in", twin["plan"])
-        _side_by_side(_name(fate), twin["in_document"], f"{_name(twin)} (kept)", twin["in_twin"])
+        if not (fate["erased"] and twin["erased"]):
+            _side_by_side(_name(fate), twin["in_document"], f"{_name(twin)} ({role})", twin["in_twin"])
     for match in fate["contamination"]:
         item = f"{match['benchmark']} item {match['item']}"
         say()

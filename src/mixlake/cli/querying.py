@@ -11,7 +11,7 @@ from mixlake.cli.output import redirected
 from mixlake.cli.summary import show_summary
 from mixlake.cli.terminal import Display, say
 from mixlake.errors import UsageError, first_line
-from mixlake.quantities import counted
+from mixlake.messages.quantities import counted
 
 _FORMATS = ("table", "csv", "json", "jsonl", "parquet")
 
@@ -72,7 +72,7 @@ def sql(
 
 
 def _read_query(file: Path) -> str:
-    from mixlake.database import SQL_FOLDER
+    from mixlake.workers.database import SQL_FOLDER
 
     ready = {path.stem: path for path in sorted((SQL_FOLDER / "queries").glob("*.sql"))}
     try:

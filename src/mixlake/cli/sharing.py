@@ -9,7 +9,7 @@ import click
 from mixlake.cli import completing
 from mixlake.cli.command import OUT_FOLDER, PATH, Outcome, command, lake_option, open_lake, resource_options
 from mixlake.cli.terminal import Display, say
-from mixlake.quantities import counted, show_size
+from mixlake.messages.quantities import counted, show_size
 
 _public_option = click.option("--public", is_flag=True, help="Allow REPO to be public. A new repo is always private.")
 _squash_option = click.option("--squash", is_flag=True, help="Then drop REPO's history, and any erased text in it.")

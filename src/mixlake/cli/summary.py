@@ -6,11 +6,12 @@ from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from mixlake.cli.terminal import say, show_table
-from mixlake.quantities import counted, show_count
+from mixlake.messages.quantities import counted, show_count, show_size
 from mixlake.storage.folders import DEFAULT_MIX
 
 if TYPE_CHECKING:
     from mixlake.inspect.summary import FunnelRow, MixRow, PoolRow, Summary
+    from mixlake.pipeline.forecast import Forecast
 
 _POOLS_SHOWN = 20
 
@@ -25,6 +26,17 @@ def show_summary(summary: "Summary") -> None:
     else:
         for source in summary["sources"]:
             say(f"{source['source']}: {counted(source['staged_rows'], 'row')} staged, no verdicts yet")
+    if summary["exclusions"]:
+        say()
+        rows = [
+            [
+                row["name"],
+                "erased" if row["erases"] else "excluded",
+                *(f"{count:,}" for count in (row["listed"], row["twins"], row["entries"], row["unmatched"])),
+            ]
+            for row in summary["exclusions"]
+        ]
+        show_table(["list", "rows are", "listed rows", "twins", "entries", "match nothing"], rows, right=(2, 3, 4, 5))
     if summary["edits"]:
         say()
         rows = [
@@ -119,3 +131,29 @@ def _show_mix(mix: list["MixRow"]) -> None:
         for cells in (headers, total, *rows):
             del cells[1]
     show_table(headers, rows, right=range(1, len(headers)), total=total if len(rows) > 1 else None)
+
+
+def show_forecast(forecast: "Forecast") -> None:
+    """Print what a build would do."""
+    for reason in forecast["stale"]:
+        say(f"Out of date: {reason}.")
+    say("" if forecast["stale"] else "The mix is up to date.\n")
+    rows = [
+        [
+            row["source"],
+            f"{row['files_to_read']:,} of {counted(row['files'], 'file')}, {show_size(row['bytes_to_read'])}",
+            f"{row['reused_rows']:,}",
+            f"{row['copied_rows']:,}",
+        ]
+        for row in forecast["sources"]
+    ]
+    show_table(["source", "to read and tokenise", "rows reused", "rows copied"], rows, right=(1, 2, 3))
+    if forecast["attributes"]:
+        say()
+        rows = [
+            [row["attribute"], f"{row['reused_rows']:,}", f"{row['rows_to_score']:,}"] for row in forecast["attributes"]
+        ]
+        show_table(["attribute", "rows reused", "staged rows to score"], rows, right=(1, 2))
+        if any(row["files_to_read"] for row in forecast["sources"]):
+            say("The rows that are read are scored too.")
+    say("\nNothing was changed.")

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from mixlake.progress import Event
-from mixlake.quantities import show_count, show_size
+from mixlake.messages.progress import Event
+from mixlake.messages.quantities import show_count, show_size
 from mixlake.text.controls import harmless
 
 _LINE_SECONDS = 5.0

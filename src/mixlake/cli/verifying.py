@@ -7,10 +7,10 @@ import click
 
 from mixlake.cli.command import PATH, Outcome, command, memory_option
 from mixlake.cli.terminal import Display, say
-from mixlake.quantities import counted, show_size
+from mixlake.messages.quantities import counted, show_size
 
 if TYPE_CHECKING:
-    from mixlake.audit import Audit
+    from mixlake.verification.audit import Audit
 
 
 @command()

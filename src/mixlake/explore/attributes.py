@@ -1,19 +1,19 @@
 """The pages of attributes: their values by source, and what a threshold would do."""
 
 import math
-import re
 from dataclasses import replace
 from typing import Any
 
-from mixlake.database import records, run
 from mixlake.explore.listing import with_previews
 from mixlake.explore.quoting import plain_number
 from mixlake.explore.rules import SIGNS, Rule
 from mixlake.explore.selection import rows_with
 from mixlake.explore.visit import Visit, text
 from mixlake.explore.workspace import Session
+from mixlake.extensions.sql import conditions_in
 from mixlake.inspect.distributions import Distribution, Field, distribution, thresholds_of
 from mixlake.recipe.attributes import Filter
+from mixlake.workers.database import records, run
 
 _NEAREST = 4
 _VALUES_SHOWN = 24
@@ -65,7 +65,7 @@ def _spread(visit: Visit, session: Session, field: Field, rows: str) -> Distribu
 def _can_replace(visit: Visit, rule: Rule, present: Filter) -> bool:
     """Whether the recipe's filter is one comparison and nothing more, in the same sources as the rule."""
     own, theirs = (set(sources or visit.held.sources) for sources in (rule.sources, present.sources))
-    return own == theirs and bool(re.fullmatch(r'\s*[-+\w."]+\s*[<>]=?\s*[-+\w."]+\s*', present.keep))
+    return own == theirs and len(conditions_in(present.keep)) == 1
 
 
 def _unused_name(visit: Visit, rule: Rule) -> str:

@@ -10,11 +10,11 @@ from typing import Any
 from flask import redirect
 from flask.typing import ResponseReturnValue
 
-from mixlake.database import records
 from mixlake.explore.quoting import literal
 from mixlake.explore.selection import ORDERS, Selection
 from mixlake.explore.visit import Visit, here, text, whole_number
 from mixlake.explore.workspace import Session
+from mixlake.workers.database import records
 
 PAGE_ROWS = 15  # in a sample, each may cost the reading of a row group of text
 SEARCH_SECONDS = 0.7  # that one request spends on a phrase; the page asks again until the search is done or stopped

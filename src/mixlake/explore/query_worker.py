@@ -1,26 +1,20 @@
-"""The process that runs the SQL box's queries, one after another. `query_process.py` starts it and limits it."""
+"""Answer a query of the SQL box. This runs in a process that `query_process.py` starts and limits."""
 
 import csv
-import math
-import pickle
 import re
-import signal
-import sys
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
-from mixlake.database import connect
-from mixlake.errors import MixlakeError, UsageError
+from mixlake.errors import UsageError
 from mixlake.explore import sandbox
-from mixlake.quantities import show_size
+from mixlake.messages.quantities import show_size
 from mixlake.text.controls import no_formula
+from mixlake.workers.database import connect
 from mixlake.workers.resources import Resources
-from mixlake.workers.startup import import_arrow_alone
 
 TOO_LARGE = (
     "The query needs more memory than the explorer has.",
@@ -29,7 +23,6 @@ TOO_LARGE = (
 _CELL_CHARS = 400
 _DOWNLOAD_BYTES = 200 * 10**6
 _BATCH_ROWS = 16  # a row may hold a whole document
-_GRACE_SECONDS = 10
 _NUMBER_TYPES = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|decimal")
 
 
@@ -52,24 +45,7 @@ class Result:
     seconds: float
 
 
-def serve() -> None:
-    """Answer each pickled request on standard input with a `Result` or a `MixlakeError`, until that is closed."""
-    import_arrow_alone()
-    with suppress(EOFError, BrokenPipeError):
-        while True:
-            query, resources, scratch = pickle.load(sys.stdin.buffer)
-            signal.alarm(math.ceil(query.seconds) + _GRACE_SECONDS)  # in case the server is no longer there to end it
-            answer: Result | MixlakeError
-            try:
-                answer = _answer(query, resources, scratch)
-            except MixlakeError as error:
-                answer = error
-            signal.alarm(0)
-            pickle.dump(answer, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-
-
-def _answer(query: Query, resources: Resources, scratch: Path) -> Result:
+def answer(query: Query, resources: Resources, scratch: Path) -> Result:
     with connect(resources, scratch) as db:
         try:
             db.execute(query.views)

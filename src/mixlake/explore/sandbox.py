@@ -5,14 +5,14 @@ And DuckDB, with its settings locked, may open only the snapshot's files. The se
 lets a query write to any file that it may read.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from mixlake.database import Connection, literal_path
 from mixlake.errors import UsageError, suggestion
+from mixlake.extensions.sql import parsed
+from mixlake.workers.database import Connection, literal_path
 
 _READING_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "json_each", "json_tree"}
@@ -40,9 +40,8 @@ def check(db: Connection, query: str) -> None:
     statements = db.extract_statements(query)
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         raise _not_reading()
-    [(serialised,)] = db.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     try:
-        if (tree := json.loads(serialised))["error"]:
+        if (tree := parsed(query))["error"]:
             raise _not_reading()
         _check_node(tree["statements"], set(public_views(db)), set())
     except RecursionError:

@@ -7,12 +7,12 @@ from pathlib import Path
 from flask import request, send_file
 from flask.typing import ResponseReturnValue
 
-from mixlake.database import SQL_FOLDER
 from mixlake.errors import MixlakeError
 from mixlake.explore.pages import kept_snapshots
 from mixlake.explore.query_worker import Query, Result
 from mixlake.explore.sandbox import public_views
 from mixlake.explore.visit import Gone, Visit, choice, text
+from mixlake.workers.database import SQL_FOLDER
 
 SECONDS = 30.0
 SHOWN_ROWS = 500

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from mixlake.database import Connection, connect
 from mixlake.explore.query_process import QueryProcess
 from mixlake.explore.quoting import literal
 from mixlake.inspect.held import HeldSnapshot
+from mixlake.workers.database import Connection, connect
 from mixlake.workers.resources import Resources
 
 T = TypeVar("T")

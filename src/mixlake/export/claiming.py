@@ -9,7 +9,7 @@ from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Format
 from mixlake.export.manifest import listed_files
 from mixlake.export.options import FORMATS
-from mixlake.quantities import counted
+from mixlake.messages.quantities import counted
 from mixlake.storage.manifests import MANIFESTS, load_manifest, manifest_path
 from mixlake.storage.output import OutputFolder, stays_inside
 

@@ -17,13 +17,13 @@ import pyarrow.parquet as pq
 from mixlake.catalog.model import Part
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection, literal_path, run
 from mixlake.export.formats.base import Encoding
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.storage.files import atomic
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.strings import buffers, from_buffers, offsets_of, owners
 from mixlake.text.tokenizer import load_tokenizer
+from mixlake.workers.database import Connection, literal_path, run
 from mixlake.workers.executors import Workers
 
 _OF_A_PIECE = ("source", "ordinal", "piece", "text")  # any other column is a whole row's, and comes from `kept`

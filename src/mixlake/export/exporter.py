@@ -6,12 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mixlake.catalog.codec import load_catalog
-from mixlake.catalog.erasures import refuse_erased
 from mixlake.catalog.holds import plan_exported_to, record_export
 from mixlake.catalog.legacy.upgrade import takes_export_records
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
-from mixlake.database import Connection
 from mixlake.errors import StaleError, UsageError, first_line
 from mixlake.export.claiming import claim
 from mixlake.export.documents import ExportInput, prepare_documents
@@ -22,14 +20,15 @@ from mixlake.export.manifest import funnel_of, manifest_of
 from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.export.routing import Tasks, run_tasks, tasks_for
-from mixlake.export.stream import more_columns, open_stream
+from mixlake.export.stream import more_columns, names_for, open_stream
 from mixlake.export.tasks import Destination
 from mixlake.export.trainers import check_for_trainers
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.storage.digests import digest_of
 from mixlake.storage.files import remove_temporaries, write_bytes, write_json
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.output import OutputFolder, output_folder
+from mixlake.workers.database import Connection
 from mixlake.workers.executors import Workers
 
 _WORK = ".mixlake-work"
@@ -48,8 +47,12 @@ def export_plan(
     overwrite: bool,
     workers: Workers,
     progress: Progress,
+    holds_lake: bool = False,
 ) -> Manifest:
-    """Export the snapshot's plan, and give the manifest. The folder then holds the snapshot in its lake."""
+    """Export the snapshot's plan, and give the manifest. The folder then holds the snapshot in its lake.
+
+    A caller that `holds_lake` has its write lock, so that no other command can free the snapshot meanwhile.
+    """
     lake, format, masks = tables.lake, options.format, tables.snapshot.masks
     vocabulary = (
         Vocabulary.fetched(options.tokenizer, progress)
@@ -76,7 +79,7 @@ def export_plan(
             output = holding_folder.enter_context(output_folder(out, EXPORT_MARKER))
             replaced = plan_exported_to(out)
             claim(output, identity, [*(name for each in shards for name in each.names), *filters, *extras], overwrite)
-            _hold_snapshot(tables, out, replaced, progress)
+            _hold_snapshot(tables, out, replaced, holds_lake, progress)
             for name, data in extras.items():
                 write_bytes(out / name, data)
             tokenizer = (out.absolute() / TOKENIZER, vocabulary.sha256) if options.tokenizer else None
@@ -118,9 +121,10 @@ def _open_side(
     tables.lake.require_intact(plan.table, plan.masked, *(each.table for each in tables.snapshot.verdicts))
     if options.columns or options.val_by:
         tables.lake.require_intact(*tables.files)
-    refuse_erased(tables, workers.resources, splits)
-    db = databases.enter_context(open_views(tables, workers.resources))
-    encoding = replace(encoding, more_columns=more_columns(db, options.format, options.columns))
+    db = databases.enter_context(
+        open_views(tables, workers.resources, named=names_for(options.columns, options.val_by))
+    )
+    encoding = replace(encoding, more_columns=more_columns(db, tables, options.format, options.columns))
     open_stream(db, options.val_by, progress, splits)
     shards = shards_of(db, tables.recipe, options.format, encoding)
     return _Side(tables, db, encoding, shards, _WORK if "train" in splits else f"{_WORK}-val")
@@ -182,7 +186,7 @@ def _clear_work(work: Path, copies: Path) -> None:
         remove_temporaries(folder) if folder == copies else shutil.rmtree(folder)
 
 
-def _hold_snapshot(tables: Tables, out: Path, replaced: object, progress: Progress) -> None:
+def _hold_snapshot(tables: Tables, out: Path, replaced: object, holds_lake: bool, progress: Progress) -> None:
     lake, id = tables.lake, tables.snapshot.id
     cause = "it keeps no such records until it is next written"
     if takes_export_records(tables.catalog):
@@ -191,7 +195,11 @@ def _hold_snapshot(tables: Tables, out: Path, replaced: object, progress: Progre
         except OSError as error:
             cause = first_line(error)
         else:
-            if tables.catalog.snapshots.get(id) and id not in (load_catalog(lake) or tables.catalog).snapshots:
+            if (
+                not holds_lake
+                and tables.catalog.snapshots.get(id)
+                and id not in (load_catalog(lake) or tables.catalog).snapshots
+            ):
                 raise StaleError(f"another command has just freed {tables.label} in {lake}", "run this one again")
             return
     progress.warn(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from urllib.parse import quote
 
-from mixlake.database import Connection, run
 from mixlake.errors import UsageError
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.recipe.model import Recipe
+from mixlake.workers.database import Connection, run
 
 DOCUMENT_OVERHEAD = 16  # a document's bookkeeping takes as much memory as this many tokens
 _LONGEST_FOLDER_NAME = 255

@@ -9,7 +9,6 @@ from itertools import groupby
 from typing import Any
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection
 from mixlake.export.extra_files import TOKENIZER
 from mixlake.export.formats.base import Encoding
 from mixlake.export.layout import Shard
@@ -26,6 +25,7 @@ from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.recipe.portable import NOT_SHOWN, shown_settings
 from mixlake.storage.manifests import FORMAT_VERSION
 from mixlake.storage.output import Marker
+from mixlake.workers.database import Connection
 
 Funnel = dict[str, dict[str, tuple[int, int]]]  # by source and reason: documents and tokens
 

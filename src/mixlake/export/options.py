@@ -10,10 +10,10 @@ from mixlake.catalog.model import TokenizerPin
 from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats import bin, ds, flat, jsonl, llmc, megatron, olmo, parquet
 from mixlake.export.formats.base import Encoding, Format
-from mixlake.progress import Progress
+from mixlake.extensions.sql import columns_in
+from mixlake.extensions.tokenizers import fetch_tokenizer
+from mixlake.messages.progress import Progress
 from mixlake.recipe.portable import tokenizer_name
-from mixlake.sources.expressions import columns_in
-from mixlake.sources.tokenizer import fetch_tokenizer
 from mixlake.stage.tokenizer import chosen_eos, eos_candidates, known_ids
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer

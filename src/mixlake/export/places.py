@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection, run
 from mixlake.errors import DamageError, UsageError
 from mixlake.export.formats.base import Encoding
 from mixlake.export.layout import shards_of
 from mixlake.export.options import FORMATS
 from mixlake.export.stream import open_stream
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.recipe.portable import NOT_SHOWN
 from mixlake.storage.manifests import load_manifest, manifest_path
+from mixlake.workers.database import Connection, run
 
 # Their names tell the format, so they can be found without their export.
 _SELF_NAMING = ("bin", "bin32", "llmc")

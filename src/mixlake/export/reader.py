@@ -14,7 +14,7 @@ import numpy as np
 from mixlake.errors import DamageError, UsageError, suggestion
 from mixlake.export.formats.base import Encoding, ShardFiles
 from mixlake.export.formats.bin import HEADER_BYTES, header_problem, ids_start
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.storage.manifests import load_manifest
 
 _OPEN_SHARDS = 64  # each map holds a file descriptor

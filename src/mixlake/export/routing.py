@@ -11,15 +11,15 @@ import numpy as np
 
 from mixlake.catalog.model import Part
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection, run
 from mixlake.export.documents import ExportInput
 from mixlake.export.layout import DOCUMENT_OVERHEAD, Bucket, Shard, jobs_of
 from mixlake.export.options import FORMATS
 from mixlake.export.stretches import finish, stretches_of
 from mixlake.export.tasks import Buckets, Destination, GatherTask, WriteTask, gather, write
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.storage.digests import digest_of
 from mixlake.storage.output import OutputFolder
+from mixlake.workers.database import Connection, run
 from mixlake.workers.executors import Workers
 
 _COPIES = 4  # a task holds its bucket twice while it joins the batches, and the allocator keeps some more

@@ -4,14 +4,20 @@ from collections.abc import Sequence
 
 import duckdb
 
-from mixlake.database import Connection, run
+from mixlake.catalog.snapshots import Tables
 from mixlake.errors import UsageError, first_line, suggestion
 from mixlake.export.formats.base import Format
-from mixlake.progress import Progress
-from mixlake.quantities import counted
-from mixlake.sources.expressions import columns_in
+from mixlake.extensions.sql import columns_in, names_in
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
+from mixlake.workers.database import Connection, run
 
 _MOST_PARTS = 1000
+
+
+def names_for(columns: Sequence[str], val_by: str | None) -> set[str]:
+    """The names in `kept` that an export with these options reads."""
+    return {*map(str.lower, columns), *(names_in(val_by) if val_by else ())}
 
 
 def open_stream(
@@ -53,9 +59,9 @@ def no_validation(consequence: str) -> UsageError:
     )
 
 
-def more_columns(db: Connection, format: Format, wanted: tuple[str, ...]) -> tuple[str, ...]:
+def more_columns(db: Connection, tables: Tables, format: Format, wanted: tuple[str, ...]) -> tuple[str, ...]:
     """The `wanted` columns as `kept` spells them, less those that the format has anyway."""
-    known = {name.casefold(): name for name in (*_kept_columns(db), "piece")} if wanted else {}
+    known = {name.casefold(): name for name in (*_kept_columns(db), *tables.values, "piece")} if wanted else {}
     for name in wanted:
         if name.casefold() not in known:
             raise UsageError(f'--columns: `kept` has no column "{name}"', suggestion(name, known.values()))

@@ -4,8 +4,8 @@ from mixlake.export.formats.base import Format
 from mixlake.export.formats.parquet import NANOCHAT_GROUPS
 from mixlake.export.layout import Shard
 from mixlake.export.stream import no_validation
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 
 
 def check_for_trainers(format: Format, shards: list[Shard], progress: Progress) -> None:

@@ -13,17 +13,17 @@ from typing import Any
 
 from mixlake.errors import SourceError, UsageError, machine_errors
 from mixlake.hub.cache_file import CacheFile, locked, scratch_of
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.inputs.files import FailedChecksum, InputFile, ReadOptions
+from mixlake.inputs.find.locate import address_of, is_hub_id, locate
+from mixlake.inputs.formats.streams import check_members
+from mixlake.inputs.reading import find_columns, missing_column
+from mixlake.inputs.remote.prefetch import Prefetcher
+from mixlake.inputs.row_ranges import RowRange
+from mixlake.inputs.rows import Rows
+from mixlake.inputs.splitting import Splitter
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.recipe.model import Source
-from mixlake.sources.files import FailedChecksum, InputFile, ReadOptions
-from mixlake.sources.locate import address_of, is_hub_id, locate
-from mixlake.sources.reading import find_columns, missing_column
-from mixlake.sources.remote.prefetch import Prefetcher
-from mixlake.sources.row_ranges import RowRange
-from mixlake.sources.rows import Rows
-from mixlake.sources.splitting import Splitter
-from mixlake.sources.streams import check_members
 from mixlake.storage.digests import digest_of
 from mixlake.storage.files import remove_temporaries
 

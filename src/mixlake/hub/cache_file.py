@@ -15,7 +15,7 @@ import msgspec
 import xxhash
 
 from mixlake.errors import StaleError
-from mixlake.sources.files import InputFile
+from mixlake.inputs.files import InputFile
 from mixlake.storage.digests import digest_of
 from mixlake.storage.files import rename_durably, temporary
 from mixlake.storage.locks import lock_or_refuse

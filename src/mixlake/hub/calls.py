@@ -11,9 +11,9 @@ from huggingface_hub import get_session
 from huggingface_hub.errors import OfflineModeIsEnabled
 
 from mixlake.errors import SourceError, first_line
-from mixlake.sources.remote.downloads import cancelled_by, check_cancelled, retrying
-from mixlake.sources.remote.retries import TransientError
-from mixlake.sources.remote.web import RETRIED_STATUSES, status_of, transient_error
+from mixlake.inputs.remote.downloads import cancelled_by, check_cancelled, retrying
+from mixlake.inputs.remote.retries import TransientError
+from mixlake.inputs.remote.web import RETRIED_STATUSES, status_of, transient_error
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from mixlake.catalog.snapshots import Tables
 from mixlake.hub.published_rows import SPLITS, published_attributes
 from mixlake.inspect.summary import FunnelRow, MixRow
-from mixlake.quantities import counted, show_count
+from mixlake.messages.quantities import counted, show_count
 from mixlake.recipe.model import Recipe, Source, with_sources
 from mixlake.recipe.portable import ELSEWHERE, NOT_SHOWN, portable_path, shown_settings
 from mixlake.text.controls import harmless

@@ -11,9 +11,12 @@ from mixlake.catalog.transaction import Transaction, transaction
 from mixlake.errors import MixlakeError, StaleError, first_line
 from mixlake.hub.replica import Offer, Replica
 from mixlake.hub.repo import Changes, Repo
-from mixlake.progress import Event, Progress
-from mixlake.sources.remote.downloads import Cancelled
+from mixlake.inputs.remote.downloads import Cancelled
+from mixlake.messages.progress import Event, Progress
+from mixlake.pipeline.build import erase
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.workers.executors import Workers
+from mixlake.workers.resources import Resources
 
 PUSH_SECONDS = 120.0  # between offers: the work that a lost machine costs, beside the upload under way
 # The Hub allows about 128 commits an hour, so after the first few pushes, each is followed by a pause.
@@ -46,7 +49,7 @@ def push(lake: LakeFiles, name: str, public: bool, overwrite: bool, squash: bool
     return Pushed(repo=name, private=state.private, files=changes.files, bytes=changes.bytes, removed=changes.removed)
 
 
-def pull(lake: LakeFiles, name: str, overwrite: bool, progress: Progress) -> Pulled:
+def pull(lake: LakeFiles, name: str, overwrite: bool, resources: Resources, progress: Progress) -> Pulled:
     """Bring the lake to the state of the repo `name`."""
     repo = Repo(name, progress)
     state = repo.read_state()
@@ -54,6 +57,9 @@ def pull(lake: LakeFiles, name: str, overwrite: bool, progress: Progress) -> Pul
         replica = Replica(change, repo, state, progress)
         replica.require_catalog()
         changes = replica.restore(overwrite, StaleError)
+        if (record := change.catalog.tombstones) and not record.lists_to_enter:
+            with Workers(resources) as workers:
+                erase(change, record, workers, progress)
     return {"repo": name, "files": changes.files, "bytes": changes.bytes}
 
 
@@ -99,10 +105,7 @@ def _push_now(
     with progress.step(f"push {repo.name}", unit="B") as meter:
         changes = replica.push(offer, meter, overwrite)
     replica.record()
-    if squash:
-        repo.squash(offer.title)
-    else:
-        repo.warn_of_history(offer.title, "push")
+    repo.settle_history(offer.title, "push", squash)
     return changes
 
 

@@ -19,8 +19,9 @@ def portable(catalog: Catalog) -> Catalog:
     mixes = {name: replace(mix, previous=None, recipe=_record(mix.recipe)) for name, mix in catalog.mixes.items()}
     catalog = with_kept_snapshots(replace(catalog, checksum="", mirrors={}, mixes=mixes), ())
     catalog = map_stages(catalog, lambda stage: replace(stage, address=Address(portable=stage.address.portable)))
-    erasures = tuple(replace(each, entries=_list(each.entries)) for each in catalog.erasures)
-    return map_snapshots(replace(catalog, erasures=erasures), _snapshot)
+    if old := catalog.tombstones:
+        catalog = replace(catalog, tombstones=replace(old, lists_to_enter=tuple(map(_list, old.lists_to_enter))))
+    return map_snapshots(catalog, _snapshot)
 
 
 def _record(record: RecipeRecord) -> RecipeRecord:

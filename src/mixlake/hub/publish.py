@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict, cast
 
 from mixlake.catalog import schemas
-from mixlake.catalog.erasures import refuse_erased
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
-from mixlake.database import records
+from mixlake.erasure.losses import refuse_erased
 from mixlake.errors import DamageError, SourceError, StaleError, UsageError
 from mixlake.export.manifest import listed_files
 from mixlake.export.options import FORMATS
@@ -18,14 +17,15 @@ from mixlake.hub.published_rows import SPLITS, write_source
 from mixlake.hub.repo import CARD, INITIAL_FILES, Repo, RepoState, Upload, commit_title
 from mixlake.inspect.summary import FunnelRow, MixRow
 from mixlake.inspect.withholding import find_withheld, training_sources
+from mixlake.messages.progress import Progress
 from mixlake.pipeline.freshness import freshness
-from mixlake.progress import Progress
 from mixlake.storage.digests import sha256_of
 from mixlake.storage.files import TEMPORARY_NAME, temporary
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
 from mixlake.storage.locks import writing_in
 from mixlake.storage.manifests import load_manifest, manifest_path
 from mixlake.storage.output import output_folder, stays_inside
+from mixlake.workers.database import records
 from mixlake.workers.resources import Resources
 
 _OWN_PATH = re.compile(rf"data/[^/]+/({'|'.join(SPLITS)})-\d+\.parquet|export/.+")
@@ -71,13 +71,10 @@ class Publisher:
             state = repo.open_for_writing()
             self._check_repo(state)
             files = self._write(shards, temporary(lake.folder))
-            title = commit_title("Publish the dataset", self._tables.catalog.erased)
+            title = commit_title("Publish the dataset", self._tables.catalog.tombstones)
             with self._progress.step(f"upload to {self._name}", unit="B") as meter:
                 done = repo.sync(files, _OWN_PATH.fullmatch, self._check_repo, title, meter)
-            if squash:
-                repo.squash(title)
-            else:
-                repo.warn_of_history(title, "publish")
+            repo.settle_history(title, "publish", squash)
         return Published(
             repo=self._name,
             private=state.private,
@@ -127,7 +124,7 @@ class Publisher:
                 f"run `mixlake build{tables.mix_flag}` first",
             )
         if found.unchecked and not is_dry_run:
-            raise StaleError(
+            raise SourceError(
                 *found.unchecked, "a takedown could be missed, so nothing is published until the list can be read"
             )
         for sentence in (*found.failed, *found.unchecked, *found.absent_sources):
@@ -166,7 +163,7 @@ class Publisher:
         """Write the publication's files, and give them in order of upload: the marker first, and the card last."""
         tables, progress = self._tables, self._progress
         scratch.mkdir()
-        with open_views(tables, self._resources, scratch) as db:
+        with open_views(tables, self._resources, scratch, set(map(str.lower, tables.values))) as db:
             db.execute(view_over("leaked", tables.lake, [tables.plan.leaked], schemas.IDENTITIES))
             if left_out := tables.parts.keys() - set(sources := training_sources(db, tables)):
                 progress.note(f"not published, because they do not train: {', '.join(sorted(left_out))}")

@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from mixlake.catalog.kinds import concrete, conformed, holds_text
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection, script
-from mixlake.progress import Meter
-from mixlake.sources.rows import PREVIEW_CHARS
+from mixlake.inputs.rows import PREVIEW_CHARS
+from mixlake.messages.progress import Meter
+from mixlake.workers.database import Connection, script
 
 SPLITS = ("train", "validation", "dropped")
 

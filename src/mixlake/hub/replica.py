@@ -20,7 +20,7 @@ from mixlake.catalog.transaction import Transaction
 from mixlake.errors import SourceError
 from mixlake.hub.portable import portable, with_local_recipes
 from mixlake.hub.repo import CARD, INITIAL_FILES, Changes, Repo, RepoFile, RepoState, Upload, commit_title
-from mixlake.progress import Meter, Progress
+from mixlake.messages.progress import Meter, Progress
 from mixlake.storage.digests import sha256_of
 from mixlake.storage.files import drafting, rename_durably
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
@@ -55,7 +55,7 @@ class Offer:
             path: Upload(lake.local(each), each.size, each.sha256) for path, each in files_of(lake, catalog).items()
         }
         files[CATALOG] = Upload.of(encode_catalog(catalog))
-        return cls(files[CATALOG].sha256, files, commit_title("Push the lake", catalog.erased))
+        return cls(files[CATALOG].sha256, files, commit_title("Push the lake", catalog.tombstones))
 
 
 class Replica:
@@ -150,6 +150,8 @@ class Replica:
                 attributes=ours.attributes | theirs.attributes,
             )
             change.catalog = with_kept_snapshots(merged, [*theirs.snapshots, *held_snapshots(change.lake, ours)])
+            if theirs.tombstones and change.catalog.snapshots.keys() - theirs.snapshots.keys():
+                change.update(tombstones=replace(theirs.tombstones, is_applied=False))
 
     def require_catalog(self) -> None:
         if self._remote_catalog(self._found)[1] is None:

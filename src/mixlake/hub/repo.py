@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -13,14 +12,14 @@ from typing import BinaryIO
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.utils import disable_progress_bars
 
-from mixlake.errors import DamageError, SourceError, UsageError
+from mixlake.catalog.model import Tombstones
+from mixlake.errors import DamageError, SourceError, StaleError, UsageError
 from mixlake.hub.calls import Retrier
-from mixlake.progress import Meter, Progress
-from mixlake.sources.remote.downloads import check_cancelled
-from mixlake.sources.remote.hub_repo import HubRepo, NoSuchRepo
-from mixlake.sources.remote.retries import TransientError
+from mixlake.inputs.remote.downloads import check_cancelled
+from mixlake.inputs.remote.hub_repo import HubRepo, NoSuchRepo
+from mixlake.inputs.remote.retries import TransientError
+from mixlake.messages.progress import Meter, Progress
 from mixlake.storage.digests import sha256_of
-from mixlake.storage.lake_files import Stored
 
 CARD = "README.md"
 INITIAL_FILES = {".gitattributes", CARD}  # what a repo made on the Hub's site starts with
@@ -218,32 +217,44 @@ class Repo:
         operations: list[CommitOperationAdd | CommitOperationDelete] = [*additions, *map(CommitOperationDelete, old)]
         self._api.create_commit(self.name, operations, commit_message=title, repo_type="dataset", parent_commit=parent)
 
-    def squash(self, title: str) -> None:
-        """Make the head the only commit of the main branch."""
-        call = partial(self._api.super_squash_history, self.name, commit_message=title, repo_type="dataset")
-        self.retrier.retry("squash the history of", self._label, call)
-        with suppress(SourceError):
-            refs = self.retrier.retry(
-                "read", self._label, partial(self._api.list_repo_refs, self.name, repo_type="dataset")
-            )
-            if others := [each.name for each in (*refs.branches, *refs.tags) if each.ref != "refs/heads/main"]:
-                self._progress.warn(
-                    f"{self._label} still has its earlier files under {', '.join(others)}: delete each of those"
-                )
+    def settle_history(self, title: str, command: str, squash: bool) -> None:
+        """With `squash`, make the head the only commit of the main branch. `title` is that of a commit made now.
 
-    def warn_of_history(self, title: str, command: str) -> None:
-        """Warn if a commit is from before the lake's latest erasure. `title` is that of a commit made now."""
-        if not _ERASURE.search(title):
+        Raises StaleError while that branch has commits from before the lake's latest erasure.
+        """
+        if squash:
+            call = partial(self._api.super_squash_history, self.name, commit_message=title, repo_type="dataset")
+            self.retrier.retry("squash the history of", self._label, call)
+        elif not _ERASURE.search(title):
             return
-        call = partial(self._api.list_repo_commits, self.name, repo_type="dataset")
-        with suppress(SourceError):  # if the history cannot be read, the warning stands
-            titles = {commit.title for commit in self.retrier.retry("read", self._label, call)}
-            if {each for each in titles if _ERASURE.sub("", each) == _ERASURE.sub("", title)} <= {title}:
-                return
-        self._progress.warn(
-            f"the erased text is gone from the head of {self._label}, but its history still has it;"
-            f" `mixlake {command} {self.name} --squash` ends that"
+        list_refs = partial(self._api.list_repo_refs, self.name, repo_type="dataset", include_pull_requests=True)
+        refs = self.retrier.retry("read", self._label, list_refs)
+        is_outdated = not squash and self._predates_erasure("main", title)
+        own = (*refs.branches, *refs.tags, *(refs.pull_requests or ()))
+        others = [
+            each.ref
+            for each in own
+            if each.ref != "refs/heads/main"
+            and (not _ERASURE.search(title) or self._predates_erasure(each.target_commit, title))
+        ]
+        # The viewer's copy has commits of its own, whose titles tell nothing.
+        others += [each.ref for each in refs.converts if squash or is_outdated]
+        advice = (
+            f"{self._label} still has its earlier files under {', '.join(others)}: delete those refs, or ask the Hub to"
         )
+        if is_outdated:
+            raise StaleError(
+                f"the head of {self._label} is up to date, but its history may still hold erased text",
+                f"end that history for good: mixlake {command} {self.name} --squash",
+                advice if others else "",
+            )
+        if others:
+            self._progress.warn(advice)
+
+    def _predates_erasure(self, ref: str, title: str) -> bool:
+        call = partial(self._api.list_repo_commits, self.name, repo_type="dataset", revision=ref)
+        titles = {commit.title for commit in self.retrier.retry("read", self._label, call)}
+        return any(each != title and _ERASURE.sub("", each) == _ERASURE.sub("", title) for each in titles)
 
     def download(self, state: RepoState, path: str, file: BinaryIO, check: Callable[[], object]) -> None:
         """Write a file of the repo into `file`, and start again if `check` then raises ValueError."""
@@ -261,6 +272,6 @@ class Repo:
         self.retrier.retry("download", f"{path} from {self._label}", attempt)
 
 
-def commit_title(action: str, erased: Stored | None) -> str:
+def commit_title(action: str, tombstones: Tombstones | None) -> str:
     """A commit's title. After an erasure it says so, by which the commits from before can be recognised."""
-    return f"{action} (after erasure {erased.sha256[:8]})" if erased else action
+    return f"{action} (after erasure {tombstones.tag})" if tombstones and tombstones.tag else action

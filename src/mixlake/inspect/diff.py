@@ -1,18 +1,16 @@
 """What differs between two snapshots: the recipe's keys, the rows' fates, and the shares."""
 
-from collections.abc import Sequence
 from typing import Any, TypedDict, cast
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.catalog.views import list_views, open_views
-from mixlake.database import records, run
+from mixlake.catalog.views import open_views
+from mixlake.inputs.rows import PREVIEW_CHARS
 from mixlake.inspect.query import connected
 from mixlake.inspect.staged_rows import StagedRows
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.messages.progress import Progress
 from mixlake.recipe.changes import KeyChange, changed_keys
 from mixlake.recipe.mixing import SNAPSHOT_KEYS
-from mixlake.sources.rows import PREVIEW_CHARS
+from mixlake.workers.database import records, run
 from mixlake.workers.resources import Resources
 
 _SAMPLES = 2
@@ -99,8 +97,8 @@ class Diff(TypedDict):
 
 
 def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progress) -> Diff:
-    """Compare two snapshots of one lake. Rows are paired by their source, file and row number."""
-    with progress.step("compare"), connected(after, before, resources) as db:
+    """Compare two snapshots of one lake. Rows are paired by their input file and their number in it."""
+    with progress.step("compare"), connected(after, before, resources, named=()) as db:
         moves, samples = records(run(db, "diff/moves")), records(run(db, "diff/samples", most=_SAMPLES))
         trained = records(run(db, "diff/trained", most=_MOST_PLACES))
         old, new = (
@@ -167,21 +165,6 @@ def _share(source: str, old: dict[str, Any], new: dict[str, Any]) -> Share:
 
 
 def _with_text(sample: dict[str, Any], before: StagedRows, after: StagedRows) -> Sample:
-    old, new = sample.pop("ordinal_before"), sample.pop("ordinal_after")
-    row = after.get(sample["source"], new, ["text"]) if new is not None else before.get(sample["source"], old, ["text"])
+    old, new = (sample.pop("source_before"), sample.pop("ordinal_before")), sample.pop("ordinal_after")
+    row = after.get(sample["source"], new, ["text"]) if new is not None else before.get(*old, ["text"])
     return cast(Sample, sample | {"text": ((row or {}).get("text") or "")[:PREVIEW_CHARS]})
-
-
-def warn_of_later_exclusions(
-    tables: Tables, present: Sequence[Tables], resources: Resources, progress: Progress
-) -> None:
-    """Warn if an older snapshot trains on rows that the lists of the lake's `present` mixes exclude."""
-    own = {copy.table for copy in tables.snapshot.exclusions.values()}
-    lists = {
-        copy.table: copy for each in present for copy in each.snapshot.exclusions.values() if copy.table not in own
-    }
-    if lists:
-        with open_views(tables, resources) as db:
-            db.execute(list_views(tables.lake, lists.values()))
-            for name, count in run(db, "diff/now_excluded").fetchall():
-                progress.warn(f'{tables.label} holds {counted(count, "document")} that the list "{name}" now excludes')

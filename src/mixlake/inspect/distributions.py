@@ -1,6 +1,5 @@
 """How an attribute's values are spread in each source, and which documents lie nearest to a filter's threshold."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +7,14 @@ from typing import Any
 from mixlake.catalog.kinds import Kind, concrete
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import quoted
-from mixlake.database import Connection, records, run
+from mixlake.extensions.sql import conditions_in
 from mixlake.inspect.fates import Fate, fates_of
 from mixlake.recipe.attributes import Filter
+from mixlake.workers.database import Connection, records, run
 
 BINS = 24
 _NEAREST = 2
 _SAMPLE_ROWS = 100_000
-_NUMBER = r"[-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d+)?"
 
 
 @dataclass(frozen=True)
@@ -98,17 +97,12 @@ def distribution(db: Connection, field: Field, filters: Sequence[Filter], most: 
 
 
 def thresholds_of(field: Field, filters: Sequence[Filter]) -> list[Threshold]:
-    column, mirrored = rf"(?<![\w.]){re.escape(field.name)}(?![\w.])", str.maketrans("<>", "><")
-    thresholds = []
-    for each in filters:
-        keep, flags = each.keep.replace('"', ""), re.IGNORECASE
-        found = re.findall(rf"{column}\s*([<>]=?)\s*({_NUMBER})", keep, flags)
-        for number, sign in re.findall(rf"({_NUMBER})\s*([<>]=?)\s*{column}", keep, flags):
-            found.append((sign.translate(mirrored), number))
-        for low, high in re.findall(rf"{column}\s+between\s+({_NUMBER})\s+and\s+({_NUMBER})", keep, flags):
-            found += [(">=", low), ("<=", high)]
-        thresholds += [Threshold(each, float(number), sign) for sign, number in dict.fromkeys(found)]
-    return thresholds
+    return [
+        Threshold(each, float(found.values[0]), found.sign)
+        for each in filters
+        for found in dict.fromkeys(conditions_in(each.keep))
+        if found and found.column == field.name.lower() and found.sign != "IN"
+    ]
 
 
 def nearest(tables: Tables, db: Connection, threshold: Threshold) -> list[list[tuple[float, Fate]]]:

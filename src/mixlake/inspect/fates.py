@@ -9,11 +9,11 @@ from typing import Any, NotRequired, TypedDict, cast
 import msgspec
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection, literal_path, records, run
 from mixlake.export.formats.bin import BIN
+from mixlake.inputs.rows import PREVIEW_CHARS
 from mixlake.inspect.excerpts import Excerpt, differences, excerpt, find_words, shared_words
 from mixlake.inspect.staged_rows import StagedRows
-from mixlake.sources.rows import PREVIEW_CHARS
+from mixlake.workers.database import Connection, literal_path, records, run
 
 Identity = tuple[str, int]  # a row's source and ordinal
 FindMarks = Callable[[str], list[tuple[int, int]]]  # finds the ranges of a text that an excerpt should mark
@@ -59,7 +59,7 @@ class Document(TypedDict):
 
 
 class Twin(Document):
-    """The kept document that a duplicate repeats, with both texts around their first difference."""
+    """The kept or listed row that a dropped one repeats, with both texts around their first difference."""
 
     in_document: Excerpt
     in_twin: Excerpt
@@ -104,8 +104,7 @@ def fates_of(
     for identity in (each for each in identities if verdicts[each]):
         (document, text), verdict = _document(tables, identity, placements[identity], shards), verdicts[identity][0]
         twin = None
-        if verdict["duplicate_of_source"] is not None:
-            kept = verdict["duplicate_of_source"], verdict["duplicate_of_ordinal"]
+        if (kept := (verdict["duplicate_of_source"], verdict["duplicate_of_ordinal"]))[0] is not None:
             other, other_text = _document(tables, kept, placements[kept], shards)
             ours, theirs = differences(text, other_text)
             twin = Twin(**other, in_document=ours, in_twin=theirs)

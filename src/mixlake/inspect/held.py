@@ -1,6 +1,6 @@
 """What the explorer reads of a snapshot that SQL on its views cannot give, or cannot give quickly."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
@@ -12,16 +12,15 @@ from mixlake.catalog.model import Part
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection
 from mixlake.inspect.distributions import Field, fields_of
 from mixlake.inspect.excerpts import Excerpt, excerpt, phrase_patterns
 from mixlake.inspect.fates import Fate, Identity, fates_of
 from mixlake.inspect.query import script_for
 from mixlake.inspect.report.figures import Figures, gather
 from mixlake.inspect.staged_rows import RowGroup, StagedRows
-from mixlake.pipeline.freshness import freshness
 from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import Stored
+from mixlake.workers.database import Connection
 from mixlake.workers.resources import Resources
 
 _MOST_THREADS = 8  # each holds a row group of text
@@ -44,8 +43,9 @@ class Searched(NamedTuple):
 class HeldSnapshot:
     """A snapshot whose files stay in place until the block of `Snapshot._hold` ends."""
 
-    def __init__(self, tables: Tables, resources: Resources) -> None:
+    def __init__(self, tables: Tables, resources: Resources, stale: Callable[[], list[str]]) -> None:
         self._tables, self._resources = tables, resources
+        self.stale = stale  # tells why the mix is behind its recipe
         self._threads = min(resources.processes, _MOST_THREADS)
         self.id = tables.snapshot.id  # empty for a run under way
         self.mix = tables.mix
@@ -86,10 +86,6 @@ class HeldSnapshot:
 
     def figures(self) -> Figures:
         return gather(self._tables, self._resources)
-
-    def stale(self) -> list[str]:
-        """Why the mix is behind its recipe. The sources are not looked at."""
-        return freshness(self._tables, False).stale
 
     def fate(self, db: Connection, identity: Identity) -> Fate | None:
         """What `why` gives for a row, or None if it has no verdict. `db` must have the views."""

@@ -1,6 +1,7 @@
 """Run a user's query on a snapshot's views."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import duckdb
 import pyarrow as pa
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.catalog.views import VIEWS, blaming_damage, views_script
-from mixlake.database import Connection, connect, script
+from mixlake.catalog.views import VIEWS, blaming_damage, quoted, views_script
 from mixlake.errors import UsageError
+from mixlake.extensions.sql import names_read_by
+from mixlake.workers.database import Connection, connect, script
 from mixlake.workers.resources import Resources
 
 Parameters = Sequence[Any] | Mapping[str, Any]
@@ -20,21 +22,58 @@ _BATCH_ROWS = 2048
 _BATCH_BYTES = 16 << 20
 
 
-def script_for(tables: Tables, before: Tables | None = None) -> str:
+def script_for(tables: Tables, before: Tables | None = None, named: Container[str] | None = None) -> str:
     """SQL that makes the views. With `before`, it adds `changes`, and that snapshot's views as in `before.kept`."""
     if before is None:
-        return views_script(tables)
-    theirs = ["ATTACH ':memory:' AS before;", "USE before;", views_script(before), script("diff/fates"), "USE memory;"]
-    return "\n".join([*theirs, views_script(tables), script("diff/fates"), script("diff/changes")])
+        return views_script(tables, named)
+    theirs = [
+        "ATTACH ':memory:' AS before;",
+        "USE before;",
+        views_script(before, named),
+        script("diff/fates"),
+        "USE memory;",
+    ]
+    ours = [views_script(tables, named), script("diff/fates"), _moved_view(before, tables), script("diff/changes")]
+    return "\n".join([*theirs, *ours])
+
+
+def _moved_view(before: Tables, after: Tables) -> str:
+    """The view of the input files that the two snapshots have with the same content, under other names."""
+
+    def files(tables: Tables) -> dict[tuple[str, str], tuple[int, str]]:
+        stages = (tables.snapshot.stages[source] for source in tables.parts)
+        return {
+            (stage.source, file.name): (at, file.content)
+            for stage in stages
+            for at, file in enumerate(stage.files.read(tables.lake))
+        }
+
+    def unpaired(own: dict, other: dict) -> list[tuple[tuple[str, str], tuple[int, str]]]:
+        return [(name, file) for name, file in own.items() if name not in other or other[name][1] != file[1]]
+
+    old, new = files(before), files(after)
+    new_names: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for name, (_, content) in unpaired(new, old):
+        new_names[content].append(name)
+    rows = ["('', -1, '', '', '')"]
+    for (source, old_name), (at, content) in unpaired(old, new):
+        if new_names[content]:
+            rows.append(f"({quoted(source)}, {at}, {', '.join(map(quoted, (old_name, *new_names[content].pop(0))))})")
+    columns = "source, file_index, old_name, new_source, new_name"
+    return f"CREATE OR REPLACE VIEW internal.moved AS FROM (VALUES {', '.join(rows)}) AS moved({columns});"
 
 
 @contextmanager
 def connected(
-    tables: Tables, before: Tables | None, resources: Resources, scratch: Path | None = None
+    tables: Tables,
+    before: Tables | None,
+    resources: Resources,
+    scratch: Path | None = None,
+    named: Container[str] | None = None,
 ) -> Iterator[Connection]:
     files = [file for each in filter(None, (tables, before)) for file in each.files]
     with blaming_damage(tables.lake, files), connect(resources, scratch) as connection:
-        connection.execute(script_for(tables, before))
+        connection.execute(script_for(tables, before, named))
         yield connection
 
 
@@ -50,13 +89,17 @@ def query_batches(
     """The result as a stream. Of several statements, the last one's. `named` are the user's own tables."""
     views = (*VIEWS, "changes") if before else VIEWS
     try:
-        with connected(tables, before, resources) as connection:
+        with connected(tables, before, resources, named=names_read_by(query) if tables.values else None) as connection:
             connection.execute("SET python_enable_replacements = false")
             for name, table in named.items():
                 if name.lower() in views:
                     raise UsageError(f'"{name}" is the name of a view', "give the table another")
                 connection.register(name, table)
-            result = connection.sql(query, params=parameters)
+            try:
+                result = connection.sql(query, params=parameters)
+            except duckdb.BinderException:  # with every attribute there, the error suggests the right names
+                connection.execute(views_script(tables))
+                result = connection.sql(query, params=parameters)
             if result is None:
                 yield pa.RecordBatchReader.from_batches(pa.schema([]), [])
             else:

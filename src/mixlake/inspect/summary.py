@@ -1,16 +1,18 @@
 """A lake's funnel and mix, and the losses in them that deserve a warning."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypedDict, cast
 
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.catalog.snapshots import Tables
-from mixlake.catalog.views import list_views, open_views
-from mixlake.database import Connection, records, run
+from mixlake.catalog.views import open_views
+from mixlake.erasure.outcomes import ListOutcome, list_outcomes
+from mixlake.inputs.find.naming import first_few
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted, show_count
 from mixlake.plan.quotas import entries_of
-from mixlake.progress import Progress
-from mixlake.quantities import counted, show_count
 from mixlake.stage.warnings import stage_warnings
+from mixlake.workers.database import records, run
 from mixlake.workers.resources import Resources
 
 _CUT_WORTH_WARNING = 0.02
@@ -94,10 +96,13 @@ class Summary(TypedDict):
     filters: list[FilterRow]
     edits: list[EditRow]
     pools: list[PoolRow]
+    exclusions: list[ListOutcome]
 
 
-def summarise(tables: Tables, stale: list[str], resources: Resources, progress: Progress) -> Summary:
-    """Query the snapshot for its summary. Whatever in it deserves a warning is sent to `progress`."""
+def summarise(
+    tables: Tables, stale: list[str], resources: Resources, progress: Progress, with_entries: bool = True
+) -> Summary:
+    """Query the snapshot for its summary. Its warnings quote a list only `with_entries`."""
     snapshot, lake = tables.snapshot, tables.lake
     with open_views(tables, resources) as db:
         funnel = cast(list[FunnelRow], records(db.execute("FROM funnel")))
@@ -107,11 +112,11 @@ def summarise(tables: Tables, stale: list[str], resources: Resources, progress: 
         is_edited = any("edits" in part.extra_columns for part in tables.all_parts)
         edits = cast(list[EditRow], records(run(db, "summary/edits")) if is_edited else [])
         losses = {row["source"]: row for row in records(run(db, "summary/truncation"))}
-        warn_of_unmatched_entries(db, tables, progress)
+        warn_of_unmatched_entries(exclusions := list(list_outcomes(db, tables)), progress, with_entries)
     # A source that is staged but not yet judged is in the mix's record, not in its snapshot.
     others = tables.catalog.mixes[tables.mix].stages if tables.mix in tables.catalog.mixes else ()
     stages = snapshot.stages | {
-        stage.source: stage for stage in reversed(others) if stage.source not in snapshot.stages
+        stage.source: stage for stage in reversed(others) if stage.source not in snapshot.stages and not stage.start
     }
     sources = {}
     for name, stage in stages.items():
@@ -137,16 +142,18 @@ def summarise(tables: Tables, stale: list[str], resources: Resources, progress: 
         filters=filters,
         edits=edits,
         pools=pools,
+        exclusions=exclusions,
     )
 
 
-def warn_of_unmatched_entries(db: Connection, tables: Tables, progress: Progress) -> None:
-    """An entry that matches nothing may be a takedown with a misspelt URL. `db` has the views of `tables`."""
-    if (lists := tables.snapshot.exclusions) and tables.snapshot.verdicts:
-        db.execute(list_views(tables.lake, lists.values()))
-        for name, count, first in run(db, "verdicts/unmatched").fetchall():
-            example = f", such as {first:.200}" if first else ""
-            progress.warn(f'exclude "{name}": {count:,} of its {lists[name].entries:,} entries match nothing{example}')
+def warn_of_unmatched_entries(outcomes: Iterable[ListOutcome], progress: Progress, with_entries: bool = True) -> None:
+    """An entry that matches nothing may be a takedown with a misspelt URL."""
+    for each in (each for each in outcomes if each["unmatched"]):
+        examples = f": {first_few([entry[:200] for entry in each['unmatched_entries']])}" if with_entries else ""
+        progress.warn(
+            f'exclude "{each["name"]}": {each["unmatched"]:,} of its {each["entries"]:,} entries match nothing'
+            + examples
+        )
 
 
 def _mix_warnings(tables: Tables, mix: list[MixRow], pools: list[PoolRow]) -> Iterator[str]:

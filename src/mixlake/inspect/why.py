@@ -11,16 +11,16 @@ import numpy as np
 
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.catalog.snapshots import Tables
-from mixlake.database import Connection, run
 from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats.bin import BIN
 from mixlake.export.places import export_holding, place_in
 from mixlake.inspect.excerpts import Excerpt, phrase_patterns
 from mixlake.inspect.fates import Fate, FindMarks, fates_of
 from mixlake.inspect.staged_rows import StagedRows
-from mixlake.quantities import counted, parse_count
+from mixlake.messages.quantities import counted, parse_count
 from mixlake.storage.manifests import load_manifest
 from mixlake.text.tokenizer import Tokenizer, load_tokenizer
+from mixlake.workers.database import Connection, run
 
 _ROWS_EXPLAINED = 10
 _CONTEXT_TOKENS = 40

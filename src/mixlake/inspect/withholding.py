@@ -8,17 +8,18 @@ import pyarrow.compute as pc
 
 from mixlake.attributes.matches import Matches
 from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed, chunks
-from mixlake.attributes.sql import FilterCondition, names_in
+from mixlake.attributes.sql import FilterCondition
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
-from mixlake.catalog.views import list_views
-from mixlake.database import Connection, run
+from mixlake.erasure.losses import covered_rows
+from mixlake.extensions.sql import names_in
+from mixlake.inputs.rows import PREVIEW_CHARS
 from mixlake.inspect.excerpts import Excerpt
 from mixlake.inspect.fates import Fate
 from mixlake.recipe.model import Contamination, Source
-from mixlake.sources.rows import PREVIEW_CHARS
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.workers.database import Connection, run
 
 
 def training_sources(db: Connection, tables: Tables) -> list[str]:
@@ -29,8 +30,8 @@ def training_sources(db: Connection, tables: Tables) -> list[str]:
 
 def find_withheld(db: Connection, tables: Tables) -> None:
     """Make the table `withheld`. `db` must have the views."""
-    db.execute(list_views(tables.lake, tables.snapshot.exclusions.values()))
     suspects = [rows.select(IDENTITIES.names) for source in tables.recipe.sources for rows in _suspects(tables, source)]
+    suspects += [rows for table in covered_rows(tables) for rows in table.to_batches()]
     db.from_arrow(pa.Table.from_batches(suspects, IDENTITIES)).create("suspect")
     run(db, "publish/withheld")
 

@@ -14,8 +14,8 @@ from mixlake.catalog.retention import bytes_of, files_of, with_kept_snapshots
 from mixlake.catalog.snapshots import resolve
 from mixlake.catalog.transaction import Transaction
 from mixlake.errors import DiskFull, UsageError, machine_errors
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.storage.folders import PathLike
 from mixlake.storage.lake_files import LakeFiles
 

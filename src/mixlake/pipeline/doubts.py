@@ -4,13 +4,15 @@ from collections import Counter
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
-from mixlake.database import Connection, run
-from mixlake.errors import SourceError, UsageError
-from mixlake.quantities import counted
+from mixlake.erasure.losses import erased_among, excluded_among, refuse_erased
+from mixlake.erasure.matching import prints_of
+from mixlake.errors import SourceError, StaleError, UsageError
+from mixlake.inputs.find.naming import format_of
+from mixlake.messages.quantities import counted
 from mixlake.recipe.attributes import ByTable
 from mixlake.recipe.model import Source
-from mixlake.sources.naming import format_of
 from mixlake.stage.tools import WEB_FORMATS
+from mixlake.workers.database import Connection, run
 from mixlake.workers.resources import Resources
 
 _FEW_ROWS, _SMALL_SHARE = 10, 0.01  # a source may have up to either of these unreadable
@@ -23,6 +25,12 @@ def refuse_doubtful(tables: Tables, resources: Resources) -> None:
         sources = (each for each in tables.recipe.sources if tables.snapshot.stages[each.name].key)
         if lines := [line for each in sources for line in _lost(db, each, *counts.get(each.name, (0, 0, 0)))]:
             raise SourceError(*lines)
+        for exclude in (each for each in tables.recipe.excludes if each.domains):
+            if run(db, "verdicts/has_urls", sources=exclude.sources).fetchall() == [(False,)]:
+                raise UsageError(
+                    f"{exclude.label} lists domains, but none of the rows that it applies to has a URL",
+                    'name the column that has them in the source, as in url = "link", or remove the [[exclude]]',
+                )
         for entry in (each for each in tables.recipe.attributes if isinstance(each, ByTable)):
             if run(db.execute(_values(entry)), "verdicts/has_values", sources=entry.sources).fetchall() == [(False,)]:
                 raise UsageError(
@@ -59,3 +67,28 @@ def _lost(db: Connection, source: Source, rows: int, with_text: int, unreadable:
         *commonest,
         'mend the files, correct encoding or format, or do without those rows with damaged_files = "salvage"',
     ]
+
+
+def refuse_kept_erased(tables: Tables, resources: Resources) -> None:
+    if any(part.erased for part in tables.all_parts) and (found := erased_among(tables, resources, None)):
+        raise StaleError(
+            f"{tables.label} would keep {found.documents} that {found.lists} has had erased",
+            "give this recipe that [[exclude]] too, with the entries that it had",
+            "or take them off the list in every mix, and bring the rows back with `mixlake build --restore`",
+        )
+
+
+def refuse_listed_validation(tables: Tables, resources: Resources) -> None:
+    """The validation split of `val_from` comes as it is, so it must hold nothing that this mix excludes."""
+    if not tables.snapshot.val_from:
+        return
+    refuse_erased(tables.of(tables.snapshot.val_from), resources, ["val"])
+    for exclude in (each for each in tables.recipe.excludes if not each.where):
+        if count := excluded_among(
+            tables, exclude, prints_of(tables.lake, tables.snapshot.exclusions[exclude.name]), resources
+        ):
+            raise StaleError(
+                f"the validation split of mix.val_from holds {counted(count, 'document')} "
+                f'that the list "{exclude.name}" excludes',
+                "build that mix with this [[exclude]] too, and name its new snapshot in val_from",
+            )

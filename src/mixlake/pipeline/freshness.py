@@ -9,21 +9,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mixlake.attributes.declared import external_table, table_pins
-from mixlake.catalog.model import ListCopy, files_begun
+from mixlake.catalog.model import ListCopy, Stage
 from mixlake.catalog.recipes import current_recipe, recorded_overrides, recorded_recipe
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import SourceError, UsageError
+from mixlake.inputs.find.locate import is_local, is_out_of_reach, locate
+from mixlake.messages.progress import Progress
 from mixlake.pipeline.pins import changed_needs, pin_finders
 from mixlake.plan.after import referred_snapshot
-from mixlake.progress import Progress
 from mixlake.recipe.attributes import ByTable
 from mixlake.recipe.changes import changed_keys, describe
 from mixlake.recipe.location import Location
 from mixlake.recipe.mixing import SNAPSHOT_KEYS
 from mixlake.recipe.model import Exclude, Recipe, with_sources
-from mixlake.sources.locate import is_local, is_out_of_reach, locate
-from mixlake.stage.reuse import list_source, unchanged_count
+from mixlake.stage.identity import changed_file, list_source
+from mixlake.stage.input import SourceInput
 from mixlake.stage.tokenizer import pin_is_current
+from mixlake.storage.lake_files import LakeFiles
 from mixlake.verdicts.lists import is_copy_of
 from mixlake.verdicts.masks import masks_changed
 
@@ -40,13 +42,26 @@ class Freshness:
     changed_sources: list[str] = field(default_factory=list)  # a file that was read has changed or is gone
     grown_sources: list[str] = field(default_factory=list)  # there are only more files
     absent_sources: list[str] = field(default_factory=list)
+    damaged: list[str] = field(default_factory=list)  # a table of its own is missing, or is not what was written
+
+    @property
+    def reasons(self) -> list[str]:
+        """All that `build` would have to make good."""
+        return self.stale + self.changed_sources + self.grown_sources + self.damaged
 
 
-def freshness(tables: Tables, sources: bool = False, network: bool = False, remote_sources: bool = False) -> Freshness:
+def freshness(
+    tables: Tables,
+    sources: bool = False,
+    network: bool = False,
+    remote_sources: bool = False,
+    recipe: Recipe | None = None,
+) -> Freshness:
     """A snapshot that was not reached by a mix's name has no recipe to be behind.
 
     With `sources`, the sources' files are looked at too. With `network`, so are the remote exclusion lists, and
-    with `remote_sources` the sources that are URLs. A Hub dataset stays at its commit.
+    with `remote_sources` the sources that are URLs. A Hub dataset stays at its commit. `recipe` is the one to compare
+    with, if not the mix's own.
     """
     found, snapshot, lake = Freshness(), tables.snapshot, tables.lake
     if snapshot.superseded:
@@ -59,7 +74,7 @@ def freshness(tables: Tables, sources: bool = False, network: bool = False, remo
                 f"the last run of {tables.label} did not succeed, so this is the snapshot from before it"
             )
         try:
-            recipe = recorded_overrides(record).applied_to(current_recipe(record, lake.folder))
+            recipe = recipe or recorded_overrides(record).applied_to(current_recipe(record, lake.folder))
         except UsageError as error:  # a recipe in mid-edit should not stop a question about the last build
             found.stale.append(f"its recipe cannot be used as it is: {error.args[0]}")
         else:
@@ -67,6 +82,9 @@ def freshness(tables: Tables, sources: bool = False, network: bool = False, remo
             found.stale += _changed_recipe(tables, built, recipe) or _changed_inputs(tables, recipe, network, found)
             if sources:
                 _look_at_sources(tables, recipe, found, remote_sources)
+                found.damaged += [
+                    f"{each.path} is damaged or missing" for each in tables.files if not lake.is_intact(each)
+                ][:_KEYS_SHOWN]
     if not found.stale and snapshot.plan is None:
         found.stale += _unjudged(tables) or ["there is no plan yet"]
     return found
@@ -154,8 +172,7 @@ def _look_at_sources(tables: Tables, recipe: Recipe, found: Freshness, remote: b
         try:
             files = list_source(source, recipe, None, Progress.silent()).files
             judged = tables.parts[source.name]
-            read = stage.files.read(tables.lake)[: files_begun(judged[-1].end) if judged else 0]
-            if unchanged_count(tables.lake, read, files) < len(read):
+            if changed_file(tables.lake, stage, files, judged[-1].end if judged else 0):
                 found.changed_sources.append(sentence)
             elif stage.exhausted and len(files) > stage.file_count:
                 found.grown_sources.append(sentence)
@@ -166,3 +183,14 @@ def _look_at_sources(tables: Tables, recipe: Recipe, found: Freshness, remote: b
                 found.absent_sources.append(
                     f"could not check {source.label} for files that were removed: it is out of reach"
                 )
+
+
+def stage_change(lake: LakeFiles, old: Stage, input: SourceInput) -> str | None:
+    """A sentence on what has changed about a source since its stage `old` was made."""
+    label = input.source.label
+    if not old.key:
+        return f"{label} was staged by an earlier release, so it is staged anew; see CHANGELOG.md"
+    if not input.may_take_from(old):
+        return f"{label}: its settings or the tokenizer have changed, so it is staged again"
+    name = changed_file(lake, old, input.files)
+    return name and f"{label}: its files have changed, from {name} on; what the lake has of them is not read again"

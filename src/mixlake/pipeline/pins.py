@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from mixlake.extensions.functions import UserFunction, blaming_functions, user_function
+from mixlake.extensions.models import model_file
 from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction
 from mixlake.recipe.model import Recipe, with_origin
 from mixlake.recipe.origin import GivenFunction, Origin, is_hub_file
 from mixlake.recipe.portable import needed_by, portable_path
-from mixlake.sources.functions import UserFunction, blaming_functions, user_function
-from mixlake.sources.models import model_file
 from mixlake.storage.digests import sha256_of, stamp_of
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.executors import WORTH_PROCESSES, Workers

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyarrow.parquet as pq
 
 from mixlake.catalog.model import Catalog, TokenizerPin
+from mixlake.catalog.reading import OF_ANOTHER_SNAPSHOT
 from mixlake.catalog.snapshots import Tables, resolve
 from mixlake.errors import DamageError, StaleError, UsageError
 from mixlake.recipe.model import Recipe
@@ -62,7 +63,7 @@ def require_whole(other: Tables, key: str) -> None:
     if damaged := next((each for each in needed if not other.lake.is_intact(each)), None):
         raise DamageError(
             f"mix.{key} leads to {other.label}, whose file {other.lake.local(damaged)} is damaged or missing",
-            "build that snapshot's own recipe again under another name with --mix, or pull a copy of the lake",
+            OF_ANOTHER_SNAPSHOT,
         )
 
 

@@ -16,8 +16,9 @@ from mixlake.catalog.model import Plan
 from mixlake.catalog.recipes import recorded_overrides
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
-from mixlake.database import Connection, run
 from mixlake.errors import EmptyMixError
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.plan.pools import fill_pools
 from mixlake.plan.quotas import (
     PhaseQuota,
@@ -31,13 +32,12 @@ from mixlake.plan.quotas import (
 )
 from mixlake.plan.stream import make_stream
 from mixlake.plan.validation import Divider, split_key
-from mixlake.progress import Progress
-from mixlake.quantities import counted
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe
 from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import Stored
 from mixlake.verdicts.masks import apply_masks
+from mixlake.workers.database import Connection, run
 from mixlake.workers.executors import Workers
 
 

@@ -7,15 +7,15 @@ from itertools import groupby
 
 import duckdb
 
-from mixlake.attributes.sql import names_in, refusal
+from mixlake.attributes.sql import refusal
 from mixlake.catalog import schemas
 from mixlake.catalog.views import attribute_joins
-from mixlake.database import Connection, run
 from mixlake.errors import UsageError, first_line
-from mixlake.quantities import counted
+from mixlake.extensions.sql import columns_in, names_in
+from mixlake.messages.quantities import counted
 from mixlake.recipe.mixing import Pool
 from mixlake.recipe.model import Recipe
-from mixlake.sources.expressions import columns_in
+from mixlake.workers.database import Connection, run
 
 _MOST_VALUES = 1000
 _MOST_REPEATS = 1000

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from mixlake.errors import EmptyMixError, UsageError
-from mixlake.quantities import show_count
+from mixlake.messages.quantities import show_count
 from mixlake.recipe.mixing import Phase, Pool
 from mixlake.recipe.model import Recipe, Source
 

@@ -13,7 +13,7 @@ from mixlake.attributes.protocol import DECODED, Chunk, chunks, passed_rows
 from mixlake.catalog.model import Part
 from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.signatures import SIGNATURE_BYTES, SignatureIndex, as_matrix, signatures_of
 from mixlake.verdicts.shingles import Chosen, StoredShingles, store_shingles
@@ -65,7 +65,9 @@ def resembling(
 def _signatures(lake: LakeFiles, chosen: Chosen) -> tuple[np.ndarray, np.ndarray]:
     """The ordinals of those documents that have words, and the signatures of what they train on."""
     tokenizer, part, ordinals = chosen
-    is_stored = "signature" in part.extra_columns
+    is_stored = "signature" in (stored := part.extra_columns) and (
+        "cut_signature" in stored or "piece_tokens" in stored
+    )
     columns = ("signature", "cut_signature") if is_stored else ("text", DECODED)
     found = [(ordinals[:0], np.empty((0, SIGNATURE_BYTES), np.uint8))]
     for rows in passed_rows(lake, part, columns, tokenizer, ordinals):

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from mixlake.catalog.views import quoted
-from mixlake.database import Connection, literal_path, run
 from mixlake.plan.quotas import PhaseQuota
 from mixlake.recipe.mixing import Mix
+from mixlake.workers.database import Connection, literal_path, run
 
 _BYTES_PER_SORTED_ROW = 400  # of DuckDB's memory, with room for slices that come out uneven
 

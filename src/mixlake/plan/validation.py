@@ -15,13 +15,13 @@ from mixlake.catalog.keys import masks_digest, table_key
 from mixlake.catalog.schemas import IDENTITIES, PIECES, TOKEN_HASHES
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import view_over, views_script
-from mixlake.database import Connection, run
 from mixlake.errors import UsageError
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.plan.after import earlier_runs
 from mixlake.plan.resemblance import Portion, resembling
-from mixlake.progress import Progress
-from mixlake.quantities import counted
 from mixlake.storage.lake_files import Stored
+from mixlake.workers.database import Connection, run
 from mixlake.workers.executors import Workers
 
 
@@ -101,7 +101,7 @@ class Divider:
             db.execute("DROP TABLE earlier_unit; DETACH other")
 
     def _attach(self, other: Tables, name: str) -> None:
-        self.db.execute(f"ATTACH ':memory:' AS {name}; USE {name}; {views_script(other)}")
+        self.db.execute(f"ATTACH ':memory:' AS {name}; USE {name}; {views_script(other, ())}")
         _add_prints(self.db, other)
         self.db.execute("USE memory")
 

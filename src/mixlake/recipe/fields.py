@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar
 
 from mixlake.errors import UsageError, suggestion
-from mixlake.quantities import parse_count
+from mixlake.messages.quantities import parse_count
 
 T = TypeVar("T")
 Check = Callable[[Any], Any]  # returns the value to keep, or raises ValueError with what it must be
@@ -16,6 +16,9 @@ Check = Callable[[Any], Any]  # returns the value to keep, or raises ValueError 
 def setting(check: Check, default: Any = dataclasses.MISSING) -> Any:
     """A dataclass field that `parse` fills from the key of the same name."""
     return dataclasses.field(default=default, metadata={"check": check})
+
+
+KEYS_BY_HEADING: dict[str, list[str]] = {}  # for the message about a misplaced key; model.py fills it
 
 
 def keys_of(kind: Any) -> list[str]:
@@ -29,10 +32,8 @@ def check_keys(table: Any, known: list[str], where: str) -> None:
         raise UsageError(f"{where} must be a table of keys and values, not {_shown(table)}")
     for key in table:
         if key not in known:
-            # That module imports every table, and the tables import this one.
-            from mixlake.recipe.misplaced_keys import headings_for
-
-            headings = " or ".join(headings_for(str(key), where))
+            fitting = [heading for heading, keys in KEYS_BY_HEADING.items() if key in keys]
+            headings = "" if where.startswith(tuple(fitting)) else " or ".join(fitting)
             way_out = f"it belongs under {headings}" if headings else suggestion(str(key), known)
             raise UsageError(f'unknown key "{key}" in {where}', way_out)
 

@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 from mixlake.errors import UsageError, suggestion
 from mixlake.recipe import fields
-from mixlake.recipe.attributes import Declared, Filter, parse_attribute
+from mixlake.recipe.attributes import KINDS, Declared, Filter, parse_attribute
 from mixlake.recipe.clean import Clean
 from mixlake.recipe.extending import MERGED_BY_NAME, resolved
 from mixlake.recipe.fields import (
     choice,
     count,
     flag,
+    keys_of,
     non_default,
     number,
     or_false,
@@ -100,6 +101,17 @@ class Exclude(Location):
     key: str | None = setting(text, None)
     domains: tuple[str, ...] | None = setting(texts, None)
     erase: bool = setting(flag, False)
+    twins: bool = setting(flag, True)
+    sources: tuple[str, ...] | None = setting(texts, None)
+
+    @property
+    def title(self) -> str:
+        return self.label
+
+    @property
+    def takes_twins(self) -> bool:
+        """A blocked site's pages may be copies of good ones, so those go too only where they must be erased."""
+        return self.twins and (self.erase or not self.domains)
 
     @property
     def located(self) -> "Exclude":
@@ -108,6 +120,12 @@ class Exclude(Location):
 
 
 _TABLES = {"clean": Clean, "dedup": Dedup, "contamination": Contamination, "mix": Mix}
+fields.KEYS_BY_HEADING |= {
+    "no heading, at the top of the file": ["tokenizer", "extends"],
+    **{f"[{name}]": keys_of(kind) for name, kind in _TABLES.items()},
+    **{f"[[{kind.__name__.lower()}]]": keys_of(kind) for kind in (Source, Benchmark, Exclude, Filter, Pool, Phase)},
+    "[[attribute]]": [key for kind in KINDS.values() for key in keys_of(kind)],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,7 +233,7 @@ def _check(recipe: Recipe) -> None:
             if isinstance(entry, Location):
                 _check_location(entry)
     check_mixing(recipe.mix, recipe.pools, recipe.phases, {source.name: source.weight for source in recipe.sources})
-    limited: tuple[Declared | Filter, ...] = (*recipe.attributes, *recipe.filters)
+    limited: tuple[Declared | Filter | Exclude, ...] = (*recipe.attributes, *recipe.filters, *recipe.excludes)
     for each in limited:
         if name := next((name for name in each.sources or () if name not in source_names), None):
             raise UsageError(

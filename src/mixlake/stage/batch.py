@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from mixlake.catalog.model import FILE_STRIDE
-from mixlake.sources.expressions import evaluate
-from mixlake.sources.rows import BATCH_ROWS, BadRow, Rows
+from mixlake.inputs.expressions import evaluate
+from mixlake.inputs.rows import BATCH_ROWS, BadRow, Rows
 
 # Each step pushes the others' code and tables out of the cache, so they take long turns: a tenth faster than at 1 MB.
 _FULL_BATCH_BYTES = 7 << 19

@@ -8,11 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from mixlake.errors import UsageError
+from mixlake.extensions.sql import columns_in
+from mixlake.inputs.expressions import evaluate
+from mixlake.inputs.files import DamagedFile, InputFile, ReadOptions
+from mixlake.inputs.reading import find_columns, missing_column, read_rows
+from mixlake.inputs.rows import AMBIGUOUS_NUMBER, Rows, number_in
 from mixlake.recipe.model import Source
-from mixlake.sources.expressions import columns_in, evaluate
-from mixlake.sources.files import DamagedFile, InputFile, ReadOptions
-from mixlake.sources.reading import find_columns, missing_column, read_rows
-from mixlake.sources.rows import AMBIGUOUS_NUMBER, Rows, number_in
 from mixlake.text.urls import is_url
 
 AUTOMATIC_KEYS = ("url", "id", "file_path", "doc_id", "generation_id", "repo_name")
@@ -45,6 +46,13 @@ def _where_columns(source: Source) -> tuple[str, ...]:
 def wanted_columns(source: Source) -> list[str]:
     groups = (text_columns, _key_columns, _url_columns, _score_columns, _where_columns)
     return list(dict.fromkeys([*(name for group in groups for name in group(source)), "id", *source.keep_columns]))
+
+
+def reads_file_names(source: Source) -> bool:
+    """Whether the recipe makes more than a key of the columns that hold a file's name."""
+    groups = (text_columns, _url_columns, _score_columns, _where_columns)
+    names = {name.lower() for name in (*(name for group in groups for name in group(source)), *source.keep_columns)}
+    return bool(names & {"file_path", "id"})
 
 
 def _text_key(source: Source) -> str:

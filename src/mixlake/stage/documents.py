@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from mixlake.inputs.expressions import evaluate
+from mixlake.inputs.files import MAX_ROW_BYTES
+from mixlake.inputs.rows import PREVIEW_CHARS, BadRow, too_large
 from mixlake.recipe.model import Source
-from mixlake.sources.expressions import evaluate
-from mixlake.sources.files import MAX_ROW_BYTES
-from mixlake.sources.rows import PREVIEW_CHARS, BadRow, too_large
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import row_metas, row_scores
 from mixlake.stage.tools import Tools

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from mixlake.catalog.model import FILE_STRIDE
-from mixlake.sources.functions import FunctionFailed, UserFunction
-from mixlake.sources.rows import PREVIEW_CHARS
+from mixlake.extensions.functions import FunctionFailed, UserFunction
+from mixlake.inputs.rows import PREVIEW_CHARS
 from mixlake.stage.documents import Documents
 from mixlake.text.addresses import emails, ips
 from mixlake.text.lines import Edited, c4_lines, c4_punctuation

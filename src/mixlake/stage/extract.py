@@ -1,10 +1,10 @@
 """The step that turns HTML into its main text."""
 
+from mixlake.inputs.files import InputFile
+from mixlake.inputs.find.naming import format_of
+from mixlake.inputs.formats.web_pages import MAX_PAGE_BYTES, PAGE_TOO_LARGE
+from mixlake.inputs.rows import PREVIEW_CHARS, BadRow, Rows
 from mixlake.recipe.model import Source
-from mixlake.sources.files import InputFile
-from mixlake.sources.naming import format_of
-from mixlake.sources.rows import PREVIEW_CHARS, BadRow, Rows
-from mixlake.sources.web_pages import MAX_PAGE_BYTES, PAGE_TOO_LARGE
 from mixlake.stage.documents import Documents
 from mixlake.stage.tools import DEFAULT_EXTRACTOR, WEB_FORMATS, require_extractor
 from mixlake.text.main_text import NoText, main_text

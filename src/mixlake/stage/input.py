@@ -6,13 +6,13 @@ from functools import cached_property
 from math import inf
 from pathlib import Path
 
-from mixlake.catalog.model import TokenizerPin
+from mixlake.catalog.model import Stage, TokenizerPin
+from mixlake.inputs.files import InputFile, ReadOptions
+from mixlake.inputs.splitting import Splitter
 from mixlake.recipe.model import Source
-from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.splitting import Splitter
 from mixlake.stage.columns import staging_options, wanted_columns
-from mixlake.stage.redaction import Redaction
-from mixlake.stage.task import Settings
+from mixlake.stage.identity import may_serve
+from mixlake.stage.task import Redact, Settings, unredacted
 from mixlake.stage.tools import Tools
 from mixlake.storage.lake_files import LakeFiles
 
@@ -27,7 +27,12 @@ class SourceInput:
     files: list[InputFile]
     options: ReadOptions
     tokenizer: TokenizerPin
-    redact: Redaction | None = None
+    blank: Stage  # a stage of it that has no rows yet
+    redact: Redact = unredacted
+
+    def may_take_from(self, stage: Stage) -> bool:
+        """Whether `stage` has rows as this source's settings make them."""
+        return stage.key == self.blank.key and may_serve(stage, self.source)
 
     @cached_property
     def settings(self) -> Settings:

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from mixlake.catalog.model import FILE_STRIDE
 from mixlake.errors import MixlakeError, SourceError, UsageError
+from mixlake.inputs.files import DamagedFile, FailedChecksum, InputFile, ReadOptions
+from mixlake.inputs.formats.archives import contents_of
+from mixlake.inputs.reading import find_columns, missing_column, rest_of_file
+from mixlake.inputs.row_ranges import RowRange
+from mixlake.inputs.rows import Rows
 from mixlake.recipe.model import Source
-from mixlake.sources.archives import contents_of
-from mixlake.sources.files import DamagedFile, FailedChecksum, InputFile, ReadOptions
-from mixlake.sources.reading import find_columns, missing_column, rest_of_file
-from mixlake.sources.row_ranges import RowRange
-from mixlake.sources.rows import Rows
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import needs_of_every_file, wanted_columns
 from mixlake.stage.extract import mark_html

@@ -4,9 +4,9 @@ import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 
+from mixlake.inputs.files import InputFile
+from mixlake.inputs.splitting import text_size
 from mixlake.recipe.model import Source
-from mixlake.sources.files import InputFile
-from mixlake.sources.splitting import text_size
 from mixlake.stage.stager import Stager
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import replace
@@ -11,21 +11,22 @@ from itertools import accumulate
 
 from msgspec import structs
 
-from mixlake.catalog.model import FILE_STRIDE, PendingParts, Stage, files_begun
+from mixlake.catalog.model import FILE_STRIDE, Stage, files_begun
 from mixlake.errors import MixlakeError, SourceError
-from mixlake.progress import Meter, Progress
-from mixlake.quantities import counted, show_size
-from mixlake.sources.files import FailedChecksum, InputFile
-from mixlake.sources.naming import first_few
-from mixlake.sources.remote.files import RemoteFile
-from mixlake.sources.splitting import is_packed, text_size
-from mixlake.sources.streams import check_members, is_compressed, zstd_window
+from mixlake.inputs.files import FailedChecksum, InputFile
+from mixlake.inputs.find.naming import first_few
+from mixlake.inputs.formats.streams import check_members, is_compressed, zstd_window
+from mixlake.inputs.remote.files import RemoteFile
+from mixlake.inputs.splitting import is_packed, text_size
+from mixlake.messages.progress import Meter, Progress
+from mixlake.messages.quantities import counted, show_size
+from mixlake.stage.identity import file_read, is_hashed
 from mixlake.stage.input import SourceInput
 from mixlake.stage.mailbox import Mailbox
 from mixlake.stage.reader import SMALLEST_READ, passed_over_in
-from mixlake.stage.reuse import file_read, is_hashed, rolled_back
-from mixlake.stage.task import FIRST_TOKENS_PER_BYTE, Staged, Task
-from mixlake.stage.task_queue import TaskQueue, pending_parts
+from mixlake.stage.shelf import Shelf
+from mixlake.stage.task import FIRST_TOKENS_PER_BYTE, Redact, Staged, Task
+from mixlake.stage.task_queue import TaskQueue
 from mixlake.stage.task_state import TaskState
 
 _READ_BEYOND = 1.05  # a long task reads a little more than is wanted, since going on means unpacking its start again
@@ -33,28 +34,37 @@ _USUAL_WINDOW = 128 << 20  # the largest that zstd unpacks unless it is told to
 
 
 class Stager:
-    """`stage` is the source's stage so far, and is replaced as tasks report. `saved` is an earlier run's work."""
+    """`stage` is the source's stage so far, and is replaced as tasks report. It takes what it can from `known`."""
 
-    def __init__(
-        self, input: SourceInput, stage: Stage, saved: Iterable[PendingParts], seconds: float | None, progress: Progress
-    ) -> None:
-        self.source, self.files, self.stage = input.source, list(input.files), stage
+    def __init__(self, input: SourceInput, known: Iterable[Stage], seconds: float | None, progress: Progress) -> None:
+        self.source, self.files = input.source, input.files
         self.is_remote = any(file.is_remote for file in self.files)
         self.target: float = self.source.tokens or math.inf  # tokens past the gates to have in the stage
-        self.tokens = sum(part.tokens for part in stage.parts.read(input.lake))  # and how many it has
-        self.error: MixlakeError | None = None  # what stops the source at its cursor
+        self.error: MixlakeError | None = None  # what stops the source where its stage ends
         self.bytes_per_second: float | None = None  # of one worker, once measured
         self._input, self._lake, self._progress = input, input.lake, progress
         self._seconds, self._deadline = seconds, math.inf
         self._tokens_seen, self._bytes_seen = 0, 0.0  # the estimated bytes that gave those tokens
         self._text_before = [0, *accumulate(map(text_size, self.files))]
         self._packed_files = sum(map(is_packed, self.files))
-        self._positions: dict[int, int] = {}  # by a file's index, how far into it this run has staged
-        self._stored_bytes_done = sum(file.size for file in self.files[: stage.cursor // FILE_STRIDE])
+        self._positions: dict[int, int] = {}  # by a file's index, how far into it the stage has got
+        self._stored_bytes_done = 0
         self._meter: Meter | None = None
         self._passed_over: dict[str, None] = {}  # the members of archives that are not data
         self._spooled_files: set[InputFile] = set()  # those that this process has read for the workers
-        self._queue = TaskQueue(input, self.files, stage.cursor, saved, self._bytes_to_download)
+        self._assemble(input.blank, known)
+
+    def reassemble(self, known: Iterable[Stage], redact: Redact) -> None:
+        """Give up every task, and put the stage together again from `known`, as after an erasure."""
+        self._queue.close()
+        self._input, self.error = replace(self._input, redact=redact), None
+        self._assemble(self._input.blank, known)
+
+    def _assemble(self, stage: Stage, known: Iterable[Stage]) -> None:
+        """Go on from `stage` with what is on the shelf."""
+        self.stage, self.shelf = stage, Shelf(self._input, known)
+        self.tokens = sum(part.tokens for part in stage.parts.read(self._lake))  # past the gates, in the stage
+        self._queue = TaskQueue(self._input, self.shelf, stage.cursor, self._bytes_to_download)
         self._append_finished()
 
     # Handing out work
@@ -73,7 +83,8 @@ class Stager:
 
     def has_room(self, most_tasks: int) -> bool:
         """Whether it may submit a task. Finished ones count until the stage reaches them."""
-        return len(self._queue.tasks) < most_tasks or self._next_work()[0] is not None
+        own = sum(not (state.known_rows and state.known_rows.is_in_place) for state in self._queue.tasks)
+        return own < most_tasks or self._next_work()[0] is not None
 
     def submit(self, executor: Executor, size: float, fair_share: float, workers: int, part_bytes: int) -> None:
         """Submit a task of about `size` bytes of text. `fair_share` is one worker's share of all the work left."""
@@ -85,6 +96,9 @@ class Stager:
             self._meter = self._progress.meter(f"stage {self.source.name}", total, unit, self._done())
         state, tokens = self._next_work()
         state = state or self._new_task(size, fair_share, workers)
+        if state.known_rows:
+            state.copy(self._input.settings, executor)
+            return
         files = {index: each.file for index, each in state.ranges if index * FILE_STRIDE >= state.end}
         task = Task(
             self._input.settings,
@@ -173,8 +187,27 @@ class Stager:
                 self._meter = None
                 self._warn_of_members()
 
-    def pending_parts(self) -> list[PendingParts]:
-        return pending_parts(self._input, self.stage.key, self._queue)
+    def stages(self) -> list[Stage]:
+        """The stage, and one for what each long task has done further on, which a kill would otherwise cost."""
+        found, lake = [self.stage], self._lake
+        for state in (state for state in self._queue.tasks if state.is_long and state.parts):
+            files = self.files[state.start // FILE_STRIDE : files_begun(state.end)]
+            if all(is_hashed(lake, file) for file in files):
+                found.append(self._extended(structs.replace(self._input.blank, start=state.start), state, files))
+        return found
+
+    def _extended(self, stage: Stage, state: TaskState, files: Sequence[InputFile]) -> Stage:
+        """`stage` with a task's stage files, and with the input `files` that those begin."""
+        run, lake = state.known_rows, self._lake
+        is_checked = (run and run.is_checked) or not self._awaits_checksum(state.end)
+        return structs.replace(
+            stage,
+            files=stage.files.extended(lake, [file_read(lake, file) for file in files]),
+            parts=stage.parts.extended(lake, state.parts),
+            cursor=state.end,
+            checked=state.end if is_checked else stage.checked,
+            salvaging=stage.salvaging or (run.is_salvaged if run else self.source.damaged_files == "salvage"),
+        )
 
     def can_grow(self) -> bool:
         """Whether a higher target would have it read further."""
@@ -201,41 +234,40 @@ class Stager:
             self._tokens_seen += sum(part.tokens for part in new.parts)
             self._bytes_seen += new.size_read
             self.bytes_per_second = new.size_read / new.seconds
-        for index in range(start // FILE_STRIDE, files_begun(new.end)):
+        self._note_positions(start, new.end, new.position)
+
+    def _note_positions(self, start: int, end: int, position: int) -> None:
+        """Count the input between two ordinals as done. The second lies `position` bytes into its file."""
+        for index in range(start // FILE_STRIDE, files_begun(end)):
             before = self._positions.get(index, 0)
-            position = self.files[index].size if index < new.end // FILE_STRIDE else new.position
-            self._positions[index] = max(before, position)
+            self._positions[index] = max(before, self.files[index].size if index < end // FILE_STRIDE else position)
             self._stored_bytes_done += self._positions[index] - before
 
     def _append_finished(self) -> None:
-        """Move into the stage whatever now follows its cursor."""
+        """Move into the stage whatever now follows it."""
         while (tasks := self._queue.tasks) and not self.error:
-            state, stage, lake = tasks[0], self.stage, self._lake
+            state, stage = tasks[0], self.stage
             if state.end > stage.cursor:
                 try:
-                    read = [file_read(lake, file) for file in self.files[stage.files.count : files_begun(state.end)]]
+                    self.stage = self._extended(stage, state, self.files[stage.files.count : files_begun(state.end)])
                 except SourceError as error:
                     self.error = error
                     return
+                self._note_positions(stage.cursor, state.end, 0)
                 self.tokens += state.tokens
-                self.stage = structs.replace(
-                    stage,
-                    files=stage.files.extended(lake, read),
-                    parts=stage.parts.extended(lake, state.take_parts()),
-                    cursor=state.end,
-                    checked=stage.checked if self._awaits_checksum(state.end) else state.end,
-                )
+                state.hand_over()
             self.error = state.error
             if state.future or state.is_paused:
                 return
             tasks.popleft().discard()
             if state.end > state.goal:  # it has salvaged a file, and later tasks may have rows from past the damage
-                self._restart(self.pending_parts())
+                self._start_again(self.stage)
 
-    def _restart(self, saved: Iterable[PendingParts]) -> None:
-        """Give up every task, and split the files again from the stage's cursor."""
+    def _start_again(self, stage: Stage) -> None:
+        """Give up every task, and go on from `stage` with all that has been staged."""
+        known = [*self.stages(), *self.shelf.stages]
         self._queue.close()
-        self._queue = TaskQueue(self._input, self.files, self.stage.cursor, saved, self._bytes_to_download)
+        self._assemble(stage, known)
 
     def _done(self) -> float:
         """Progress: in tokens toward a budget, or else in bytes of the files."""
@@ -278,7 +310,6 @@ class Stager:
                     check.result()
             except FailedChecksum as error:
                 self._discard_damaged(error)
-                self._append_finished()
                 return False
             except SourceError as error:
                 self.error = error
@@ -298,16 +329,10 @@ class Stager:
         return True
 
     def _discard_damaged(self, error: FailedChecksum) -> None:
-        """Forget the rows of the damaged file, to read it again only as far as its checksums pass."""
-        index = next(at for at, file in enumerate(self.files) if file.location == error.location)
-        self.files[index] = replace(self.files[index], damage=error.damage)
-        first, last = index * FILE_STRIDE, (index + 1) * FILE_STRIDE
-        others = [each for each in self.pending_parts() if each.end <= first or each.start >= last]
-        if self.stage.cursor > first:
-            # Under salvage, a remote file's rows count as checked without having been.
-            checked = 0 if self.files[index].is_remote else self.stage.checked
-            self.stage = rolled_back(self._lake, self.stage, max(first, checked))
-            self.tokens = sum(part.tokens for part in self.stage.parts.read(self._lake))
-            self.target = max(self.target, self.source.tokens or 0)
-        self.error = None
-        self._restart(others)
+        """Do without the rows of the damaged file, and read it again only as far as its checksums pass."""
+        self.files = [
+            replace(file, damage=error.damage) if file.location == error.location else file for file in self.files
+        ]
+        self._input, self.error = replace(self._input, files=self.files), None
+        self.target = max(self.target, self.source.tokens or 0)
+        self._start_again(self._input.blank)

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from mixlake.catalog.model import FILE_STRIDE
+from mixlake.inputs.rows import PREVIEW_CHARS
 from mixlake.recipe.clean import Clean
 from mixlake.recipe.model import Source
-from mixlake.sources.rows import PREVIEW_CHARS
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import row_ids, row_keys, row_urls
 from mixlake.stage.documents import Documents

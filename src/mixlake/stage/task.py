@@ -7,29 +7,26 @@ can commit that, and a worker that takes the task over from a dead one goes on f
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
 
-import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
+from msgspec import structs
 
 from mixlake.catalog.model import FILE_STRIDE, Part, TokenizerPin
-from mixlake.catalog.parts import write_part
+from mixlake.catalog.parts import passed_tokens, store_part
 from mixlake.catalog.schemas import stage_schema
 from mixlake.errors import MixlakeError, SourceError, detached
+from mixlake.inputs.files import ReadOptions
+from mixlake.inputs.remote.prefetch import Prefetcher
+from mixlake.inputs.rows import BadRow
 from mixlake.recipe.model import Source
-from mixlake.sources.files import ReadOptions
-from mixlake.sources.remote.prefetch import Prefetcher
-from mixlake.sources.rows import BadRow
 from mixlake.stage.columns import wanted_columns
 from mixlake.stage.edit import EditFailed
 from mixlake.stage.mailbox import Mailbox
 from mixlake.stage.reader import BatchReader, Ranges
-from mixlake.stage.redaction import Redaction
 from mixlake.stage.steps import StageRows, extra_columns_of, stage_rows
 from mixlake.stage.tools import Tools
 from mixlake.storage.lake_files import LakeFiles
@@ -37,6 +34,13 @@ from mixlake.text.tokenizer import id_type, load_tokenizer
 
 FIRST_TOKENS_PER_BYTE = 0.3  # on the high side, so that the first guess reads too little rather than too much
 _PART_SECONDS = 20.0  # a stage file ends after this long, which bounds what a kill can cost
+
+
+Redact = Callable[[pa.RecordBatch], pa.RecordBatch]  # takes out of stage rows what the lake must not hold
+
+
+def unredacted(rows: pa.RecordBatch) -> pa.RecordBatch:
+    return rows
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Settings:
     tokenizer: TokenizerPin
     options: ReadOptions
     tools: Tools
-    redact: Redaction | None
+    redact: Redact
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,7 @@ class Task:
     ranges: Ranges
     mailbox: Mailbox[Staged]
     unhashed: frozenset[int] = frozenset()  # the indexes of the input files that it is to hash
-    part_bytes: float = math.inf  # a stage file ends once it has this much text; infinity makes one file of all
+    part_bytes: float = math.inf  # a stage file ends once it has this much text
     tokens: float = math.inf  # it stops early once this many tokens have passed the gates
     seconds: float = math.inf  # or after this long
 
@@ -104,7 +108,7 @@ class _Staging:
             with self._downloading() as ranges:
                 batches = self._staged_batches(ranges)
                 for first in batches:
-                    self._advance(self._write_part(first[0].schema, chain([first], batches)))
+                    self._advance(self._write_part(chain([first], batches)))
                     if not reader.has_ended:
                         task.mailbox.post(self._staged)
                 if reader.cursor > self._staged.end or reader.error:
@@ -156,35 +160,29 @@ class _Staging:
                     good, reader.cursor, reader.error = failure.row, batch.ordinals[failure.row] - 1, failure.error
                     batch.bad_rows |= dict.fromkeys(range(good, len(batch)), BadRow("no_text", "not reached"))
                 else:
-                    self._tokens, self._bytes = self._tokens + _tokens_in(rows), self._bytes + batch.size
+                    self._tokens, self._bytes = self._tokens + passed_tokens(rows), self._bytes + batch.size
                     yield rows.slice(0, good), key_columns
                     break
             is_late = time.monotonic() - self._started > task.seconds
             if good < len(batch) or self._tokens >= self._tokens_wanted or is_late or not task.mailbox.is_open():
                 return
 
-    def _write_part(self, schema: pa.Schema, batches: Iterator[StageRows]) -> Part:
+    def _write_part(self, batches: Iterator[StageRows]) -> Part:
         """Write batches into a stage file until it is full."""
-        source, redact, part_bytes = self._settings.source, self._settings.redact, self._task.part_bytes
-        deadline = time.monotonic() + (_PART_SECONDS if part_bytes < math.inf else math.inf)
-        totals = {"rows": 0, "tokens": 0, "text_bytes": 0}
-        key_columns: set[str] = set()
+        settings, deadline, key_columns = self._settings, time.monotonic() + _PART_SECONDS, set[str]()
 
         def until_full() -> Iterator[pa.RecordBatch]:
+            size = 0
             for rows, used in batches:
-                rows = redact(rows) if redact else rows
                 key_columns.update(used)
-                totals["rows"] += len(rows)
-                totals["tokens"] += _tokens_in(rows)
-                totals["text_bytes"] += rows["text"].nbytes
-                yield rows
-                if totals["text_bytes"] >= part_bytes or time.monotonic() > deadline:
+                yield settings.redact(rows)
+                size += rows["text"].nbytes
+                if size >= self._task.part_bytes or time.monotonic() > deadline:
                     return
 
-        stem = f"parts/{source.name}/part-{self._staged.end:016d}"
-        stored = self._settings.lake.add(stem, lambda path: write_part(path, schema, until_full()))
-        fields: dict[str, Any] = {**totals, "end": self._reader.cursor, "key_columns": tuple(sorted(key_columns))}
-        return Part(**msgspec.structs.asdict(stored) | fields, extra_columns=extra_columns_of(source.clean))
+        part = store_part(settings.lake, settings.source.name, self._staged.end, until_full())
+        assert part
+        return structs.replace(part, end=self._reader.cursor, key_columns=tuple(sorted(key_columns)))
 
     def _advance(self, *parts: Part) -> None:
         """Count the rows up to the reader's cursor as staged. Raises SourceError if their files have changed."""
@@ -205,8 +203,3 @@ class _Staging:
             size_left=max(0, self._size - reader.size_skipped - reader.size_read),
             seconds=self._earlier.seconds + time.monotonic() - self._started,
         )
-
-
-def _tokens_in(rows: pa.RecordBatch) -> int:
-    """The tokens of the rows that passed the gates."""
-    return pc.sum(rows["n_tokens"].filter(rows["gate"].is_null())).as_py() or 0

@@ -3,12 +3,14 @@
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 
-from mixlake.catalog.model import Part, PendingParts
+from mixlake.catalog.model import Part
 from mixlake.errors import MixlakeError
-from mixlake.sources.files import FailedChecksum
+from mixlake.inputs.files import FailedChecksum
+from mixlake.stage.copying import copy_task
 from mixlake.stage.mailbox import Mailbox
 from mixlake.stage.reader import Ranges, end_of
-from mixlake.stage.task import Staged, Task, stage_task
+from mixlake.stage.shelf import Run
+from mixlake.stage.task import FIRST_TOKENS_PER_BYTE, Settings, Staged, Task, stage_task
 
 
 class TaskState:
@@ -16,6 +18,7 @@ class TaskState:
 
     def __init__(self, start: int, ranges: Ranges, is_long: bool) -> None:
         self.ranges = ranges
+        self.known_rows: Run | None = None
         self.is_long = is_long  # whether it takes several stage files
         self.start = self.end = start  # `parts` hold the rows after the first of these cursors, up to the second
         self.goal = end_of(*ranges[-1]) if ranges else start
@@ -28,11 +31,15 @@ class TaskState:
         self._reported = Staged(start)
 
     @classmethod
-    def restored(cls, saved: PendingParts) -> "TaskState":
-        """A task that is done, for what an earlier run has left."""
-        state = cls(saved.start, (), is_long=True)
-        state.end = state.goal = saved.end
-        state.parts, state.tokens = list(saved.parts), sum(part.tokens for part in saved.parts)
+    def known(cls, run: Run) -> "TaskState":
+        """For rows that the lake has: a task that is done, or else one that copies them."""
+        state = cls(run.start, (), is_long=False)
+        state.goal, state.known_rows = run.end, run
+        if run.is_in_place:
+            state.end, state.parts = run.end, [run.part] if run.part else []
+            state.tokens = sum(part.tokens for part in state.parts)
+        elif run.part:
+            state.size_left = run.part.tokens / FIRST_TOKENS_PER_BYTE
         return state
 
     @property
@@ -42,6 +49,10 @@ class TaskState:
     def run(self, task: Task, executor: Executor) -> None:
         self._mailbox, self._reported = task.mailbox, Staged(task.start)
         self.future = executor.submit(stage_task, task)
+
+    def copy(self, settings: Settings, executor: Executor) -> None:
+        assert self.known_rows
+        self.future = executor.submit(copy_task, settings, self.known_rows)
 
     def warnings(self) -> list[str]:
         return self._mailbox.warnings() if self._mailbox else []
@@ -71,9 +82,9 @@ class TaskState:
             staged, parts=new, size_read=staged.size_read - old.size_read, seconds=staged.seconds - old.seconds
         )
 
-    def take_parts(self) -> list[Part]:
-        parts, self.parts, self.tokens, self.start = self.parts, [], 0, self.end
-        return parts
+    def hand_over(self) -> None:
+        """Forget the stage files that the stage has taken."""
+        self.parts, self.tokens, self.start = [], 0, self.end
 
     def stop(self) -> None:
         """Tell the worker to end the task after its present batch."""

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from mixlake.catalog.model import SnapshotRecord, TokenizerPin
 from mixlake.errors import SourceError
-from mixlake.progress import Progress
+from mixlake.extensions.tokenizers import FetchedTokenizer, fetch_tokenizer
+from mixlake.messages.progress import Progress
 from mixlake.recipe.model import Recipe
 from mixlake.recipe.paths import local_tokenizer
 from mixlake.recipe.portable import tokenizer_name
-from mixlake.sources.tokenizer import FetchedTokenizer, fetch_tokenizer
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 from mixlake.workers.executors import Workers
@@ -53,7 +53,7 @@ def resolve_tokenizer(
         if old and is_usable:
             return old
         raise
-    file = lake.trust(lake.add_bytes("tokenizers/tokenizer", fetched.definition, ".json"))
+    file = lake.add_bytes("tokenizers/tokenizer", fetched.definition, ".json")
     # The workers must compile it anyway, so they all start now, and the first to finish describes it.
     task = partial(_describe, lake.local(file), file.sha256, recipe.tokenizer)
     _, (vocab_size, ids) = next(workers.each(task, [eos_candidates(fetched)] * workers.count, python_bytes=1))

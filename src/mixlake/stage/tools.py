@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import UsageError
+from mixlake.extensions.functions import UserFunction, user_function
+from mixlake.extensions.models import ModelFile, model_file
 from mixlake.recipe.clean import EDITS
 from mixlake.recipe.model import Source
 from mixlake.recipe.origin import edit_name
-from mixlake.sources.functions import UserFunction, user_function
-from mixlake.sources.models import ModelFile, model_file
 from mixlake.text.language import detector_version
 from mixlake.text.main_text import extractor_version
 from mixlake.text.tokenizer import MAJOR_VERSION

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import SourceError, UsageError
-from mixlake.progress import Progress
-from mixlake.quantities import counted, show_size
+from mixlake.inputs.files import DamagedFile, InputFile, NoInput, ReadOptions
+from mixlake.inputs.find.locate import is_hub_id, locate
+from mixlake.inputs.find.naming import first_few
+from mixlake.inputs.reading import read_rows
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted, show_size
 from mixlake.recipe.model import DEFAULT_TOKENIZER, Contamination, Source
-from mixlake.sources.files import DamagedFile, InputFile, NoInput, ReadOptions
-from mixlake.sources.locate import is_hub_id, locate
-from mixlake.sources.naming import first_few
-from mixlake.sources.reading import read_rows
 from mixlake.stage.tools import DEFAULT_EXTRACTOR
 from mixlake.starter.groups import Group, Role, groups_in, roles_of
 from mixlake.starter.samples import Sample, sample_of

@@ -9,13 +9,19 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
-from mixlake.quantities import counted
-from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.listing import head_of
-from mixlake.sources.naming import first_few, format_of, held_out_among, is_description, is_hidden, is_named_compressed
-from mixlake.sources.signatures import is_stray_binary
-from mixlake.sources.table_folders import outdated_files
-from mixlake.sources.walking import Walker
+from mixlake.inputs.files import InputFile, ReadOptions
+from mixlake.inputs.find.naming import (
+    first_few,
+    format_of,
+    held_out_among,
+    is_description,
+    is_hidden,
+    is_named_compressed,
+)
+from mixlake.inputs.find.table_folders import outdated_files
+from mixlake.inputs.find.walking import Walker, head_of
+from mixlake.inputs.formats.signatures import is_stray_binary
+from mixlake.messages.quantities import counted
 from mixlake.starter.samples import sample_of
 
 _CODE = re.compile(

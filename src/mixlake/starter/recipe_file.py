@@ -35,12 +35,7 @@ def install_recipe(lake: LakeFiles, text: str) -> Path:
         if change.catalog.mixes:
             new = record_of(Recipe.load(path), Overrides(), None, lake.folder)
             mix = change.catalog.mixes.get(DEFAULT_MIX) or MixRecord(recipe=new)
-            change.put_mix(
-                DEFAULT_MIX,
-                replace(
-                    mix, recipe=replace(mix.recipe, name=DEFAULT_MIX, file_name=new.file_name, folders=new.folders)
-                ),
-            )
-            change.update(last_mix=DEFAULT_MIX)
+            record = replace(mix.recipe, name=DEFAULT_MIX, file_name=new.file_name, folders=new.folders)
+            change.update(mixes=change.catalog.mixes | {DEFAULT_MIX: replace(mix, recipe=record)}, last_mix=DEFAULT_MIX)
             change.commit()
     return path

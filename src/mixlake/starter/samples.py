@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mixlake.errors import SourceError, UsageError
-from mixlake.sources.csv_dialect import is_data_row
-from mixlake.sources.csv_files import NeedsEscape
-from mixlake.sources.expressions import columns_in, evaluate
-from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.reading import read_rows
-from mixlake.sources.rows import DECIMAL, EVERY_COLUMN, Rows, select, strings_by_path
+from mixlake.extensions.sql import columns_in
+from mixlake.inputs.expressions import evaluate
+from mixlake.inputs.files import InputFile, ReadOptions
+from mixlake.inputs.formats.csv_dialect import is_data_row
+from mixlake.inputs.formats.csv_files import NeedsEscape
+from mixlake.inputs.reading import read_rows
+from mixlake.inputs.rows import DECIMAL, EVERY_COLUMN, Rows, select, strings_by_path
 
 _USUAL_TEXT = ("text", "content", "body", "document", "article", "story", "markdown", "raw_content", "code")
 _NEVER_TEXT = re.compile(

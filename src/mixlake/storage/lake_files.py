@@ -1,5 +1,6 @@
 """All access to a lake's files. The catalog says which of them matter; this module knows where they lie."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -92,7 +93,19 @@ class LakeFiles:
         return stored
 
     def add_bytes(self, stem: str, data: bytes, suffix: str) -> Stored:
-        return self.add(stem, lambda path: path.write_bytes(data), suffix)
+        sha256 = hashlib.sha256(data).hexdigest()
+        stored = Stored(path=f"{stem}-{sha256[:16]}{suffix}", size=len(data), sha256=sha256)
+        return (
+            stored
+            if self.is_intact(stored)
+            else self.trust(self.add(stem, lambda path: path.write_bytes(data), suffix))
+        )
+
+    def add_table(self, stem: str, table: Any) -> Stored:
+        """Store an Arrow table. Its checksum is part of keys, so the file must not depend on the table's chunks."""
+        import pyarrow.parquet as pq
+
+        return self.trust(self.add(stem, lambda path: pq.write_table(table.combine_chunks(), path, compression="zstd")))
 
     def add_alias(self, stored: Stored, path: str) -> None:
         """Give a file a second name that outlives the first. A file that is missing stays missing."""

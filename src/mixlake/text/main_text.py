@@ -3,20 +3,17 @@
 A page is refused by its size, never by the clock, so its fate is the same on every machine.
 """
 
-import os
-import pickle
 import re
 import resource
 import signal
-import subprocess
-import sys
 import threading
-import weakref
+import warnings
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from mixlake.errors import MachineError, first_line
+from mixlake.errors import MachineError, WorkerDied, first_line
+from mixlake.workers.child import Child
 
 _MAX_TAGS = 100_000  # a news page has one to three thousand
 _MAX_ATTRIBUTES = 20_000
@@ -24,7 +21,6 @@ _MAX_DEPTH = 512  # where browsers stop nesting; the time to extract grows with 
 _MAX_MEMORY = 1 << 30  # unclosed tags are copied into each later paragraph, so a small page can make a vast tree
 _TOO_DEEP = ">".join("*" * (_MAX_DEPTH + 1))
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
-_SERVE = "import sys; sys.path[:] = sys.argv[2:]; from mixlake.text.main_text import serve; serve(sys.argv[1])"
 
 
 class NoText(NamedTuple):
@@ -88,55 +84,19 @@ def _extract(html: str, extractor: str) -> str | NoText:
         return NoText("unreadable", f"the HTML parser failed ({type(error).__name__})")
 
 
-def serve(extractor: str) -> None:
-    """The child's life: answer each page on standard input, until that ends."""
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must not land among the answers
+def _prepare(extractor: str) -> str | None:
+    """Set a child up. Gives the complaint of a broken installation, which must not pass for bad pages."""
+    warnings.simplefilter("ignore")
     with suppress(ValueError, OSError):  # a lower limit may be in force already
         resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, _MAX_MEMORY))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    answer: object = None
-    try:  # a broken installation must stop the run, rather than fail every page
+    try:
         from resiliparse.parse.html import HTMLTree
 
         _EXTRACTORS[extractor]("<p>A trial.</p>", HTMLTree.parse("<p>A trial.</p>"))
     except Exception as error:
-        answer = first_line(error)
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-        while True:
-            answers.write(pickle.dumps(answer))
-            answers.flush()
-            answer = _extract(pickle.load(sys.stdin.buffer), extractor)
-    os._exit(0)
-
-
-class _Child:
-    def __init__(self, extractor: str) -> None:
-        command = [sys.executable, "-W", "ignore", "-c", _SERVE, extractor, *sys.path]
-        # A session of its own keeps the terminal's Ctrl-C from it. It ends when its standard input does.
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
-        weakref.finalize(self, _end, self._process)
-        if complaint := self.ask(b""):
-            raise MachineError(f"{extractor} does not work here: {complaint}", "install it again")
-
-    def ask(self, request: bytes) -> Any:
-        assert self._process.stdin and self._process.stdout
-        try:
-            self._process.stdin.write(request)
-            self._process.stdin.flush()
-            return pickle.load(self._process.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            if -(code := self._process.wait()) in _CRASHES:
-                return NoText("unreadable", "the HTML parser crashed")
-            raise MachineError(
-                f"the process that extracts pages' text ended ({signal.strsignal(-code) if code < 0 else code})",
-                "run the same command again, if need be with fewer --workers; finished work is kept",
-            ) from None
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    with suppress(BrokenPipeError), process:
-        process.kill()
+        return first_line(error)
+    return None
 
 
 _children = threading.local()  # each thread's idle children, by extractor
@@ -145,8 +105,16 @@ _children = threading.local()  # each thread's idle children, by extractor
 def main_text(html: str, extractor: str) -> str | NoText:
     """Raises MachineError if the child is killed from outside, since that says nothing of the page."""
     idle = vars(_children)
-    child = idle.pop(extractor, None) or _Child(extractor)
-    answer = child.ask(pickle.dumps(html))
+    if (child := idle.pop(extractor, None)) is None and (complaint := (child := Child()).call(_prepare, extractor)):
+        raise MachineError(f"{extractor} does not work here: {complaint}", "install it again")
+    try:
+        answer = child.call(_extract, html, extractor)
+    except WorkerDied as death:
+        if death.signal not in _CRASHES:
+            raise MachineError(
+                f"the process that extracts pages' text ended ({death.cause})", *death.args[1:2]
+            ) from None
+        answer = NoText("unreadable", "the HTML parser crashed")
     if not (isinstance(answer, NoText) and answer.reason == "unreadable"):  # after a failure its state is unknown
         idle[extractor] = child
     return answer

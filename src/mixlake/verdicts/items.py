@@ -9,11 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from mixlake.catalog import schemas
+from mixlake.inputs.files import InputFile, ReadOptions
+from mixlake.inputs.reading import find_columns, missing_column
+from mixlake.inputs.rows import Rows, strings_by_path, values_below
+from mixlake.inputs.tables import whole_rows
 from mixlake.recipe.model import Benchmark
-from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.reading import find_columns, missing_column
-from mixlake.sources.rows import Rows, strings_by_path, values_below
-from mixlake.stage.tables import whole_rows
 
 
 def read_items(benchmark: Benchmark, files: list[InputFile], options: ReadOptions) -> pa.Table:
@@ -43,8 +43,7 @@ def read_items(benchmark: Benchmark, files: list[InputFile], options: ReadOption
             tables.append(pa.Table.from_pylist(items, schemas.ITEMS))
         if missing := next((name for name in paths if name not in found), None):
             raise missing_column(file, [missing], _paths_in(rows, paths[missing]), "columns")
-    # The copy's checksum is part of keys, and a Parquet file's pages would follow the table's chunks.
-    return pa.concat_tables(tables).combine_chunks()
+    return pa.concat_tables(tables)
 
 
 def _paths_to(name: str) -> tuple[str, ...]:

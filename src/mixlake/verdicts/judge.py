@@ -1,6 +1,6 @@
 """Run the verdict SQL for each source in turn."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,16 +15,17 @@ from mixlake.attributes.sketch import Sketch
 from mixlake.attributes.sql import ExcludeCondition, FilterCondition
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import parts_digest, table_key
-from mixlake.catalog.model import AttributeFiles, ListCopy, Part, SnapshotRecord, Verdicts
-from mixlake.catalog.views import blaming_damage, list_views, rows_digest, stage_view, view_over
-from mixlake.database import Connection, connect, run, script
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.catalog.model import AttributeFiles, Part, SnapshotRecord, Verdicts
+from mixlake.catalog.views import blaming_damage, rows_digest, stage_view, view_over
+from mixlake.erasure.matching import Listed, Twins
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.model import Recipe, Source
 from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.text.minhash import band_width
 from mixlake.verdicts.near import NearIndex
+from mixlake.workers.database import Connection, connect, run, script
 from mixlake.workers.executors import Workers
 
 _SMALL_VERDICTS_BYTES = 256_000  # about 10,000 rows, which take no longer to read than their file does to open
@@ -40,6 +41,7 @@ class VerdictInputs:
     recipe: Recipe
     snapshot: SnapshotRecord
     declared: Declarations
+    lists: Sequence[Attribute] = ()  # those that find the listed rows and their twins
     part_counts: Mapping[str, int] = field(default_factory=dict)  # by source, where only leading stage files are tried
 
     @cached_property
@@ -56,24 +58,20 @@ class VerdictInputs:
                 Matches(each.name, items[each.name].table, each.matching(recipe.contamination), each.min_matches)
                 for each in recipe.benchmarks
             ),
+            *self.lists,
             *self.declared.conditions,
             *([Sketch(band_width(recipe.dedup.near))] if recipe.dedup.near else []),
         ]
-
-    @cached_property
-    def entry_lists(self) -> list[ListCopy]:
-        return [self.snapshot.exclusions[each.name] for each in self.recipe.excludes if not each.where]
 
     def key(self, source: Source, before: Verdicts | None) -> str:
         """The key of the verdicts on `source`, after the verdicts on the source `before` it."""
         stage = self.snapshot.stages[source.name]
         return table_key(
             "verdicts",
-            2,
+            3,
             non_default(self.recipe.dedup) | ({"budget": source.tokens} if source.tokens else {}),
             [each.key for each in self.attributes if each.sources is None or source.name in each.sources],
-            [each.table.sha256 for each in self.entry_lists],
-            [(each.name, each.erase and bool(each.domains)) for each in self.recipe.excludes],
+            [each.name for each in self.recipe.excludes],
             (source.name, stage.key, stage.settings),
             before and (before.key, before.rows),
         )
@@ -108,7 +106,7 @@ def judge(
     workers: Workers,
     progress: Progress,
     check: Callable[[str, int], None],
-) -> Iterator[Verdicts]:
+) -> Generator[Verdicts, None, None]:
     """The verdicts on each source after those of `reused`. `values` must have the attributes that `inputs` names.
 
     `check` is told each source and the ordinal at which its budget is met, and may refuse.
@@ -151,8 +149,6 @@ class _Judge:
         self._indexed = 0  # the sources whose kept documents the near index knows
         dedup, keyed = self._recipe.dedup, [source.name for source in self._recipe.sources if source.key]
         run(connection, "verdicts/setup", exact=dedup.exact, keys=dedup.keys, keyed=keyed)
-        if inputs.entry_lists:
-            connection.execute(list_views(self._lake, inputs.entry_lists))
 
     def _attach(self, name: str, files: Sequence[Stored | None], schema: pa.Schema) -> None:
         self._db.execute(view_over(name, self._lake, files, schema))
@@ -200,8 +196,8 @@ class _Judge:
         self._attach("matches", matches := self._files_of(Matches, own := {source.name: parts}), schemas.CONTAMINATION)
         self._attach("caught", self._files_of(ExcludeCondition, own), schemas.CAUGHT)
         self._attach("rejections", self._files_of(FilterCondition, own), schemas.REJECTED)
-        if self._inputs.entry_lists:
-            run(db, "verdicts/barred", erasing=[each.name for each in self._recipe.excludes if each.erase])
+        self._attach("listed", self._files_of(Listed, own), schemas.LISTED)
+        self._attach("twins", self._files_of(Twins, own), schemas.TWINS)
         contested = run(
             db,
             "verdicts/candidates",
@@ -245,13 +241,6 @@ class _Judge:
             yield (
                 f'filter "{name}" rejects {counted(count, "row")} of {source.label} for a null; '
                 "to keep such rows, use coalesce or IS NULL in keep, or limit the filter with sources"
-            )
-        for name, count, examples in (
-            run(self._db, "verdicts/earlier_copies").fetchall() if self._inputs.entry_lists else ()
-        ):
-            yield (
-                f'exclude "{name}": the text of a row that it lists by key is also that of '
-                f"{counted(count, 'earlier kept document')} ({', '.join(examples)}); to drop every copy, list its hash"
             )
 
     def _resolve_duplicates(self, rank: int) -> None:

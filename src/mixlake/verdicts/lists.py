@@ -2,38 +2,39 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from msgspec import structs
 
 from mixlake.attributes.matches import load_patterns
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import address, list_key, table_key
 from mixlake.catalog.model import ListCopy, Protection, SnapshotRecord
+from mixlake.catalog.parts import read_table
+from mixlake.erasure.entries import read_entries
+from mixlake.erasure.prints import entry_prints
 from mixlake.errors import ContaminationError, SourceError, UsageError
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.inputs.files import InputFile
+from mixlake.inputs.find.locate import is_local, is_out_of_reach, locate, read_options
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.recipe.fields import non_default
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Benchmark, Recipe
-from mixlake.sources.files import InputFile
-from mixlake.sources.locate import is_local, is_out_of_reach, locate, read_options
-from mixlake.stage.reuse import file_read, unchanged_count
+from mixlake.stage.identity import file_read, unchanged_count
 from mixlake.storage.lake_files import LakeFiles
-from mixlake.verdicts.entries import read_entries
 from mixlake.verdicts.items import read_items
 
-_VERSION = 3
+_VERSION = 4
 
 
 @dataclass(frozen=True)
 class ListCopier:
     """Makes the lake's copies of a recipe's lists, reusing those of the mix's `own` snapshots and of `others`.
 
-    With `offline`, a copy stands in for files that are out of reach, as in a lake pulled onto another machine.
+    With `offline`, a copy stands in for a benchmark that is out of reach. For an exclusion list, which may have a
+    new takedown, it does so only if the recipe `is_recorded`, as in a lake that was pulled onto another machine.
     """
 
     lake: LakeFiles
@@ -45,6 +46,7 @@ class ListCopier:
     progress: Progress
     refresh: bool = False
     offline: bool = False
+    is_recorded: bool = False
 
     def benchmarks(self) -> dict[str, ListCopy]:
         """Copy each benchmark's items into the lake. Raises ContaminationError for one that would protect nothing."""
@@ -69,19 +71,22 @@ class ListCopier:
         if copy.protection and copy.protection.key == key and lake.is_intact(copy.protection.table):
             return copy.protection
         protected = load_patterns(lake, copy.table, settings, self.scratch).protected
-        write = partial(pq.write_table, pa.table([protected], schemas.PROTECTED))
-        table = lake.trust(lake.add("contamination/protected", write))
+        table = lake.add_table("contamination/protected", pa.table([protected], schemas.PROTECTED))
         return Protection(key=key, table=table, unprotected=int((~protected).sum()))
 
     def exclusions(self) -> dict[str, ListCopy]:
         copies = {}
         for exclude in (each for each in self.recipe.excludes if not each.where):
             try:
-                copy = copies[exclude.name] = self._copy(exclude.located, "verdicts/entries", read_entries)
+                copy = self._copy(exclude.located, "verdicts/entries", read_entries)
             except (SourceError, UsageError) as error:
                 raise (SourceError if isinstance(error, SourceError) else UsageError)(
                     *exclude.labelled(error.args)
                 ) from None
+            if not (copy.prints and self.lake.is_intact(copy.prints)):
+                prints = entry_prints(read_table(self.lake, copy.table))
+                copy = structs.replace(copy, prints=self.lake.add_table("verdicts/prints", prints))
+            copies[exclude.name] = copy
             if not copy.entries:
                 self.progress.warn(f"{exclude.label} has no entries")
         return copies
@@ -105,9 +110,9 @@ class ListCopier:
         try:
             listing = locate(entry, folder, self.progress, commit)
         except SourceError as error:
-            if not (
-                usable and (entry.hub or (self.offline and (not is_local(entry) or is_out_of_reach(entry, folder))))
-            ):
+            is_far = not is_local(entry) or is_out_of_reach(entry, folder)
+            may_use_copy = (entry.hub or self.offline) if isinstance(entry, Benchmark) else self.is_recorded
+            if not (usable and is_far and may_use_copy):
                 raise
             cause = "" if is_local(entry) else f" ({error.args[0]})"
             self.progress.warn(f"{entry.label}: its files are out of reach{cause}, so the lake's copy of them is used")
@@ -117,14 +122,13 @@ class ListCopier:
                 return structs.replace(copy, address=wanted, commit=listing.commit)
         files = tuple(file_read(lake, file) for file in listing.files)
         table = read(entry, listing.files, read_options(entry, self.memory))
-        stored = lake.trust(lake.add(stem, lambda path: pq.write_table(table, path, compression="zstd")))
         return ListCopy(
             key=list_key(entry),
             version=_VERSION,
             address=wanted,
             commit=listing.commit,
             files=files,
-            table=stored,
+            table=lake.add_table(stem, table),
             entries=len(table),
             of_domains=table.schema == schemas.DOMAINS,
         )

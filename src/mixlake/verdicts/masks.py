@@ -13,11 +13,11 @@ import pyarrow.parquet as pq
 
 from mixlake.catalog import schemas
 from mixlake.catalog.model import Masks
-from mixlake.database import Connection, run
 from mixlake.errors import ContaminationError, first_line
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.storage.digests import digest_of, sha256_of
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.workers.database import Connection, run
 
 SUMMARY = "filter.json"
 _WAY_OUT = 'audit the `kept` view again, writing a new filter.json, or drop the masks with --exclude-dir ""'
@@ -42,7 +42,7 @@ def copy_masks(lake: LakeFiles, folder: Path, old: Masks | None, sources: Sequen
     def store(name: str, data: bytes) -> Stored:
         if name in copies and copies[name].sha256 == hashlib.sha256(data).hexdigest():
             return copies[name]
-        return lake.trust(lake.add_bytes("masks/mask", data, Path(name).suffix))
+        return lake.add_bytes("masks/mask", data, Path(name).suffix)
 
     summary = read(SUMMARY, "the audit's summary")
     _check_summary(summary, folder / SUMMARY, sources, progress)

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from mixlake.catalog.model import Part, TokenizerPin
-from mixlake.database import Connection, run, script
-from mixlake.progress import Progress
+from mixlake.messages.progress import Progress
 from mixlake.storage.arrays import flush_maps, mapped_zeros
 from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.minhash import band_count, band_width
 from mixlake.verdicts.candidates import BUCKET_SIZE, Candidates, Measures, measure, read_measures
 from mixlake.verdicts.shingles import store_shingles
+from mixlake.workers.database import Connection, run, script
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 _TASK_DOCUMENTS = 4096

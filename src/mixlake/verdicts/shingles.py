@@ -11,7 +11,7 @@ import numpy as np
 from mixlake.attributes.protocol import Chunk, chunks, passed_rows
 from mixlake.attributes.sketch import Sketch
 from mixlake.catalog.model import Part, TokenizerPin
-from mixlake.progress import Meter
+from mixlake.messages.progress import Meter
 from mixlake.storage.arrays import mapped
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.minhash import jaccard

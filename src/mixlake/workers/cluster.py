@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from mixlake import __version__
 from mixlake.errors import MachineError, UsageError, first_line
 from mixlake.storage.files import drafting
-from mixlake.workers.processes import sendable
+from mixlake.workers.child import sendable
 
 T = TypeVar("T")
 

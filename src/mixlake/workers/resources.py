@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mixlake.errors import UsageError
-from mixlake.quantities import parse_size
+from mixlake.messages.quantities import parse_size
 
 MINIMUM_MEMORY = 10**9
 _COORDINATOR_MEMORY = 300 * 10**6  # the interpreter, its libraries, and one block of input being split

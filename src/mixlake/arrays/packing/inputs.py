@@ -11,11 +11,11 @@ from mixlake.arrays.packing.json_lines import TypeInference, read_lines, retyped
 from mixlake.arrays.packing.spec import PackSpec
 from mixlake.arrays.schemas import TypeConflict, merged, plain
 from mixlake.errors import SourceError, UsageError
-from mixlake.progress import Progress
-from mixlake.sources.arrow_files import open_parquet
-from mixlake.sources.expressions import sandbox
-from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.listing import list_files
+from mixlake.extensions.sql import sandbox
+from mixlake.inputs.files import InputFile, ReadOptions
+from mixlake.inputs.find.listing import list_files
+from mixlake.inputs.formats.arrow_files import open_parquet
+from mixlake.messages.progress import Progress
 from mixlake.workers.resources import Resources
 
 _BATCH_BYTES = 4 * 2**20

@@ -19,11 +19,11 @@ import pyarrow.json as pj
 
 from mixlake.arrays.schemas import TypeConflict, child_path, merged, plain
 from mixlake.errors import SourceError, first_line
-from mixlake.sources.files import InputFile, ReadOptions
-from mixlake.sources.json_files import line_blocks, shape_of
-from mixlake.sources.json_records import parse_records
-from mixlake.sources.rows import preview
-from mixlake.sources.streams import TextStream
+from mixlake.inputs.files import InputFile, ReadOptions
+from mixlake.inputs.formats.json_files import line_blocks, shape_of
+from mixlake.inputs.formats.json_records import parse_records
+from mixlake.inputs.formats.streams import TextStream
+from mixlake.inputs.rows import preview
 
 _EXACT_IN_FLOAT = 2**53
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*(-?\d{16,20})\s*(?=[,\]}])")

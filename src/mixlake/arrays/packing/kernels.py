@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from mixlake.sources.expressions import sandbox
+from mixlake.extensions.sql import sandbox
 from mixlake.text.strings import buffers, offsets_of, owners
 
 _FEW_BITS = 256  # up to here a byte for each bit is affordable, and several times as fast as setting bits

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from mixlake.arrays.packing.spec import heading
 from mixlake.errors import UsageError, first_line, suggestion
-from mixlake.sources.expressions import columns_in, sandbox
+from mixlake.extensions.sql import columns_in, sandbox
 from mixlake.text.strings import offsets_of
 
 

@@ -17,9 +17,9 @@ from mixlake.arrays.packing.inputs import InputBatch, Records
 from mixlake.arrays.packing.layout import fitted_type
 from mixlake.arrays.packing.spec import PackSpec, heading
 from mixlake.errors import EmptyMixError, MachineError
-from mixlake.progress import Progress
-from mixlake.quantities import counted, show_size
-from mixlake.sources.tokenizer import fetch_tokenizer
+from mixlake.extensions.tokenizers import fetch_tokenizer
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted, show_size
 from mixlake.text.strings import offsets_of
 from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING, Tokenizer
 from mixlake.workers.resources import Resources

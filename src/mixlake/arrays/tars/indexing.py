@@ -18,10 +18,10 @@ from mixlake.arrays.tars.sidecars import Sidecar, carried_schema, find_sidecars,
 from mixlake.arrays.tars.spec import TarSpec
 from mixlake.arrays.tars.statistics import Moments, draw_validation
 from mixlake.arrays.tars.tier_arrays import write_tier
-from mixlake.database import connect, literal_path, run
 from mixlake.errors import SourceError
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
+from mixlake.workers.database import connect, literal_path, run
 from mixlake.workers.resources import Resources
 
 INDEX = "index.parquet"

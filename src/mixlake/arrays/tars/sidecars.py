@@ -14,8 +14,8 @@ from mixlake.arrays.schemas import TypeConflict, described, merged, plain
 from mixlake.arrays.tars.headers import DECOMPRESS, entries
 from mixlake.arrays.tars.spec import TarSpec
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
-from mixlake.sources.arrow_files import open_parquet
-from mixlake.sources.files import InputFile
+from mixlake.inputs.files import InputFile
+from mixlake.inputs.formats.arrow_files import open_parquet
 from mixlake.storage.digests import stamp_of
 
 _COMPRESSED_SUFFIXES = (".tar.gz", ".tgz", ".tar.zst", ".tar.bz2", ".tar.xz", ".tar.lz4")

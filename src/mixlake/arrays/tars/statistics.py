@@ -8,8 +8,8 @@ import pyarrow as pa
 from mixlake.arrays.tars.sidecars import targets_of
 from mixlake.arrays.tars.spec import TarSpec
 from mixlake.errors import UsageError
-from mixlake.progress import Progress
-from mixlake.quantities import counted
+from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 
 _STD_FLOOR = 0.25
 

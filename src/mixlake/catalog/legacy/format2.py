@@ -22,6 +22,11 @@ def decode(data: bytes) -> Catalog:
     failed = (mix["failed"] for mix in document.get("mixes", {}).values() if "failed" in mix)
     for snapshot in (*document.get("snapshots", {}).values(), *failed):
         snapshot.get("tokenizer", {}).pop("hides_special_tokens", None)
+    for mix in document.get("mixes", {}).values():
+        mix.pop("pending_parts", None)
+    lists = {each["entries"]["table"]["path"]: each["entries"] for each in document.pop("erasures", ())}
+    if erased := document.pop("erased", None):
+        document["tombstones"] = {"tag": erased["sha256"][:8], "lists_to_enter": list(lists.values())}
     return modernised(msgspec.convert(_without_null_checks(document), Catalog))
 
 
@@ -35,7 +40,11 @@ def _without_null_checks(value: Any) -> Any:
 
 def modernised(catalog: Catalog) -> Catalog:
     """The catalog with the old defaults written into each recipe, and with none of the old keys of tables."""
-    catalog = map_snapshots(catalog, _snapshot)
+
+    def names_of(id: str) -> tuple[str, ...]:
+        return tuple(name for name, mix in catalog.mixes.items() if id in (mix.present, mix.previous))
+
+    catalog = map_snapshots(catalog, lambda old: replace(_snapshot(old), mixes=names_of(old.id) or (old.recipe.name,)))
     return replace(catalog, mixes={name: _mix(mix) for name, mix in catalog.mixes.items()})
 
 
@@ -73,4 +82,4 @@ def _snapshot(old: SnapshotRecord) -> SnapshotRecord:
 def _mix(old: MixRecord) -> MixRecord:
     """Nothing says which settings the stages outside its snapshots have, so those stay only until `gc`."""
     stages = tuple(_stage(stage, None) for stage in old.stages)
-    return replace(old, recipe=_record(old.recipe), stages=stages, pending_parts=(), verdicts=())
+    return replace(old, recipe=_record(old.recipe), stages=stages, verdicts=())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from mixlake.inspect.distributions import BINS, Distribution
 from mixlake.inspect.report.figures import BINS_PER_DECADE, Rows
-from mixlake.quantities import show_count
+from mixlake.messages.quantities import show_count
 from mixlake.verdicts.reasons import reasons
 
 _KEPT_COLOUR = "#3f9b6d"

@@ -7,13 +7,13 @@ from mixlake.attributes.matches import load_patterns
 from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
-from mixlake.database import Connection, records, run, script
 from mixlake.inspect.distributions import Distribution, distribution, fields_of, nearest
 from mixlake.inspect.fates import Fate, fates_of
 from mixlake.inspect.summary import SourceFacts, summarise
 from mixlake.inspect.withholding import find_withheld, training_sources, without_text
-from mixlake.progress import Event, Progress
+from mixlake.messages.progress import Event, Progress
 from mixlake.storage.folders import DEFAULT_MIX
+from mixlake.workers.database import Connection, records, run, script
 from mixlake.workers.resources import Resources
 
 Rows = list[Any]
@@ -62,7 +62,7 @@ class Samples:
 def gather(tables: Tables, resources: Resources) -> Figures:
     events: list[Event] = []
     snapshot, lake_name = tables.snapshot, tables.lake.folder.resolve().name
-    summary = summarise(tables, [], resources, Progress(events.append))
+    summary = summarise(tables, [], resources, Progress(events.append), with_entries=False)
     with open_views(tables, resources) as db:
         db.execute(view_over("withheld", tables.lake, (), IDENTITIES))
         return Figures(

@@ -12,7 +12,7 @@ from mixlake.inspect.excerpts import stretches
 from mixlake.inspect.fates import show_value
 from mixlake.inspect.report import charts
 from mixlake.inspect.report.figures import Figures, Samples
-from mixlake.quantities import counted, show_count, show_size
+from mixlake.messages.quantities import counted, show_count, show_size
 from mixlake.text.controls import harmless
 from mixlake.verdicts.reasons import reasons
 

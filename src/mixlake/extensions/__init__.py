@@ -1,0 +1,1 @@
+"""What users plug in: their SQL and functions, models and tokenizers."""

@@ -1,0 +1,100 @@
+"""DuckDB, set up to stay within memory and off the network, and the SQL files that it runs."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from mixlake.errors import DiskFull, MachineError, first_line
+from mixlake.workers.resources import Resources
+from mixlake.workers.signals import on_signal
+
+Connection = duckdb.DuckDBPyConnection
+
+_PACKAGE = Path(__file__).parents[1]
+SQL_FOLDER = _PACKAGE / "sql" if (_PACKAGE / "sql" / "views.sql").exists() else _PACKAGE.parent.parent / "sql"
+
+_MEMORY_PER_THREAD = 200 * 10**6  # with less, a thread's sort or join buffers cannot spill
+OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+
+
+@cache
+def script(name: str) -> str:
+    """The text of `sql/<name>.sql`."""
+    return (SQL_FOLDER / f"{name}.sql").read_text(encoding="utf-8")
+
+
+@contextmanager
+def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
+    """An in-memory database that spills below `scratch`, or else below the system's temporary folder."""
+    spill = tempfile.mkdtemp(prefix="mixlake-", dir=scratch)
+    config: dict[str, Any] = OFFLINE | {
+        "memory_limit": f"{resources.working_memory}B",
+        "threads": max(1, min(resources.workers, resources.working_memory // _MEMORY_PER_THREAD)),
+        "temp_directory": spill,
+    }
+    try:
+        with duckdb.connect(config=config) as connection, on_signal(connection.interrupt):
+            connection.execute("SET enable_progress_bar = false")
+            yield connection
+    except duckdb.OutOfMemoryException as error:
+        raise MachineError(f"DuckDB needs more room: {first_line(error)}", "raise --memory, or free disk") from None
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except duckdb.Error as error:
+        if interrupted(error):  # closing a connection fails when a signal has left a result unread
+            raise KeyboardInterrupt from None
+        if any(words in str(error) for words in ("No space left", "File too large", "quota exceeded")):
+            raise DiskFull(
+                f"the disk is full{f' at {scratch.parent}' if scratch else ''}",
+                "free some space and run the same command again; finished work is kept",
+            ) from None
+        raise
+    except RuntimeError as error:
+        if interrupted(error):
+            raise KeyboardInterrupt from None
+        raise
+    finally:
+        shutil.rmtree(spill, ignore_errors=True)
+
+
+def interrupted(error: BaseException | None) -> bool:
+    """Whether a signal lies behind an error. DuckDB raises a RuntimeError for one that comes in mid-query."""
+    while error:
+        if not isinstance(error, Exception) or (
+            isinstance(error, RuntimeError) and "interrupted" in str(error).lower()
+        ):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def run(connection: Connection, name: str, **values: Any) -> Connection:
+    """Run the statements of `sql/<name>.sql`, binding each `$value`. The last one's result can be fetched."""
+    for statement in connection.extract_statements(script(name)):
+        parameters = {key: values[key] for key in statement.named_parameters}
+        try:
+            connection.execute(statement, parameters)
+        except duckdb.OutOfMemoryException:  # one thread needs the fewest buffers; a failed statement changed nothing
+            connection.execute("SET threads = 1")
+            connection.execute(statement, parameters)
+    return connection
+
+
+def records(result: Connection) -> list[dict[str, Any]]:
+    """The remaining rows of a result, as dicts by column."""
+    names = [column[0] for column in result.description or []]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
+def literal_path(path: Path) -> str:
+    """`path` for `read_parquet`, which would take `*`, `?` and `[` in a folder's name for a pattern."""
+    text = str(path.absolute())
+    if "\\" in text:  # DuckDB splits a pattern at backslashes too, finds nothing, and then takes the text literally
+        return text
+    return "".join(f"[{char}]" if char in "*?[" else char for char in text)

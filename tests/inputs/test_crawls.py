@@ -1,0 +1,142 @@
+"""WARC, WET and HTML files, up to the decoded page."""
+
+import gzip
+import zlib
+
+import pytest
+from input_files import COMPRESSORS, listed, read, read_ranges, response, source_of, texts, warc_record, write
+from running import SHARED
+
+from mixlake.errors import SourceError
+from mixlake.inputs.files import ReadOptions
+from mixlake.inputs.formats.web_pages import MAX_PAGE_BYTES
+from mixlake.inputs.reading import read_rows
+from mixlake.stage.batch import Batch
+
+PAGE = "<html><body><p>The café by the weir opens at seven.</p></body></html>"
+PROSE = {
+    "iso-8859-1": "Le garçon a traversé la forêt très tôt, puis il a déjeuné près de la rivière gelée. ",
+    "euc-kr": "아침 일찍 강가에 나가 보니 안개가 자욱했고 사람들은 조용히 배를 기다리고 있었습니다. ",
+    "shift_jis": "朝早く川のそばへ行くと、霧の中で人々が静かに船を待っていました。",
+    "utf-8": "It’s only one curly quote in all of this. ",
+}
+
+
+def faults(folder, data):
+    return [row[4][:2] if row[4] else row[1] for row in read(folder, "a.warc", data)]
+
+
+def chunked(body):
+    return b"".join(b"%x\r\n%s\r\n" % (len(part), part) for part in (body[:9], body[9:], b""))
+
+
+def test_the_rows_and_their_columns(tmp_path):
+    crawl = [
+        warc_record("software: x", "warcinfo", type="application/warc-fields"),
+        warc_record("GET / HTTP/1.1\r\n\r\n", "request"),
+        response(PAGE, "Text/HTML; charset=UTF-8", url="<http://a.example/>"),
+        response("Gone", status=404, url="http://b.example/"),
+        response(b"\x89PNG", "image/png"),
+        response("a <b> c", "text/plain"),
+        warc_record(PAGE, "resource", type="text/html"),
+        warc_record("Café", "conversion", type="text/plain"),
+        warc_record("", "revisit"),
+    ]
+    write(tmp_path, {"a.warc.gz": b"".join(map(gzip.compress, crawl)), "b/c.htm": PAGE})
+    batch = Batch()
+    for index, file in enumerate(listed(tmp_path)[0]):
+        for rows in read_rows(file, ReadOptions(), ["text", "url", "date", "content_type", "status"]):
+            batch.add(rows.between(1, len(rows)) if len(rows) > 1 else rows, file.name, index)
+    assert batch.columns["text"] == [None, None, "a <b> c", PAGE, "Café", PAGE]
+    assert batch.columns["status"] == [404, 200, 200, None, None, None]
+    assert batch.columns["content_type"] == ["text/html", "image/png", *["text/plain", "text/html"] * 2]
+    assert (batch.columns["date"][0], batch.markup) == ("2025-03-04T05:06:07Z", {3, 5})
+    assert [fault[:2] for fault in batch.bad_rows.values()] == [
+        ("no_text", "HTTP status 404"),
+        ("no_text", "content type image/png"),
+    ]
+    keys = [row[2] for row in read(tmp_path, ".")]
+    assert (keys[:2], keys[-1]) == (["http://a.example/", "http://b.example/"], "b/c.htm")
+
+
+@pytest.mark.parametrize("charset", PROSE)
+@pytest.mark.parametrize("place", ["header", "page", "nowhere"])
+def test_charsets(tmp_path, charset, place):
+    meta = f'<meta http-equiv="Content-Type" content="text/html; charset={charset}">' * (place == "page")
+    page = f"<html><head>{meta}</head><body><p>{PROSE[charset] * 3}</p></body></html>"
+    kind = "text/html" + f'; charset="{charset.upper()}"' * (place == "header")
+    assert texts(tmp_path, "a.warc", response(page.encode(charset), kind)) == [page]
+    assert texts(tmp_path, "a.html", page.encode(charset), encoding=charset if place == "header" else None) == [page]
+
+
+def test_what_browsers_forgive(tmp_path):
+    crawl = {
+        "<p>①髙": response("<p>①髙".encode("cp932"), "text/html; charset=Shift_JIS"),
+        "<p>“é”": response("<p>“é”".encode("cp1252"), "text/html; charset=latin1"),
+        "<p>mark": response("<p>mark".encode("utf-16"), "text/html; charset=latin1"),
+        "<p>é": response("<p>é", "text/html; charset=unheard-of"),
+        "<p>cut \ufffd": response("<p>cut 語".encode()[:-1], "text/html; charset=utf-8"),
+        "<p>line feeds": warc_record("HTTP/1.0 200 OK\nContent-Type: text/html\n\n<p>line feeds"),
+        "<p>no type": warc_record("HTTP/2 200\r\n\r\n<p>no type"),
+        '<meta charset="utf-16">a': response('<meta charset="utf-16">a'),
+    }
+    assert texts(tmp_path, "a.warc", b"".join(crawl.values())) == list(crawl)
+
+
+def test_compressed_and_chunked_bodies(tmp_path):
+    body, packed, in_chunks = PAGE.encode(), "Content-Encoding: gzip\r\n", "Transfer-Encoding: chunked\r\n"
+    crawl = [
+        response(gzip.compress(body), headers=packed),
+        response(zlib.compress(body), headers="Content-Encoding: deflate\r\n"),
+        response(chunked(body), headers=in_chunks),
+        response(chunked(gzip.compress(body)), headers=packed + in_chunks),
+        response(body, headers=packed + in_chunks),
+    ]
+    broken = response(b"\x1f\x8b\x08 not what it claims to be", headers=packed)
+    assert texts(tmp_path, "a.warc", b"".join([broken, *crawl])) == ["<unreadable>", *[PAGE] * 5]
+    assert texts(tmp_path, "b.warc", broken) == ["<unreadable>"]
+
+
+def test_a_huge_page_costs_its_row_alone(tmp_path):
+    huge = b"<p>" + b"a" * MAX_PAGE_BYTES
+    crawl = [
+        response(huge),
+        response(huge * 2),
+        response(gzip.compress(huge * 4, 1), headers="Content-Encoding: gzip\r\n"),
+    ]
+    assert faults(tmp_path, b"".join([*crawl, response(PAGE)])) == [("too_large", "the page is over 8 MiB")] * 3 + [
+        PAGE
+    ]
+    assert texts(tmp_path, "a.html", huge) == ["<too_large>"]
+
+
+@pytest.mark.parametrize(
+    "last", [response(PAGE), warc_record("fetchTimeMs: 5", "metadata", type="text/plain")], ids=["row", "other"]
+)
+def test_a_warc_that_is_cut_anywhere_in_a_record_is_refused(tmp_path, last):
+    first = response("<p>a")
+    for size in range(1, len(last) - 4):
+        with pytest.raises(SourceError, match=r"a\.warc is a WARC file that is cut short"):
+            read(tmp_path, "a.warc", first + last[:size])
+    assert texts(tmp_path, "a.warc", damaged_files="salvage") == ["<p>a", "<unreadable>"]
+    for pack in COMPRESSORS.values():
+        with pytest.raises(SourceError, match="cut short"):
+            read(tmp_path, "a.warc", pack(first) + pack(last)[:-6])
+        assert texts(tmp_path, "a.warc", damaged_files="salvage")[0] == "<p>a"
+
+
+def test_a_large_warc_is_cut_into_spans_that_give_the_same_rows(tmp_path):
+    crawl = [response(f"<p>{number} " + "word " * 8000, status=200 + number % 7 // 6) for number in range(90)]
+    whole = read(tmp_path, "a.warc.gz", b"".join(gzip.compress(each, 1) for each in crawl))
+    source, files = source_of(tmp_path, "a.warc.gz"), listed(tmp_path)[0]
+    assert [row[0] for row in whole] == list(range(1, 91))
+    for after in (0, 40):
+        assert read_ranges(tmp_path, source, files, size=1, after=after) == (whole[after:], None)
+
+
+@pytest.mark.skipif(not (SHARED / "crawl").exists(), reason="needs the real crawls")
+def test_common_crawls_own_files():
+    for name, opening in {"whirlwind.warc.gz": "<!DOCTYPE html>", "whirlwind.warc.wet.gz": "Escopete - "}.items():
+        [(_, text, key, _, _)] = read(SHARED / "crawl", name)
+        assert (text.startswith(opening), "Castiella-La Mancha" in text, "población" in text) == (True, True, True)
+        assert key == "https://an.wikipedia.org/wiki/Escopete"
