@@ -13,7 +13,7 @@ from mixlake.text.lines import c4_lines, c4_punctuation
 from mixlake.text.quality import measures
 from mixlake.text.signatures import signatures_of
 from mixlake.text.whitespace import collapse
-from mixlake.text.words import shingles_of, words_of
+from mixlake.text.words import words_of
 
 ODD = ["Lorem IPSUM", "\n", "\n\n", ".", "...", "…", "#", "{", "• ", "Straße", "中文", "\u2003", "[1]", "JavaScript"]
 ADDRESSES = ["ann@mail.example.org", "93.184.216.34"]
@@ -28,13 +28,13 @@ def by_row(edit):
 
 
 def shingles(texts):
-    found, offsets = shingles_of(words_of(texts))
+    found, offsets, _ = words_of(texts).grams()
     return [found[start:end].tolist() for start, end in pairwise(offsets)]
 
 
 KERNELS = {
     "quality": lambda texts: np.stack(list(measures(texts).values()), axis=1).tolist(),
-    "collapse": lambda texts: list(zip(collapse(texts).strings().to_pylist(), collapse(texts).lengths(), strict=True)),
+    "collapse": lambda texts: list(zip(collapse(texts).strings().to_pylist(), collapse(texts).lengths, strict=True)),
     "shingles": shingles,
     "signatures": lambda texts: signatures_of(texts).to_pylist(),
     **{edit.__name__: by_row(edit) for edit in (c4_lines, c4_punctuation, emails, ips)},

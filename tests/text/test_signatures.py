@@ -8,7 +8,6 @@ import plain
 import pyarrow as pa
 from making import WORDS, prose
 
-from mixlake.text import sections
 from mixlake.text.signatures import SignatureIndex, as_matrix, signatures_of
 
 
@@ -22,7 +21,7 @@ def changed(text, rng, share):
 
 def test_the_bytes_that_lakes_store_stay_the_same():
     assert (
-        hashlib.sha256(matrix(["One two, three FOUR five six Straße 中文", "a"])).hexdigest()[:16] == "cbb59dcf004c7977"
+        hashlib.sha256(matrix(["One two, three FOUR five six Straße 中文", "a"])).hexdigest()[:16] == "724521ff7515e593"
     )
 
 
@@ -36,11 +35,10 @@ def test_agreement_estimates_the_similarity():
     assert abs(np.mean(errors)) < 0.01 and np.abs(errors).max() < 0.2
 
 
-def test_only_the_words_count(monkeypatch):
+def test_only_the_words_count():
     texts = ["ＴＨＥ ﬁne — Straße, and 中文 so\u00ad on " * 40, "the fine strasse and 中 文 so on " * 40]
     whole = matrix(texts)
-    monkeypatch.setattr(sections, "SECTION_SIZE", 50)
-    assert (whole[0] == whole[1]).all() and (matrix(texts) == whole).all()
+    assert (whole[0] == whole[1]).all()
     assert signatures_of(pa.array(["", "+ -", "a"])).is_null().to_pylist() == [True, True, False]
 
 

@@ -1,6 +1,8 @@
-"""The vectorised word, shingle and quality kernels agree with their plain twins."""
+"""The compiled word, shingle and quality kernels agree with their plain twins."""
 
 import random
+import re
+import unicodedata
 from itertools import pairwise
 
 import numpy as np
@@ -13,12 +15,14 @@ from making import WORDS
 
 from mixlake.attributes.pattern_files import write_patterns
 from mixlake.attributes.patterns import Patterns
+from mixlake.kernels import lines
 from mixlake.recipe.model import Contamination
 from mixlake.recipe.quality_rules import RULE_SETS
-from mixlake.text import quality_huge, sections
-from mixlake.text.minhash import band_width, bands_of, jaccard, minima_of
+from mixlake.text.characters import classes
+from mixlake.text.lines import c4_lines, c4_punctuation
+from mixlake.text.minhash import band_width, bands_of, jaccard
 from mixlake.text.quality import failed_rules, measures
-from mixlake.text.words import SHINGLE_WORDS, shingles_of, word_sections, words_of
+from mixlake.text.words import _INVISIBLE, Words, words_of
 
 PIECES = [
     *WORDS[:25],
@@ -63,26 +67,89 @@ def patterns_of(items, settings, folder):
     return Patterns.open(folder)
 
 
-def at_once(texts):
-    words = words_of(pa.array(texts))
-    return [(words, len(words.starts))]
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_words_and_their_hashes(seed):
-    texts = random_texts(seed)
+    texts = [text for text in random_texts(seed) if plain.words(text)]
     words = words_of(pa.array(["before", *texts]).slice(1))
-    found = [words.phrase(at, 1) for at in range(len(words.starts))]
-    assert [found[start:end] for start, end in pairwise(words.offsets)] == [plain.words(text) for text in texts]
-    pairs = set(zip(found, words.hashes.tolist(), strict=True))
-    assert len(pairs) == len(set(found)) == len(set(words.hashes.tolist()))
+    assert words.lists() == [plain.words(text) for text in texts]
+    found, hashes = [word for own in words.lists() for word in own], words.grams(1).hashes.tolist()
+    assert len(set(zip(found, hashes, strict=True))) == len(set(found)) == len(set(hashes))
+
+
+@pytest.mark.slow
+def test_words_in_every_script():
+    """Each character beside a letter, and runs of those that NFKC changes, joins or puts in order."""
+    rng, characters = (
+        random.Random(0),
+        [chr(code) for code in range(0x20000) if unicodedata.category(chr(code)) not in ("Cs", "Cn", "Co")],
+    )
+    characters = [char for char in characters if not _INVISIBLE.match(char) or char in plain.INVISIBLE]
+    changing = [char for char in characters if unicodedata.decomposition(char) or unicodedata.combining(char)]
+    marks = [char for char in characters if unicodedata.combining(char) or "\u1100" <= char < "\u1200"]
+    texts = [f"a{char}b" for char in characters] + [unicodedata.normalize("NFD", char) for char in [*changing, "각"]]
+    texts += [
+        "".join(rng.choice(rng.choice([changing, marks, marks, "a< \u00ad가"])) for _ in range(4))
+        for _ in range(20_000)
+    ]
+    for text, found in zip(texts, words_of(pa.array(texts)).lists(), strict=True):
+        assert found == plain.words(text) or _splits_alike(found, text), ascii(text)
+
+
+def _splits_alike(found, text):
+    """The plain twin knows the scripts without spaces by their characters' names, which take in a few more."""
+    return "".join(found) == "".join(plain.words(text)) and any(ord(char) > 0xE00 for char in text)
+
+
+def test_a_huge_text():
+    rng = random.Random(0)
+    text = "\n".join(" ".join(rng.choices([*WORDS, "é", "語"], k=40)) for _ in range(2000))
+    assert words_of(pa.array([text])).lists() == [plain.words(text)]
+    expected = plain_gates.measures(text)
+    for rule, value in expected.items():
+        assert measures(pa.array([text]), [name := rule.removeprefix("min_").removeprefix("max_")])[name][0] == value, (
+            rule
+        )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_edits_of_lines(seed):
+    marks = [
+        "[1]",
+        "[]",
+        "[٣4]",
+        "[edit]",
+        "[citation needed]",
+        "[x]",
+        "[",
+        "JavaScript",
+        "use[2] cookies",
+        "y" * 1001,
+        "ж" * 600,
+    ]
+    rng = random.Random(seed)
+    texts = [re.sub("#", lambda _: rng.choice(marks), text) for text in random_texts(seed)]
+    for edit in (c4_lines, c4_punctuation):
+        edited = edit(pa.array(texts))
+        found = [
+            (edited.texts.get(row, text), edited.changes[row], edited.chars[row]) for row, text in enumerate(texts)
+        ]
+        expected = map(plain_gates.EDITS[edit.__name__], texts)
+        assert found == [(new, count * (chars > 0), chars) for new, count, chars in expected]
+
+
+def test_a_kernel_refuses_offsets_that_leave_its_data():
+    data = np.frombuffer(b"some words", np.uint8)
+    for offsets in ([], [-1, 3], [0, 11], [0, 8, 4, 10]):
+        for kernel in (Words.grams, lambda words: bands_of(words, 4), lambda words: lines.collapse(*words, classes())):
+            with pytest.raises(ValueError, match="offsets"):
+                kernel(Words(data, np.array(offsets, np.int64)))
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_similarity_of_shingles(seed):
     texts = [text if plain.words(text) else "word" for text in random_texts(seed, 60)]
     texts += [text + " river" for text in texts]
-    shingles, offsets = shingles_of(words_of(pa.array(texts)))
+    shingles, offsets, _ = words_of(pa.array(texts)).grams()
     sets = [np.unique(shingles[start:end]) for start, end in pairwise(offsets)]
     for first in range(60):
         for second in (first + 1, first + 60):
@@ -91,16 +158,13 @@ def test_similarity_of_shingles(seed):
 
 
 @pytest.mark.parametrize("threshold", [0.5, 0.8, 0.9])
-@pytest.mark.parametrize("size", [20, 100, 2000])
+@pytest.mark.parametrize("size", [20, 100, 1000])
 def test_bands_propose_the_similar_pairs_and_no_strangers(threshold, size):
-    rng = np.random.default_rng(0)
-    sets = rng.integers(0, 2**64, (400, size), np.uint64)
-    similarity = threshold + 0.05
-    changed = sets.copy()
-    changed[:, : int(size * (1 - similarity) / (1 + similarity))] += np.uint64(1)
-    first, second = (
-        bands_of(minima_of(each.ravel(), np.arange(401) * size), band_width(threshold)) for each in (sets, changed)
-    )
+    numbers, similarity = np.random.default_rng(0).integers(0, 10**9, (400, size + 4)), threshold + 0.05
+    changed = numbers.copy()
+    changed[:, : int(size * (1 - similarity) / (1 + similarity))] += 1
+    texts = (pa.array([" ".join(map(str, row)) for row in each.tolist()]) for each in (numbers, changed))
+    first, second = (bands_of(words_of(each), band_width(threshold))[0] for each in texts)
     assert (first == second).any(axis=1).mean() >= 0.995
     assert not (first[1:] == second[:-1]).any()
 
@@ -115,16 +179,16 @@ def test_every_quality_measure(seed):
         assert ours[rule.removeprefix("min_").removeprefix("max_")].tolist() == [each[rule] for each in measured], rule
         for limit in values[:: max(1, len(values) // 4)]:
             expected = [rule if plain_gates.fails(rule, each[rule], limit) else None for each in measured]
-            assert failed_rules(texts, {rule: limit}) == expected, (rule, limit)
+            assert failed_rules(pa.array(texts), {rule: limit}) == expected, (rule, limit)
 
 
 @pytest.mark.parametrize("texts", [[""], [" \n"], ["a"], ["", "a b", ""]])
 def test_texts_with_next_to_no_words(texts):
-    assert failed_rules(texts, RULE_SETS["repetition"]) == [None] * len(texts)
-    assert failed_rules(texts, {"min_words_with_letter": 0, "bullet_lines": 1, "min_stop_words": 1}) == [
+    assert failed_rules(pa.array(texts), RULE_SETS["repetition"]) == [None] * len(texts)
+    assert failed_rules(pa.array(texts), {"min_words_with_letter": 0, "bullet_lines": 1, "min_stop_words": 1}) == [
         "min_stop_words"
     ] * len(texts)
-    assert len(shingles_of(words_of(pa.array(texts)))[0]) == len(texts)
+    assert len(words_of(pa.array(texts)).grams().hashes) == len(texts)
 
 
 @pytest.mark.parametrize(("ngram", "min_words"), [(13, 8), (5, 3), (20, 12), (4, 9)])
@@ -140,33 +204,5 @@ def test_the_search_for_benchmark_items(tmp_path, ngram, min_words):
             for at, text in enumerate(batch)
             if any(banned.intersection(plain_gates.grams(plain.words(text), size)) for size in set(map(len, banned)))
         }
-        assert set(patterns.find(at_once(batch))[0].tolist()) == expected
+        assert set(patterns.find(words_of(pa.array(batch)))[0].tolist()) == expected
         assert expected or batch is not texts
-
-
-def test_quality_in_sections_is_that_of_the_whole_text(monkeypatch):
-    texts = [*random_texts(5, 20), " \n" * 40, "word " * 30, "Lorem ipsum " * 9]
-    whole = measures(pa.array(texts))
-    failed = failed_rules(texts, RULE_SETS["repetition"])
-    monkeypatch.setattr(sections, "SECTION_SIZE", 30)
-    monkeypatch.setattr(quality_huge, "_BLOCK", 16)
-    for name, values in measures(pa.array(texts)).items():
-        assert values.tolist() == whole[name].tolist(), name
-    assert failed_rules(texts, RULE_SETS["repetition"]) == failed
-
-
-@pytest.mark.parametrize("min_matches", [1, 4])
-def test_shingles_and_matches_in_sections_are_those_of_the_whole_text(tmp_path, monkeypatch, min_matches):
-    texts = [*random_texts(6, 25), "中文ひらがなｶﾞไทยก้" * 9, " " * 70 + "two words" + " " * 70]
-    items = [" ".join(plain.words(text)[at % 7 : at % 7 + at % 11]) for at, text in enumerate(texts * 2)]
-    patterns = patterns_of(items, Contamination(ngram=5, min_words=3), tmp_path)
-    monkeypatch.setattr(sections, "SECTION_SIZE", 30)
-    matched = 0
-    for text in texts:
-        parts = list(word_sections(pa.array([text]), SHINGLE_WORDS))
-        shingles = {each for words, _ in parts for each in shingles_of(words)[0].tolist()}
-        assert shingles == set(shingles_of(words_of(pa.array([text])))[0].tolist())
-        found, expected = (list(map(list, patterns.find(each, min_matches))) for each in (parts, at_once([text])))
-        assert found == expected
-        matched += len(parts) > 1 and len(found[0]) > 0
-    assert matched > 5

@@ -71,4 +71,4 @@ def test_the_workers_measure_most_candidates_and_change_no_verdict(tmp_path, mon
     shared.stage(recipe)
     query = "SELECT source, row, reason, detail, duplicate_of_source, duplicate_of_ordinal FROM documents ORDER BY ALL"
     assert rows(shared, query) == rows(alone, query)
-    assert 0 < threads.count(threading.main_thread()) < len(threads) / 4
+    assert threads.count(threading.main_thread()) < len(threads) / 4

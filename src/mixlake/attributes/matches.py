@@ -61,7 +61,6 @@ class Matches(Attribute):
         return self._opened[0]
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        sections = chunk.word_sections(self.settings.ngram)
-        documents, items, matches, evidence = self._patterns(lake).find(sections, self.min_matches)
+        documents, items, matches, evidence = self._patterns(lake).find(chunk.words, self.min_matches)
         columns = [*chunk.identities(documents), [self.benchmark] * len(items), items, matches, evidence]
         return pa.record_batch(columns, schemas.CONTAMINATION)

@@ -1,7 +1,7 @@
 """What every kind of attribute provides, and the rows that it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,10 +18,9 @@ from mixlake.errors import UsageError
 from mixlake.extensions.functions import UserFunction
 from mixlake.messages.progress import Progress
 from mixlake.storage.lake_files import LakeFiles
-from mixlake.text.sections import is_huge, ranks_apart
 from mixlake.text.strings import buffers
 from mixlake.text.tokenizer import load_tokenizer
-from mixlake.text.words import Words, word_sections, words_of
+from mixlake.text.words import Words, words_of
 from mixlake.workers.resources import Resources
 
 DECODED = "(decoded)"  # a column that can be asked for: a truncated document's tokens as text, else null
@@ -41,13 +40,6 @@ class Chunk:
     @cached_property
     def words(self) -> Words:
         return words_of(self.rows["text"])
-
-    def word_sections(self, overlap: int) -> Iterable[tuple[Words, int]]:
-        """All the words at once, or for a huge row, what `text.words.word_sections` gives."""
-        text = self.rows["text"]
-        if len(text) == 1 and is_huge(text.nbytes):
-            return word_sections(text, overlap)
-        return [(self.words, len(self.words.starts))]
 
     @property
     def trained(self) -> "Chunk":
@@ -187,9 +179,8 @@ class Attribute(ABC):
 
 
 def chunks(rows: pa.RecordBatch) -> Iterator[Chunk]:
-    """A huge row has a chunk of its own."""
     bounds = buffers(rows["text"])[1] if "text" in rows.schema.names else np.zeros(len(rows) + 1, np.int64)
-    blocks = bounds[1:] // _CHUNK_BYTES + np.arange(len(rows)) // _CHUNK_ROWS + ranks_apart(np.diff(bounds))
+    blocks = bounds[1:] // _CHUNK_BYTES + np.arange(len(rows)) // _CHUNK_ROWS
     starts = np.flatnonzero(np.diff(blocks, prepend=-1)).tolist()
     for start, end in zip(starts, [*starts[1:], len(rows)], strict=False):
         yield Chunk(rows.slice(start, end - start))
@@ -207,7 +198,8 @@ def passed_rows(
     asked = dict.fromkeys(["source", "ordinal", "gate", "truncated", "text_hash", *columns])
     stored = [name for name in asked if name != DECODED]
     # Narrow columns are read many row groups at once, since each batch costs an expression some milliseconds.
-    step = _NARROW_GROUPS if _WIDE_COLUMNS.isdisjoint(columns) else 1
+    is_made_from_wide = {"signature", "piece_hashes"}.intersection(columns).difference(part.extra_columns)
+    step = 1 if is_made_from_wide or _WIDE_COLUMNS.intersection(columns) else _NARROW_GROUPS
     with open_part(lake, part) as file:
         for first in range(0, file.num_row_groups, step):
             group = range(first, min(first + step, file.num_row_groups))

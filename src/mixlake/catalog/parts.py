@@ -16,9 +16,15 @@ from mixlake.catalog.schemas import EXTRA_COLUMNS, stage_schema
 from mixlake.storage.files import start_syncing
 from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.text.signatures import signatures_of
+from mixlake.text.strings import offsets_of, range_hashes
 from mixlake.text.urls import URL_START
 
 ROW_GROUP_BYTES = 8 << 20
+_MADE_FROM = {
+    "url": ("key",),
+    "signature": ("text",),
+    "piece_hashes": ("piece_tokens", "tokens"),
+}  # if a file lacks them
 _TOKEN_IDS = "tokens.list.element"
 
 
@@ -100,17 +106,25 @@ def read_group(file: pq.ParquetFile, group: int | range, columns: Sequence[str])
     """One row group, or several as one batch. Those of `EXTRA_COLUMNS` that the file lacks are filled in."""
     groups, names = group if isinstance(group, range) else [group], file.schema_arrow.names
     absent = [name for name in columns if name in EXTRA_COLUMNS and name not in names]
-    made_from = [*["key"] * ("url" in absent), *["text"] * ("signature" in absent)]
+    made_from = (each for name in absent for each in _MADE_FROM.get(name, ()) if each in names)
     stored = list(dict.fromkeys([*(name for name in columns if name not in absent), *made_from]))
     [rows] = file.read_row_groups(groups, stored, use_threads=False).combine_chunks().to_batches()
     for name in absent:
-        values = pa.nulls(len(rows), EXTRA_COLUMNS[name])
-        if name == "url":  # a key may be one
-            values = pc.if_else(pc.match_substring_regex(rows["key"], URL_START), rows["key"], values)
-        elif name == "signature":
-            values = signatures_of(rows["text"].fill_null(""))
-        rows = rows.append_column(name, values)
+        rows = rows.append_column(name, _filled_in(name, rows))
     return rows.select(columns)
+
+
+def _filled_in(name: str, rows: pa.RecordBatch) -> pa.Array:
+    if name == "url":  # a key may be one
+        return pc.if_else(pc.match_substring_regex(rows["key"], URL_START), rows["key"], None)
+    if name == "signature":
+        return signatures_of(rows["text"].fill_null(""))
+    values: list[list[int] | None] = [None] * len(rows)
+    if name == "piece_hashes" and "piece_tokens" in rows.schema.names:
+        for row in pc.indices_nonzero(pc.and_(rows["piece_tokens"].is_valid(), rows["tokens"].is_valid())).to_pylist():
+            bounds = offsets_of(rows["piece_tokens"][row].values.to_numpy())
+            values[row] = range_hashes(rows["tokens"][row].values.to_numpy(), bounds[:-1], bounds[1:]).tolist()
+    return pa.array(values, EXTRA_COLUMNS[name])
 
 
 def read_part(lake: LakeFiles, part: Part, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:

@@ -20,6 +20,7 @@ EXTRA_COLUMNS = {
     "unedited_hash": pa.uint64(),  # `hash` of the text before the edits, where they changed it
     "piece_tokens": pa.list_(pa.int32()),  # of a document in several pieces: each one's share of `tokens`
     "piece_chars": pa.list_(pa.int32()),  # and of `text`
+    "piece_hashes": pa.list_(pa.uint64()),  # of each piece's tokens
 }
 
 

@@ -6,9 +6,11 @@ from difflib import SequenceMatcher
 from itertools import islice, takewhile, zip_longest
 from typing import TypedDict
 
+import numpy as np
 import pyarrow as pa
 
-from mixlake.text.words import Words, words_of
+from mixlake.text.strings import offsets_of
+from mixlake.text.words import words_of
 
 _LEAD_CHARS = 120  # characters shown before the first mark
 _EXCERPT_CHARS = 420
@@ -69,13 +71,13 @@ def find_words(text: str, evidence: str) -> list[tuple[int, int]]:
     found: list[re.Match[str]] = []
     while block := list(islice(remaining, WORDS_PER_BLOCK)):
         found += block
-        words = words_of(pa.array([word[0] for word in found], pa.string()))
-        joined = _joined(words)
+        words = words_of(pa.array([word[0] for word in found], pa.string())).lists()
+        joined, offsets = _joined(words), offsets_of(np.array(list(map(len, words))))
         if (at := joined.find(f" {evidence} ")) >= 0:
             first = joined.count(" ", 0, at)
-            low, high = words.offsets.searchsorted([first, first + size - 1], "right") - 1
+            low, high = offsets.searchsorted([first, first + size - 1], "right") - 1
             return [(found[low].start(), found[high].end())]
-        found = found[words.offsets.searchsorted(max(len(words.starts) - size, 0), "right") - 1 :]
+        found = found[offsets.searchsorted(max(offsets[-1] - size, 0), "right") - 1 :]
     return []
 
 
@@ -87,7 +89,9 @@ def shared_words(text: str, item: str, evidence: str) -> tuple[Excerpt, Excerpt]
             return None
         [(start, end)] = spans
         tails.append((whole, start, whole[start : end + 2 * _EXCERPT_CHARS]))
-    ours, theirs = (_joined(words_of(pa.array([tail]))).partition(f" {evidence} ")[2].split() for *_, tail in tails)
+    ours, theirs = (
+        _joined(words_of(pa.array([tail])).lists()).partition(f" {evidence} ")[2].split() for *_, tail in tails
+    )
     agreed = takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
     run = " ".join([evidence, *(word for word, _ in agreed)])
     left, right = (
@@ -97,9 +101,9 @@ def shared_words(text: str, item: str, evidence: str) -> tuple[Excerpt, Excerpt]
     return left, right
 
 
-def _joined(words: Words) -> str:
+def _joined(lists: list[list[str]]) -> str:
     """The words, each between spaces."""
-    return f" {words.phrase(0, len(words.starts))} " if len(words.starts) else ""
+    return " ".join(["", *(word for words in lists for word in words), ""])
 
 
 def differences(text: str, other: str) -> tuple[Excerpt, Excerpt]:

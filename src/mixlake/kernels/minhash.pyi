@@ -1,6 +1,6 @@
 import numpy as np
 
-def signatures(data: np.ndarray, offsets: np.ndarray, lenders: np.ndarray) -> tuple[np.ndarray, np.ndarray]: ...
+def bands(data: np.ndarray, offsets: np.ndarray, lenders: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]: ...
 def alike(
     queries: np.ndarray,
     indexed: np.ndarray,

@@ -1,28 +1,16 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
+# distutils: extra_compile_args = -O3
 """MinHash signatures of word 5-grams. Lakes store them, so no change here may give other bytes."""
 
 import numpy as np
 
-from libc.stdint cimport UINT64_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport UINT64_MAX
+
+from mixlake.kernels.text cimport *
 
 cdef enum:
     BINS = 128
     BANDS = 32  # of four bins each
-cdef uint64_t ODD = 0x9E3779B97F4A7C15
-cdef uint64_t BASE = 0xD6E8FEB86659FD93
-
-# Each byte as it counts in a word: ASCII letters in lower case, and 0 for what lies between words.
-cdef uint8_t IN_WORD[256]
-for _byte in range(256):
-    IN_WORD[_byte] = _byte if _byte > 127 else ord(chr(_byte).lower()) * chr(_byte).isalnum()
-
-
-cdef inline uint64_t scramble(uint64_t value) noexcept nogil:
-    value *= ODD
-    value ^= value >> 32
-    value *= ODD
-    return value ^ (value >> 29)
-
 
 cdef inline void add_shingle(uint64_t shingle, uint64_t* minima) noexcept nogil:
     """The top bits choose a bin, so each shingle is hashed once and not once for each bin."""
@@ -30,68 +18,61 @@ cdef inline void add_shingle(uint64_t shingle, uint64_t* minima) noexcept nogil:
     minima[value >> 57] = min(value, minima[value >> 57])
 
 
-cdef int64_t add_text(const uint8_t* at, const uint8_t* end, uint64_t* minima) noexcept nogil:
-    """Give the number of words. A text of fewer than five is one shingle."""
+cdef bint find_minima(const uint8_t* text, Py_ssize_t size, const uint8_t* lenders, uint64_t* minima) noexcept nogil:
+    """False if the text has no word. One of fewer than five is one shingle.
+
+    An empty bin borrows from the first of its lenders that is not empty.
+    """
     # `gram2` is the hash of the last two words, and so on.
     cdef uint64_t word, gram1 = 0, gram2 = 0, gram3 = 0, gram4 = 0
-    cdef int64_t count = 0
-    while at < end:
-        if IN_WORD[at[0]]:
-            word = 0
-            while at < end and IN_WORD[at[0]]:
-                word = (word ^ IN_WORD[at[0]]) * ODD
-                at += 1
-            word = scramble(word)
-            count += 1
-            if count >= 5:
-                add_shingle(gram4 * BASE + word, minima)
-            gram4, gram3, gram2, gram1 = gram3 * BASE + word, gram2 * BASE + word, gram1 * BASE + word, word
-        at += 1
-    if 0 < count < 5:
-        add_shingle(gram4, minima)
-    return count
-
-
-cdef void write_signature(const uint64_t* minima, const uint8_t* lenders, uint8_t* out) noexcept nogil:
-    """An empty bin borrows from the first of its lenders that is not empty. One byte of each minimum is kept."""
+    cdef Py_ssize_t words = 0
+    cdef Walk walk = walk_over(text, size)
     cdef uint8_t filled[BINS]
     cdef int bin, at, lender, count = 0
     for bin in range(BINS):
+        minima[bin] = UINT64_MAX
+    while next_word(&walk):
+        word, words = word_hash(&walk), words + 1
+        if words >= 5:
+            add_shingle(gram4 * BASE + word, minima)
+        gram4, gram3, gram2, gram1 = gram3 * BASE + word, gram2 * BASE + word, gram1 * BASE + word, word
+    if 0 < words < 5:
+        add_shingle(gram4, minima)
+    for bin in range(BINS):
         filled[count] = bin
         count += minima[bin] != UINT64_MAX
-    for bin in range(BINS):
-        lender = bin
+    for bin in range(BINS if count else 0):
         if minima[bin] == UINT64_MAX:
             lender = filled[0]
             for at in range(1, count):
                 if lenders[bin * BINS + filled[at]] < lenders[bin * BINS + lender]:
                     lender = filled[at]
-        # The bin's number goes in, so that bins which share a minimum agree with another text's independently.
-        out[bin] = scramble(minima[lender] + bin) >> 56
+            minima[bin] = minima[lender]
+    return count > 0
 
 
-def signatures(const uint8_t[::1] data, const int64_t[::1] offsets, const uint8_t[:, ::1] lenders):
-    """A row of 128 bytes for each normalised text, and whether the text has any word.
+def bands(const uint8_t[::1] data, const int64_t[::1] offsets, const uint8_t[:, ::1] lenders, Py_ssize_t width):
+    """For each text of spelt words, a hash of each `width` of its 128 minima; and whether the text has any word.
 
     `lenders[a, b]` is the place of the bin b in the order in which the bin a borrows.
     """
-    cdef Py_ssize_t row, bin, count = offsets.shape[0] - 1
-    if count < 0 or offsets[0] < 0 or offsets[count] > data.shape[0] or (np.diff(offsets) < 0).any():
-        raise ValueError("the offsets do not lie in order within the data")
-    if lenders.shape[0] != BINS or lenders.shape[1] != BINS:
-        raise ValueError("there must be an order of all bins for each bin")
-    result, worded = np.zeros((count, BINS), np.uint8), np.zeros(count, np.uint8)
-    cdef uint8_t[:, ::1] out = result
+    cdef Py_ssize_t row, band, bin, count = count_texts(data, offsets)
+    if lenders.shape[0] != BINS or lenders.shape[1] != BINS or not 0 < width <= BINS:
+        raise ValueError("there must be an order of all bins for each bin, and a band must have some of them")
+    result, worded = np.zeros((count, BINS // width), np.uint64), np.zeros(count, np.uint8)
+    cdef uint64_t[:, ::1] out = result
     cdef uint8_t[::1] has_words = worded
     cdef uint64_t minima[BINS]
-    cdef const uint8_t* start = &data[0]
+    cdef uint64_t value
+    cdef const uint8_t* start = first_byte(data)
     with nogil:
         for row in range(count):
-            for bin in range(BINS):
-                minima[bin] = UINT64_MAX
-            if add_text(start + offsets[row], start + offsets[row + 1], minima):
-                has_words[row] = True
-                write_signature(minima, &lenders[0, 0], &out[row, 0])
+            has_words[row] = find_minima(start + offsets[row], offsets[row + 1] - offsets[row], &lenders[0, 0], minima)
+            for band in range(out.shape[1] * has_words[row]):
+                value = band  # so that bins which share a minimum agree with another text's independently
+                for bin in range(band * width, (band + 1) * width):
+                    value = scramble(value + minima[bin])
+                out[row, band] = value
     return result, worded.view(bool)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 from hashlib import sha256
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,9 @@ from mixlake.recipe.model import Source
 from mixlake.stage.batch import Batch
 from mixlake.stage.columns import row_metas, row_scores
 from mixlake.stage.tools import Tools
-from mixlake.text.sections import is_huge
-from mixlake.text.whitespace import Collapsed, collapse
+from mixlake.text.whitespace import collapse
+
+_HUGE_BATCH_BYTES = 16 << 20
 
 
 class Documents:
@@ -37,23 +39,24 @@ class Documents:
     @cached_property
     def array(self) -> pa.Array:
         """`texts` as Arrow strings."""
-        if is_huge(max(map(len, self.texts), default=0)):  # Arrow would leave a copy in UTF-8 attached to each text
+        if self.batch.size > _HUGE_BATCH_BYTES:  # Arrow would leave a copy in UTF-8 attached to each text
             return pa.array([text.encode() for text in self.texts], pa.string())
         return pa.array(self.texts, pa.string())
 
     @cached_property
-    def collapsed(self) -> Collapsed:
-        return collapse(self.array)
+    def _measured(self) -> tuple[np.ndarray, np.ndarray]:
+        collapsed = collapse(self.array)
+        view, ranges = collapsed.data.data, pairwise(collapsed.offsets.tolist())
+        digests = b"".join([sha256(view[start:end]).digest() for start, end in ranges])
+        return np.frombuffer(digests, "<u8")[::4].copy(), collapsed.lengths
 
-    @cached_property
+    @property
     def hashes(self) -> np.ndarray:
-        view = self.collapsed.data.data
-        ranges = zip(self.collapsed.starts[:-1].tolist(), self.collapsed.ends.tolist(), strict=True)
-        return np.frombuffer(b"".join([sha256(view[start:end]).digest() for start, end in ranges]), "<u8")[::4].copy()
+        return self._measured[0]
 
-    @cached_property
+    @property
     def n_chars(self) -> np.ndarray:
-        return self.collapsed.lengths()
+        return self._measured[1]
 
     def textless(self) -> np.ndarray:
         return np.isin(np.arange(self.count), list(self.bad_rows))
@@ -62,7 +65,7 @@ class Documents:
         """Give some rows new texts. Hashes and lengths will be those of the new ones."""
         for row, text in texts:
             self.texts[row] = text
-        for derived in ("array", "collapsed", "hashes", "n_chars"):
+        for derived in ("array", "_measured"):
             vars(self).pop(derived, None)
 
     def drop(self, row: int, gate: str, detail: str) -> None:

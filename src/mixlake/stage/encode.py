@@ -4,12 +4,14 @@ from hashlib import sha256
 
 import numpy as np
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from mixlake.stage.documents import Documents
 from mixlake.text.pieces import encode_in_pieces
 from mixlake.text.signatures import signatures_of
 from mixlake.text.strings import offsets_of, range_hashes
 from mixlake.text.tokenizer import Tokenizer
+from mixlake.text.whitespace import collapse
 
 
 def encode(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]) -> None:
@@ -17,7 +19,7 @@ def encode(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]
     clean, tokenised = documents.source.clean, documents.passing.copy()
     split_hashes, n_chars = documents.hashes.copy(), documents.n_chars  # of the text before any cut
     if clean.whitespace == "collapse":
-        documents.rewrite(enumerate(documents.collapsed.strings().to_pylist()))
+        documents.rewrite(enumerate(collapse(documents.array).strings().to_pylist()))
     ids, n_tokens, kept_share = (_split if clean.long == "split" else _truncate)(documents, tokenizer, id_type)
     offsets = offsets_of(n_tokens)
     cut_signatures: list[bytes | None] = [None] * documents.count
@@ -63,11 +65,12 @@ def _split(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]
     texts, limit = [documents.texts[row] for row in rows], documents.source.clean.max_tokens
     ids, n_tokens = [np.empty(0, id_type)], np.zeros(documents.count, np.int64)
     piece_tokens: list[list[int] | None] = [None] * documents.count
-    piece_chars = list(piece_tokens)
+    piece_chars, piece_hashes = list(piece_tokens), list(piece_tokens)
     for row, pieces in zip(rows, encode_in_pieces(texts, tokenizer, id_type, limit), strict=True):
         ids += [piece.ids for piece in pieces]
         n_tokens[row] = sum(sizes := [len(piece.ids) for piece in pieces])
         if len(pieces) > 1:
             piece_tokens[row], piece_chars[row] = sizes, [piece.chars for piece in pieces]
-    documents.columns |= {"piece_tokens": piece_tokens, "piece_chars": piece_chars}
+            piece_hashes[row] = [xxh3_64_intdigest(piece.ids.data) for piece in pieces]
+    documents.columns |= {"piece_tokens": piece_tokens, "piece_chars": piece_chars, "piece_hashes": piece_hashes}
     return np.concatenate(ids), n_tokens, np.ones(documents.count)

@@ -1,5 +1,6 @@
 """The gates that look at one row alone, before it is tokenised. A new one is a function and a line in `GATES`."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 from mixlake.stage.documents import Documents
 from mixlake.text.language import identify, known_codes
 from mixlake.text.quality import failed_rules
+from mixlake.text.whitespace import collapse
 
 _ENGLISH_WORDS = (" the ", " and ", " of ", " to ", " that ", " is ", " in ", " for ", " with ", " as ")
 
@@ -51,7 +53,7 @@ def _low_score(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, st
 def _non_english(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:
     if not documents.source.clean.english:
         return ()
-    heads = pc.utf8_slice_codeunits(documents.collapsed.strings(), 0, 600).to_pylist()
+    heads = pc.utf8_slice_codeunits(collapse(documents.array).strings(), 0, 600).to_pylist()
     found = ((row, sum(map(heads[row].lower().__contains__, _ENGLISH_WORDS))) for row in rows.tolist())
     return [(row, f"{count} of the 10 common English words") for row, count in found if count < 3]
 
@@ -63,8 +65,15 @@ def _wrong_language(documents: Documents, rows: np.ndarray) -> Iterable[tuple[in
     model = file.path if file else None
     wanted = known_codes(clean.language, model)
     codes, scores = identify([documents.texts[row] for row in rows.tolist()], model)
+
+    def detail(code: str | None, score: float) -> str:
+        if code in wanted:
+            shown = math.floor(score * 100) / 100
+            return f"{code}, but its score {shown:.2f} is under min_language_score = {clean.min_language_score:g}"
+        return f"{code} ({score:.2f})" if code else "no language"
+
     return [
-        (row, f"{code} ({score:.2f})" if code else "no language")
+        (row, detail(code, score))
         for row, code, score in zip(rows.tolist(), codes, scores.tolist(), strict=True)
         if code not in wanted or score < clean.min_language_score
     ]
@@ -73,7 +82,7 @@ def _wrong_language(documents: Documents, rows: np.ndarray) -> Iterable[tuple[in
 def _low_quality(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:
     if not (rules := documents.source.clean.rules):
         return ()
-    failed = failed_rules([documents.texts[row] for row in rows.tolist()], rules)
+    failed = failed_rules(documents.array if len(rows) == documents.count else documents.array.take(rows), rules)
     return [(row, rule) for row, rule in zip(rows.tolist(), failed, strict=True) if rule]
 
 

@@ -27,7 +27,7 @@ def extra_columns_of(clean: Clean) -> tuple[str, ...]:
     return (
         *("token_hash", "url", "id", "signature"),
         *(("edits", "edited_chars", "unedited_hash") if clean.edit else ()),
-        *(("piece_tokens", "piece_chars") if clean.long == "split" else ("cut_signature",)),
+        *(("piece_tokens", "piece_chars", "piece_hashes") if clean.long == "split" else ("cut_signature",)),
     )
 
 

@@ -3,20 +3,20 @@
 import unicodedata
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from mixlake.errors import UsageError
+from mixlake.kernels import language
 from mixlake.text import fasttext
 from mixlake.text.language_codes import short_code
-from mixlake.text.strings import count_between, offsets_of, owners
+from mixlake.text.strings import count_between, offsets_of
 
-_VERSION = 1  # of the sampling and scoring below
+_VERSION = 2  # of the sampling and scoring below
 _WINDOWS, _WINDOW_BYTES = 6, 128  # what is read of a long text: stretches spread evenly over it
 _FASTTEXT_CHARS = 2000
-_BLOCK = 1024  # texts walked through the automaton at once
+_BLOCK = 1024  # texts scored at once
 _STEPS_PER_NAT = 12  # the model's log-probabilities are rounded to this, and then fit a byte
 _STEPS_PER_WEIGHT = 16
 _NO_LANGUAGE = "zxx"
@@ -68,10 +68,16 @@ def _windows(text: str, size: int) -> list[str]:
     return [text[middle - size // 2 : middle + size // 2] for middle in middles]
 
 
+def _is_shouted(text: str) -> bool:
+    """Whether most of its words are in capitals, which the model has hardly seen."""
+    words = text.split()
+    return 2 * sum(map(str.isupper, words)) > len(words)
+
+
 def _sample(text: str) -> bytes:
     """A bounded part of the text, in the form that the model was trained on."""
     windows = [" ".join(window.split()) for window in _windows(text, _WINDOW_BYTES)]
-    plain = [unicodedata.normalize("NFC", each.lower() if each.isupper() else each) for each in windows]
+    plain = [unicodedata.normalize("NFC", each.lower() if _is_shouted(each) else each) for each in windows]
     return b" ".join(each.encode(errors="replace")[: _WINDOWS * _WINDOW_BYTES // len(plain)] for each in plain)
 
 
@@ -110,7 +116,7 @@ class _NaiveBayes:
         from py3langid.modelio import load_model
 
         table, self._priors, classes, moves, rows, features = load_model(MODEL_DIR / MODEL_FILE)
-        self._moves = np.asarray(moves)
+        self._moves = np.asarray(moves, np.uint32)
         self._first_move = np.asarray(rows).astype(np.int64) << 8  # of each state
         self._feature = np.array(features, np.int32)  # that each state has just found, or -1
         self._costs = np.empty(table.shape, np.uint8)
@@ -118,38 +124,21 @@ class _NaiveBayes:
             part = table[start : start + 4096].astype(np.float32)
             costs = np.rint((part.max(axis=1, keepdims=True) - part) * _STEPS_PER_NAT)
             self._costs[start : start + 4096] = np.minimum(costs, 255)
+        counts = np.arange(_WINDOWS * (_WINDOW_BYTES + 1))
+        self._weights = np.rint(np.log1p(counts) * _STEPS_PER_WEIGHT).astype(np.uint8)  # of an n-gram, by its count
         # Serbian and Uzbek have a column for each of their two scripts.
         self.labels, self._label_of = np.unique([_DIALECTS.get(each, each) for each in classes], return_inverse=True)
 
     def classify(self, samples: list[bytes]) -> list[tuple[str, float]]:
         sizes = np.array([len(sample) for sample in samples])
-        found, counts = np.unique(self._found(samples, sizes), return_counts=True)
-        bounds = np.searchsorted(found, np.arange(len(samples) + 1) << 32)
-        features, weights = found & 0xFFFFFFFF, np.rint(np.log1p(counts) * _STEPS_PER_WEIGHT).astype(np.float32)
-        costs = np.array(
-            [
-                weights[start:end] @ self._costs.take(features[start:end], axis=0).astype(np.float32)
-                for start, end in pairwise(bounds.tolist())
-            ],
-            np.float64,
-        )
+        data, model = np.frombuffer(b"".join(samples), np.uint8), (self._moves, self._first_move, self._feature)
+        costs, found = language.costs(data, offsets_of(sizes), *model, self._costs, self._weights)
         # py3langid's own calibration: the longer the text, the higher the temperature.
         logits = (self._priors - costs / (_STEPS_PER_NAT * _STEPS_PER_WEIGHT)) / np.sqrt(np.maximum(sizes, 1))[:, None]
         odds = np.zeros((len(self.labels), len(samples)))
         np.add.at(odds, self._label_of, np.exp(logits - logits.max(axis=1, keepdims=True)).T)
-        labels = np.where(np.diff(bounds) > 0, self.labels[odds.argmax(axis=0)], _NO_LANGUAGE)
+        labels = np.where(found > 0, self.labels[odds.argmax(axis=0)], _NO_LANGUAGE)
         return list(zip(labels.tolist(), (odds.max(axis=0) / odds.sum(axis=0)).tolist(), strict=True))
-
-    def _found(self, samples: list[bytes], sizes: np.ndarray) -> np.ndarray:
-        """Each n-gram found, as its sample's number in the high half and its own in the low."""
-        width = sizes.max()
-        padded = np.frombuffer(b"".join(sample.ljust(width) for sample in samples), np.uint8)
-        columns = padded.reshape(len(samples), width).T.copy()
-        states = np.zeros((width + 1, len(samples)), self._moves.dtype)
-        for place, column in enumerate(columns):  # all the samples take one step together
-            states[place + 1] = self._moves.take(self._first_move.take(states[place]) + column)
-        features = self._feature.take(states[1:].T[np.arange(width) < sizes[:, None]])
-        return (owners(offsets_of(sizes)) << 32 | features)[features >= 0]
 
 
 @cache

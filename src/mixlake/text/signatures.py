@@ -1,7 +1,6 @@
 """A text's MinHash signature: 128 bytes, of which two texts share about as many as their word 5-grams are similar."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,29 +8,20 @@ import pyarrow as pa
 
 from mixlake.kernels import minhash
 from mixlake.storage.arrays import mapped
-from mixlake.text.sections import is_huge
-from mixlake.text.strings import buffers, offsets_of, packed
-from mixlake.text.words import normalised, normalised_in_sections, scramble
+from mixlake.text.minhash import bands_of
+from mixlake.text.strings import offsets_of
+from mixlake.text.words import words_of
 
 SIGNATURE_BYTES = 128
 _BANDS = 32  # of four bytes. Texts that are 0.8 similar share one in all but one case of twenty million
 SIGNATURE = pa.binary(SIGNATURE_BYTES)
-_DRAWS = scramble(np.arange(1, SIGNATURE_BYTES**2 + 1, dtype=np.uint64)).reshape(SIGNATURE_BYTES, SIGNATURE_BYTES)
-_LENDERS = _DRAWS.argsort(axis=1).argsort(axis=1).astype(np.uint8)
 
 
 def signatures_of(texts: pa.Array) -> pa.Array:
-    """Null for a text that has no words, and so resembles nothing."""
-    data, offsets = buffers(texts)
-    if not is_huge(np.diff(offsets).max(initial=0)):
-        return _signatures(*normalised(texts))
-    whole = (normalised_in_sections(data[start:end]) for start, end in pairwise(offsets))
-    return pa.concat_arrays([_signatures(each, np.array([0, len(each)])) for each in whole])
-
-
-def _signatures(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-    rows, has_words = minhash.signatures(data, offsets, _LENDERS)
-    return pa.Array.from_buffers(SIGNATURE, len(rows), [pa.py_buffer(packed(has_words)), pa.py_buffer(rows)])
+    """A byte of each of the text's minima. Null for a text that has no words, and so resembles nothing."""
+    bands, has_words = bands_of(words_of(texts), 1)
+    validity, rows = np.packbits(has_words, bitorder="little"), (bands >> np.uint64(56)).astype(np.uint8)
+    return pa.Array.from_buffers(SIGNATURE, len(rows), [pa.py_buffer(validity), pa.py_buffer(rows)])
 
 
 def as_matrix(signatures: pa.Array) -> np.ndarray:

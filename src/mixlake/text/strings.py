@@ -39,22 +39,9 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return offsets
 
 
-def packed(mask: np.ndarray) -> np.ndarray:
-    """A bit for each of `mask`, low bit first, in 64-bit words. There is always room for one more."""
-    words = np.zeros(len(mask) // 64 + 1, "<u8")
-    words.view(np.uint8)[: -(-len(mask) // 8)] = np.packbits(mask, bitorder="little")
-    return words
-
-
-def bits_before(words: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """How many bits of `packed` words are set before each place."""
-    word, below = places >> 6, (np.uint64(1) << (places & 63).astype(np.uint64)) - np.uint64(1)
-    return offsets_of(np.bitwise_count(words))[word] + np.bitwise_count(words[word] & below)
-
-
 def count_between(mask: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """How many of `mask` are true in each range of `offsets`."""
-    return np.diff(bits_before(packed(mask), offsets))
+    return np.diff(offsets_of(mask)[offsets])
 
 
 def owners(offsets: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,6 @@ import numpy as np
 import tokenizers
 
 from mixlake.errors import SourceError, first_line
-from mixlake.text.sections import is_huge, sections
 
 MAJOR_VERSION = tokenizers.__version__.partition(".")[0]
 IS_FAST = MAJOR_VERSION != "0"
@@ -26,6 +25,8 @@ SLOW_WARNING = (
     " `pipx install .`"
 )
 _AFTER_WORD = re.compile(r"(?<=\w)[ \n。，]")
+_SECTION_CHARS = 1 << 20
+_TRIES = 8  # of places to end a section at, before it is allowed to grow
 _CONTEXT_CHARS = 1000  # that are read on either side of a section's start; far more than any token has
 
 
@@ -77,7 +78,7 @@ class Tokenizer:
         """The texts' ids end to end, each text's cut to `limit` (0: none), and each text's length before the cut."""
         if not texts:
             return np.empty(0, dtype), np.empty(0, np.int64)
-        if not is_huge(max(map(len, texts))):
+        if max(map(len, texts)) <= 2 * _SECTION_CHARS:
             return self._encode(texts, dtype, limit)
         each = [self._in_sections(text, dtype) for text in texts]
         return np.concatenate([ids[: limit or None] for ids in each]), np.array(list(map(len, each)), np.int64)
@@ -95,7 +96,7 @@ class Tokenizer:
             return ids[2 * count :] if np.array_equal(ids[:count], ids[count : 2 * count]) else None
 
         found = []
-        for section in sections(text, _AFTER_WORD, lambda at: behind(at, at + _CONTEXT_CHARS) is not None):
+        for section in _sections(text, lambda at: behind(at, at + _CONTEXT_CHARS) is not None):
             if (ids := behind(section.start, section.stop)) is None:
                 return self._encode([text], dtype)[0]
             found.append(ids)
@@ -120,6 +121,19 @@ class Tokenizer:
             for index in np.flatnonzero(lengths > limit):
                 arrays[index] = arrays[index][:limit]
         return np.concatenate(arrays, dtype=dtype, casting="unsafe"), lengths
+
+
+def _sections(text: str, allowed: Callable[[int], bool]) -> Iterator[slice]:
+    """Ranges that cover the text. Each ends after a word, at a place that is `allowed`."""
+    start, reach, refused = 0, _SECTION_CHARS, 0
+    while reach < len(text) and (match := _AFTER_WORD.search(text, reach)):
+        if allowed(end := match.start()):
+            yield slice(start, end)
+            start, reach, refused = end, end + _SECTION_CHARS, 0
+        else:
+            refused += 1
+            reach = end + (1 if refused % _TRIES else _SECTION_CHARS)
+    yield slice(start, len(text))
 
 
 def _prepared(inner: Any, special_as_text: bool) -> Any:

@@ -8,15 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from mixlake.attributes.protocol import Chunk, chunks, passed_rows
+from mixlake.attributes.protocol import chunks, passed_rows
 from mixlake.attributes.sketch import Sketch
 from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.messages.progress import Meter
 from mixlake.storage.arrays import mapped
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.minhash import jaccard
-from mixlake.text.strings import count_between, offsets_of
-from mixlake.text.words import SHINGLE_WORDS, shingles_of
+from mixlake.text.strings import offsets_of
 from mixlake.workers.executors import Workers
 
 Chosen = tuple[TokenizerPin, Part, np.ndarray]  # a stage file, with the ordinals of some of its documents in order
@@ -64,19 +63,10 @@ def _write_shingles(lake: LakeFiles, folder: Path, task: tuple[int, TokenizerPin
     with open(folder / f"{index}-shingles", "wb") as file:
         for rows in passed_rows(lake, part, Sketch.columns, tokenizer, ordinals):
             for chunk in chunks(rows):
-                shingles, offsets = _shingles_in(chunk.trained)
+                shingles, offsets, _ = chunk.trained.words.grams()
                 for start, end in pairwise(offsets.tolist()):
-                    shingles[start:end].sort()
-                distinct = np.append(True, shingles[1:] != shingles[:-1])
-                distinct[offsets[:-1]] = True
-                file.write(shingles[distinct].data)
-                sizes.append(count_between(distinct, offsets))
-    (folder / f"{index}-offsets").write_bytes(offsets_of(np.concatenate(sizes)).data)
-
-
-def _shingles_in(chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-    found = [shingles_of(words) for words, _ in chunk.word_sections(SHINGLE_WORDS)]
-    if len(found) == 1:
-        return found[0]
-    shingles = np.concatenate([own for own, _ in found])
-    return shingles, np.array([0, len(shingles)])
+                    (own := shingles[start:end]).sort()
+                    own = own[np.append(True, own[1:] != own[:-1])]
+                    file.write(own.data)
+                    sizes.append(len(own))
+    (folder / f"{index}-offsets").write_bytes(offsets_of(np.array(sizes)).data)

@@ -1,8 +1,8 @@
-"""Where sentences end, in any script."""
+"""The kinds of character that the kernels tell apart."""
+
+from functools import cache
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 # The code points beyond ASCII that have Unicode's property Sentence_Terminal.
 _RANGES = """
@@ -19,15 +19,19 @@ _TERMINALS = "".join(
     for bounds in (each.split("-") for each in _RANGES.split())
     for code in range(int(bounds[0], 16), int(bounds[-1], 16) + 1)
 )
-_CLOSERS = "\"')\\]”’»」』）"
-# After an ASCII mark a space must follow, or every number and address would hold a sentence's end.
-_INNER_END = f"[.?!][{_CLOSERS}]* |[{_TERMINALS}][{_CLOSERS}]*[^.?!{_TERMINALS}{_CLOSERS}]"
+_CLOSERS = "\"')]”’»」』）"
+_BULLETS = "•‣⁃◦▪●·*-"
+_ASSIGNED = 0x40000  # no letter, digit or space lies beyond
 
 
-def inner_sentence_ends(lines: pa.Array) -> np.ndarray:
-    """How many sentences end before the end of each line. The lines' whitespace must be collapsed."""
-    return pc.count_substring_regex(lines, _INNER_END).to_numpy()
-
-
-def ends_sentence(lines: pa.Array) -> pa.Array:
-    return pc.not_equal(pc.binary_length(pc.utf8_rtrim(lines, f".?!{_TERMINALS}")), pc.binary_length(lines))
+@cache
+def classes() -> np.ndarray:
+    """For each code point, a bit for each kind that it is of. kernels/text.pxd has the same bits."""
+    table, characters = np.zeros(0x110000, np.uint8), np.arange(_ASSIGNED, dtype=np.uint32).view("U1")
+    tested = [
+        np.flatnonzero(test(characters)) for test in (np.strings.isspace, np.strings.isalpha, np.strings.isdecimal)
+    ]
+    listed = [list(map(ord, each)) for each in (f".?!{_TERMINALS}", _CLOSERS, _BULLETS)]
+    for bit, codes in enumerate([*tested, *listed]):
+        table[codes] |= 1 << bit
+    return table
