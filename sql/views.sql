@@ -54,7 +54,8 @@ GROUP BY rank, source, duplicate_of_source, reason
 ORDER BY rank, duplicate_of_source, reason;
 
 CREATE OR REPLACE VIEW contamination AS
-FROM internal.contamination_files;
+FROM internal.contamination_files
+UNION ALL BY NAME SELECT NULL::DOUBLE AS overlap WHERE false;  -- the files of earlier releases lack it
 
 CREATE OR REPLACE VIEW plan AS
 SELECT * EXCLUDE (place) FROM internal.plan_files;

@@ -1,6 +1,7 @@
 """What mixlake must do, written the slow and obvious way. Nothing here imports mixlake."""
 
 import itertools
+import math
 import struct
 import unicodedata
 from collections import defaultdict
@@ -55,6 +56,40 @@ def patterns(items, ngram=13, min_words=8, template_items=10):
     return {gram for gram, found in holders.items() if len(found) <= template_items}
 
 
+def shapes(found):
+    """The 4-grams of a list of words, with every number the same word."""
+    return grams(["0" if word.isdecimal() else word for word in found], 4)
+
+
+def weighed_texts(items):
+    """`(item, words, weights of its 4-grams)` for each distinct text. An item is a list of strings."""
+    texts = {}
+    for is_joined in (False, True):
+        for number, strings in enumerate(items, 1):
+            for text in [" ".join(strings)] if is_joined else strings:
+                texts.setdefault(tuple(words(text)), number)
+    holders = defaultdict(set)
+    for text, number in texts.items():
+        for gram in shapes(text):
+            holders[gram].add(number)
+    count = len(set(texts.values()))
+    return [
+        (
+            number,
+            text,
+            {gram: math.log((count + 1) / len(holders[gram])) for gram in shapes(text) if gram.count("0") < 3},
+        )
+        for text, number in texts.items()
+    ]
+
+
+def overlap(document, text, weights):
+    """The greatest share of a text's weight within a stretch of the document that is twice as long."""
+    found, reach = shapes(words(document)), 2 * len(text) - 3
+    stretches = (set(found[start : start + reach]) for start, gram in enumerate(found) if gram in weights)
+    return max((sum(weights.get(gram, 0) for gram in each) / sum(weights.values()) for each in stretches), default=0)
+
+
 def loop(
     sources,
     encode,
@@ -72,6 +107,7 @@ def loop(
     """
     dedup = {"exact": True, "keys": "auto", "near": False, **dict(dedup)}
     banned = patterns(benchmark)
+    weighed = [each[1:] for each in weighed_texts([[item] for item in benchmark]) if len(each[1]) >= 13]
     hashes, keys, kept = {}, {}, []
     for name, source in sources.items():
         settings, total = CLEAN | source, 0
@@ -94,7 +130,7 @@ def loop(
                     reason = "excluded"
                 elif any(
                     gram in banned for size in {len(each) for each in banned} for gram in grams(words(body), size)
-                ):
+                ) or any(overlap(body, *each) >= 0.5 for each in weighed):
                     reason = "contaminated"
                 elif keeps(name, body, tokens) is not True:
                     reason = "rejected"

@@ -28,7 +28,7 @@ def by_row(edit):
 
 
 def shingles(texts):
-    found, offsets, _ = words_of(texts).grams()
+    found, offsets = words_of(texts).spans.grams()
     return [found[start:end].tolist() for start, end in pairwise(offsets)]
 
 

@@ -62,9 +62,9 @@ def random_texts(seed, count=150):
 
 
 def patterns_of(items, settings, folder):
-    pq.write_table(pa.table({"item": [at // 2 for at in range(len(items))], "text": items}), folder / "items.parquet")
+    pq.write_table(pa.table({"item": range(len(items)), "text": items}), folder / "items.parquet")
     write_patterns(folder / "items.parquet", settings, folder)
-    return Patterns.open(folder)
+    return Patterns.open(folder, settings)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -72,7 +72,7 @@ def test_words_and_their_hashes(seed):
     texts = [text for text in random_texts(seed) if plain.words(text)]
     words = words_of(pa.array(["before", *texts]).slice(1))
     assert words.lists() == [plain.words(text) for text in texts]
-    found, hashes = [word for own in words.lists() for word in own], words.grams(1).hashes.tolist()
+    found, hashes = [word for own in words.lists() for word in own], words.hashed.hashes.tolist()
     assert len(set(zip(found, hashes, strict=True))) == len(set(found)) == len(set(hashes))
 
 
@@ -140,7 +140,7 @@ def test_edits_of_lines(seed):
 def test_a_kernel_refuses_offsets_that_leave_its_data():
     data = np.frombuffer(b"some words", np.uint8)
     for offsets in ([], [-1, 3], [0, 11], [0, 8, 4, 10]):
-        for kernel in (Words.grams, lambda words: bands_of(words, 4), lambda words: lines.collapse(*words, classes())):
+        for kernel in (lambda texts: texts.hashed, lambda words: bands_of(words, 4), lambda words: lines.collapse(*words, classes())):
             with pytest.raises(ValueError, match="offsets"):
                 kernel(Words(data, np.array(offsets, np.int64)))
 
@@ -149,7 +149,7 @@ def test_a_kernel_refuses_offsets_that_leave_its_data():
 def test_similarity_of_shingles(seed):
     texts = [text if plain.words(text) else "word" for text in random_texts(seed, 60)]
     texts += [text + " river" for text in texts]
-    shingles, offsets, _ = words_of(pa.array(texts)).grams()
+    shingles, offsets = words_of(pa.array(texts)).spans.grams()
     sets = [np.unique(shingles[start:end]) for start, end in pairwise(offsets)]
     for first in range(60):
         for second in (first + 1, first + 60):
@@ -188,14 +188,14 @@ def test_texts_with_next_to_no_words(texts):
     assert failed_rules(pa.array(texts), {"min_words_with_letter": 0, "bullet_lines": 1, "min_stop_words": 1}) == [
         "min_stop_words"
     ] * len(texts)
-    assert len(words_of(pa.array(texts)).grams().hashes) == len(texts)
+    assert len(words_of(pa.array(texts)).spans.grams().hashes) == len(texts)
 
 
 @pytest.mark.parametrize(("ngram", "min_words"), [(13, 8), (5, 3), (20, 12), (4, 9)])
 def test_the_search_for_benchmark_items(tmp_path, ngram, min_words):
     texts = random_texts(7, 400)
     items = [" ".join(plain.words(text)[2 : 2 + at]) for at, text in enumerate(texts[:30])]
-    settings = Contamination(ngram=ngram, min_words=min_words)
+    settings = Contamination(ngram=ngram, min_words=min_words, overlap=False)
     patterns = patterns_of(items, settings, tmp_path)
     banned = plain.patterns(items, ngram, min_words)
     for batch in (texts, items[-1:], ["", "word"]):

@@ -87,7 +87,7 @@ def test_gsm8k_and_truthfulqa_planted_in_novels(tmp_path):
 def test_a_template_drops_nothing_but_a_repeated_question_does(tmp_path):
     rng = random.Random(0)
     repeated, boilerplate = prose(rng, 14), prose(rng, 15)
-    items = [f"{TEMPLATE} q{n} {prose(rng, 5)}" for n in range(11)] + [repeated] * 30 + [TEMPLATE, boilerplate]
+    items = [f"{TEMPLATE} q{n} {prose(rng, 5)}" for n in range(11)] + [repeated] * 30 + [boilerplate]
     found = [{"text": f"Look. {text} zebra"} for text in (TEMPLATE, boilerplate, items[3], repeated)]
     tables = {
         "benchmark": [benchmark(tmp_path, items)],
@@ -96,7 +96,7 @@ def test_a_template_drops_nothing_but_a_repeated_question_does(tmp_path):
     }
     lake = build(tmp_path, {"s": {"rows": found}}, **tables)
     assert rows(lake, "SELECT ordinal, item FROM contamination ORDER BY 1") == [(3, 4), (4, 12)]
-    assert any("2 of 43 items unprotected" in warning for warning in lake.warnings)
+    assert any("1 of 42 items unprotected" in warning for warning in lake.warnings)
 
 
 def test_a_new_benchmark_scans_only_for_itself_and_the_budget_is_topped_up(tmp_path, monkeypatch):

@@ -160,6 +160,7 @@ class Protection(Record, frozen=True, kw_only=True):
     key: str
     table: Stored
     unprotected: int
+    items: int = 0
 
 
 class ListCopy(Record, frozen=True, kw_only=True):

@@ -66,7 +66,14 @@ VERDICTS = pa.schema(
     ]
 )
 CONTAMINATION = pa.schema(
-    [*_IDENTITY, ("benchmark", pa.string()), ("item", pa.int64()), ("matches", pa.int64()), ("evidence", pa.string())]
+    [
+        *_IDENTITY,
+        ("benchmark", pa.string()),
+        ("item", pa.int64()),
+        ("matches", pa.int64()),
+        ("evidence", pa.string()),
+        ("overlap", pa.float64()),
+    ]
 )
 ITEMS = pa.schema([("item", pa.int64()), ("column", pa.string()), ("text", pa.string())])
 PROTECTED = pa.schema([("protected", pa.bool_())])  # a row for each of ITEMS

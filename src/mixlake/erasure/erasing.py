@@ -173,7 +173,7 @@ def _without_evidence(
             ids = [part.id for part in stage.parts.read(lake) if part.id in gone or part.id in broken]
             if not ids:
                 return verdicts
-            table = read_table(lake, verdicts.contamination).cast(schemas.CONTAMINATION).combine_chunks()
+            table = read_table(lake, verdicts.contamination).combine_chunks()
         except DamagedTable:
             damaged.append(verdicts.contamination)
             return verdicts

@@ -46,7 +46,7 @@ SURVIVAL = {
             "piece_hashes",
         ),
     ),
-    "CONTAMINATION": Survival((*_IDENTITY, "benchmark", "item", "matches"), ("evidence",)),
+    "CONTAMINATION": Survival((*_IDENTITY, "benchmark", "item", "matches", "overlap"), ("evidence",)),
     "PIECES": _NO_ROW,
     "SKETCHES": _NO_ROW,
     "TOKEN_HASHES": _NO_ROW,

@@ -67,7 +67,9 @@ def _suspects(tables: Tables, source: Source) -> Iterator[pa.RecordBatch]:
 
 def _stricter(settings: Contamination) -> Contamination:
     """A preview may stop a few words into an item, so far shorter matches count than for contamination."""
-    return Contamination(ngram=min(settings.ngram, 5), min_words=min(settings.min_words, 4), template_items=2**62)
+    ngram, min_words = min(settings.ngram, 5), min(settings.min_words, 4)
+    overlap = settings.overlap and settings.overlap / 4
+    return Contamination(ngram=ngram, min_words=min_words, template_items=2**62, overlap=overlap)
 
 
 def _caught_by(scan: Attribute, lake: LakeFiles, chunk: Chunk) -> Iterator[pa.RecordBatch]:

@@ -116,44 +116,57 @@ def spell(const uint8_t[::1] data, const int64_t[::1] offsets, const uint32_t[::
     return np.frombuffer(spelling, np.uint8), result
 
 
-def grams(const uint8_t[::1] data, const int64_t[::1] offsets, Py_ssize_t size, Py_ssize_t ending=0):
-    """The hash of each run of `size` words, and each text's offset into those. A shorter text is one run.
+cdef inline bint is_number(const uint8_t* at, const uint8_t* end, const uint8_t* classes) noexcept nogil:
+    cdef int width = 1
+    while at < end and classes[decode(at, end, &width)] & DIGIT:
+        at += width
+    return at >= end
 
-    Also gives each text's number of words. With `ending`, a hash covers only that many words at the run's end.
-    """
-    cdef Py_ssize_t row, words, count = count_texts(data, offsets)
-    ending = ending or size
-    if not 0 < ending <= size:
-        raise ValueError("a run must have at least one word, and an ending must lie within it")
+
+def hashes(const uint8_t[::1] data, const int64_t[::1] offsets, const uint8_t[::1] classes):
+    """The hash of each word, which is odd for a word of digits and for no other, and each text's offset into those."""
+    cdef Py_ssize_t row, done = 0, count = count_texts(data, offsets)
+    cdef const uint8_t* table = class_table(classes)
     cdef const uint8_t* start = first_byte(data)
+    result, bounds = np.empty((offsets[count] - offsets[0] + count) // 2, np.uint64), np.zeros(count + 1, np.int64)
+    cdef uint64_t[::1] out = result
+    cdef int64_t[::1] ends = bounds
     cdef Walk walk
-    counts = np.zeros(count, np.int64)
-    cdef int64_t[::1] word_counts = counts
     with nogil:
         for row in range(count):
             walk = walk_over(start + offsets[row], offsets[row + 1] - offsets[row])
             while next_word(&walk):
-                word_counts[row] += 1
-    firsts = np.append(0, np.cumsum(np.maximum(counts - size + 1, 1)))
-    result = np.empty(firsts[count], np.uint64)
+                out[done] = word_hash(&walk) << 1 | is_number(walk.text + walk.start, walk.text + walk.end, table)
+                done += 1
+            ends[row + 1] = done
+    return result[:done], bounds
+
+
+def grams(const uint64_t[::1] words, const int64_t[::1] starts, const int64_t[::1] ends, int64_t size, int64_t ending):
+    """The hash of each run of `size` words in each range, and the ranges' offsets into those. A shorter one is one run.
+
+    A hash covers the last `ending` words of its run.
+    """
+    cdef Py_ssize_t row, at, done = 0
+    if not 0 < ending <= size or starts.shape[0] != ends.shape[0]:
+        raise ValueError("an ending must lie within its run, and each range needs a start and an end")
+    for row in range(starts.shape[0]):
+        if not 0 <= starts[row] <= ends[row] <= words.shape[0]:
+            raise ValueError("the ranges do not lie within the words")
+    bounds = np.append(0, np.cumsum(np.maximum(np.subtract(ends, starts) - size + 1, 1)))
+    result = np.empty(bounds[starts.shape[0]], np.uint64)
     cdef uint64_t[::1] out = result
-    cdef uint64_t[::1] last = np.zeros(1 << int(min(ending, counts.max(initial=0))).bit_length(), np.uint64)
-    cdef uint64_t rolling, power = pow(BASE + <object>0, ending, 1 << 64), mask = last.shape[0] - 1
-    cdef Py_ssize_t done = 0
+    cdef uint64_t rolling, power = pow(BASE + <object>0, ending, 1 << 64)
     with nogil:
-        for row in range(count):
-            walk, words, rolling = walk_over(start + offsets[row], offsets[row + 1] - offsets[row]), 0, 0
-            while next_word(&walk):
-                last[words & mask] = word_hash(&walk)
-                rolling = rolling * BASE + last[words & mask]
-                if words >= ending:
-                    rolling -= last[(words - ending) & mask] * power
-                words += 1
-                if words >= size:
+        for row in range(starts.shape[0]):
+            rolling = 0
+            for at in range(starts[row], ends[row]):
+                rolling = rolling * BASE + words[at] - (words[at - ending] * power if at - starts[row] >= ending else 0)
+                if at - starts[row] + 1 >= size:
                     out[done], done = rolling, done + 1
-            if words < size:
+            if ends[row] - starts[row] < size:
                 out[done], done = rolling, done + 1
-    return result, firsts, counts
+    return result, bounds
 
 
 def common(const uint64_t[::1] first, const uint64_t[::1] second):
@@ -165,61 +178,3 @@ def common(const uint64_t[::1] first, const uint64_t[::1] second):
             one, other = first[left], second[right]
             count, left, right = count + (one == other), left + (one <= other), right + (other <= one)
     return count
-
-
-cdef inline Py_ssize_t place_of(const uint64_t[::1] values, uint64_t value) noexcept nogil:
-    cdef Py_ssize_t low = 0, high = values.shape[0], middle
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if values[middle] < value else (low, middle)
-    return low
-
-
-def find(
-    const uint8_t[::1] data,
-    const int64_t[::1] offsets,
-    const uint64_t[::1] patterns,
-    const uint8_t[::1] has_size,
-    const uint8_t[::1] endings,
-):
-    """Rows of (text, pattern, first word, words, first byte, end) for each run of words that is a pattern.
-
-    `patterns` are sorted hashes, and a row names the first that is equal. `has_size[n]` says whether any has n words.
-    `endings` is a Bloom filter of their last words, as many as the shortest has: see `attributes/patterns.py`.
-    """
-    cdef Py_ssize_t row, words, size, count = count_texts(data, offsets), longest = has_size.shape[0] - 1
-    cdef Py_ssize_t shortest = np.argmax(has_size), slots = endings.shape[0]
-    if shortest < 1 or slots < 2 or slots & (slots - 1):
-        raise ValueError("the arrays are not those of a set of patterns")
-    cdef uint64_t[::1] last = np.zeros(1 << int(longest).bit_length(), np.uint64)
-    cdef int64_t[::1] starts = np.zeros(last.shape[0], np.int64)
-    cdef uint64_t rolling, gram, factor, power = pow(BASE + <object>0, shortest, 1 << 64), mask = last.shape[0] - 1
-    cdef int shift = 65 - int(slots).bit_length()
-    cdef const uint8_t* start = first_byte(data)
-    cdef Buffer found = Buffer(NULL, 0, 0)
-    cdef int64_t hit[6]
-    cdef Walk walk
-    try:
-        with nogil:
-            for row in range(count):
-                walk, words, rolling = walk_over(start + offsets[row], offsets[row + 1] - offsets[row]), 0, 0
-                while next_word(&walk):
-                    last[words & mask], starts[words & mask] = word_hash(&walk), offsets[row] + walk.start
-                    rolling = rolling * BASE + last[words & mask]
-                    if words >= shortest:
-                        rolling -= last[(words - shortest) & mask] * power
-                    words += 1
-                    if not (endings[rolling >> shift] & 1 and endings[scramble(rolling) >> shift] & 2):
-                        continue
-                    gram, factor = 0, 1
-                    for size in range(1, min(words, longest) + 1):
-                        gram, factor = gram + factor * last[(words - size) & mask], factor * BASE
-                        if has_size[size]:
-                            hit[1] = place_of(patterns, gram)
-                            if hit[1] < patterns.shape[0] and patterns[hit[1]] == gram:
-                                hit[0], hit[2], hit[3] = row, words - size, size
-                                hit[4], hit[5] = starts[(words - size) & mask], offsets[row] + walk.end
-                                append(&found, hit, sizeof(hit))
-        return np.frombuffer(contents(&found), np.int64).reshape(-1, 6)
-    finally:
-        free(found.data)

@@ -53,6 +53,7 @@ class Contamination:
     min_words: int = setting(count(1), 8)
     template_items: int = setting(count(1), 10)
     ignore: tuple[str, ...] = setting(texts, ())
+    overlap: float | Literal[False] = setting(or_false(number(0, 1, above=True)), 0.5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,10 +88,12 @@ class Benchmark(Location):
     ngram: int | None = setting(count(1, 200), None)
     min_words: int | None = setting(count(1), None)
     min_matches: int = setting(count(1), 1)
+    overlap: float | Literal[False] | None = setting(or_false(number(0, 1, above=True)), None)
 
     def matching(self, shared: Contamination) -> Contamination:
         """The `shared` settings, with those that this benchmark sets for itself."""
-        return replace(shared, ngram=self.ngram or shared.ngram, min_words=self.min_words or shared.min_words)
+        own = {key: value for key, value in table_of(self).items() if key in keys_of(shared)}
+        return replace(shared, **own)
 
 
 @dataclass(frozen=True, kw_only=True)

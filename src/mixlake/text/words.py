@@ -2,14 +2,17 @@
 
 import re
 import unicodedata
-from functools import cache, lru_cache
-from itertools import pairwise
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from mixlake.kernels import words
+from mixlake.text.characters import classes
 from mixlake.text.strings import buffers
 
 SHINGLE_WORDS = 5
@@ -92,25 +95,51 @@ class Grams(NamedTuple):
 
     hashes: np.ndarray
     offsets: np.ndarray
-    word_counts: np.ndarray
 
 
-class Words(NamedTuple):
+class Spans(NamedTuple):
+    """Some texts, which may overlap, as ranges of the hashes of words. A number's hash is odd, and no other is."""
+
+    hashes: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.ends - self.starts
+
+    def grams(self, size: int = SHINGLE_WORDS, ending: int = 0) -> Grams:
+        """A text of fewer words is one n-gram. With `ending`, a hash covers only that many words at an n-gram's end."""
+        return Grams(*words.grams(*self, size, ending or size))
+
+
+@dataclass(frozen=True)
+class Words:
     """Some texts as their words with spaces between. Text i is `data[offsets[i] : offsets[i + 1]]`."""
 
     data: np.ndarray
     offsets: np.ndarray
 
-    def grams(self, size: int = SHINGLE_WORDS, ending: int = 0) -> Grams:
-        """A text of fewer words is one n-gram. With `ending`, a hash covers only that many words at an n-gram's end."""
-        return Grams(*words.grams(self.data, self.offsets, size, ending))
+    @cached_property
+    def hashed(self) -> Grams:
+        return Grams(*words.hashes(self.data, self.offsets, classes()))
 
-    def phrase(self, start: int, end: int) -> str:
-        """The words between two places in `data`."""
-        return b" ".join(self.data[start:end].tobytes().split()).decode()
+    @property
+    def spans(self) -> Spans:
+        return Spans(self.hashed.hashes, self.hashed.offsets[:-1], self.hashed.offsets[1:])
+
+    def phrases(self, runs: np.ndarray) -> list[str]:
+        """The words of each run, given as a row of (text, first word, words). The rows are in order of text."""
+        found = []
+        for text, own in groupby(runs.tolist(), itemgetter(0)):
+            data = self.data[self.offsets[text] : self.offsets[text + 1]]
+            edges = np.flatnonzero(np.diff(data != ord(" "), prepend=False, append=False))
+            found += [data[edges[2 * first] : edges[2 * (first + count) - 1]].tobytes() for _, first, count in own]
+        return [b" ".join(each.split()).decode() for each in found]
 
     def lists(self) -> list[list[str]]:
-        return [self.phrase(start, end).split() for start, end in pairwise(self.offsets.tolist())]
+        texts = (self.data[start:end].tobytes() for start, end in pairwise(self.offsets.tolist()))
+        return [list(map(bytes.decode, text.split())) for text in texts]
 
 
 def words_of(texts: pa.Array) -> Words:

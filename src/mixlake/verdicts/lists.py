@@ -61,18 +61,20 @@ class ListCopier:
             if not copy.entries:
                 raise ContaminationError(f"{benchmark.label} is empty", "check its files and its columns, or remove it")
             protection = self._protection(benchmark, copy)
-            _check_protection(benchmark, copy, protection, self.progress)
+            earlier = (each.benchmarks.get(benchmark.name) for each in self.own)
+            if not any(each and each.protection == protection for each in earlier):
+                _check_protection(benchmark, protection, self.progress)
             copies[benchmark.name] = structs.replace(copy, protection=protection)
         return copies
 
     def _protection(self, benchmark: Benchmark, copy: ListCopy) -> Protection:
         lake, settings = self.lake, benchmark.matching(self.recipe.contamination)
-        key = table_key("protection", 1, non_default(settings), copy.table.sha256)
+        key = table_key("protection", 2, non_default(settings), copy.table.sha256)
         if copy.protection and copy.protection.key == key and lake.is_intact(copy.protection.table):
             return copy.protection
-        protected = load_patterns(lake, copy.table, settings, self.scratch).protected
-        table = lake.add_table("contamination/protected", pa.table([protected], schemas.PROTECTED))
-        return Protection(key=key, table=table, unprotected=int((~protected).sum()))
+        patterns = load_patterns(lake, copy.table, settings, self.scratch)
+        table = lake.add_table("contamination/protected", pa.table([patterns.protected], schemas.PROTECTED))
+        return Protection(key=key, table=table, **patterns.item_counts())
 
     def exclusions(self) -> dict[str, ListCopy]:
         copies = {}
@@ -138,11 +140,13 @@ def is_copy_of(lake: LakeFiles, copy: ListCopy, files: list[InputFile]) -> bool:
     return len(copy.files) == len(files) == unchanged_count(lake, copy.files, files)
 
 
-def _check_protection(benchmark: Benchmark, copy: ListCopy, protection: Protection, progress: Progress) -> None:
+def _check_protection(benchmark: Benchmark, protection: Protection, progress: Progress) -> None:
     why = "each is under min_words long, or is all template or ignored phrases"
     way_out = "list other columns, or lower min_words or raise template_items under [contamination]"
-    if protection.unprotected == copy.entries:
-        raise ContaminationError(f"{benchmark.label} has no protected item among its {copy.entries:,}: {why}", way_out)
+    if protection.unprotected == protection.items:
+        raise ContaminationError(
+            f"{benchmark.label} has no protected item among its {protection.items:,}: {why}", way_out
+        )
     if protection.unprotected:
-        share = f"{protection.unprotected:,} of {counted(copy.entries, 'item')}"
+        share = f"{protection.unprotected:,} of {counted(protection.items, 'item')}"
         progress.warn(f"{benchmark.label}: {share} unprotected: {why}; to protect more, {way_out}")

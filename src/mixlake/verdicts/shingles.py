@@ -63,7 +63,7 @@ def _write_shingles(lake: LakeFiles, folder: Path, task: tuple[int, TokenizerPin
     with open(folder / f"{index}-shingles", "wb") as file:
         for rows in passed_rows(lake, part, Sketch.columns, tokenizer, ordinals):
             for chunk in chunks(rows):
-                shingles, offsets, _ = chunk.trained.words.grams()
+                shingles, offsets = chunk.trained.words.spans.grams()
                 for start, end in pairwise(offsets.tolist()):
                     (own := shingles[start:end]).sort()
                     own = own[np.append(True, own[1:] != own[:-1])]

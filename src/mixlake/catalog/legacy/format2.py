@@ -50,7 +50,10 @@ def modernised(catalog: Catalog) -> Catalog:
 
 def _record(old: RecipeRecord) -> RecipeRecord:
     sources = [DEFAULTS | source for source in old.content["source"]]
-    return replace(old, content=storable_keys(old.content | {"source": sources}), defaults=DEFAULTS)
+    content = old.content | {"source": sources}
+    if content.get("benchmark"):
+        content["contamination"] = content.get("contamination", {}) | {"overlap": False}
+    return replace(old, content=storable_keys(content), defaults=DEFAULTS)
 
 
 def _stage(old: Stage, made_by: SnapshotRecord | None) -> Stage:
