@@ -71,8 +71,10 @@ def tarred(files, format=tarfile.PAX_FORMAT):
     return sink.getvalue()
 
 
-def warc_record(content, kind="response", url="http://site.example/", type="application/http; msgtype=response"):
-    head = f"WARC/1.0\r\nWARC-Type: {kind}\r\nWARC-Date: 2025-03-04T05:06:07Z\r\nWARC-Target-URI: {url}\r\n"
+def warc_record(
+    content, kind="response", url="http://site.example/", type="application/http; msgtype=response", fields=""
+):
+    head = f"WARC/1.0\r\nWARC-Type: {kind}\r\nWARC-Date: 2025-03-04T05:06:07Z\r\nWARC-Target-URI: {url}\r\n{fields}"
     head += f"Content-Type: {type}\r\nContent-Length: {len(_bytes(content))}\r\n\r\n"
     return head.encode() + _bytes(content) + b"\r\n\r\n"
 

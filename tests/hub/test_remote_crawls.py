@@ -10,7 +10,7 @@ import pytest
 from faults import abuse
 from input_files import response, tarred, zipped
 from making import documents, rows, write_recipe, write_tokenizer
-from remote_data import save
+from remote_data import result, save
 from test_remote_urls import Plain, Signing, _loopback, files_at, s3, serving  # noqa: F401
 
 from mixlake.errors import SourceError
@@ -68,6 +68,13 @@ def test_a_killed_build_under_a_budget_ends_as_one_from_the_disk(tmp_path, launc
     assert 40 < len(texts) < len(TEXTS)
     assert texts == [" ".join(text.split()) for text in TEXTS[: len(texts)]]
     assert killed.litter() == []
+
+
+def test_a_webdataset_tar_on_the_hub(hub, tmp_path):
+    members = {f"{number}.txt": text for number, text in enumerate(TEXTS[:3])} | {"0.json": "{}"}
+    hub.commit("me/tars", {"train-0.tar": tarred(members)})
+    _, fates = result(tmp_path, hub="me/tars")
+    assert [(file, reason) for *_, file, _, reason in fates] == [(f"train-0.tar/{n}.txt", None) for n in range(3)]
 
 
 @pytest.mark.parametrize("ending", ["", "/*.parquet"])

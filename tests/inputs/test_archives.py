@@ -169,3 +169,18 @@ def test_what_cannot_be_read_is_named(tmp_path):
     ]:
         with pytest.raises(SourceError, match=words):
             read(tmp_path, name, bytes(data, "ascii") if isinstance(data, str) else bytes(data))
+
+
+@pytest.mark.parametrize("pack", [zipped, lambda files: tarred(files, tarfile.GNU_FORMAT)], ids=["zip", "tar"])
+@pytest.mark.parametrize("name", ["ソ表".encode("shift_jis"), "ｱ能".encode("shift_jis"), "許功".encode("big5")])
+def test_a_byte_inside_a_character_is_no_separator(tmp_path, pack, name):
+    if pack is zipped:
+        data = zipped({"Q" * len(name) + ".txt": "kept"}).replace(b"Q" * len(name) + b".txt", name + b".txt")
+    else:
+        data = pack({name.decode(errors="surrogateescape") + ".txt": "kept"})
+    assert texts(tmp_path, "a.zip", data) == ["kept"]
+
+
+def test_a_name_that_is_utf8_without_the_flag(tmp_path):
+    data = zipped({"d\\QQQQQ.txt": "kept"}).replace(b"QQQQQ", "été".encode())
+    assert [row[2] for row in read(tmp_path, "a.zip", data)] == ["a.zip/d/été.txt"]

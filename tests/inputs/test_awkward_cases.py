@@ -12,16 +12,6 @@ from mixlake import Lake, MixlakeError, Recipe
 CASES = sorted(path.parent for path in SHARED.glob("inputs/*/expected.json"))
 
 
-# The cases that mixlake is known to get wrong. One that comes to pass must be taken off this list.
-MISREAD = {
-    *("emails-in-code", "fasttext-text-spells-eos", "html-late-meta-charset", "ips-v6-with-port"),
-    *("language-mostly-capitals", "tokenizer-folder-other-format", "tokenizer-not-fetched", "warc-bare-line-feeds"),
-    *("warc-binary-served-as-text", "warc-charset-supersets", "warc-crawler-records", "warc-length-too-short"),
-    *("warc-loose-http", "warc-stale-coding-headers", "warc-zstd-dictionary", "xhtml-self-closing-tags"),
-    *("zip-legacy-names", "zip-utf8-names-unflagged"),
-}
-
-
 def built(case, lake, real_tokenizer):
     """Each row's reason and text. A case without a recipe gets the one that `init` drafts."""
     path = case / "recipe.toml" if (case / "recipe.toml").exists() else lake.init(case / "data")
@@ -32,13 +22,7 @@ def built(case, lake, real_tokenizer):
     return rows(lake, "SELECT reason, text FROM documents ORDER BY source, ordinal")
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(each, id=each.name, marks=pytest.mark.xfail(each.name in MISREAD, strict=True, reason="misread"))
-        for each in CASES
-    ],
-)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 @pytest.mark.slow
 def test_case_gives_its_expected_result(case, tmp_path, real_tokenizer):
     expected = json.loads((case / "expected.json").read_text())

@@ -1,14 +1,18 @@
 """WARC, WET and HTML files, up to the decoded page."""
 
 import gzip
+import re
 import zlib
 
+import brotli
 import pytest
 from input_files import COMPRESSORS, listed, read, read_ranges, response, source_of, texts, warc_record, write
+from making import build, rows
 from running import SHARED
 
 from mixlake.errors import SourceError
 from mixlake.inputs.files import ReadOptions
+from mixlake.inputs.formats.streams import zstd
 from mixlake.inputs.formats.web_pages import MAX_PAGE_BYTES
 from mixlake.inputs.reading import read_rows
 from mixlake.stage.batch import Batch
@@ -45,8 +49,8 @@ def test_the_rows_and_their_columns(tmp_path):
     write(tmp_path, {"a.warc.gz": b"".join(map(gzip.compress, crawl)), "b/c.htm": PAGE})
     batch = Batch()
     for index, file in enumerate(listed(tmp_path)[0]):
-        for rows in read_rows(file, ReadOptions(), ["text", "url", "date", "content_type", "status"]):
-            batch.add(rows.between(1, len(rows)) if len(rows) > 1 else rows, file.name, index)
+        for found in read_rows(file, ReadOptions(), ["text", "url", "date", "content_type", "status"]):
+            batch.add(found.between(1, len(found)) if len(found) > 1 else found, file.name, index)
     assert batch.columns["text"] == [None, None, "a <b> c", PAGE, "Café", PAGE]
     assert batch.columns["status"] == [404, 200, 200, None, None, None]
     assert batch.columns["content_type"] == ["text/html", "image/png", *["text/plain", "text/html"] * 2]
@@ -72,6 +76,15 @@ def test_charsets(tmp_path, charset, place):
 def test_what_browsers_forgive(tmp_path):
     crawl = {
         "<p>①髙": response("<p>①髙".encode("cp932"), "text/html; charset=Shift_JIS"),
+        "<p>恒": response("<p>恒".encode("cp950"), "text/html; charset=Big5"),
+        "<p>“น้ำ”": response("<p>“น้ำ”".encode("cp874"), "text/html; charset=windows-874"),
+        (late := f"<head><style>{' ' * 3000}</style><meta charset=iso-8859-15></head>5 €"): response(
+            late.encode("iso-8859-15")
+        ),
+        "<p>twice ж": response("<p>twice ж".encode("koi8-r"), "text/html, text/html; charset=koi8-r"),
+        "<p>hints": warc_record(
+            "HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n<p>hints"
+        ),
         "<p>“é”": response("<p>“é”".encode("cp1252"), "text/html; charset=latin1"),
         "<p>mark": response("<p>mark".encode("utf-16"), "text/html; charset=latin1"),
         "<p>é": response("<p>é", "text/html; charset=unheard-of"),
@@ -91,10 +104,87 @@ def test_compressed_and_chunked_bodies(tmp_path):
         response(chunked(body), headers=in_chunks),
         response(chunked(gzip.compress(body)), headers=packed + in_chunks),
         response(body, headers=packed + in_chunks),
+        response(gzip.compress(body), headers=packed + in_chunks),
+        response(gzip.compress(body), headers="content-encoding: X-Gzip\r\n"),
+        response(zlib.compress(body, wbits=-15), headers="Content-Encoding: deflate\r\n"),
+        response(brotli.compress(body), headers="Content-Encoding: br\r\n"),
+        response(zstd.compress(body), headers="Content-Encoding: zstd\r\n"),
+        response(brotli.compress(gzip.compress(body)), headers=packed + "Content-Encoding: identity, br\r\n"),
+        response(body, "text/plain", headers="Content-Encoding: br\r\n"),
+        response(chunked(body), headers="Content-Encoding: latin1\r\nTransfer-Encoding: Chunked\r\n"),
+        response(chunked(body)[:-2], headers=in_chunks),
+        response(chunked(body)[:-2] + b"Server-Timing: 3\r\n\r\n", headers=in_chunks),
     ]
     broken = response(b"\x1f\x8b\x08 not what it claims to be", headers=packed)
-    assert texts(tmp_path, "a.warc", b"".join([broken, *crawl])) == ["<unreadable>", *[PAGE] * 5]
+    assert texts(tmp_path, "a.warc", b"".join([broken, *crawl])) == ["<unreadable>", *[PAGE] * len(crawl)]
     assert texts(tmp_path, "b.warc", broken) == ["<unreadable>"]
+
+
+def test_what_is_no_page(tmp_path):
+    crawl = [
+        response("\n%PDF-1.7\n1 0 obj\n<< /Type /Catalog >>\nendobj\n"),
+        response(b"GIF89a\x01\x01\x80", "text/plain"),
+        warc_record("fetched 3 pages", "resource", "urn:X-wpull:log", "text/plain"),
+        response("Утром шёл дождь".encode("cp1251"), "text/plain; charset=utf-8"),
+        response(PAGE),
+    ]
+    assert texts(tmp_path, "a.warc", b"".join(crawl)) == [*["<no_text>"] * 3, "<unreadable>", PAGE]
+
+
+def test_main_texts_of_odd_pages(tmp_path):
+    head = '<html xmlns="http://www.w3.org/1999/xhtml"><head><title/><script src="a.js" />'
+    as_text = f"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n\r\n{PAGE}"
+    crawl = [
+        response(f"{head}</head><body><script>$('<script/>'); go()</script><p>Low tide<br/>at six.</p></body></html>"),
+        warc_record(as_text, fields="WARC-Identified-Payload-Type: text/html\r\n"),
+        response(
+            f"<html><body><p class='{'wide ' * 50}'>Утром шёл дождь</p>".encode("cp1251"), "text/html;charset=utf8"
+        ),
+    ]
+    write(tmp_path, {"a.warc": b"".join(crawl)})
+    found = rows(
+        build(tmp_path, {"s": {"path": "a.warc"}}), "SELECT coalesce(reason, text) FROM documents ORDER BY row"
+    )
+    assert found == [("Low tide\nat six.",), ("The café by the weir opens at seven.",), ("unreadable",)]
+
+
+def with_length(record, change):
+    return re.sub(rb"(?<=Content-Length: )\d+", lambda length: b"%d" % (int(length[0]) + change), record)
+
+
+def test_records_that_are_loosely_written(tmp_path):
+    record = response(PAGE)
+    lower_case = re.sub(rb"(?m)^[\w-]+:", lambda name: name[0].lower(), record)
+    bare = warc_record(PAGE, "resource", type="text/html").replace(b"\r\n", b"\n")
+    crawl = [lower_case, bare, with_length(record, -9), record[:-4], record + b"\r\n", with_length(record, -1)]
+    assert texts(tmp_path, "a.warc", b"".join(crawl)) == [PAGE] * len(crawl)
+    for change in (-100, 6, 30):
+        with pytest.raises(SourceError, match="where its Content-Length says"):
+            read(tmp_path, "a.warc", with_length(record, change) + record)
+
+
+def test_a_record_in_segments(tmp_path):
+    def segment(content, number, more=""):
+        fields = f"WARC-{'Segment-Origin' if number > 1 else 'Record'}-ID: <urn:x:1>\r\n"
+        fields += f"WARC-Segment-Number: {number}\r\n{more}"
+        return warc_record(content, "continuation" if number > 1 else "response", fields=fields)
+
+    whole = f"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n\r\n{PAGE}".encode()
+    first, second = segment(whole[:30], 1), segment(whole[30:60], 2)
+    last, other = segment(whole[60:], 3, f"WARC-Segment-Total-Length: {len(whole)}\r\n"), response("<p>a")
+    assert texts(tmp_path, "a.warc", first + other + second + last) == ["<p>a", PAGE]
+    assert texts(tmp_path, "a.warc", other + first + last) == ["<p>a", "<unreadable>"]
+    assert texts(tmp_path, "a.warc", last + other) == ["<p>a"]
+
+
+def test_a_zstd_dictionary(tmp_path):
+    dictionary = zstd.train_dict([response(f"{PAGE}{number}") for number in range(200)], 1000)
+    frames = zstd.compress(response(PAGE), zstd_dict=dictionary) * 2
+    for stored in (dictionary.dict_content, zstd.compress(dictionary.dict_content)):
+        first = b"\x5d\x2a\x4d\x18" + len(stored).to_bytes(4, "little") + stored
+        assert texts(tmp_path, "a.warc.zst", first + frames) == [PAGE] * 2
+    with pytest.raises(SourceError, match="dictionary that it does not hold"):
+        read(tmp_path, "a.warc.zst", frames)
 
 
 def test_a_huge_page_costs_its_row_alone(tmp_path):

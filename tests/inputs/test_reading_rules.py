@@ -260,6 +260,16 @@ def test_what_is_passed_over_is_counted(tmp_path):
     assert ["passed over 4 files" in warnings[0], "1 empty file: empty.jsonl" in warnings[1]] == [True, True]
 
 
+def test_a_source_trees_papers_are_data_and_what_is_hidden_is_counted(tmp_path):
+    papers = ["LICENSE", "README.md", "config.json"]
+    write(tmp_path, dict.fromkeys([*papers, "main.py", ".gitignore", ".github/ci.yml"], "x"))
+    files, [warning] = listed(tmp_path, ".", "text")
+    assert [file.name for file in files] == [*papers, "main.py"]
+    assert "hidden files and folders, 2 in all: .github, .gitignore;" in warning
+    write(tmp_path / "books", dict.fromkeys([*papers, "emma.txt"], "x"))
+    assert [file.name for file in listed(tmp_path, "books", "text")[0]] == ["emma.txt"]
+
+
 def test_a_compressed_file_that_holds_nothing_is_counted_as_empty(tmp_path):
     write(
         tmp_path,

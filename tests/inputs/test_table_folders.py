@@ -2,8 +2,9 @@
 
 import json
 
+import pyarrow as pa
 import pytest
-from input_files import arrow, listed, parquet, texts, write
+from input_files import arrow, listed, parquet, read, texts, write
 
 from mixlake.errors import SourceError
 
@@ -32,6 +33,22 @@ def test_a_delta_table_gives_its_latest_version_however_it_is_named(table):
     assert texts(table, "t") == texts(table, ".") == texts(table, "t/**/*.parquet") == ["new", "kept"]
     assert texts(table, "t/p=a b") == ["new"]
     assert "passed over 2 files that the table's own index does not list" in listed(table, "t")[1][0]
+
+
+def test_partition_values_that_are_only_in_the_log(tmp_path):
+    values = {"a": "de", "b": "fr", "c": None}
+    write(tmp_path, {f"t/x9/{name}.parquet": parquet({"text": [name]}) for name in values})
+    added = (add(f"x9/{name}.parquet", partitionValues={"lang": value}) for name, value in values.items())
+    write(tmp_path, commit(0, *START, *added))
+    assert [row[2] for row in read(tmp_path, "t", key="lang")] == ["de", "fr", None]
+    kind = pa.struct({"path": pa.string(), "partitionValues": pa.map_(pa.string(), pa.string())})
+    checkpoint = {
+        "add": pa.array([None, {"path": "x9/a.parquet", "partitionValues": {"lang": "it"}}], kind),
+        "protocol": [{"minReaderVersion": 1}, None],
+        "metaData": [{"id": "t"}, None],
+    }
+    write(tmp_path, {f"t/_delta_log/{1:020}.checkpoint.parquet": parquet(checkpoint)})
+    assert [row[2] for row in read(tmp_path, "t", key="lang")] == ["it"]
 
 
 def test_a_delta_log_that_starts_at_a_checkpoint(table):

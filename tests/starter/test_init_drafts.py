@@ -187,6 +187,15 @@ def test_a_crawl_gets_a_web_recipe(draft):
     [source] = Recipe.from_dict(recipe).sources
     assert (source.path, "fineweb" in source.clean.quality) == (("../d/*.warc",), True)
     assert "“The tide turned and the boats came home before dark.”" in said and "a.warc.wet" in said
+    assert "chose the rules for English prose" in said
+
+
+def test_a_crawl_of_manuals_keeps_its_code(draft, kept):
+    code = "if (gate[0].open) {\n    flow += 1;\n}\n" * 12 + "close();"
+    words = "The function opens the gate and lets the water through, and it returns when the lock is full."
+    recipe, said = draft({"a.warc": response(f"<html><body><p>{words}</p><pre>{code}</pre></body></html>")})
+    assert kept(recipe) == [f"{words}\n\n{code}"]
+    assert "found code in 1 of 1 sampled page, so chose gentler rules" in said
 
 
 @pytest.mark.parametrize(

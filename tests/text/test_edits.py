@@ -120,6 +120,8 @@ def test_versions_and_private_addresses_stay():
     [
         *["@decorator\ndef f(): ...", "    @app.route('/')", "+@pytest.mark.slow", "follow @some.one", "react@18.2.0"],
         *["icon@2x.png", "x@W.T", "user@localhost", "@" * 5000, "a." * 5000 + "@", "a@" + "b." * 5000],
+        *["git@forge.org:ann/mill.git", "git@forge.org:mill", "ssh://git@forge.org/ann", "ssh -T git@forge.org"],
+        *["scp a root@host.net:/srv", "q@k.transpose(0, 1)", "x@self.bias", "x@w.to(gpu)", "x@self.in_proj"],
         *["x[2000::2]", "std::vector", "12:30:45", "2019:10:11", "00:1a:2b:3c:4d:5e", "fe80::2a00:1450:1:2"],
         *["255.255.255.0", "0.0.0.0", "300.1.2.3", "1.3.6.1.4.1", "2001:db8::1"],
     ],
@@ -127,6 +129,23 @@ def test_versions_and_private_addresses_stay():
 )
 def test_what_only_looks_like_an_address(text):
     assert applied(ips, applied(emails, text)) == text
+
+
+@pytest.mark.parametrize(
+    ("found", "after"),
+    [
+        *[
+            ("git@mail.org", " wrote"),
+            ("ann@mail.org", ".Then"),
+            ("ann@mail.org", ":secret"),
+            ("ann@MAIL.ORG", "(Ann)"),
+        ],
+        *[("2a00:1450::9f", ":51234"), ("2a00:1:2:3:4:5:6:7", ":80: refused"), ("2a00:1::3:4:5:6:7", ":443")],
+    ],
+)
+def test_an_address_goes_and_what_follows_it_stays(found, after):
+    stand_in = plain_gates.email_stand_in(found) or plain_gates.ip_stand_in(found)
+    assert applied(ips, applied(emails, found + after)) == stand_in + after
 
 
 def test_addresses_also_go_from_meta_and_previews_but_not_from_keys(tmp_path):

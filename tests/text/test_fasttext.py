@@ -18,6 +18,7 @@ def test_a_whole_model_is_run_and_a_cut_one_refused(tmp_path, quantised):
     model.save_model(str(path := tmp_path / "model.bin"))
     expected = dict(zip(*model.predict("word7 word8", k=-1), strict=True))["__label__7"]
     assert probabilities(["word7\nword8"], path, "__label__7").tolist() == [pytest.approx(expected)]
+    assert probabilities(["</s> word7\t</s>\nword8"], path, "7").tolist() == [pytest.approx(expected)]
     with pytest.raises(UsageError, match='did you mean "__label__17"'):
         probabilities([], path, "_label__17")
 

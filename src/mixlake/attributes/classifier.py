@@ -11,7 +11,7 @@ from mixlake.catalog.keys import table_key
 from mixlake.errors import UsageError, suggestion
 from mixlake.extensions.models import ModelFile
 from mixlake.storage.lake_files import LakeFiles
-from mixlake.text.fasttext import labels, probabilities
+from mixlake.text.fasttext import full_label, labels, probabilities
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,11 @@ class Classifier(Attribute):
 
     @cached_property
     def key(self) -> str:
-        return table_key("fasttext", 1, {"label": self.label}, self.model.sha256)
+        return table_key("fasttext", 2, {"label": self.label}, self.model.sha256)
 
     def check(self) -> None:
-        if self.label not in (known := labels(self.model.path)):
+        known = labels(self.model.path)
+        if full_label(self.label, known) not in known:
             raise UsageError(
                 f'{self.title}: {self.model.spec} has no label "{self.label}"', suggestion(self.label, known)
             )

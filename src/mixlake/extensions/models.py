@@ -11,6 +11,7 @@ from mixlake.recipe.origin import Origin, is_hub_file
 from mixlake.recipe.portable import portable_path
 from mixlake.storage.digests import Digests, sha256_of, stamp_of
 
+_LFS_POINTER = b"version https://git-lfs"
 _digests: dict[tuple[Path, str], str] = {}  # by file and stamp
 
 
@@ -41,6 +42,7 @@ def model_file(spec: str, origin: Origin, known: Digests | None = None) -> Model
     else:
         path = Path(os.path.abspath(origin.folder / os.path.expanduser(spec)))
     try:
+        refuse_lfs_pointer(path)
         if (key := (path, stamp_of(path))) not in _digests:
             _digests[key] = known.of(str(path), key[1], partial(sha256_of, path)) if known else sha256_of(path)
     except OSError as error:
@@ -49,6 +51,13 @@ def model_file(spec: str, origin: Origin, known: Digests | None = None) -> Model
             'give its path, relative to the recipe, or "OWNER/NAME/FILE" for a file on the Hub',
         ) from None
     return ModelFile(spec, _digests[key], path)
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """A clone made without Git LFS has a few lines of text in place of each large file."""
+    with path.open("rb") as file:
+        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise SourceError(f"{path} is a Git LFS pointer, not the file itself", "`git lfs pull` fetches the file")
 
 
 @cache

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from mixlake.errors import SourceError, first_line
-from mixlake.recipe.paths import local_tokenizer
+from mixlake.extensions.models import refuse_lfs_pointer
+from mixlake.recipe.paths import OTHER_TOKENIZER_FILES, local_tokenizer
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class FetchedTokenizer:
         return [token] if isinstance(token, str) else []
 
     def _settings(self, name: str) -> dict[str, Any]:
-        path = self.config(name)
+        if path := self.config(name):
+            refuse_lfs_pointer(path)
         try:
             settings = json.loads(path.read_bytes()) if path else {}
         except ValueError:
@@ -58,7 +60,16 @@ def fetch_tokenizer(name: str, folder: Path, commit: str | None = None, setting:
     path = local_tokenizer(name, folder)
     if path is None:
         return _from_hub(name, commit, setting)
+    model = path if path.is_dir() else path.parent
+    others = [file for file in OTHER_TOKENIZER_FILES if (model / file).exists()]
+    if path.is_dir() or (others and path.name == "tokenizer.json" and not path.exists()):
+        raise SourceError(
+            f"the folder {model} has no tokenizer.json" + (f", only {', '.join(others)}" if others else ""),
+            "transformers writes one: AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)",
+            f"or set {setting} to a Hub model that has one",
+        )
     try:
+        refuse_lfs_pointer(path)
         definition = path.read_bytes()
     except OSError as error:
         raise SourceError(

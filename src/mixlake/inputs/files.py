@@ -7,6 +7,8 @@ from typing import BinaryIO, ClassVar, Literal, NamedTuple
 from mixlake.errors import SourceError, first_line
 from mixlake.storage.digests import sha256_of, stamp_of
 
+Partitions = tuple[tuple[str, str | None], ...]  # columns, each with the value that it has in all of a file's rows
+
 MAX_ROW_BYTES = 64 * 2**20
 _FETCH_AGAIN = 'fetch or write the file again; for a source, damaged_files = "salvage" keeps what can be read'
 
@@ -72,6 +74,7 @@ class InputFile:
     size: int
     stamp: str
     damage: Damage | None = field(default=None, kw_only=True)  # as an earlier reading found it
+    partitions: Partitions = field(default=(), kw_only=True)  # as its table's index gives them
 
     is_remote: ClassVar[bool] = False
 

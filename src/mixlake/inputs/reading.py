@@ -97,10 +97,10 @@ def rest_of_file(error: DamagedFile) -> BadRow:
 
 
 def with_partitions(rows: Rows, file: InputFile, wanted: Sequence[str]) -> Rows:
-    """Add the columns that Hive-style folders (`lang=en/`) stand for. A row's own value comes first."""
-    if "=" in file.name:
+    """Add the columns that Hive-style folders (`lang=en/`) or a table's index give. A row's own value comes first."""
+    if "=" in file.name or file.partitions:
         pairs = (folder.split("=", 1) for folder in file.name.split("/")[:-1] if "=" in folder)
-        partitions = {unquote(name): unquote(value) for name, value in pairs}
+        partitions = {unquote(name): unquote(value) for name, value in pairs} | dict(file.partitions)
         rows.names = list(dict.fromkeys([*rows.names, *partitions]))
         for name in wanted:
             if found := spellings(name, partitions):

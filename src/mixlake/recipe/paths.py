@@ -8,6 +8,10 @@ from typing import Any
 
 from mixlake.recipe.origin import function_file
 
+OTHER_TOKENIZER_FILES = (  # what a model's folder may hold in place of a tokenizer.json
+    *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "tekken.json"),
+    *("vocab.json", "vocab.txt", "merges.txt", "tokenizer_config.json"),
+)
 _MODEL_KEYS = ("model", "fasttext", "language_model")
 _FUNCTION_KEYS = ("python", "edit")
 
@@ -15,7 +19,7 @@ _FUNCTION_KEYS = ("python", "edit")
 def local_tokenizer(name: str, folder: Path) -> Path | None:
     """The file that a recipe's `tokenizer` stands for, or None if it names a Hub model."""
     path = folder / os.path.expanduser(name)
-    if path.is_dir() and (path / "tokenizer.json").exists():
+    if any((path / file).exists() for file in ("tokenizer.json", *OTHER_TOKENIZER_FILES)):
         return path / "tokenizer.json"
     is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".json")
     return None if is_hub_id and not path.is_file() else path

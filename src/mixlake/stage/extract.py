@@ -2,7 +2,7 @@
 
 from mixlake.inputs.files import InputFile
 from mixlake.inputs.find.naming import format_of
-from mixlake.inputs.formats.web_pages import MAX_PAGE_BYTES, PAGE_TOO_LARGE
+from mixlake.inputs.formats.web_pages import GARBLED, MAX_PAGE_BYTES, PAGE_TOO_LARGE, is_garbled
 from mixlake.inputs.rows import PREVIEW_CHARS, BadRow, Rows
 from mixlake.recipe.model import Source
 from mixlake.stage.documents import Documents
@@ -29,5 +29,7 @@ def extract(documents: Documents) -> None:
             documents.fail(row, PAGE_TOO_LARGE)
         elif isinstance(text := main_text(html, extractor or DEFAULT_EXTRACTOR), NoText):
             documents.fail(row, BadRow(text.reason, text.detail, html[:PREVIEW_CHARS]))
+        elif is_garbled(text):  # the markup around it is ASCII, so the page as a whole did not show this
+            documents.fail(row, GARBLED._replace(preview=text[:PREVIEW_CHARS]))
         else:
             documents.rewrite([(row, text)])

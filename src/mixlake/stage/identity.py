@@ -1,5 +1,6 @@
 """What a source's stage is known by: its settings, and the content of its input files."""
 
+import json
 from collections.abc import Sequence
 
 from mixlake.catalog.keys import stage_settings, table_key
@@ -13,7 +14,7 @@ from mixlake.stage.tools import DEFAULT_EXTRACTOR, WEB_FORMATS, tool_versions
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
 from mixlake.text.main_text import extractor_version
 
-_STAGE_VERSION = 2
+_STAGE_VERSION = 3
 
 
 def empty_stage(source: Source, tokenizer: TokenizerPin) -> Stage:
@@ -35,12 +36,13 @@ def list_source(source: Source, recipe: Recipe, commit: str | None, progress: Pr
 
 
 def file_read(lake: LakeFiles, file: InputFile) -> FileRead:
-    """What identifies an input file: its name, its content, and for web pages the release that parses them."""
+    """What identifies an input file: its name, content and partition values, and the release that parses pages."""
     digest = file.digest() if file.is_remote else lake.digests.of(file.location, file.stamp, file.digest)
     # The key cannot cover this: a recipe need not say that its folder holds web pages. Nor can an archive's name say
     # so, and a new release of the parser therefore does not stage an archive of pages again.
     parser = f"\n{extractor_version(DEFAULT_EXTRACTOR)}" if file.format in WEB_FORMATS else ""
-    return FileRead(file.name, digest + parser, file.size)
+    partitions = f"\n{json.dumps(file.partitions)}" if file.partitions else ""
+    return FileRead(file.name, digest + parser + partitions, file.size)
 
 
 def is_hashed(lake: LakeFiles, file: InputFile) -> bool:

@@ -10,6 +10,7 @@ from mixlake.extensions.models import ModelFile, model_file
 from mixlake.recipe.clean import EDITS
 from mixlake.recipe.model import Source
 from mixlake.recipe.origin import edit_name
+from mixlake.text.addresses import domain_list_version
 from mixlake.text.language import detector_version
 from mixlake.text.main_text import extractor_version
 from mixlake.text.tokenizer import MAJOR_VERSION
@@ -38,6 +39,7 @@ def tool_versions(source: Source) -> dict[str, Any]:
     return {
         "tokenizers": MAJOR_VERSION,  # 0.x and 1.x differ on a few hundred rare characters
         "extract": clean.extract and extractor_version(clean.extract),
+        "emails": "emails" in clean.edit and domain_list_version(),
         "language": clean.language and detector_version(Path(clean.language_model) if clean.language_model else None),
     }
 

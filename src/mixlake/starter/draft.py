@@ -1,13 +1,14 @@
 """Draft a commented recipe from a look at the inputs."""
 
 import json
+import math
 import os
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mixlake.errors import SourceError, UsageError
 from mixlake.inputs.files import DamagedFile, InputFile, NoInput, ReadOptions
@@ -22,7 +23,10 @@ from mixlake.starter.groups import Group, Role, groups_in, roles_of
 from mixlake.starter.samples import Sample, sample_of
 from mixlake.text.main_text import main_text
 
+T = TypeVar("T")
+
 _FILES_SAMPLED = 20  # where each file is one document; of tables, the first that can be read is enough
+_CRAWL_FILES_SAMPLED = 3
 _BYTES_CHECKED = 200 * 10**6  # of a group's text files, for their encoding
 _SAMPLE_CHARS = 100
 _GENERIC_NAMES = ("train", "data", "documents", "src")  # such a name is prefixed with its folder's
@@ -64,16 +68,27 @@ _COMMENTED_KEYS = (
     "# max_epochs = 1  # how often its weight may repeat it",
 )
 _CRAWL = ('key = "url"  # of two captures of a page, the first is kept', "min_chars = 300", "min_tokens = 16")
-_ENGLISH_CRAWL = (
+_ADDRESS_EDITS = 'edit = ["emails", "ips"]  # replaces personal addresses'
+_ENGLISH_PROSE = (
     'edit = ["c4_lines", "emails", "ips"]  # drops menus and notices; replaces personal addresses',
     'language = ["en"]',
     'quality = ["gopher", "repetition", "c4", "fineweb"]',
 )
-_OTHER_CRAWL = (
-    'edit = ["emails", "ips"]  # replaces personal addresses',
+_OTHER_PROSE = (
+    _ADDRESS_EDITS,
     '# language = ["de"]',
     'quality = ["repetition"]  # the other rule sets are made for English',
 )
+_NO_PROSE_RULES = "# Its pages have much code, which c4_lines and the quality rules would drop."
+_ENGLISH_CODE = (
+    _NO_PROSE_RULES,
+    _ADDRESS_EDITS,
+    'language = ["en"]',
+    "min_language_score = 0  # code lowers a page's score, so the likeliest language decides",
+)
+_OTHER_CODE = (_NO_PROSE_RULES, _ADDRESS_EDITS, '# language = ["de"]')
+_CODE_ELEMENT = re.compile(r"<(pre|code)[\s>]", re.IGNORECASE)
+_MUCH_CODE = 0.3  # of the pages. In manuals nine in ten have such an element, and in the news almost none
 _PLACEHOLDER = '[[source]]\nname = "web"\npath = "../data"  # a file, folder, glob or URL; or hub = "owner/dataset"\n'
 
 
@@ -155,18 +170,24 @@ def _candidates(given: str, role: Role, folder: Path, progress: Progress) -> Ite
 
 
 def _sample(files: list[InputFile]) -> Sample:
-    """A sample of a group's texts: from its first readable table, or from several files that are one document each."""
+    """A sample of a group's texts: from its first readable table, or from several of its documents or WARC files."""
     are_documents = bool(files) and files[0].format in ("text", "html")
-    chosen = files[:: max(1, len(files) // _FILES_SAMPLED)] if are_documents else files[:3]
+    is_crawl = bool(files) and files[0].format == "warc"
+    wanted = _FILES_SAMPLED if are_documents else _CRAWL_FILES_SAMPLED
     samples = []
-    for file in chosen:
+    for file in _spread(files, wanted) if are_documents or is_crawl else files[:3]:
         samples.append(sample_of(file, ReadOptions()))
-        if samples[-1].texts and not are_documents:
+        if samples[-1].texts and not (are_documents or is_crawl):
             break
     good = [sample for sample in samples if sample.texts]
     if not good:
         return samples[0] if samples else Sample(problem="it is empty")
     return replace(good[0], texts=[text for sample in good for text in sample.texts])
+
+
+def _spread(items: Sequence[T], count: int) -> Sequence[T]:
+    """At most `count` of them, at even steps."""
+    return items[:: max(1, math.ceil(len(items) / count))]
 
 
 def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
@@ -179,8 +200,7 @@ def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
         lines.append(f"# its columns: {_printable(', '.join(sample.names[:12]))}")
         lines += [f'extract = "{DEFAULT_EXTRACTOR}"  # the main text of its HTML'] * sample.is_markup
     if is_crawl:
-        is_english = 4 * sum(" the " in text and " and " in text for text in texts) > len(texts)
-        lines += [*_CRAWL, *(_ENGLISH_CRAWL if is_english else _OTHER_CRAWL)]
+        lines += [*_CRAWL, *_crawl_rules(sample.texts, texts, progress)]
     if undecodable := _undecodable(candidate.files):
         progress.warn(
             f"{counted(len(undecodable), 'file')} cannot be read as UTF-8 text: {first_few(undecodable)}; "
@@ -188,6 +208,21 @@ def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
         )
         lines.append('# encoding = "cp1252"  # some of its files are not UTF-8')
     return "\n".join([*lines, *_COMMENTED_KEYS, ""])
+
+
+def _crawl_rules(pages: Sequence[str], texts: Sequence[str], progress: Progress) -> Sequence[str]:
+    """The edits and rules that suit these pages and their main texts. A note says which were chosen."""
+    is_english = 4 * sum(" the " in text and " and " in text for text in texts) > len(texts)
+    with_code = sum(bool(_CODE_ELEMENT.search(page)) for page in pages)
+    if with_code < _MUCH_CODE * len(pages):
+        chosen = "English prose: c4_lines and four sets of quality rules" if is_english else "prose: repetition alone"
+        progress.note(f"  chose the rules for {chosen}")
+        return _ENGLISH_PROSE if is_english else _OTHER_PROSE
+    progress.note(
+        f"  found code in {with_code:,} of {counted(len(pages), 'sampled page')}, so chose gentler rules: "
+        f"no c4_lines, no quality rules, and {'English at any score' if is_english else 'any language'}"
+    )
+    return _ENGLISH_CODE if is_english else _OTHER_CODE
 
 
 def _benchmark(candidate: _Candidate, names: set[str], progress: Progress) -> list[str]:
@@ -223,7 +258,7 @@ def _entry(
 
 
 def _main_texts(pages: Sequence[str]) -> list[str]:
-    texts = (main_text(page, DEFAULT_EXTRACTOR) for page in pages[:_FILES_SAMPLED])
+    texts = (main_text(page, DEFAULT_EXTRACTOR) for page in _spread(pages, _FILES_SAMPLED))
     return [text for text in texts if isinstance(text, str)] or [""]
 
 

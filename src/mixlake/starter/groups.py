@@ -11,25 +11,21 @@ from typing import Literal
 
 from mixlake.inputs.files import InputFile, ReadOptions
 from mixlake.inputs.find.naming import (
+    PROJECT_FILES,
     first_few,
     format_of,
     held_out_among,
+    is_code,
     is_description,
     is_hidden,
     is_named_compressed,
 )
-from mixlake.inputs.find.table_folders import outdated_files
+from mixlake.inputs.find.table_folders import TableIndexes
 from mixlake.inputs.find.walking import Walker, head_of
 from mixlake.inputs.formats.signatures import is_stray_binary
 from mixlake.messages.quantities import counted
 from mixlake.starter.samples import sample_of
 
-_CODE = re.compile(
-    r"\.(py|pyi|pyx|c|h|cc|cpp|cxx|hpp|cu|cs|go|rs|java|kt|scala|swift|m|js|mjs|jsx|ts|tsx|vue|rb|php|pl|lua|r|jl|hs"
-    r"|ml|ex|exs|erl|clj|lisp|el|dart|zig|f90|asm|sh|bash|ps1|sql|css|scss|tex|proto)",
-    re.IGNORECASE,
-)
-_PROJECT_FILES = (".git", "pyproject.toml", "package.json", "Cargo.toml", "go.mod", "Makefile", "CMakeLists.txt")
 _BENCHMARK = re.compile(
     r"(?<![a-z])(benchmarks?|evals?|mmlu|mgsm|gsm8k|humaneval|truthful_?qa|hellaswag|lambada)(?![a-z])"
 )
@@ -54,7 +50,7 @@ class Group:
 def groups_in(given: str, warn: Callable[[str], None]) -> list[Group]:
     """The groups below a local folder. `warn` gets a line for each kind of file that is in none."""
     root, found = Walker(Path.cwd(), given).expand(given)
-    outdated = outdated_files(found, given)
+    outdated = TableIndexes(given).outdated(found)
     names = [os.path.relpath(path, root) for path in found if path not in outdated]
     grouper = _Grouper(given, sorted(name for name in names if not is_hidden(name)))
     groups = list(grouper.groups("", grouper.names))
@@ -78,10 +74,6 @@ def roles_of(names: Sequence[str]) -> dict[str, Role]:
 
 def _extension(name: str) -> str:
     return "".join(Path(name).suffixes[-2 if is_named_compressed(name) else -1 :])
-
-
-def _is_code(name: str) -> bool:
-    return bool(_CODE.fullmatch(os.path.splitext(name)[1]))
 
 
 def _subfolder(folder: str, name: str) -> str:
@@ -162,13 +154,11 @@ class _Grouper:
 
     def _has_code_below(self, folder: str, names: list[str]) -> bool:
         """Whether code lies in a subfolder, where it may be a source of its own."""
-        return any(_is_code(name) and _subfolder(folder, name) for name in names) and "html" not in map(
-            format_of, names
-        )
+        return any(is_code(name) and _subfolder(folder, name) for name in names) and "html" not in map(format_of, names)
 
     def _is_source_tree(self, folder: str, names: list[str], data: list[str]) -> bool:
         """Whether the folder is source code, rather than data with a script beside it or code and data side by side."""
-        code = list(filter(_is_code, names))
+        code = list(filter(is_code, names))
         formats = Counter(map(format_of, data))
         tables = [name for name in data if format_of(name) not in ("text", "html") and _extension(name) != ".json"]
         if not code or formats["html"] > sum(not name.endswith((".js", ".css")) for name in code) + len(code) // 4:
@@ -177,11 +167,11 @@ class _Grouper:
         if not is_most and (self._size(code) < self._size(tables) or 20 * self._size(code) < self._size(data)):
             return False
         with_code, with_data = ({_subfolder(folder, name) for name in each} for each in (code, data))
-        is_project = any(os.path.exists(self._path(folder + name)) for name in _PROJECT_FILES)
+        is_project = any(os.path.exists(self._path(folder + name)) for name in PROJECT_FILES)
         return is_project or "" in with_code or with_data <= {*with_code, "", "docs", "doc"}
 
     def _source_tree(self, folder: str, names: list[str], data: list[str]) -> Iterator[Group]:
-        code = [name for name in names if _is_code(name) and not is_stray_binary(name, head_of(self._path(name)))]
+        code = [name for name in names if is_code(name) and not is_stray_binary(name, head_of(self._path(name)))]
         if code:
             self._taken.update(code)
             yield Group((self._path(f"{folder}**/{_glob_for(map(_extension, code))}"),), is_code=True)

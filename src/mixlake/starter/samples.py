@@ -101,7 +101,8 @@ def _read(file: InputFile, options: ReadOptions) -> Rows:
                     sample.columns.setdefault(name, []).extend(_decoded(values[index]) for index in good)
                 sample.numbers += good
                 sample.names, sample.untyped = rows.names, rows.untyped
-            if len(sample) >= _SAMPLE_BATCHES or (len(sample) and not rows.member and file.format != "warc"):
+            enough = _SAMPLE_ROWS if file.format == "warc" else _SAMPLE_BATCHES if rows.member else 1
+            if len(sample) >= enough:
                 break
     return sample
 

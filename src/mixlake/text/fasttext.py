@@ -1,6 +1,7 @@
 """Run a fastText classifier over texts."""
 
 import os
+import re
 import struct
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,9 @@ from mixlake.errors import SourceError, UsageError, first_line, suggestion
 from mixlake.storage.digests import stamp_of
 
 _HEADER = struct.Struct("<8xi60xi")  # of a model's file: the size of its vectors, and its number of labels
+_PREFIX = "__label__"
+# fastText stops reading at a line feed, and at the word that it stands for.
+_END_OF_LINE = re.compile(r"</s>(?<![^ \n\r\t\v\f\0]</s>)(?![^ \n\r\t\v\f\0])")
 
 
 def _load(model: Path) -> Any:
@@ -61,9 +65,14 @@ def labels(model: Path) -> list[str]:
     return list(_load(model).get_labels())
 
 
+def full_label(label: str, known: list[str]) -> str:
+    """The model's own name for a label, which may be given without its prefix."""
+    return _PREFIX + label if _PREFIX + label in known else label
+
+
 def predictions(texts: list[str], model: Path, count: int) -> list[dict[str, float]]:
     """For each text, the `count` likeliest labels (-1: all) with their probabilities, likeliest first."""
-    lines = [text.replace("\n", " ") for text in texts]  # fastText stops reading at a line feed
+    lines = [_END_OF_LINE.sub("", text).replace("\n", " ") for text in texts]
     names, shares = _load(model).predict(lines, k=count)
     # fastText adds 0.00001 to each probability, so one can exceed 1.
     return [
@@ -73,6 +82,7 @@ def predictions(texts: list[str], model: Path, count: int) -> list[dict[str, flo
 
 def probabilities(texts: list[str], model: Path, label: str) -> np.ndarray:
     """The probability of `label` for each text."""
-    if label not in (known := labels(model)):
+    known = labels(model)
+    if (label := full_label(label, known)) not in known:
         raise UsageError(f'the fastText model {model} has no label "{label}"', suggestion(label, known))
     return np.array([found.get(label, 0) for found in predictions(texts, model, -1)], np.float64)

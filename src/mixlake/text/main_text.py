@@ -20,6 +20,14 @@ _MAX_ATTRIBUTES = 20_000
 _MAX_DEPTH = 512  # where browsers stop nesting; the time to extract grows with the square of the depth
 _MAX_MEMORY = 1 << 30  # unclosed tags are copied into each later paragraph, so a small page can make a vast tree
 _TOO_DEEP = ">".join("*" * (_MAX_DEPTH + 1))
+_XHTML = re.compile(r"""<\?xml\s|xmlns\s*=\s*["']http://www\.w3\.org/1999/xhtml""")
+# A whole script, whose strings must stay as they are, or a self-closing element that HTML would leave open.
+_SELF_CLOSING = re.compile(
+    r"<script\b[^<>]*+(?<!/)>.*?(?:</script|\Z)"
+    r"|<(?!(?:area|base|br|col|embed|hr|img|input|link|meta|param|source|track|wbr)[\s/])"
+    r"""([a-z][\w:.-]*+)((?:\s++[\w:.-]++\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+'))*+)\s*+/>""",
+    re.DOTALL | re.IGNORECASE,
+)
 _CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP)
 
 
@@ -52,7 +60,7 @@ def extractor_version(extractor: str) -> str | None:
 
     try:
         return (
-            f"1 {extractor} {version(extractor)}"  # the first number is raised with any change to this file's results
+            f"2 {extractor} {version(extractor)}"  # the first number is raised with any change to this file's results
         )
     except PackageNotFoundError:
         return None
@@ -68,6 +76,13 @@ def _has_endless_tag(html: str) -> bool:
     return any(len(set(re.sub("\"[^\"]*\"|'[^']*'", "", tag).split())) > _MAX_ATTRIBUTES for tag in tags)
 
 
+def _as_html(page: str) -> str:
+    """XHTML with an end tag for each self-closing element. An HTML parser takes all after `<title/>` for the title."""
+    if not _XHTML.search(page, 0, 4096):
+        return page
+    return _SELF_CLOSING.sub(lambda tag: f"<{tag[1]}{tag[2]}></{tag[1]}>" if tag[1] else tag[0], page)
+
+
 def _extract(html: str, extractor: str) -> str | NoText:
     from resiliparse.parse.html import HTMLTree
 
@@ -76,7 +91,7 @@ def _extract(html: str, extractor: str) -> str | NoText:
     if _has_endless_tag(html):
         return NoText("too_large", f"a tag has over {_MAX_ATTRIBUTES:,} attributes")
     try:
-        tree = HTMLTree.parse(html)
+        tree = HTMLTree.parse(html := _as_html(html))
         if tree.document.query_selector(_TOO_DEEP) is not None:
             return NoText("too_large", f"the page is nested over {_MAX_DEPTH} deep")
         return _EXTRACTORS[extractor](html, tree).strip() or NoText("no_text", "the page has no main text")

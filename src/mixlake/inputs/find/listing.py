@@ -18,6 +18,7 @@ from mixlake.inputs.find.naming import (
     format_of,
     held_out_among,
     held_out_error,
+    is_hidden,
     is_named_compressed,
 )
 from mixlake.inputs.find.walking import Walker, is_remote
@@ -36,6 +37,7 @@ class FileSystem(Protocol):
     """Where files are looked for: on this machine, or at URLs. The rules for choosing among them are the same."""
 
     outputs: set[str]  # the exports and publications that `expand` has kept out of
+    hidden: set[str]  # the hidden folders that it has kept out of
     by_extension: set[str]  # the files that a glob has named by their extension
 
     def expand(self, pattern: str) -> tuple[str, list[str]]:
@@ -97,7 +99,8 @@ def _listed(
     reserved: Reserved,
 ) -> list[InputFile]:
     expanded = {pattern: system.expand(pattern) for pattern in patterns}
-    root = system.common_root(each for each, _ in expanded.values())
+    roots = {each for each, _ in expanded.values()}
+    root = system.common_root(sorted(roots))
     name_of = partial(system.name_of, root=root)
     named = {found[0] for pattern, (_, found) in expanded.items() if system.is_file(pattern)}
     for path in sorted(named):
@@ -106,7 +109,7 @@ def _listed(
                 f"{label}: the name {os.path.basename(name_of(path))} does not tell its format",
                 f"set format to one of: {', '.join(EXTENSIONS)}",
             )
-    if outputs := sorted(system.outputs - {each for each, _ in expanded.values()}):
+    if outputs := sorted(system.outputs - roots):
         progress.note(
             f"{label}: passed over what mixlake wrote in {first_few(list(map(name_of, outputs)))}; "
             "to read that, name its folder in path"
@@ -120,6 +123,13 @@ def _listed(
         data += (own := choose_data(found, format, label, progress, name_of, system.by_extension))
         if reserved is not None and system.is_folder(whole := folder_in(pattern)):
             _refuse_splits_in(system.shown(whole), list(map(name_of, own)), label)
+    if format == "text":  # in a source tree, a hidden file may be as good a text as any other
+        every = (path for _, found in expanded.values() for path in found if path not in named)
+        if hidden := {*(system.hidden - named - roots), *(path for path in every if is_hidden(os.path.basename(path)))}:
+            progress.warn(
+                f"{label}: passed over hidden files and folders, {len(hidden):,} in all: "
+                f"{first_few(sorted(map(name_of, hidden)))}; to read one, add its own name to path"
+            )
     if is_all_text(format, encoding) and (
         binary := {path for path in data if is_stray_binary(path, system.head_of(path))}
     ):

@@ -27,6 +27,12 @@ _COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz)$", re.IGNORECASE)
 _MARKER = re.compile(r"(\.|~\$).*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*\.crc|Thumbs\.db|desktop\.ini")
 _PROJECT_DOCS = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|citation|authors)([._-].*)?", re.IGNORECASE)
 _DESCRIPTIONS = re.compile(r"(dataset_infos?|dataset_dict|state|manifest|metadata|config|croissant)\.json")
+_CODE = re.compile(
+    r"\.(py|pyi|pyx|c|h|cc|cpp|cxx|hpp|cu|cs|go|rs|java|kt|scala|swift|m|js|mjs|jsx|ts|tsx|vue|rb|php|pl|lua|r|jl|hs"
+    r"|ml|ex|exs|erl|clj|lisp|el|dart|zig|f90|asm|sh|bash|ps1|sql|css|scss|tex|proto)",
+    re.IGNORECASE,
+)
+PROJECT_FILES = (".git", "pyproject.toml", "package.json", "Cargo.toml", "go.mod", "Makefile", "CMakeLists.txt")
 _HELD_OUT = re.compile(r"(?<![^/._-])(test|valid|validation|val|dev)(?![^/._\d-])")
 _TRAIN = re.compile(r"(?<![^/._-])train(?![^/._\d-])")
 _NAMES_SHOWN = 5
@@ -49,6 +55,10 @@ def format_to_read(name: str, format: str | None) -> str:
     """The recipe's `format` overrides a name, but for an archive's: there it is that of the members."""
     announced = format_of(name)
     return announced if announced == "archive" else format or announced or ""
+
+
+def is_code(name: str) -> bool:
+    return bool(_CODE.fullmatch(os.path.splitext(name)[1]))
 
 
 def is_hidden(path: str) -> bool:
@@ -88,8 +98,10 @@ def data_and_skipped(
         if format not in PACKAGED_FORMATS:
             readable = [path for path in readable if path in by_extension or not is_packaged(path)]
     data = data_among(readable, False)
-    # Among text files a README is one more document; only its plainest names are still passed over.
-    if all(format_to_read(path, format) == "text" for path in data):
+    # Among text files a README is one more document; outside a source tree its plainest names are passed over.
+    if format == "text" and any(is_code(path) or os.path.basename(path) in PROJECT_FILES for path in readable):
+        data = readable
+    elif all(format_to_read(path, format) == "text" for path in data):
         data = data_among(readable, True) or readable
     return data, sorted(set(visible) - set(data))
 

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from mixlake.errors import SourceError, UsageError, first_line, nearest
 from mixlake.inputs.files import InputFile, NoInput, ReadOptions
 from mixlake.inputs.find.naming import TOOL_FOLDERS, format_to_read
-from mixlake.inputs.find.table_folders import outdated_files
+from mixlake.inputs.find.table_folders import TableIndexes
 from mixlake.inputs.formats.streams import ByteStream
 from mixlake.storage.digests import stamp_of
 from mixlake.storage.folders import CATALOG_BACKUP, EXPORT_MARKER, PUBLICATION_MARKER
@@ -68,6 +68,8 @@ class Walker:
     def __init__(self, folder: Path, label: str) -> None:
         self._folder, self._label = folder, label
         self.outputs: set[str] = set()  # the exports and publications that it kept out of
+        self.hidden: set[str] = set()  # the hidden folders that it kept out of
+        self._tables = TableIndexes(label)
         self.by_extension: set[str] = set()  # the files that a glob named by their extension
 
     def absolute(self, pattern: str) -> str:
@@ -92,7 +94,7 @@ class Walker:
     head_of = staticmethod(head_of)
 
     def outdated(self, paths: Sequence[str]) -> set[str]:
-        return outdated_files(paths, self._label)
+        return self._tables.outdated(paths)
 
     def described(self, paths: Sequence[str], root: str, format: str | None) -> list[InputFile]:
         files: dict[str, InputFile] = {}  # by real path, since links may lead to one file twice
@@ -109,6 +111,7 @@ class Walker:
                 format_to_read(path, format) or "archive",
                 int(stamp.partition(":")[0]),
                 stamp,
+                partitions=self._tables.partitions.get(path, ()),
             )
             files.setdefault(os.path.realpath(path), file)
         return list(files.values())
@@ -185,7 +188,9 @@ class Walker:
             files, folders = [], []
             for entry in entries:
                 if os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
-                    if not entry.name.startswith(".") and not self._keeps_out_of(entry.path):
+                    if entry.name.startswith("."):
+                        self.hidden.add(entry.path)
+                    elif not self._keeps_out_of(entry.path):
                         folders.append(entry.path)
                 elif entry.is_symlink() or entry.is_file():  # a broken link must be reported, not skipped
                     files.append(entry.path)

@@ -5,6 +5,7 @@ import copy
 import io
 import lzma
 import posixpath
+import re
 import tarfile
 import zipfile
 import zlib
@@ -34,6 +35,7 @@ _LIST_SHARE = 64  # the list may take this part of the memory: as Python objects
 _TABLE_SHARE = 8  # a Parquet or Arrow member is read from its end, so it is held, in up to this part of the memory
 _READ_BYTES = 1 << 20
 _MAX_NAME_CHARS = 4096
+_UTF8_FLAG = 0x800
 _OFFICE_FILES = {"[Content_Types].xml", "META-INF/manifest.xml"}
 _LIBRARY_ERRORS = (
     zipfile.BadZipFile,
@@ -72,7 +74,7 @@ class Member(InputFile):
 @dataclass(frozen=True)
 class Contents:
     data: frozenset[int]  # the places in the archive of the members that are data
-    passed_over: list[str]  # the names of those that are not, hidden files and metadata aside
+    passed_over: list[str]  # the names of those that are not, less metadata; hidden ones under format = "text"
     is_zip: bool
     held_out: list[str]  # the names of the data members that are test or validation splits beside a training split
     verified: set[int] = field(default_factory=set)  # the places of large members whose checksum has passed
@@ -121,12 +123,13 @@ def contents_of(file: InputFile, format: str | None, encoding: str | None, memor
             if listed > memory // _LIST_SHARE:
                 raise _too_many(file)
             if is_hidden(entry.name):
-                continue
-            if not entry.open or (
+                others += [entry.name] if format == "text" else []
+            elif not entry.open or (
                 is_all_text(format, encoding) and is_stray_binary(entry.name, entry.open().read(8192))
             ):
                 others.append(entry.name)
             else:
+                others += [entry.name] if entry.name in places else []
                 places[entry.name] = place
                 empty.update([] if entry.size else [place])
     except DamagedFile as error:
@@ -157,9 +160,13 @@ def _too_many(file: InputFile) -> SourceError:
     )
 
 
-def _label(name: str) -> str:
-    """A member's name as it is shown and stored."""
-    name = name[:_MAX_NAME_CHARS].replace("\\", "/").encode(errors="surrogateescape").decode(errors="backslashreplace")
+def _label(stored: bytes, legacy_encoding: str) -> str:
+    """A member's name as it is shown and stored. A backslash in it is the separator that Windows writes."""
+    try:
+        name = stored.decode().replace("\\", "/")
+    except UnicodeDecodeError:  # in Shift JIS, Big5 and GBK, the second byte of a character may be that of a backslash
+        name = re.sub(rb"(?<![\x80-\xff])\\", b"/", stored).decode(legacy_encoding, "backslashreplace")
+    name = name[:_MAX_NAME_CHARS]
     name = "/".join(part for part in name.split("/") if part not in ("", "."))
     return name if name.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
 
@@ -235,7 +242,7 @@ def _entries(file: InputFile, memory: int, is_zip: bool) -> Iterator[tuple[_Entr
 
 def _zip_entries(file: InputFile, memory: int) -> Iterator[tuple[_Entry, int]]:
     with file.open() as raw, zipfile.ZipFile(_Guarded(raw, file, memory)) as archive:
-        infos = sorted((info for info in archive.infolist() if not info.is_dir()), key=lambda info: info.filename)
+        infos = sorted((info for info in archive.infolist() if not info.is_dir()), key=_zip_label)
         if sum(info.compress_size for info in infos) > raw.seek(0, io.SEEK_END):
             raise ValueError("its members overlap")
         position = 0
@@ -243,7 +250,12 @@ def _zip_entries(file: InputFile, memory: int) -> Iterator[tuple[_Entry, int]]:
             is_link = info.external_attr >> 28 == 0o12
             opener = None if is_link else partial(_open_zipped, archive, info, file)
             position += info.compress_size
-            yield _Entry(_label(info.filename), info.file_size, opener), position
+            yield _Entry(_zip_label(info), info.file_size, opener), position
+
+
+def _zip_label(info: zipfile.ZipInfo) -> str:
+    """Many tools write UTF-8 without the flag that says so, and zipfile then decodes the name as cp437."""
+    return _label(info.orig_filename.encode("utf-8" if info.flag_bits & _UTF8_FLAG else "cp437"), "cp437")
 
 
 def _open_zipped(archive: zipfile.ZipFile, info: zipfile.ZipInfo, file: InputFile) -> Any:
@@ -276,7 +288,8 @@ def _tar_entries(file: InputFile, memory: int) -> Iterator[tuple[_Entry, int]]:
             archive.members.clear()  # type: ignore[attr-defined]
             if not info.isdir():
                 opener = None if info.issparse() or not info.isreg() else partial(_open_tarred, archive, info, file)
-                yield _Entry(_label(info.name), info.size, opener), stream.position()
+                name = _label(info.name.encode(errors="surrogateescape"), "utf-8")
+                yield _Entry(name, info.size, opener), stream.position()
         # tarfile takes a cut or a damaged header for the end.
         if source.last != bytes(tarfile.BLOCKSIZE):
             raise ValueError("it lacks its end marker")

@@ -26,7 +26,7 @@ _BINARY = {
     "a GIF image": (rb"GIF8[79]a(?![ -~\s]{7})", _LEAVE_OUT),
     "a PNG image": (rb"\x89PNG\r\n", _LEAVE_OUT),
     "a JPEG image": (rb"\xff\xd8\xff[\xc0-\xfe]", _LEAVE_OUT),
-    "a PDF document": (rb"%PDF-\d\.\d\s", "extract its text first, or leave it out of path"),
+    "a PDF document": (rb"%PDF-\d\.\d[\s%]", "extract its text first, or leave it out of path"),
     "a spreadsheet or another office document": (rb"\xd0\xcf\x11\xe0", "save it as CSV or as text"),
     "a 7z or RAR archive": (rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", "unpack it, or pack it as ZIP or TAR"),
 }
@@ -40,7 +40,7 @@ _IMPOSTORS: dict[str, tuple[bytes, str, tuple[str, ...]]] = {
     ),
     "a Parquet file": (rb"PAR1\x15", 'set format = "parquet"', ("parquet",)),
     "an Arrow file": (rb"ARROW1\x00\x00", 'set format = "arrow"', ("arrow",)),
-    "a WARC file": (rb"WARC/\d\.\d+\r\n", 'set format = "warc"', ("warc", "text")),
+    "a WARC file": (rb"WARC/\d\.\d+\r?\n", 'set format = "warc"', ("warc", "text")),
     **{what: (pattern, way_out, ()) for what, (pattern, way_out) in _BINARY.items()},
 }
 
@@ -64,9 +64,13 @@ def looks_like_utf16(head: bytes) -> bool:
     return more > 10 * fewer and 8 * more > min(len(head), 2048)
 
 
+def has_binary_signature(head: bytes) -> bool:
+    return any(re.match(pattern, head) for pattern, _ in _BINARY.values())
+
+
 def is_binary(head: bytes) -> bool:
     """Whether these bytes are text in no encoding: they are of a known kind, or have zeros and are not UTF-8."""
-    if any(re.match(pattern, head) for pattern, _ in _BINARY.values()):
+    if has_binary_signature(head):
         return True
     if marked_encoding(head)[1] or looks_like_utf16(head) or b"\0" not in (head := head[:8192]):
         return False

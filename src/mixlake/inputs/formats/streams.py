@@ -35,6 +35,8 @@ else:
 _CHUNK = 1 << 20
 _HEAD = 1 << 16
 _READ_AHEAD = 3 * _HEAD  # the most that has been read past the end of a member
+_DICTIONARY_FRAME, _DICTIONARY = b"\x5d\x2a\x4d\x18", b"\x37\xa4\x30\xec"
+_MAX_DICTIONARY_BYTES = 1 << 24
 
 
 class ByteStream:
@@ -203,6 +205,10 @@ def _unpacked(
                 f"--memory {show_size(options.memory)}",
                 "raise --memory to 3GB or more, or compress the file again without --long",
             ) from None
+        if "Dictionary mismatch" in str(error):
+            raise file.damaged(
+                "was compressed with a zstd dictionary that it does not hold", "unpack it with `zstd -d -D DICTIONARY`"
+            ) from None
         if "Memory usage limit" in str(error):
             raise SourceError(
                 f"{file.name} has an xz dictionary that does not fit in --memory {show_size(options.memory)}",
@@ -216,8 +222,7 @@ def _unpacked(
 
 def _decompressed(raw: BinaryIO, compression: str | None, window_log: int) -> Iterator[bytes | None]:
     if compression == "zstd":
-        limit: dict[int, int] = {zstd.DecompressionParameter.window_log_max: window_log}
-        return _members(raw, lambda: zstd.ZstdDecompressor(options=limit))
+        return _zstd_frames(raw, {zstd.DecompressionParameter.window_log_max: window_log})
     if compression == "xz":
         return _members(raw, lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, 2**window_log + _CHUNK))
     if compression == "bzip2":
@@ -227,12 +232,22 @@ def _decompressed(raw: BinaryIO, compression: str | None, window_log: int) -> It
     return iter(partial(raw.read, _CHUNK), b"")
 
 
-def _members(raw: BinaryIO, new_decompressor: Callable[[], Any]) -> Iterator[bytes | None]:
-    """Every member's bytes, and None once its checksum has passed.
+def _zstd_frames(raw: BinaryIO, limits: dict[int, int]) -> Iterator[bytes | None]:
+    """A `.warc.zst` may begin with a skippable frame that holds the dictionary of the others, itself maybe packed."""
+    start, dictionary = raw.read(8), None
+    if start[:4] == _DICTIONARY_FRAME and (size := int.from_bytes(start[4:], "little")) <= _MAX_DICTIONARY_BYTES:
+        start += (content := raw.read(size))
+        if compression_of(content) == "zstd":
+            content = zstd.ZstdDecompressor(options=limits).decompress(content, _MAX_DICTIONARY_BYTES)
+        dictionary = zstd.ZstdDict(content) if content.startswith(_DICTIONARY) and len(content) >= 8 else None
+    return _members(raw, lambda: zstd.ZstdDecompressor(dictionary, limits), start)
+
+
+def _members(raw: BinaryIO, new_decompressor: Callable[[], Any], data: bytes = b"") -> Iterator[bytes | None]:
+    """Every member's bytes, and None once its checksum has passed. `data` is what has been read of `raw` already.
 
     `bz2.open` and `lzma.open` would take a damaged later member for the file's end.
     """
-    data = b""
     while data or (data := raw.read(_HEAD)):
         if not (data := data.lstrip(b"\0")):  # padding between members
             continue

@@ -3,28 +3,18 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from mixlake.errors import first_line
 from mixlake.inputs.files import InputFile, ReadOptions
-from mixlake.inputs.formats.streams import ByteStream, ChunkReader
+from mixlake.inputs.formats.http_responses import Response
+from mixlake.inputs.formats.streams import ByteStream
+from mixlake.inputs.formats.warc_records import Record, row_records
 from mixlake.inputs.formats.web_pages import HTML_TYPES, MAX_PAGE_BYTES, PAGE_TOO_LARGE, Page, decoded, page_rows
 from mixlake.inputs.rows import BadRow, Rows, batched
 
-if TYPE_CHECKING:
-    from fastwarc.warc import WarcRecord
-
-_ROW_TYPES = ("response", "resource", "conversion")
 _TEXT_TYPES = (*HTML_TYPES, "text/plain", "text/markdown")
-_MAX_HEADER_BYTES = 1 << 18
-_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.ASCII | re.IGNORECASE)
+_CRAWLERS_SCHEMES = ("metadata:", "urn:")
+_MEDIA_TYPE = re.compile(r"(?:^|,)[ \t]*+([\w.+-]++/[\w.+-]+)")
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<[!?A-Za-z]")
-
-
-class Record(NamedTuple):
-    headers: dict[str, str]  # by their names in lower case
-    content: bytes  # of a record that is too large, only the start
-    is_http: bool
 
 
 @dataclass
@@ -53,7 +43,7 @@ def read_warc(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> I
 def record_batches(file: InputFile, options: ReadOptions) -> Iterator[Records]:
     first = 1
     with ByteStream(file, options) as stream:
-        for batch, size in batched(_records(stream, file), _size_of):
+        for batch, size in batched(row_records(stream, file), _size_of):
             yield Records(range(first, first + len(batch)), batch, size, stream.position())
             first += len(batch)
 
@@ -62,65 +52,41 @@ def _size_of(record: Record) -> int:
     return len(record.content) + sum(map(len, record.headers.values()))
 
 
-def _records(stream: ByteStream, file: InputFile) -> Iterator[Record]:
-    from fastwarc.warc import ArchiveIterator
-
-    if stream.head and not stream.head.lstrip().startswith(b"WARC/"):
-        raise file.damaged("is not a WARC file", "leave it out of path, or correct format")
-    source = ChunkReader(iter(stream))
-    try:
-        for record in ArchiveIterator(source, parse_http=False, stream_detect=False, max_header_len=_MAX_HEADER_BYTES):  # type: ignore[arg-type]
-            headers = {name.lower(): value for name, value in record.headers.items()}
-            is_row = headers.get("warc-type", "").lower() in _ROW_TYPES
-            content = record.reader.read(min(record.content_length, MAX_PAGE_BYTES + _MAX_HEADER_BYTES) * is_row)
-            # The library ends quietly where a file is cut, whether in a record's headers or in its content.
-            if not headers.get("content-length") or len(content) + record.reader.consume() < record.content_length:
-                raise file.damaged("is a WARC file that is cut short: it ends inside a record")
-            if is_row:
-                yield Record(headers, content, record.is_http)
-    except OSError as error:
-        raise file.damaged(f"is a WARC file that is cut short or damaged: {first_line(error)}") from None
-
-
 def _page(record: Record, encoding: str | None) -> Page:
     url = record.headers.get("warc-target-uri", "").strip("<>") or None  # wget writes the brackets
-    page = Page("", url, record.headers.get("warc-date"))
-    try:
-        http = _http(record.content, "none") if record.is_http else None
-        declared = (http.http_headers.get("Content-Type") if http else record.headers.get("content-type")) or ""
-        body = http.reader.read() if http else record.content
-        page.status = http.http_headers.status_code if http else None
-        page.content_type = (
-            declared.partition(";")[0].strip().lower()
-            or record.headers.get("warc-identified-payload-type")
-            or ("text/html" if _MARKUP.match(body) else None)
-        )
-        if http and page.status != 200:
-            page.text = BadRow("no_text", f"HTTP status {page.status or 'missing'}")
-        elif page.content_type not in _TEXT_TYPES:
-            page.text = BadRow("no_text", f"content type {page.content_type or 'missing':.100}")
-        elif url and url.startswith("metadata:"):
-            page.text = BadRow("no_text", "the crawler's own log")
-        elif len(body) > MAX_PAGE_BYTES:
-            page.text = PAGE_TOO_LARGE
-        else:
-            # Until 2018 Common Crawl stored bodies decoded, under the headers that call them chunked or compressed.
-            if http and not _MARKUP.match(body):
-                body = _http(record.content, "all").reader.read(MAX_PAGE_BYTES + 1)
-            charset = _CHARSET.search(declared)
-            is_wet = record.headers["warc-type"] == "conversion"
-            page.text = decoded(body, charset[1] if charset else encoding or ("utf-8" if is_wet else None))
-    except OSError as error:
-        page.text = BadRow("unreadable", f"the HTTP response cannot be decoded: {first_line(error)}")
+    declared = record.headers.get("content-type", "")
+    http = Response.of(record.content) if _media_type(declared) == "application/http" else None
+    declared = http.field("content-type") if http else declared
+    page = Page(
+        "", url, record.headers.get("warc-date"), _content_type(record, declared), http.status if http else None
+    )
+    if http and page.status != 200:
+        page.text = BadRow("no_text", f"HTTP status {page.status or 'missing'}")
+    elif page.content_type not in (*_TEXT_TYPES, None):
+        page.text = BadRow("no_text", f"content type {page.content_type:.100}")
+    elif url and url.lower().startswith(_CRAWLERS_SCHEMES):
+        page.text = BadRow("no_text", "the crawler's own record")
+    elif http and len(http.stored_body) > MAX_PAGE_BYTES:
+        page.text = PAGE_TOO_LARGE
+    elif record.lacks_segments:
+        page.text = BadRow("unreadable", "the record is in segments, and the rest of them are not in this file")
+    elif isinstance(body := http.body() if http else record.content, BadRow):
+        page.text = body
+    elif page.content_type or _MARKUP.match(body):
+        page.content_type = page.content_type or "text/html"
+        page.text = decoded(body, declared, encoding or ("utf-8" if record.type == "conversion" else None), url)
+    else:
+        page.text = BadRow("no_text", "content type missing")
     return page
 
 
-def _http(content: bytes, decode: Literal["none", "all"]) -> "WarcRecord":
-    """The response on its own, since a body that fails to decode inside the file's iterator would end that."""
-    from fastwarc.warc import WarcRecord
+def _content_type(record: Record, declared: str) -> str | None:
+    """The server's word, unless it gave none or called a page plain text, and the crawler knew better."""
+    served, identified = _media_type(declared), _media_type(record.headers.get("warc-identified-payload-type", ""))
+    is_page_as_text = served == "text/plain" and identified in HTML_TYPES and record.type != "conversion"
+    return identified if is_page_as_text or not served else served
 
-    record = WarcRecord()
-    record.set_bytes_content(content)
-    record.is_http = True
-    record.parse_http(decode, _MAX_HEADER_BYTES, quirks_mode=True)
-    return record
+
+def _media_type(header: str) -> str | None:
+    """Of several in one header, browsers take the last."""
+    return next(reversed(_MEDIA_TYPE.findall(header.lower())), None)

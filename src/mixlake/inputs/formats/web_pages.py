@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mixlake.inputs.files import InputFile, ReadOptions
-from mixlake.inputs.formats.signatures import marked_encoding
+from mixlake.inputs.formats.signatures import has_binary_signature
 from mixlake.inputs.formats.streams import ByteStream
 from mixlake.inputs.rows import BadRow, Rows, select
 
 MAX_PAGE_BYTES = 8 * 2**20  # Common Crawl truncates pages at 5 MiB
 PAGE_TOO_LARGE = BadRow("too_large", "the page is over 8 MiB")
+_BINARY = BadRow("no_text", "binary data")
 HTML_TYPES = ("text/html", "application/xhtml+xml")
 _COLUMNS = ("text", "url", "date", "content_type", "status")
-# On the web these names stand for the larger character sets that Windows made of them.
-_SUPERSETS = {"shift_jis": "cp932", "euc_kr": "cp949", "gbk": "gb18030"}
-_UNMAPPED = ("cp949", "mac-cyrillic", "cp855", "cp852", "johab")  # detected, but under no name that the web uses
+GARBLED = BadRow("unreadable", "most of the text is not in the page's charset")
 
 
 @dataclass
@@ -26,29 +25,21 @@ class Page:
     status: int | None = None
 
 
-def decoded(body: bytes, charset: str | None) -> str | BadRow:
-    """A page's text, by its byte-order mark, else `charset`, else UTF-8, else its `<meta>` or the look of its bytes."""
-    from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
+def decoded(body: bytes, content_type: str, encoding: str | None, url: str | None = None) -> str | BadRow:
+    """A page's text, as a browser decodes it. `encoding` stands in for a charset that `content_type` lacks."""
+    from w3lib.encoding import html_to_unicode
 
     if len(body) > MAX_PAGE_BYTES:
         return PAGE_TOO_LARGE
-    declared = marked_encoding(body)[1] or (charset and map_encoding_to_html5(charset, fallback_utf8=False))
-    encoding = declared or "utf-8"
-    if not declared and not _is_utf8(body):
-        found = detect_encoding(body, html5_compatible=False, from_html_meta=True) or "utf-8"
-        encoding = found if found in _UNMAPPED else map_encoding_to_html5(found) or "utf-8"
-        if encoding.startswith("utf-16") and b"\0" not in body:  # a <meta> that can be read as ASCII is wrong
-            encoding = "utf-8"
-    text = bytes_to_str(body, _SUPERSETS.get(encoding, encoding), errors="replace", fallback_encodings=())
-    return BadRow("no_text", "binary data") if "\0" in text[:512] else text
+    if has_binary_signature(body[:1024].lstrip()):
+        return _BINARY
+    _, text = html_to_unicode(f"{content_type}; charset={encoding}" if encoding else content_type, body, url=url)
+    return _BINARY if "\0" in text[:512] else GARBLED if is_garbled(text) else text
 
 
-def _is_utf8(body: bytes) -> bool:
-    """The detector takes UTF-8 with few accents for another charset, as it did one real page in a hundred."""
-    try:
-        return not body.decode().isascii()
-    except UnicodeDecodeError:
-        return False
+def is_garbled(text: str) -> bool:
+    """Whether most of it, spaces aside, is the character that stands for bytes which could not be decoded."""
+    return "\ufffd" in text and 2 * text.count("\ufffd") > len(text) - sum(map(text.count, " \t\r\n"))
 
 
 def page_rows(first: int, pages: Sequence[Page], wanted: Sequence[str], **more_columns: list[str]) -> Rows:
@@ -70,7 +61,7 @@ def read_html(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> I
     """An HTML file as one row, whose text is still HTML."""
     with ByteStream(file, options) as stream:
         body = stream.read(MAX_PAGE_BYTES)
-    page = Page(PAGE_TOO_LARGE if body is None else decoded(bytes(body), options.encoding), content_type="text/html")
-    rows = page_rows(1, [page], wanted, file_path=[file.name])
+    text = PAGE_TOO_LARGE if body is None else decoded(bytes(body), "text/html", options.encoding)
+    rows = page_rows(1, [Page(text, content_type="text/html")], wanted, file_path=[file.name])
     rows.position = file.size
     yield rows

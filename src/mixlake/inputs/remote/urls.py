@@ -143,6 +143,7 @@ class UrlWalker:
     def __init__(self, label: str, progress: Progress) -> None:
         self._label, self._progress = label, progress
         self.outputs: set[str] = set()
+        self.hidden: set[str] = set()
         self.by_extension: set[str] = set()
         self._details: dict[str, Details] = {}
         self._files: set[str] = set()  # the patterns that are files
@@ -163,6 +164,9 @@ class UrlWalker:
         roots, paths = [], list[str]()
         for url in _alternatives(pattern):
             root, found, outputs = _expand(url, self._warn)
+            hidden = {each: _HIDDEN_FOLDER.search(each[len(root) :]) for each in found}
+            self.hidden |= {each[: len(root) + inside.end() - 1] for each, inside in hidden.items() if inside}
+            found = {each: details for each, details in found.items() if not hidden[each]}
             roots.append(os.path.dirname(_path_of(url)) if list(found) == [url] else _path_of(root))
             paths += found
             self._details |= found
@@ -267,8 +271,7 @@ def _expand(url: str, warn: Callable[[str], None]) -> tuple[str, dict[str, Detai
         files = {
             f"{given}/{name}": details
             for name, details in below.items()
-            if details["type"] == "file"
-            and not (name.endswith("/") or name.startswith(outputs) or _HIDDEN_FOLDER.search(name))
+            if details["type"] == "file" and not (name.endswith("/") or name.startswith(outputs))
         }
         return given, files, {f"{given}/{each}" for each in outputs}
 
