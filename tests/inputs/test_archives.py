@@ -75,7 +75,7 @@ def test_a_row_names_its_member_and_what_was_passed_over_is_counted(tmp_path, to
         (f"s.tar/{name}", row, f"s.tar/{name}", text)
         for row, (name, text) in enumerate([("lang=de/9.txt", "neun"), ("7.txt", "seven"), ("8.txt", "eight")], 1)
     ]
-    assert any("passed over 2 files in archives by name or extension: s.tar/8.jpg" in each.text for each in said)
+    assert any("3 files in archives by name or extension: s.tar/8.jpg, s.tar/8.txt" in each.text for each in said)
 
 
 def test_format_and_the_other_keys_apply_to_the_members(tmp_path):

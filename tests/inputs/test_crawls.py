@@ -123,12 +123,13 @@ def test_compressed_and_chunked_bodies(tmp_path):
 def test_what_is_no_page(tmp_path):
     crawl = [
         response("\n%PDF-1.7\n1 0 obj\n<< /Type /Catalog >>\nendobj\n"),
+        response("%!PS-Adobe-3.0\n/inch {72 mul} def\n", "text/plain"),
         response(b"GIF89a\x01\x01\x80", "text/plain"),
         warc_record("fetched 3 pages", "resource", "urn:X-wpull:log", "text/plain"),
         response("Утром шёл дождь".encode("cp1251"), "text/plain; charset=utf-8"),
         response(PAGE),
     ]
-    assert texts(tmp_path, "a.warc", b"".join(crawl)) == [*["<no_text>"] * 3, "<unreadable>", PAGE]
+    assert texts(tmp_path, "a.warc", b"".join(crawl)) == [*["<no_text>"] * 4, "<unreadable>", PAGE]
 
 
 def test_main_texts_of_odd_pages(tmp_path):

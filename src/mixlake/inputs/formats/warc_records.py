@@ -5,7 +5,7 @@ Its own iterator is not used: that ends quietly where a file is cut, and drops t
 
 import io
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from mixlake.inputs.files import InputFile
 from mixlake.inputs.formats.streams import ByteStream, ChunkReader
@@ -83,7 +83,7 @@ def _stored_records(stream: ByteStream, file: InputFile) -> Iterator[Record]:
         yield Record(headers, content + rest)
 
 
-def _past_the_length(source: io.BufferedReader, file: InputFile) -> tuple[bytes, bytes]:
+def _past_the_length(source: IO[bytes], file: InputFile) -> tuple[bytes, bytes]:
     """What a short Content-Length has left out of a record, and the next record's first line if that had to be read."""
     rest = line = b""
     while not rest.endswith(_ENDS) and len(rest) <= _MAX_SHORTFALL_BYTES:

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mixlake.inputs.files import InputFile, ReadOptions
-from mixlake.inputs.formats.signatures import has_binary_signature
+from mixlake.inputs.formats.signatures import compression_of, has_binary_signature
 from mixlake.inputs.formats.streams import ByteStream
 from mixlake.inputs.rows import BadRow, Rows, select
 
 MAX_PAGE_BYTES = 8 * 2**20  # Common Crawl truncates pages at 5 MiB
 PAGE_TOO_LARGE = BadRow("too_large", "the page is over 8 MiB")
 _BINARY = BadRow("no_text", "binary data")
+_DOCUMENT_SOURCES = (b"%!PS-Adobe-", b"{\\rtf1")  # PostScript and RTF, which are ASCII but no text to read
 HTML_TYPES = ("text/html", "application/xhtml+xml")
 _COLUMNS = ("text", "url", "date", "content_type", "status")
 GARBLED = BadRow("unreadable", "most of the text is not in the page's charset")
@@ -31,7 +32,7 @@ def decoded(body: bytes, content_type: str, encoding: str | None, url: str | Non
 
     if len(body) > MAX_PAGE_BYTES:
         return PAGE_TOO_LARGE
-    if has_binary_signature(body[:1024].lstrip()):
+    if has_binary_signature(head := body[:1024].lstrip()) or compression_of(head) or head.startswith(_DOCUMENT_SOURCES):
         return _BINARY
     _, text = html_to_unicode(f"{content_type}; charset={encoding}" if encoding else content_type, body, url=url)
     return _BINARY if "\0" in text[:512] else GARBLED if is_garbled(text) else text
