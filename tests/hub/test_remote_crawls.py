@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from faults import abuse
-from input_files import response, tarred, zipped
+from input_files import listed, response, tarred, zipped
 from making import documents, rows, write_recipe, write_tokenizer
 from remote_data import result, save
 from test_remote_urls import Plain, Signing, _loopback, files_at, s3, serving  # noqa: F401
@@ -82,3 +82,10 @@ def test_a_delta_table_in_s3_is_refused_rather_than_read_with_its_deleted_rows(s
     s3.pipe({"corpus/table/old.parquet": b"x", f"corpus/table/_delta_log/{0:020}.json": b"{}"})
     with pytest.raises(SourceError, match="Delta"):
         files_at(f"s3://corpus/table{ending}")
+
+
+def test_what_a_source_tree_in_s3_hides_is_counted(s3, tmp_path):  # noqa: F811
+    s3.pipe({f"corpus/tree/{name}": b"x" for name in ("README.md", "a.py", ".git/HEAD", ".git/refs/x", ".env")})
+    files, [warning] = listed(tmp_path, "s3://corpus/tree", "text")
+    assert [file.name for file in files] == ["README.md", "a.py"]
+    assert "2 in all: .env, .git;" in warning
