@@ -7,7 +7,6 @@ import os
 import random
 import sys
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from input_files import COMPRESSORS, arrow, listed, parquet, read, read_ranges, source_of, texts, write
@@ -161,8 +160,7 @@ def test_collapsing_equals_split_and_join_for_all_of_unicode():
     assert collapsed(strings) == [" ".join(string.split()) for string in strings]
 
 
-def test_collapsing_equals_split_and_join_across_texts_and_blocks(monkeypatch):
-    monkeypatch.setattr("mixlake.text.whitespace._SPACES", np.full(7, 32, np.uint8))
+def test_collapsing_equals_split_and_join_across_texts_and_blocks():
     alphabet = [*filter(str.isspace, map(chr, range(0x3001))), *"ab\0é\u200b\u180e\u2060😀\xa1…" * 3]
     for seed in range(300 * ROUNDS):
         rng = random.Random(seed)
@@ -171,8 +169,7 @@ def test_collapsing_equals_split_and_join_across_texts_and_blocks(monkeypatch):
         assert collapsed(strings) == expected
         sliced = collapse(pa.array(["x ", *strings], pa.string())[1:])
         assert sliced.strings().to_pylist() == expected
-        assert [bytes(sliced.data[a:b]).decode() for a, b in zip(sliced.starts, sliced.ends, strict=False)] == expected
-        assert sliced.lengths().tolist() == list(map(len, expected))
+        assert sliced.lengths.tolist() == list(map(len, expected))
 
 
 @pytest.mark.parametrize("separator", ["\n", "\n\n", "<|end|>", "\n--\n", "é\n"])

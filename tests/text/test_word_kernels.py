@@ -140,7 +140,11 @@ def test_edits_of_lines(seed):
 def test_a_kernel_refuses_offsets_that_leave_its_data():
     data = np.frombuffer(b"some words", np.uint8)
     for offsets in ([], [-1, 3], [0, 11], [0, 8, 4, 10]):
-        for kernel in (lambda texts: texts.hashed, lambda words: bands_of(words, 4), lambda words: lines.collapse(*words, classes())):
+        for kernel in (
+            lambda texts: texts.hashed,
+            lambda words: bands_of(words, 4),
+            lambda words: lines.collapse(words.data, words.offsets, classes()),
+        ):
             with pytest.raises(ValueError, match="offsets"):
                 kernel(Words(data, np.array(offsets, np.int64)))
 

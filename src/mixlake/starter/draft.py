@@ -57,10 +57,10 @@ near = 0.8               # so is a document this similar to an earlier one
 # Order is priority: of two copies, the earlier is kept.
 """
 _EXAMPLE_BENCHMARK = """\
-# [[benchmark]]          # documents that share 13 words in a row with an item are dropped
+# [[benchmark]]          # documents that hold 13 words in a row, or most, of an item are dropped
 # name = "gsm8k"
 # path = "gsm8k_test.jsonl"
-# columns = ["question"]
+# columns = ["question", "answer"]
 """
 _COMMENTED_KEYS = (
     '# tokens = "100M"  # a budget; unset: everything',
@@ -228,12 +228,13 @@ def _crawl_rules(pages: Sequence[str], texts: Sequence[str], progress: Progress)
 def _benchmark(candidate: _Candidate, names: set[str], progress: Progress) -> list[str]:
     """The text of a `[[benchmark]]`, in a list; an empty list if its items are too short."""
     sample = candidate.sample
-    if max(len(text.split()) for text in sample.texts) < Contamination().min_words and sample.texts[0].isascii():
+    longest, has_answers = max(len(text.split()) for text in sample.texts), len(sample.keys.get("columns", ())) > 1
+    if longest < Contamination().min_words and sample.texts[0].isascii() and not has_answers:
         progress.warn(f"left {candidate.shown} out: it looks like a benchmark, but its items are too short to look for")
         return []
     keys = {key: value for key, value in sample.keys.items() if key != "text"}
     keys.setdefault("columns", [sample.keys.get("text", "text")])
-    what = f'not trained on, and "{keys["columns"][0]}" is protected'
+    what = "not trained on, and protected: " + ", ".join(f'"{name}"' for name in keys["columns"])
     return ["\n".join([*_entry("benchmark", candidate, keys, what, sample.texts, names, progress), ""])]
 
 

@@ -25,6 +25,8 @@ _QUESTIONS = ("question", "stem", "problem", "prompt", "input", "query", "goal",
 _ANSWERS = re.compile(
     r"(.*[ _])?(answers?|answerkey|choices|options?\d?|endings|targets?|target_scores|sol(ution)?\d?)"
 )
+_ONE_ANSWER = re.compile(r"(?!incorrect|wrong|false)(.*[ _])?(answer|solution|target)")
+_CHOICES = re.compile(r"choices|options?\d?|endings|sol\d")
 _CHATS = ("messages", "conversations", "conversation")  # asked for by name, so that one is not taken for a wrapper
 _SPEAKERS, _MESSAGES = ("role", "from", "speaker"), ("content", "value", "text")
 _INSTRUCTION_COLUMNS = (
@@ -178,7 +180,14 @@ def _benchmark(rows: Rows, keys: dict[str, Any]) -> Sample | None:
     if any(name.lower() in _USUAL_TEXT[:2] for name in rows.names) or not any(map(_ANSWERS.fullmatch, steps)):
         return None
     asked = [path for wanted in _QUESTIONS for path in strings if _last_step(path) == wanted]
-    return Sample({"columns": asked[:1]}, strings[asked[0]]) if asked else None
+    return Sample({"columns": [asked[0], *_answer_columns(rows, strings)]}, strings[asked[0]]) if asked else None
+
+
+def _answer_columns(rows: Rows, strings: dict[str, list[str]]) -> list[str]:
+    """The columns with each row's answer or solution in words, or else with its choices. A mere letter is neither."""
+    worded = [path for path in _values(rows) if any(len(text.strip()) > 1 for text in strings.get(path, ()))]
+    answers = [path for path in worded if _ONE_ANSWER.fullmatch(_last_step(path))]
+    return answers or [path for path in worded if any(map(_CHOICES.fullmatch, path.lower().split(".")))]
 
 
 def _conversation(rows: Rows) -> Sample | None:

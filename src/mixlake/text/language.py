@@ -13,7 +13,7 @@ from mixlake.text import fasttext
 from mixlake.text.language_codes import short_code
 from mixlake.text.strings import count_between, offsets_of
 
-_VERSION = 2  # of the sampling and scoring below
+_VERSION = 3  # of the sampling and scoring below
 _WINDOWS, _WINDOW_BYTES = 6, 128  # what is read of a long text: stretches spread evenly over it
 _FASTTEXT_CHARS = 2000
 _BLOCK = 1024  # texts scored at once
