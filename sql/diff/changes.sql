@@ -35,3 +35,7 @@ CREATE OR REPLACE VIEW changes AS
 SELECT source, file, row, key, reason_before, reason_after, times_before, times_after, shard_before, offset_before
 FROM internal.pairs
 WHERE fate_differs;
+
+-- The documents that both snapshots keep, with another text.
+CREATE OR REPLACE VIEW rewritten AS
+SELECT source, file, row, key, tokens_before, tokens_after FROM internal.pairs WHERE text_differs;

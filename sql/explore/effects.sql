@@ -1,9 +1,10 @@
--- For each source, the kept documents that a rule would drop, and those that would come back if it took the place of
--- the filter $replaced. In the view `tried`, `passes` is the rule's value, and a null rejects a row as it does in a filter.
+-- For each source, the kept documents that a rule would drop, and the rejected ones that it would let through. In the
+-- view `tried`, `passes` is the rule's value, and a null rejects a row as it does in a filter. `held_back` has the rows
+-- that only the comparison which the rule replaces is known to reject.
 WITH counted AS (
     SELECT rank, reason IS NULL AS is_kept, passes, count(*) AS documents, sum(n_tokens) AS tokens
     FROM tried
-    WHERE reason IS NULL OR (reason = 'rejected' AND detail = $replaced::VARCHAR AND passes)
+    WHERE reason IS NULL OR (reason = 'rejected' AND passes AND (source, ordinal) IN (SELECT source, ordinal FROM held_back))
     GROUP BY ALL
 )
 SELECT

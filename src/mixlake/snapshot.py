@@ -92,13 +92,21 @@ class Snapshot:
             return script_for(own, next(iter(before), None))
 
     def why(
-        self, identity: str | None = None, *, key: str | None = None, text: str | None = None, at: str | None = None
+        self,
+        identity: str | None = None,
+        *,
+        key: str | None = None,
+        text: str | None = None,
+        at: str | None = None,
+        original: bool = False,
     ) -> "Answer":
         """The fate of the rows with this SOURCE:ORDINAL, key or text, or of the document `at` SHARD:OFFSET.
 
-        A SHARD that is a file of an export is looked up in the snapshot that it was exported from.
+        A SHARD that is a file of an export is looked up in the snapshot that it was exported from. With
+        `original`, each row is also read again from its input file.
         """
         from mixlake.export.places import is_validation
+        from mixlake.inspect.original import original_of
         from mixlake.inspect.why import Inquiry, export_of
 
         ways = [(Inquiry.by_identity, identity), (Inquiry.by_key, key), (Inquiry.by_text, text), (Inquiry.at, at)]
@@ -123,6 +131,8 @@ class Snapshot:
             stale = _stale(tables, progress, sources=False)
             with connected(tables, None, self._resources, named=()) as db, progress.step("search"):
                 answer = ask(Inquiry(tables, db), value)
+            for fate in answer["documents"] if original else ():
+                fate["original"] = original_of(tables, fate["source"], fate["ordinal"], self._resources.memory)
         answer["stale"] = stale
         return answer
 

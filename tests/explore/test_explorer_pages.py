@@ -12,7 +12,8 @@ from explored_lake import MARKUP, ORIGINAL, build_mix, count_of, element, links,
 from making import documents, open_lake, rows, stamps, write_jsonl, write_recipe, write_tokenizer
 
 from mixlake import Lake
-from mixlake.explore import listing, pages
+from mixlake.explore import listing
+from mixlake.explore import reading as document_pages
 from mixlake.messages.quantities import show_count
 
 
@@ -96,7 +97,7 @@ def test_a_threshold_gives_what_its_filter_would_do(lake, reader):
         )
     [(count,)] = rows(lake, "SELECT count(*) FROM dropped WHERE reason = 'rejected' AND edu >= 1.2")
     said = words(reader.get("attributes/edu", at=1.2))
-    assert count and f"{count}would come back" in said and 'name = "educational"' in said
+    assert count and f"{count}at most would come back" in said and 'name = "educational"' in said
 
 
 def test_values_that_are_no_numbers_can_be_chosen(lake, reader):
@@ -120,7 +121,7 @@ def test_a_document_has_its_text_facts_and_evidence(lake, reader, monkeypatch):
     assert element(reader.get("documents/web:4"), "evidence", "section").count("<mark>Natalia sold") == 2
     assert listed(reader.get("find", q="https://site1.org/1")) == ["web:2"]
 
-    monkeypatch.setattr(pages, "TEXT_CHARS", 700)
+    monkeypatch.setattr(document_pages, "TEXT_CHARS", 700)
     parts = [
         re.search('<div class="text" dir="auto">(.*?)</div>', reader.get("documents/web:1", page=n)) for n in (1, 2)
     ]

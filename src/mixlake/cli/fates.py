@@ -9,7 +9,9 @@ from rich.cells import cell_len, chop_cells
 
 from mixlake.cli.terminal import say
 from mixlake.inspect.excerpts import Excerpt, stretches
-from mixlake.inspect.fates import Document, Fate, Placement, show_value
+from mixlake.inspect.fates import Document, Fate, Placement, likeness, show_value, twin_role
+from mixlake.inspect.gate_rules import describe_rule
+from mixlake.inspect.original import Original
 from mixlake.inspect.why import Answer
 from mixlake.messages.quantities import counted
 from mixlake.text.controls import harmless
@@ -33,7 +35,9 @@ def show_answer(answer: Answer) -> None:
     for index, fate in enumerate(fates):
         if index:
             say()
-        _show_fate(fate, with_text=not at)
+        _show_fate(fate, with_text=not at and "original" not in fate)
+        if "original" in fate:
+            _show_original(fate["original"])
     if answer["count"] > len(fates):
         say()
         say(f"These are the first {len(fates)} of {answer['count']:,} rows; `mixlake sql` can list them all.")
@@ -65,10 +69,11 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     else:
         _show_places("plan", fate["plan"])
     if twin:
-        role = "listed" if reason == "excluded" else "kept"
+        role = twin_role(fate)
         _show_fact("twin", f"{_name(twin)}, from {_origin(twin)}" + ", which the list names" * (role == "listed"))
         _show_places("twin in", twin["plan"])
-        if not (fate["erased"] and twin["erased"]):
+        _show_fact("texts", likeness(fate))
+        if not (fate["erased"] or twin["erased"]):
             _side_by_side(_name(fate), twin["in_document"], f"{_name(twin)} ({role})", twin["in_twin"])
     for match in fate["contamination"]:
         item = f"{match['benchmark']} item {match['item']}"
@@ -86,6 +91,23 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     if with_text and fate["excerpt"]["text"] and (fate["excerpt"]["marks"] or not (twin or fate["contamination"])):
         say()
         _show_columns(_marked(fate["excerpt"]))
+
+
+def _show_original(original: Original) -> None:
+    _show_fact("rule", describe_rule(original["rule"]) if original["rule"] else None)
+    for made in original["edits"]:
+        say()
+        if made["changes"] is None:
+            _show_fact("edit", f"{made['edit']}: it is not run again, and the lake lacks the whole text that it gave")
+        else:
+            _show_fact("edit", made["edit"] + ("" if made["changes"] else ": only the spacing has changed"))
+        for change in made["changes"] or ():
+            _show_fact("  -", change["removed"].strip())
+            _show_fact("  +", change["added"].strip())
+    say()
+    say("The whole text, before the edits:" if original["edits"] else "The whole text:")
+    for line in original["text"].splitlines():
+        say(f"  │ {line}")
 
 
 def _name(fate: Document) -> str:

@@ -1,12 +1,9 @@
 """Write a query's result as a table, CSV, JSON or Parquet."""
 
 import csv
-import decimal
 import json
-import math
 import sys
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +12,11 @@ import pyarrow as pa
 from mixlake.cli.output import redirected
 from mixlake.cli.terminal import show_table
 from mixlake.errors import UsageError, first_line
-from mixlake.text.controls import harmless, no_formula
+from mixlake.inspect.cells import CAST, cell_text, csv_cell, jsonable, rows_of
+from mixlake.text.controls import harmless
 
 _TABLE_ROWS = 1000
 _CELL_CHARS = 200
-_CONVERTED_BYTES = 1 << 20  # at once, since token ids take twenty times as much as Python's numbers
-_EXACT_IN_JSON = (pa.uint16(), pa.uint32(), pa.int32())
-_CAST = "cast the column to VARCHAR in the query"
 # JSON escapes the controls below the space by itself. These steer a terminal too, even at the far end of a pipe.
 _JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x7F, 0x2070) if harmless(chr(code)) != chr(code)}
 
@@ -45,8 +40,8 @@ def json_rows(batches: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
     """The result's rows as values that JSON can hold."""
     names = _distinct(batches.schema.names)
     for batch in batches:
-        for row in _rows(batch):
-            yield dict(zip(names, map(_jsonable, row, batch.schema.types), strict=True))
+        for row in rows_of(batch):
+            yield dict(zip(names, map(jsonable, row, batch.schema.types), strict=True))
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -59,48 +54,6 @@ def _distinct(names: list[str]) -> list[str]:
             new = f"{name}_{count}"
         given.append(new)
     return given
-
-
-def _rows(batch: pa.RecordBatch) -> Iterator[tuple[Any, ...]]:
-    if len(batch) > 1 and batch.nbytes > _CONVERTED_BYTES:
-        return chain.from_iterable(map(_rows, (batch[: len(batch) // 2], batch[len(batch) // 2 :])))
-    columns = []
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        try:
-            columns.append(column.to_pylist())
-        except (OverflowError, ValueError, pa.ArrowNotImplementedError) as error:  # such as an infinite date
-            raise UsageError(f'cannot show the column "{name}": {first_line(error)}', _CAST) from None
-    return zip(*columns, strict=True)
-
-
-def _jsonable(value: Any, kind: pa.DataType | None) -> Any:
-    """A value as JSON can hold it. 64-bit hashes become strings, because most JSON readers would round them."""
-    if isinstance(value, list) and isinstance(kind, pa.MapType):
-        return {_text(key, kind.key_type): _jsonable(item, kind.item_type) for key, item in value}
-    if isinstance(value, list) and getattr(kind, "value_type", None) in _EXACT_IN_JSON:
-        return value
-    if isinstance(value, list):
-        return [_jsonable(item, getattr(kind, "value_type", None)) for item in value]
-    if isinstance(value, dict):
-        fields = {field.name: field.type for field in kind} if isinstance(kind, pa.StructType) else {}
-        return {name: _jsonable(item, fields.get(name)) for name, item in value.items()}
-    if isinstance(value, decimal.Decimal):  # DuckDB's sums of integers
-        return _jsonable(int(value) if value == value.to_integral_value() else float(value), None)
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, int):
-        return str(value) if kind == pa.uint64() or abs(value) > 2**53 else value
-    return None if value is None else _text(value, kind)
-
-
-def _text(value: Any, kind: pa.DataType | None) -> str:
-    if isinstance(value, list | dict | bool):
-        return json.dumps(_jsonable(value, kind), ensure_ascii=False)
-    if isinstance(value, bytes):
-        return "".join(chr(byte) if 32 <= byte < 127 and byte != ord("\\") else f"\\x{byte:02X}" for byte in value)
-    if isinstance(value, pa.MonthDayNano):
-        return f"P{value.months}M{value.days}DT{decimal.Decimal(value.nanoseconds) / 10**9:f}S"  # ISO 8601
-    return "" if value is None else str(value)
 
 
 def _json(batches: pa.RecordBatchReader, lines: bool) -> int:
@@ -125,7 +78,7 @@ def _parquet(batches: pa.RecordBatchReader) -> int:
                 writer.write_batch(batch.rename_columns(names))
                 count += len(batch)
     except pa.ArrowNotImplementedError as error:
-        raise UsageError(f"Parquet cannot hold this result: {first_line(error)}", _CAST) from None
+        raise UsageError(f"Parquet cannot hold this result: {first_line(error)}", CAST) from None
     return count
 
 
@@ -133,16 +86,14 @@ def _csv(batches: pa.RecordBatchReader, raw: bool) -> int:
     on_terminal, count = sys.stdout.isatty(), 0
 
     def cell(value: Any, kind: pa.DataType | None = None) -> str:
-        text = _text(value, kind)
-        if not raw and isinstance(value, str | bytes):
-            text = no_formula(text)
+        text = cell_text(value, kind) if raw else csv_cell(value, kind)
         return harmless(text) if on_terminal else text
 
     lines = csv.writer(sys.stdout, lineterminator="\r\n")
     lines.writerow(map(cell, batches.schema.names))
     for batch in batches:
         kinds = batch.schema.types
-        lines.writerows(map(cell, row, kinds) for row in _rows(batch))
+        lines.writerows(map(cell, row, kinds) for row in rows_of(batch))
         count += len(batch)
     return count
 
@@ -150,13 +101,13 @@ def _csv(batches: pa.RecordBatchReader, raw: bool) -> int:
 def _table(batches: pa.RecordBatchReader) -> int:
     names, kinds = batches.schema.names, batches.schema.types
     if names == ["explain_key", "explain_value"]:  # EXPLAIN draws its own picture
-        drawings = [drawing for batch in batches for _, drawing in _rows(batch)]
+        drawings = [drawing for batch in batches for _, drawing in rows_of(batch)]
         print(harmless("\n".join(map(str, drawings))))
         return len(drawings)
     shown, count = [], 0
     for batch in batches:
         if count < _TABLE_ROWS:
-            shown += [list(map(_table_cell, row, kinds)) for row in _rows(batch.slice(0, _TABLE_ROWS - count))]
+            shown += [list(map(_table_cell, row, kinds)) for row in rows_of(batch.slice(0, _TABLE_ROWS - count))]
         count += len(batch)
     numbers = [
         at
@@ -173,6 +124,6 @@ def _table(batches: pa.RecordBatchReader) -> int:
 def _table_cell(value: Any, kind: pa.DataType) -> str:
     if isinstance(value, float):
         return f"{value:.6g}" if abs(value) < 1e5 else f"{value:.1f}"
-    text = _text(value[:_CELL_CHARS] if isinstance(value, list) else value, kind)
+    text = cell_text(value[:_CELL_CHARS] if isinstance(value, list) else value, kind)
     text = text if len(text) <= _CELL_CHARS else text[:_CELL_CHARS] + "…"
     return text.replace("\n", "\\n").replace("\t", "\\t")

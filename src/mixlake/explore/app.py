@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 import duckdb
 from flask import Flask, redirect, request, url_for
@@ -9,9 +10,9 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
 from mixlake.errors import MixlakeError, UsageError, first_line
-from mixlake.explore import attributes, listing, pages, sql_box
+from mixlake.explore import attributes, listing, pages, reading, sql_box
 from mixlake.explore.access import Access, with_safe_headers
-from mixlake.explore.visit import Gone, Missing, Visit, here, render
+from mixlake.explore.visit import Gone, Missing, Visit, here, in_another, render
 from mixlake.explore.workspace import workspace
 from mixlake.lake import Lake
 from mixlake.workers.resources import Resources
@@ -22,7 +23,8 @@ Page = Callable[..., ResponseReturnValue]
 PAGES: dict[str, Page] = {
     "": pages.overview,
     "documents": listing.documents,
-    "documents/<identity>": pages.document,
+    "documents/<identity>": reading.document,
+    "documents/<identity>/original": reading.original,
     "find": pages.find,
     "attributes": attributes.attributes,
     "attributes/<path:name>": attributes.attribute,
@@ -45,12 +47,12 @@ def explorer(lake: Lake, mix: str | None, resources: Resources, access: Access) 
         app.after_request(with_safe_headers)
         app.register_error_handler(MixlakeError, lambda error: _error_page(lake, error))
         app.register_error_handler(duckdb.Error, _database_error_page)
-        app.register_error_handler(HTTPException, _http_error_page)
+        app.register_error_handler(HTTPException, lambda error: _http_error_page(error, first))
 
         @app.get("/")
         def home() -> ResponseReturnValue:
             with suppress(Gone), ExitStack() as holds:
-                return redirect(Visit(lake, shared, access.token, holds, first).link("overview"))
+                return redirect(Visit(lake, shared, access, holds, first).link("overview"))
             return redirect(url_for("overview", ref=_first_ref(lake, None)))
 
         @app.get("/style.css")
@@ -60,7 +62,7 @@ def explorer(lake: Lake, mix: str | None, resources: Resources, access: Access) 
         def visited(page: Page) -> Page:
             def answer(ref: str, **path: str) -> ResponseReturnValue:
                 with ExitStack() as holds:
-                    visit = Visit(lake, shared, access.token, holds, ref)
+                    visit = Visit(lake, shared, access, holds, ref)
                     if visit.ref != ref and page is not pages.newer:
                         return redirect(here(ref=visit.ref))
                     return page(visit, **path)
@@ -90,8 +92,9 @@ def _error_page(lake: Lake, error: MixlakeError) -> ResponseReturnValue:
         except MixlakeError as cause:
             return _message("The lake could not be read", cause.args, []), 500
         own = [name for name in names if ref and name == ref.partition("@")[0]]
-        ways = [(f"Open this page in {name} as it is now", here(ref=name, against=None)) for name in own or names]
-        return _message("That snapshot is gone", error.args, ways), 410
+        what = "the documents of" if "identity" in (request.view_args or {}) else "this page in"
+        ways = [(f"Open {what} {name} as it is now", in_another(name, against=None)) for name in own or names]
+        return _message("That snapshot is gone", error.args, ways, next(iter(own or names), None)), 410
     if isinstance(error, Missing):
         return _message("Not found", error.args, ways), 404
     if isinstance(error, UsageError):
@@ -105,10 +108,16 @@ def _database_error_page(error: duckdb.Error) -> ResponseReturnValue:
     return _message("The lake could not be read", [first_line(error), way_out], []), 500
 
 
-def _http_error_page(error: HTTPException) -> ResponseReturnValue:
+def _http_error_page(error: HTTPException, first: str) -> ResponseReturnValue:
     lines = ["The explorer has no such page."] if error.code == 404 else [error.description]
-    return _message(error.name.capitalize(), lines, [("Start at the overview", url_for("home"))]), error.code or 500
+    ways = [("Start at the overview", url_for("home"))]
+    return _message(
+        error.name.capitalize(), lines, ways, (request.view_args or {}).get("ref", first)
+    ), error.code or 500
 
 
-def _message(title: str, lines: object, ways: list[tuple[str, str]]) -> str:
-    return render("message.html", visit=None, link=None, title=title, lines=lines, ways=ways)
+def _message(title: str, lines: object, ways: list[tuple[str, str]], ref: str | None = None) -> str:
+    """The page's navigation leads to the snapshot `ref`, or else to the one in the request's address."""
+    ref = ref or (request.view_args or {}).get("ref")
+    link = partial(url_for, ref=ref) if ref else None
+    return render("message.html", visit=None, link=link, title=title, lines=lines, ways=ways)

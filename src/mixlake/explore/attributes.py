@@ -1,71 +1,109 @@
 """The pages of attributes: their values by source, and what a threshold would do."""
 
 import math
-from dataclasses import replace
+import shlex
+from dataclasses import asdict, replace
 from typing import Any
 
+from mixlake.explore.filters import filters_on, standing_on
 from mixlake.explore.listing import with_previews
 from mixlake.explore.quoting import plain_number
 from mixlake.explore.rules import SIGNS, Rule
-from mixlake.explore.selection import rows_with
+from mixlake.explore.selection import in_stretches, rows_with
 from mixlake.explore.visit import Visit, text
 from mixlake.explore.workspace import Session
-from mixlake.extensions.sql import conditions_in
-from mixlake.inspect.distributions import Distribution, Field, distribution, thresholds_of
-from mixlake.recipe.attributes import Filter
+from mixlake.inspect.distributions import Distribution, Field, distribution
 from mixlake.workers.database import records, run
 
 _NEAREST = 4
 _VALUES_SHOWN = 24
+BOXES = 300  # a value beyond these is typed in
 _SLIDER_STEPS = 100  # at least
 
 
 def attributes(visit: Visit) -> str:
-    thresholds = {field: thresholds_of(field, visit.held.recipe.filters) for field in visit.fields}
-    return visit.render("attributes.html", thresholds=thresholds)
+    filters = {field: filters_on(field, visit.held.recipe.filters) for field in visit.fields}
+    return visit.render("attributes.html", filters=filters)
 
 
 def attribute(visit: Visit, name: str) -> str:
     field = visit.field(name)
     with visit.workspace.session(visit.held) as session:
         rows = rows_with(visit, session, field)
-        spread = session.results.get(field, lambda: _spread(visit, session, field, rows))
-        present = next(iter(spread.thresholds), None)  # the recipe's own threshold, where the slider starts
-        rule = Rule.requested(visit, field, present.filter.sources if present else None)
-        if spread.bounds and rule.at is None:
-            at = present.value if present else _rounded(spread.bounds[0], _step(spread))
-            rule = replace(rule, at=at, sign=text("keep") or (present.sign if present else rule.sign))
-        replaced = present.filter.name if present and _can_replace(visit, rule, present.filter) else None
+        spread, values = session.results.get(field, lambda: _spread(visit, session, field, rows))
+        rule = _rule(visit, spread)
         effects, sides = [], []
         if rule.is_set:
             tried = f"SELECT *, {rule.condition('value')} AS passes FROM {rows} WHERE {rule.scope}"
+            rejected = f"SELECT source, ordinal FROM documents WHERE {rule.held_back(visit)}"
             session.db.execute(f"CREATE OR REPLACE TEMP VIEW tried AS {tried}")
-            effects = records(run(session.db, "explore/effects", replaced=replaced))
+            held_back = session.table(rejected, lambda: in_stretches(visit, rejected))
+            session.db.execute(f"CREATE OR REPLACE TEMP VIEW held_back AS FROM {held_back}")
+            effects = records(run(session.db, "explore/effects"))
             sides = _sides(visit, session, rule)
+    replaced = rule.replaces(visit)
     return visit.render(
         "attribute.html",
         field=field,
         spread=spread,
+        values=values,
         rule=rule,
         effects=effects,
         sides=sides,
-        replaced=replaced,
-        toml=rule.toml(replaced or _unused_name(visit, rule)),
+        replaced=replaced.filter.name if replaced else None,
+        filters=filters_on(field, visit.held.recipe.filters),
+        toml=rule.toml(_unused_name(visit, rule), replaced),
+        commands=_commands(visit),
         slider=_slider(spread),
         signs=SIGNS,
         plain_number=plain_number,
     )
 
 
-def _spread(visit: Visit, session: Session, field: Field, rows: str) -> Distribution:
+def _spread(visit: Visit, session: Session, field: Field, rows: str) -> tuple[Distribution, list[dict[str, Any]]]:
+    """The field's spread in each source, and unless it is a number, its commonest values in them all."""
     session.db.execute(f"CREATE OR REPLACE TEMP VIEW measured AS FROM {rows}")
-    return distribution(session.db, field, visit.held.recipe.filters, _VALUES_SHOWN)
+    values = [] if field.is_number else records(run(session.db, "explore/values", most=BOXES))
+    return distribution(session.db, field, visit.held.recipe.filters, _VALUES_SHOWN), values
 
 
-def _can_replace(visit: Visit, rule: Rule, present: Filter) -> bool:
-    """Whether the recipe's filter is one comparison and nothing more, in the same sources as the rule."""
-    own, theirs = (set(sources or visit.held.sources) for sources in (rule.sources, present.sources))
-    return own == theirs and len(conditions_in(present.keep)) == 1
+def _rule(visit: Visit, spread: Distribution) -> Rule:
+    """The rule that is asked for. What the address leaves open is as the recipe has it."""
+    field, side = spread.field, (text("keep") or "")[:1]
+    standing = standing_on(field, visit.held.recipe.filters)
+    present = next((each for each in standing if each.comparison.sign.startswith(side)), None)
+    rule = Rule.requested(visit, field, present.filter.sources if present else None)
+    if not field.is_number:
+        is_untouched = not (rule.values or text("ticked"))
+        return replace(rule, values=tuple(map(str, present.comparison.values))) if present and is_untouched else rule
+    if present:
+        at = float(present.comparison.values[0]) if rule.at is None else rule.at
+        return replace(rule, at=at, sign=text("keep") or present.comparison.sign)
+    if spread.bounds and rule.at is None:
+        return replace(rule, at=_rounded(spread.bounds[side == "<"], _step(spread), up=side == "<"))
+    return rule
+
+
+def _commands(visit: Visit) -> dict[str, str] | None:
+    """The recipe's file, and the commands that try and apply an edit of it. None if the recipe has no file.
+
+    They leave every export alone, since a trainer may be reading it.
+    """
+    file, overrides = visit.held.built_from(visit.mix)
+    if file is None:
+        return None
+    where = [str(file), "--lake", str(visit.lake.path.absolute()), *(["--mix", visit.mix] if visit.mix else [])]
+    plan = shlex.join(["mixlake", "plan", *where])
+    commands = {"file": str(file), "preview": f"{plan} --dry-run", "apply": plan}
+    if overrides.budget_tokens or any(source.tokens for source in visit.held.recipe.sources):
+        # Only `stage` reads on to fill a budget, and it forgets the flags that it is not given again.
+        flags = [
+            f"--{name.replace('_', '-')}={','.join(value) if isinstance(value, tuple) else value}"
+            for name, value in asdict(overrides).items()
+            if value is not None
+        ]
+        commands["apply"] = f"{shlex.join(['mixlake', 'stage', *where, *flags])} &&\n{plan}"
+    return commands
 
 
 def _unused_name(visit: Visit, rule: Rule) -> str:

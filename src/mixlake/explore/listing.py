@@ -10,6 +10,7 @@ from typing import Any
 from flask import redirect
 from flask.typing import ResponseReturnValue
 
+from mixlake.explore.names import named_rows
 from mixlake.explore.quoting import literal
 from mixlake.explore.selection import ORDERS, Selection
 from mixlake.explore.visit import Visit, here, text, whole_number
@@ -34,6 +35,7 @@ _OTHER_FILTERS = {
     "against": "changed since",
     "was": "was",
     "trains": "trains",
+    "rewritten": "has another text",
 }
 
 
@@ -48,14 +50,19 @@ class Search:
 
 
 def documents(visit: Visit) -> ResponseReturnValue:
-    selection, page = Selection(visit), whole_number("page", least=1) or 1
+    page = whole_number("page", least=1) or 1
     with visit.workspace.session(visit.held) as session:
-        rows, search = selection.rows(session), None
+        selection = Selection(visit, session)
+        rows, search, named = selection.rows(session), None, 0
         if selection.phrase:
             search = _searched(visit, session, selection.phrase, selection.source)
-            rows = f"(FROM {rows} SEMI JOIN {search.table} USING (source, ordinal))"
+            names = named_rows(session, selection.name)
+            [(named,)] = session.db.execute(
+                f"SELECT count(*) FROM {rows} SEMI JOIN {names} USING (source, ordinal)"
+            ).fetchall()
+            rows = f"(FROM {rows} SEMI JOIN (FROM {search.table} UNION ALL FROM {names}) USING (source, ordinal))"
         totals = f"SELECT rank, count(*), coalesce(sum(n_tokens), 0) FROM {rows} GROUP BY rank"
-        key = (selection.key, selection.phrase, search and search.files)
+        key = (selection.key, selection.name, search and search.files)
         by_rank = session.results.get(key, lambda: session.db.execute(totals).fetchall())
         counts = {visit.held.sources[rank]: count for rank, count, _ in by_rank}
         count, tokens = sum(counts.values()), sum(tokens for *_, tokens in by_rank)
@@ -64,13 +71,16 @@ def documents(visit: Visit) -> ResponseReturnValue:
             return redirect(here(page=pages if pages > 1 else None))
         queries = _page_queries(rows, selection, counts, (page - 1) * PAGE_ROWS)
         found = [row for query in queries for row in records(session.db.execute(query))]
-        found = with_previews(visit, found, selection.phrase)
+        found = with_previews(visit, selection.other_fates(found), selection.phrase)
+        query = selection.public_sql(is_named=named > 0)
         pools = session.results.get("pools", lambda: records(session.db.execute("SELECT phase, pool FROM pools")))
         present = session.results.get("reasons", lambda: _reasons(session))
     return visit.render(
         "documents.html",
         selection=selection,
         rows=found,
+        named=named,
+        query=query,
         count=count,
         tokens=tokens,
         page=page,

@@ -1,21 +1,16 @@
-"""The pages of a snapshot's figures, of one document, and of the lake's snapshots."""
+"""The pages of a snapshot's figures, and of the lake's snapshots."""
 
-import json
-import re
 from typing import Any
 
 from flask import redirect
 from flask.typing import ResponseReturnValue
 
-from mixlake.explore.visit import Missing, Visit, text, whole_number
-from mixlake.inspect.excerpts import Excerpt, phrase_patterns
+from mixlake.explore.reading import IDENTITY
+from mixlake.explore.visit import Visit, text
 from mixlake.inspect.report.figures import Figures
 from mixlake.lake import Lake
 from mixlake.recipe.changes import describe
-
-TEXT_CHARS = 200_000  # on one page of a document
-_META_CHARS = 2000  # of one value
-_IDENTITY = re.compile(r"(.+):([0-9]{1,18})")
+from mixlake.storage.folders import DEFAULT_MIX
 
 
 def overview(visit: Visit) -> str:
@@ -36,60 +31,11 @@ def newer(visit: Visit) -> ResponseReturnValue:
 
 
 def find(visit: Visit) -> ResponseReturnValue:
-    """The box at the top of each page takes a document's name, a URL or a phrase."""
+    """The box at the top of each page takes a document's name, or anything that a list can search for."""
     sought = (text("q") or "").strip()
-    if (match := _IDENTITY.fullmatch(sought)) and match[1] in visit.held.sources:
+    if (match := IDENTITY.fullmatch(sought)) and match[1] in visit.held.sources:
         return redirect(visit.link("document", identity=sought))
-    if re.fullmatch(r"https?://\S+", sought):
-        return redirect(visit.link("documents", key=sought))
     return redirect(visit.link("documents", phrase=sought or None))
-
-
-def document(visit: Visit, identity: str) -> str:
-    match, phrase = _IDENTITY.fullmatch(identity), text("phrase")
-    with visit.workspace.session(visit.held) as session:
-        if not match or not (fate := visit.held.fate(session.db, (match[1], int(match[2])))):
-            raise Missing(
-                f'This snapshot has no document "{identity}".',
-                "A document is named by its source and its ordinal, as in `web:1207`.",
-            )
-        stored = visit.held.stored((fate["source"], fate["ordinal"]))
-        whole, sought = stored.pop("text") or "", phrase_patterns(phrase)[1] if phrase and phrase.strip() else None
-        first = sought.search(whole) if sought else None
-        pages = max(1, -(-len(whole) // TEXT_CHARS))
-        page = min(whole_number("page", least=1) or (first.start() // TEXT_CHARS + 1 if first else 1), pages)
-        shown, stored_chars = whole[(page - 1) * TEXT_CHARS : page * TEXT_CHARS], len(whole)
-        del whole, first  # a text of 64 MiB should not outlast this request's turn
-    marks = [each.span() for each in sought.finditer(shown)] if sought else []
-    return visit.render(
-        "document.html",
-        fate=fate,
-        text=Excerpt(text=shown, marks=marks),
-        is_code=len(re.findall(r"\n(?:  |\t)", shown)) > shown.count("\n") / 4,
-        is_start=bool(stored["gate"]) and stored_chars < (fate["n_chars"] or 0),
-        stored_chars=stored_chars,
-        meta=_meta(stored["meta"]),
-        values=[(field, _value(fate["attributes"].get(field.attribute), field.path)) for field in visit.held.fields],
-        page=page,
-        pages=pages,
-    )
-
-
-def _value(value: Any, path: tuple[str, ...]) -> Any:
-    for step in path:
-        value = value and value.get(step)
-    return value
-
-
-def _meta(stored: str | None) -> dict[str, str]:
-    try:
-        values = json.loads(stored or "{}")
-    except ValueError:
-        values = stored
-    return {
-        name: (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_META_CHARS]
-        for name, value in (values if isinstance(values, dict) else {"meta": values}).items()
-    }
 
 
 def kept_snapshots(lake: Lake) -> list[dict[str, Any]]:
@@ -101,7 +47,18 @@ def kept_snapshots(lake: Lake) -> list[dict[str, Any]]:
 
 
 def snapshots(visit: Visit) -> str:
-    return visit.render("snapshots.html", kept=kept_snapshots(visit.lake))
+    kept = kept_snapshots(visit.lake)
+    own = [each for each in kept if (each["snapshot"] == visit.held.id if visit.held.id else each["name"] == visit.mix)]
+    shown = next((each for each in own if each["ref"] == visit.ref), next(iter(own), None))
+    last = next((each["name"] for each in kept if each["last"]), None)
+
+    def lateness(snapshot: dict[str, Any]) -> tuple[bool, bool, bool, bool]:
+        """A diff runs from the likelier baseline: a previous snapshot, the default mix, or one not built last."""
+        mix, _, which = (snapshot["name"] or "").partition("~")
+        return bool(mix), mix != DEFAULT_MIX, mix == last, which != "1"
+
+    pairs = [sorted([shown, each], key=lateness) if shown and each not in own else None for each in kept]
+    return visit.render("snapshots.html", kept=kept, pairs=pairs, own=own)
 
 
 def diff(visit: Visit) -> ResponseReturnValue:

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from mixlake.errors import UsageError
 from mixlake.explore import sandbox
+from mixlake.inspect.cells import csv_cell, rows_of
 from mixlake.messages.quantities import show_size
-from mixlake.text.controls import no_formula
 from mixlake.workers.database import connect
 from mixlake.workers.resources import Resources
 
@@ -54,7 +54,7 @@ def answer(query: Query, resources: Resources, scratch: Path) -> Result:
             started, relation = time.monotonic(), db.sql(query.text).limit(query.rows + 1)
             kinds, rows = [_kind(each.id) for each in relation.types], []
             if query.download:
-                _write_csv(relation, kinds, query.download, query.rows)
+                _write_csv(relation, query.download, query.rows)
             else:
                 cell = "COLUMNS(*)::VARCHAR"
                 shortened = f"left({cell}, {_CELL_CHARS}) || if(length({cell}) > {_CELL_CHARS}, '…', '')"
@@ -74,15 +74,14 @@ def _kind(type_name: str) -> str:
     )
 
 
-def _write_csv(relation: duckdb.DuckDBPyRelation, kinds: list[str], path: Path, most: int) -> None:
-    batches = relation.project("COLUMNS(*)::VARCHAR").to_arrow_reader(_BATCH_ROWS)
-    rows = (row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True))
+def _write_csv(relation: duckdb.DuckDBPyRelation, path: Path, most: int) -> None:
+    batches = relation.to_arrow_reader(_BATCH_ROWS)
+    rows, kinds = (row for batch in batches for row in rows_of(batch)), batches.schema.types
     with open(path, "w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
-        size = writer.writerow(map(no_formula, relation.columns))
+        size = writer.writerow(map(csv_cell, relation.columns))
         for count, row in enumerate(rows, 1):
-            cells = zip(row, kinds, strict=True)
-            size += writer.writerow(no_formula(cell) if cell and kind == "text" else cell for cell, kind in cells)
+            size += writer.writerow(map(csv_cell, row, kinds))
             if count > most or size > _DOWNLOAD_BYTES:
                 raise UsageError(
                     f"A download may have {most:,} rows and {show_size(_DOWNLOAD_BYTES)}. This has more.",

@@ -29,7 +29,11 @@ def plain_number(value: float) -> str:
 
 def column_of(field: Field) -> str:
     """The field as an expression on the view `documents`."""
-    return ".".join(map(_identifier, (field.attribute, *field.path)))
+    return column_at([field.attribute, *field.path])
+
+
+def column_at(steps: list[str]) -> str:
+    return ".".join(map(_identifier, steps))
 
 
 def _identifier(name: str) -> str:

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
+from mixlake.explore.names import named_rows, naming
 from mixlake.explore.quoting import column_of, literal
 from mixlake.explore.rules import Rule
 from mixlake.explore.visit import Visit, choice, number, text, whole_number
 from mixlake.explore.workspace import Session
 from mixlake.inspect.distributions import LENGTH, Field
-from mixlake.inspect.excerpts import phrase_patterns
-from mixlake.inspect.held import HeldSnapshot
+from mixlake.inspect.phrases import phrase_patterns
 from mixlake.inspect.report.figures import DOMAIN
-from mixlake.snapshot import Snapshot
 from mixlake.verdicts.reasons import reasons
 
 _BYTES_FOR_A_JOINED_ROW = 600  # of working memory; a hash table takes a quarter of it
@@ -42,10 +42,10 @@ def rows_with(visit: Visit, session: Session, field: Field | None) -> str:
     """A relation with the narrow columns of all judged rows, and the field as `value`."""
     if field is None or field == LENGTH:
         return f"({LENGTH.query()})"
-    return session.table(field, lambda: _in_stretches(visit, field.query()))
+    return session.table(field, lambda: in_stretches(visit, field.query()))
 
 
-def _in_stretches(visit: Visit, query: str) -> list[str]:
+def in_stretches(visit: Visit, query: str) -> list[str]:
     """The query for one stretch of rows at a time, so that its joins do not have to spill."""
     rows = visit.workspace.resources.working_memory // _BYTES_FOR_A_JOINED_ROW
     return [
@@ -57,10 +57,11 @@ def _in_stretches(visit: Visit, query: str) -> list[str]:
 class Selection:
     """The documents that the request's arguments ask for, and their order."""
 
-    def __init__(self, visit: Visit) -> None:
-        self._visit = visit
+    def __init__(self, visit: Visit, session: Session) -> None:
+        self._visit, self._session = visit, session
         self.source = choice("source", visit.held.sources)
         self.phrase = " ".join((text("phrase") or "").split()) or None
+        self.name = (text("phrase") or "").strip()  # a key may have any spacing
         self.field = visit.field(name) if (name := text("attribute")) else None
         self.rule = Rule.requested(visit, self.field) if self.field and text("rule") else None
         self.order = choice("order", list(ORDERS)) or ""
@@ -69,11 +70,12 @@ class Selection:
         self._column = column_of(self.field) if self.field else "n_tokens"
         self._conditions = [*self._on_verdicts(), *self._on_value(), *self._on_plan(), *self._on_others()]
 
-    def public_sql(self) -> str:
-        """A query on the public views that gives the same rows in the same order."""
+    def public_sql(self, is_named: bool) -> str:
+        """A query on the public views for the same rows in the same order. `is_named`: the phrase names some."""
         conditions = [each.public for each in self._conditions]
         if self.phrase:
-            conditions.append(f"regexp_matches(text, {literal(phrase_patterns(self.phrase)[0])}, 'i')")
+            holds = f"regexp_matches(text, {literal(phrase_patterns(self.phrase)[0])}, 'i')"
+            conditions.append(f"({naming(self._session, self.name)} OR {holds})" if is_named else holds)
         columns = ", ".join(dict.fromkeys(["source", "ordinal", "key", "reason", "detail", "n_tokens", self._column]))
         where = "\nWHERE " + "\n  AND ".join(conditions) if conditions else ""
         return f"SELECT {columns}\nFROM documents{where}\nORDER BY {self.ordering(self._column)}"
@@ -93,7 +95,7 @@ class Selection:
 
         joined = [each.members for each in self._conditions if each.members]
         return (
-            session.table((self.field, self.key), lambda: _in_stretches(self._visit, query()))
+            session.table((self.field, self.key), lambda: in_stretches(self._visit, query()))
             if joined
             else f"({query()})"
         )
@@ -121,7 +123,9 @@ class Selection:
         if twin := text("twin"):
             source, _, ordinal = twin.partition(":")
             conditions.append(f"duplicate_of_source = {literal(source)}")
-            conditions += [f"duplicate_of_ordinal = {int(ordinal[:18])}"] if ordinal.isdecimal() else []
+            conditions += (
+                [f"duplicate_of_ordinal = {int(ordinal[:18])}"] if ordinal.isdecimal() else ["reason <> 'excluded'"]
+            )
         yield from (Condition.on("internal.verdicts", each, each) for each in conditions)
 
     def _on_value(self) -> Iterator[Condition]:
@@ -138,6 +142,8 @@ class Selection:
                 yield Condition(self.rule.scope)
             form = "({}) IS NOT TRUE" if choice("rule", ["fails", "passes"]) == "fails" else "{}"
             yield Condition(form.format(self.rule.keep), form.format(self.rule.condition("value")))
+            if text("regained"):
+                yield Condition.on("documents", held_back := self.rule.held_back(self._visit), held_back)
 
     def _on_plan(self) -> Iterator[Condition]:
         split, shard = choice("split", ["train", "val", "unused"]), whole_number("shard")
@@ -152,32 +158,59 @@ class Selection:
             yield Condition.on(unused, "reason IS NULL", public)
 
     def _on_others(self) -> Iterator[Condition]:
+        if name := (text("named") or "").strip():
+            yield Condition(
+                f"({naming(self._session, name)})", members=lambda session: f"FROM {named_rows(session, name)}"
+            )
         if edit := text("edit"):
             edited = f"list_contains(json_keys(edits), {literal(edit)})"
             yield Condition.on("internal.stage_files", edited, edited)
         if matched := [f"{name} = {literal(value)}" for name in ("benchmark", "evidence") if (value := text(name))]:
             yield Condition.on("contamination", " AND ".join(matched))
         if self._before:
-            yield self._changed(*self._before)
+            yield self._changed()
 
-    def _changed(self, before: Snapshot, held: HeldSnapshot) -> Condition:
-        """The rows whose fate was another in the snapshot `before`."""
-        visit = self._visit
-        conditions = [f"reason_before = {literal(was)}"] if (was := text("was")) else []
-        if trains := choice("trains", ["more", "less"]):
-            conditions.append(f"times_after {'>' if trains == 'more' else '<'} times_before")
-        where = " AND ".join(conditions) or "true"
-        changed = f"SELECT source, ordinal_after AS ordinal FROM internal.pairs WHERE fate_differs AND {where}"
+    def _changed(self) -> Condition:
+        """The rows whose fate, or else whose text, is another in the snapshot that this one is compared with."""
+        narrow, where = _changes_asked()
+        public = f"(source, file, row) IN (SELECT source, file, row FROM {where})"
+        return Condition(public, members=lambda _: f"FROM {self._changes(narrow)}")
 
-        def members(session: Session) -> str:
-            def copied() -> list[str]:
-                session.db.execute("CREATE OR REPLACE TABLE changed (source VARCHAR, ordinal BIGINT)")
-                with visit.workspace.own_turn, visit.snapshot.stream(changed, against=before) as batches:
-                    for batch in batches:
-                        session.db.from_arrow(pa.Table.from_batches([batch])).insert_into("changed")
-                return ["FROM changed"]
+    def other_fates(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The rows of a page, each with its `other` fate if the list compares two snapshots."""
+        if not self._before:
+            return rows
+        query = f"SELECT other FROM {self._changes(_changes_asked()[0])} WHERE source = ? AND ordinal = ?"
+        found = (self._session.db.execute(query, [row["source"], row["ordinal"]]).fetchall() for row in rows)
+        return [row | {"other": other[0][0]} for row, other in zip(rows, found, strict=True)]
 
-            return f"FROM {session.table((held.fingerprint, changed), copied)}"
+    def _changes(self, where: str) -> str:
+        """A table of the pairs of rows that meet a condition: this snapshot's names for them, and their other fates."""
+        assert self._before
+        (before, held), visit, db = self._before, self._visit, self._session.db
+        query = f"SELECT source, ordinal_after, reason_before FROM internal.pairs WHERE {where}"
 
-        public = f"(source, file, row) IN (SELECT source, file, row FROM changes WHERE {where})"
-        return Condition(public, members=members)
+        def copied() -> list[str]:
+            db.execute("CREATE OR REPLACE TABLE changed (source VARCHAR, ordinal BIGINT, other VARCHAR)")
+            with visit.workspace.own_turn, visit.snapshot.stream(query, against=before) as batches:
+                for batch in batches:
+                    db.from_arrow(pa.Table.from_batches([batch])).insert_into("changed")
+            return ["FROM changed"]
+
+        return self._session.table((held.fingerprint, query), copied)
+
+
+def _changes_asked() -> tuple[str, str]:
+    """Which changes the request asks for: as a condition on `internal.pairs`, and as rows of a public view."""
+    if text("rewritten"):
+        return "text_differs", "rewritten"
+    conditions = []
+    if was := text("was"):
+        conditions.append("reason_before <> 'kept'" if was == "not kept" else f"reason_before = {literal(was)}")
+    if trains := choice("trains", ["more", "less"]):
+        conditions.append(f"times_after {'>' if trains == 'more' else '<'} times_before")
+    where = " AND ".join(conditions) or "true"
+    if trains:  # a diff counts a document that also has another text under that heading alone
+        public = f"changes ANTI JOIN rewritten USING (source, file, row) WHERE {where}"
+        return f"fate_differs AND text_differs IS NOT TRUE AND {where}", public
+    return f"fate_differs AND {where}", f"changes WHERE {where}"

@@ -21,7 +21,7 @@ DOWNLOAD_ROWS = 1_000_000
 
 def sql(visit: Visit) -> ResponseReturnValue:
     ready = {path.stem: path.read_text(encoding="utf-8") for path in sorted((SQL_FOLDER / "queries").glob("*.sql"))}
-    query = text("q") or ready.get(choice("ready", list(ready)) or "", "")
+    query = _typed() or ready.get(choice("ready", list(ready)) or "", "")
     result, error = None, None
     try:
         result = _run(visit, query, SHOWN_ROWS) if query.strip() else None
@@ -47,8 +47,13 @@ def sql(visit: Visit) -> ResponseReturnValue:
 def download(visit: Visit) -> ResponseReturnValue:
     """The whole result as CSV. It is finished before any of it is sent, so that no limit can cut it silently."""
     with tempfile.TemporaryDirectory(prefix="mixlake-") as folder:
-        _run(visit, text("q") or "", DOWNLOAD_ROWS, path := Path(folder, "query.csv"))
+        _run(visit, _typed(), DOWNLOAD_ROWS, path := Path(folder, "query.csv"))
         return send_file(path.open("rb"), "text/csv", as_attachment=True, download_name=path.name)
+
+
+def _typed() -> str:
+    """The query as it stands in the box. A browser sends each of its line feeds as CRLF, those within a string too."""
+    return (text("q") or "").replace("\r\n", "\n")
 
 
 def _run(visit: Visit, query: str, rows: int, download: Path | None = None) -> Result:

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 from urllib.parse import urlencode
 
 from flask import request, url_for
 
 from mixlake.errors import UsageError, suggestion
+from mixlake.explore.access import Access
 from mixlake.explore.quoting import plain_number
 from mixlake.explore.workspace import Workspace
 from mixlake.inspect.distributions import LENGTH, Field
 from mixlake.inspect.held import HeldSnapshot
 from mixlake.inspect.report.page import environment
 from mixlake.lake import Lake
+from mixlake.messages.quantities import parse_count
 from mixlake.snapshot import Snapshot
 
 
@@ -32,8 +34,8 @@ class Visit:
     The snapshots are held only until the request ends, so an open page never keeps a build from freeing or erasing.
     """
 
-    def __init__(self, lake: Lake, workspace: Workspace, token: str, holds: ExitStack, ref: str) -> None:
-        self.lake, self.workspace, self.token, self._holds = lake, workspace, token, holds
+    def __init__(self, lake: Lake, workspace: Workspace, access: Access, holds: ExitStack, ref: str) -> None:
+        self.lake, self.workspace, self.access, self._holds = lake, workspace, access, holds
         self.mix, _, pinned = ref.partition("@")
         self.newer: str | None = None  # the ref of the mix's present snapshot, if that is another
         try:
@@ -78,7 +80,11 @@ class Visit:
 
 
 def render(template: str, **values: Any) -> str:
-    return environment(__package__).get_template(template).render(request=request, here=here, **values)
+    return (
+        environment(__package__)
+        .get_template(template)
+        .render(request=request, here=here, in_another=in_another, **values)
+    )
 
 
 def _written(value: Any) -> Any:
@@ -88,9 +94,20 @@ def _written(value: Any) -> Any:
 def here(**changes: Any) -> str:
     """This page's address with some changes to its `ref` or its arguments. None removes an argument."""
     path = dict(request.view_args or {}) | ({"ref": changes.pop("ref")} if "ref" in changes else {})
-    given = {name: [each for each in values if each] for name, values in request.args.lists()} | changes
+    # A form's empty field counts as absent, but an empty text that is ticked is a value like any other.
+    given = {
+        name: [each for each in values if each or name == "among"] for name, values in request.args.lists()
+    } | changes
     query = urlencode({name: value for name, value in given.items() if value is not None}, doseq=True)
     return url_for(request.endpoint or "home", **path) + (f"?{query}" if query else "")
+
+
+def in_another(ref: str, **changes: Any) -> str:
+    """This page in another snapshot, without what names a row by its ordinal, since that may be another row there."""
+    if "identity" in (request.view_args or {}):
+        return url_for("documents", ref=ref)
+    twin = text("twin")
+    return here(ref=ref, page=None, stopped=None, twin=None if twin and ":" in twin else twin, **changes)
 
 
 def text(name: str) -> str | None:
@@ -105,10 +122,13 @@ def choice(name: str, choices: Sequence[str]) -> str | None:
 
 
 def number(name: str) -> float | None:
-    try:
-        return None if (given := text(name)) is None else float(given)
-    except ValueError:
-        raise UsageError(f'{name} must be a number, not "{text(name)}".') from None
+    """It may be written as a recipe's counts are, as in 1k."""
+    if (given := text(name)) is None:
+        return None
+    for parse in (float, parse_count):
+        with suppress(ValueError):
+            return float(parse(given))
+    raise UsageError(f'{name} must be a number, not "{given}".', "Write it as in 1200, 1.2k or 0.5.")
 
 
 def whole_number(name: str, least: int = 0) -> int | None:

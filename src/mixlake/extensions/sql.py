@@ -171,5 +171,8 @@ def _comparison(column: dict[str, Any], sign: str, constants: list[dict[str, Any
     kinds = ("INTEGER", "NUMERIC", *(("STRING", "BOOLEAN") if sign == "IN" else ()))
     if column["class"] != "COLUMN_REF" or not all(each.get("kind") in kinds for each in literals):
         return None
-    values = (float(each["text"]) if each["kind"] in kinds[:2] else each["text"] for each in literals)
+    values = [float(each["text"]) if each["kind"] in kinds[:2] else each["text"] for each in literals]
+    is_rounded = any(isinstance(each, float) and abs(each) >= 2**53 for each in values)
+    if is_rounded or any("." in step for step in column["column_names"]):  # it could not be written back as it is
+        return None
     return Comparison(".".join(column["column_names"]).lower(), sign, tuple(values))

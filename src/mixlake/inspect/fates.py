@@ -12,6 +12,7 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.export.formats.bin import BIN
 from mixlake.inputs.rows import PREVIEW_CHARS
 from mixlake.inspect.excerpts import Excerpt, differences, excerpt, find_words, shared_words
+from mixlake.inspect.original import Original
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.workers.database import Connection, literal_path, records, run
 
@@ -54,6 +55,7 @@ class Document(TypedDict):
     edits: dict[str, int]  # the changes that each edit made
     pieces: int
     erased: bool
+    is_start: bool  # whether only the start of its text is stored, since a gate dropped it
     attributes: dict[str, Any]
     plan: list[Placement]
 
@@ -88,6 +90,7 @@ class Fate(Document):
     contamination: list[Match]  # the strongest few of `matched_items`
     duplicate_of: Twin | None
     past_cut: NotRequired[bool]  # after a search by phrase: whether `max_tokens` cut the phrase off
+    original: NotRequired[Original]  # only for --original
 
 
 def fates_of(
@@ -130,8 +133,8 @@ def _document(
     row = stage.get(*identity, _COLUMNS)
     assert row is not None  # verdicts are made from these very files
     text = row["text"] or ""
-    if row["gate"] and len(text) == PREVIEW_CHARS and row["n_chars"] != PREVIEW_CHARS:
-        text += "…"  # the stage has only its start
+    is_start = bool(row["gate"]) and len(text) == PREVIEW_CHARS and row["n_chars"] != PREVIEW_CHARS
+    text += "…" * is_start
     unused = {"phase": not tables.recipe.phases, "pool": not tables.recipe.pools, "piece": not row["piece_tokens"]}
     plan = [
         {name: value for name, value in each.items() if not unused.get(name)}
@@ -152,6 +155,7 @@ def _document(
         edits=json.loads(row["edits"] or "{}"),
         pieces=len(row["piece_tokens"] or [0]),
         erased=row["text_hash"] is None,
+        is_start=is_start,
         attributes=_jsonable(stage.attributes(*identity)),
         plan=cast(list[Placement], plan),
     )
@@ -183,6 +187,28 @@ def _match(tables: Tables, db: Connection, found: dict[str, Any], text: str) -> 
                 return match(column=column, in_document=pair[0], in_item=pair[1])
     # The evidence comes from an earlier release, which made words in another way.
     return match(column=None, in_document=excerpt(text, find_words(text, evidence)), in_item=None)
+
+
+def twin_role(fate: Fate) -> str:
+    """What the row in `duplicate_of` is. The twin of an excluded row is named by a list, and is not kept."""
+    return "listed" if fate["reason"] == "excluded" else "kept"
+
+
+def likeness(fate: Fate) -> str:
+    """What can truly be said of a row's text beside its twin's."""
+    twin = fate["duplicate_of"]
+    assert twin
+    if fate["erased"] or twin["erased"]:
+        return "The texts cannot be compared, since an erasure has taken one or both."
+    if fate["hash"] == twin["hash"]:
+        return "The texts are the same, but for their spacing."
+    if twin["is_start"] or fate["is_start"]:
+        return "Only the start of one text is stored, so the marks may show no more than where that ends."
+    if not (twin["in_document"]["marks"] or twin["in_twin"]["marks"]):
+        return "The texts agree up to the cut, and differ after it, where they are not stored."
+    if fate["reason"] == "exact_dup" and (fate["truncated"] or twin["truncated"]):
+        return "The texts agree up to the cut, so they would train alike. Their differences after it are marked."
+    return "Both texts are shown from where they first differ, with the differences marked."
 
 
 def show_value(value: Any) -> str:

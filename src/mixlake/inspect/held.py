@@ -2,25 +2,34 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mixlake.catalog.model import Part
+from mixlake.catalog.model import FILE_STRIDE, Part
 from mixlake.catalog.parts import read_part
+from mixlake.catalog.recipes import recipe_file, recorded_overrides
 from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
+from mixlake.errors import UsageError
 from mixlake.inspect.distributions import Field, fields_of
-from mixlake.inspect.excerpts import Excerpt, excerpt, phrase_patterns
+from mixlake.inspect.excerpts import Excerpt, excerpt
 from mixlake.inspect.fates import Fate, Identity, fates_of
+from mixlake.inspect.gate_rules import GATE_COLUMNS, broken_rule
+from mixlake.inspect.original import Original, original_of
+from mixlake.inspect.phrases import phrase_patterns
 from mixlake.inspect.query import script_for
 from mixlake.inspect.report.figures import Figures, gather
 from mixlake.inspect.staged_rows import RowGroup, StagedRows
+from mixlake.inspect.text_ends import cut_at, piece_ends
+from mixlake.recipe.overrides import Overrides
 from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import Stored
-from mixlake.workers.database import Connection
+from mixlake.workers.database import Connection, run
 from mixlake.workers.resources import Resources
 
 _MOST_THREADS = 8  # each holds a row group of text
@@ -92,8 +101,48 @@ class HeldSnapshot:
         return next(iter(fates_of(self._tables, db, [identity])), None)
 
     def stored(self, identity: Identity) -> dict[str, Any]:
-        """The `text`, `meta` and `gate` of a row that has a verdict."""
-        return StagedRows(self._tables).get(*identity, ["text", "meta", "gate"]) or {}
+        """Of a row that has a verdict: its `text` and `meta`, the `rule` of its gate, its `piece_ends` and `cut_at`."""
+        row = StagedRows(self._tables).get(*identity, [*GATE_COLUMNS, "text", "meta", "truncated", "piece_chars"])
+        assert row is not None
+        source = next(each for each in self.recipe.sources if each.name == identity[0])
+        is_stored = row["text"] and not row["gate"]
+        return {
+            "text": row["text"],
+            "meta": row["meta"],
+            "rule": broken_rule(source, row),
+            "piece_ends": piece_ends(row["piece_chars"]) if is_stored else [],
+            "cut_at": cut_at(self._tables, *identity, row["text"]) if is_stored and row["truncated"] else None,
+        }
+
+    def original(self, identity: Identity) -> Original:
+        return original_of(self._tables, *identity, self._resources.memory)
+
+    def _inputs(self, source: str) -> list[str]:
+        """A short digest of the content of each input file."""
+        files = self._tables.snapshot.stages[source].files.read(self._tables.lake)
+        return [digest_of(file.content)[:16] for file in files]
+
+    def input_of(self, identity: Identity) -> str:
+        """What the row's input file is known by, in any snapshot and under any name."""
+        return self._inputs(identity[0])[identity[1] // FILE_STRIDE]
+
+    def same_row(self, db: Connection, then: Identity, content: str, hash: str | None) -> Identity | None:
+        """The row that another snapshot had as `then`: that of the same input file, or else one with the same text."""
+        places = [
+            f"{source}:{index * FILE_STRIDE + then[1] % FILE_STRIDE}"
+            for source in self.sources
+            for index, each in enumerate(self._inputs(source))
+            if each == content
+        ]
+        return run(db, "explore/same_row", places=places, source=then[0], ordinal=then[1], hash=hash).fetchone()
+
+    def built_from(self, mix: str) -> tuple[Path | None, Overrides]:
+        """The recipe's file, if that is anywhere, and the flags that edited it."""
+        named = self._tables.catalog.mixes.get(mix)
+        record, file = named.recipe if named else self._tables.snapshot.recipe, None
+        with suppress(UsageError):  # the file is in mid-edit
+            file = recipe_file(record, self._tables.lake.folder)
+        return file, recorded_overrides(record)
 
     def previews(self, identities: Sequence[Identity], phrase: str | None = None) -> dict[Identity, Preview]:
         """The start of each row's text, or the stretch around `phrase`. Only the rows' row groups are read."""

@@ -87,7 +87,7 @@ def query_batches(
     resources: Resources,
 ) -> Iterator[pa.RecordBatchReader]:
     """The result as a stream. Of several statements, the last one's. `named` are the user's own tables."""
-    views = (*VIEWS, "changes") if before else VIEWS
+    views = (*VIEWS, "changes", "rewritten") if before else VIEWS
     try:
         with connected(tables, before, resources, named=names_read_by(query) if tables.values else None) as connection:
             connection.execute("SET python_enable_replacements = false")

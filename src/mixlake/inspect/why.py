@@ -14,12 +14,13 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats.bin import BIN
 from mixlake.export.places import export_holding, place_in
-from mixlake.inspect.excerpts import Excerpt, phrase_patterns
+from mixlake.inspect.excerpts import Excerpt
 from mixlake.inspect.fates import Fate, FindMarks, fates_of
+from mixlake.inspect.phrases import phrase_patterns
 from mixlake.inspect.staged_rows import StagedRows
+from mixlake.inspect.text_ends import tokenizer_of
 from mixlake.messages.quantities import counted, parse_count
 from mixlake.storage.manifests import load_manifest
-from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 from mixlake.workers.database import Connection, run
 
 _ROWS_EXPLAINED = 10
@@ -122,13 +123,8 @@ class Inquiry:
         if not (row and row["tokens"] and (match := phrase.search(row["text"]))):
             return False
         # Tokens are counted, since not every tokenizer decodes to the text that it was given.
-        needed = self._tokenizer().encode([row["text"][: match.end()]], np.uint32)[1][0]
+        needed = tokenizer_of(self.tables).encode([row["text"][: match.end()]], np.uint32)[1][0]
         return bool(needed > len(row["tokens"]))
-
-    def _tokenizer(self) -> Tokenizer:
-        pin = self.tables.tokenizer
-        self.tables.lake.require_intact(pin.file)
-        return load_tokenizer(self.tables.lake.local(pin.file), pin.sha256)
 
     def at(self, place: str) -> Answer:
         """The document at SHARD:OFFSET of an export. The result also has `at`, with the tokens around it."""
@@ -176,7 +172,7 @@ class Inquiry:
 
     def _decoded(self, ids: list[int], token: int) -> Excerpt:
         """The text around the token at this index, with that token marked."""
-        decode = self._tokenizer().decode
+        decode = tokenizer_of(self.tables).decode
         first, last = max(token - _CONTEXT_TOKENS, 0), token + 1 + _CONTEXT_TOKENS
         text = decode(ids[first:last])
         # A token decoded alone may lose its space or be part of a character, so it is found by what precedes it.

@@ -2,24 +2,29 @@
 "use strict";
 
 const ASK_FOR_NEWER_MS = 5000;
+const RETRY_MS = 1000;
 const one = (selector, within = document) => within.querySelector(selector);
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 
 document.documentElement.classList.add("js");
 
-// A form's address, without its empty fields.
+const pause = () => new Promise((resolve) => setTimeout(resolve, RETRY_MS));
+
+// A form's address, without its empty fields. An empty text that is ticked is a value like any other.
 function addressOf(form, action = form.action) {
-  const query = new URLSearchParams([...new FormData(form)].filter(([, value]) => value !== "")).toString();
+  const fields = [...new FormData(form)].filter(([name, value]) => value !== "" || name === "among");
+  const query = new URLSearchParams(fields).toString();
   return query ? `${action}?${query}` : action;
 }
 
 // Replace the parts of this page that are marked as live with those at `address`. Gives that page, if it came.
 async function refresh(address) {
   const response = await fetch(address).catch(() => null);
-  one("#offline").hidden = response !== null;
-  if (!response) return null;
-  if (!response.ok) return location.assign(address); // the error has a page of its own
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const markup = response && (await response.text().catch(() => null));
+  one("#offline").hidden = markup !== null;
+  if (markup === null) return null;
+  if (!response.ok) return new Promise(() => location.assign(address)); // the error has a page of its own
+  const page = new DOMParser().parseFromString(markup, "text/html");
   for (const old of all("[data-live]")) {
     const fresh = page.getElementById(old.id);
     const focused = old.contains(document.activeElement) && document.activeElement.getAttribute("href");
@@ -48,10 +53,17 @@ for (const form of all("form[data-submit]")) {
   });
 }
 
+// Back may bring a page up as it was left, with a choice in its form that its list does not show.
+addEventListener("pageshow", ({ persisted }) => {
+  if (persisted) for (const form of all("form:not(#rule)")) form.reset();
+});
+
 // Each request takes a search a little further, so leaving the page stops it.
 async function search(box) {
-  for (let page; (page = await refresh(location.href)); ) {
-    if (!page.getElementById("search")) return box.remove();
+  for (;;) {
+    const page = await refresh(location.href);
+    if (!page) await pause();
+    else if (!page.getElementById("search")) return box.remove();
   }
 }
 if (one("#search")?.dataset.state === "running") search(one("#search"));
@@ -79,9 +91,13 @@ function tryRules(form) {
     isAsking = true;
     one("#effects").ariaBusy = "true";
     while (form.checkValidity() && shown !== addressOf(form)) {
-      shown = addressOf(form);
-      if (await refresh(shown)) history.replaceState(null, "", shown);
+      const wanted = addressOf(form);
+      const page = await refresh(wanted);
+      one("#effects").hidden = !page; // the figures and the filter are those of another rule
+      if (page) history.replaceState(null, "", (shown = wanted));
+      else await pause();
     }
+    one("#effects").hidden = !form.checkValidity();
     one("#effects").ariaBusy = "false";
     isAsking = false;
   }
@@ -121,7 +137,7 @@ document.addEventListener("click", ({ target }) => {
     address.searchParams.set("token", target.dataset.share);
     copy(address.href, target);
   }
-  if (target.matches("#newer a:first-of-type")) target.search = location.search; // a threshold may have moved
+  if (target.matches("#newer a:first-of-type") && one("#rule")) target.search = location.search; // it may have moved
 });
 
 one("#sql")?.addEventListener("submit", ({ submitter }) => {
@@ -133,8 +149,10 @@ document.addEventListener("keydown", (event) => {
     window.stop();
     one("#sql .hint").textContent = "Ctrl-Enter runs it, and Esc stops it.";
   }
+  if (event.key === "Escape") one("#stop")?.click();
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) one("#sql")?.requestSubmit();
   if (event.target.matches("input, select, textarea") || event.ctrlKey || event.metaKey || event.altKey) return;
+  ({ n: one("[rel=next]"), p: one("[rel=prev]") })[event.key]?.click();
   const entries = all(".identity");
   const at = entries.indexOf(document.activeElement);
   const target = { "/": one(".top input"), j: entries[at + 1], k: entries[at - 1] }[event.key];

@@ -10,6 +10,7 @@ from mixlake.inspect.report.figures import BINS_PER_DECADE, Rows
 from mixlake.messages.quantities import show_count
 from mixlake.verdicts.reasons import reasons
 
+_BINS_PER_LABEL = 6
 _KEPT_COLOUR = "#3f9b6d"
 # Counted back from the last reason: masks, then duplicates in blue and removals in red. The gates before those are
 # warm, grey or dark, and take their colours in turn.
@@ -109,17 +110,29 @@ def value_bins(rows: Rows, spread: Distribution) -> list[Bin]:
     """One source's values of an attribute."""
     low, high = spread.bounds or (0, 0)
     width, by_bin = (high - low) / BINS, {row["bin"]: row for row in rows}
-    bins = []
+    bins, labels = [], axis_labels([low + at * width for at in range(0, BINS, _BINS_PER_LABEL)])
     for at in range(BINS):
-        label = "" if at % 6 or (at and not width) else brief(low + at * width)
+        label = "" if at % _BINS_PER_LABEL or (at and not width) else labels[at // _BINS_PER_LABEL]
         if row := by_bin.get(at):
-            span = f"{row['least']:.6g} to {row['most']:.6g}"
+            span = f"{figure(row['least'])} to {figure(row['most'])}"
             bins.append(Bin(row["documents"], label, span, row["least"], row["most"]))
         else:
             bins.append(Bin(0, label, "", None, None))
     return bins
 
 
-def brief(number: float) -> str:
-    """A number for an axis."""
-    return show_count(number) if 999 < abs(number) < 1e15 else f"{number:.3g}"
+def axis_labels(numbers: list[float]) -> list[str]:
+    """Evenly spaced numbers, each with enough digits to place it within a twentieth of their spacing."""
+    largest, step = max(map(abs, numbers)), numbers[1] - numbers[0]
+    digits = min(max(3, math.floor(math.log10(largest)) - math.floor(math.log10(step)) + 2), 15) if step > 0 else 3
+
+    def label(number: float) -> str:
+        power = int(math.log10(abs(number))) // 3 if 1000 <= abs(number) < 1e15 else 0
+        return f"{float(f'{number / 1000**power:.{digits}g}'):.15g}{['', 'k', 'M', 'B', 'T'][power]}"
+
+    return list(map(label, numbers))
+
+
+def figure(number: float) -> str:
+    """A value to six digits, but with all of those before the point, so that two Unix times can be told apart."""
+    return f"{number:.0f}" if 1e5 <= abs(number) < 1e17 else f"{number:.6g}"

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+import pyarrow.parquet as pq
+
 from mixlake.attributes.matches import load_patterns
+from mixlake.catalog.model import ListCopy
 from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
@@ -76,7 +80,7 @@ def gather(tables: Tables, resources: Resources) -> Figures:
             mix=summary["mix"],
             shards=records(run(db, "report/shards", most=_STRETCHES)),
             lengths=records(run(db, "report/lengths", bins=BINS_PER_DECADE)),
-            overlap=records(db.execute("FROM overlap")),
+            overlap=records(db.execute("FROM overlap WHERE reason <> 'excluded'")),
             benchmarks=_benchmarks(tables, db),
             ngrams=records(run(db, "report/ngrams", most=_NGRAMS)),
             filters=summary["filters"],
@@ -121,12 +125,17 @@ def gather_report(tables: Tables, resources: Resources) -> tuple[Figures, Sample
 def _benchmarks(tables: Tables, db: Connection) -> Rows:
     found = {row["benchmark"]: row for row in records(run(db, "report/benchmarks"))}
     return [
-        found.get(name, {"benchmark": name, "documents": 0, "items": 0})
-        | {
-            "entries": copy.entries,
-            "unprotected": copy.protection.unprotected
-            if copy.protection
-            else int((~load_patterns(tables.lake, copy.table, tables.recipe.contamination).protected).sum()),
-        }
+        found.get(name, {"benchmark": name, "documents": 0, "items": 0}) | _items(tables, copy)
         for name, copy in tables.snapshot.benchmarks.items()
     ]
+
+
+def _items(tables: Tables, copy: ListCopy) -> dict[str, int]:
+    """An item is a row of the benchmark, which may hold several texts. It is protected if any of them is."""
+    items = pq.ParquetFile(tables.lake.local(copy.table)).read(["item"])[0].to_numpy()
+    if copy.protection:
+        protected = pq.ParquetFile(tables.lake.local(copy.protection.table)).read(["protected"])[0].to_numpy()
+    else:
+        protected = load_patterns(tables.lake, copy.table, tables.recipe.contamination).protected
+    entries = len(np.unique(items))
+    return {"entries": entries, "unprotected": entries - len(np.unique(items[protected]))}

@@ -9,7 +9,8 @@ from markupsafe import Markup
 
 from mixlake import __version__
 from mixlake.inspect.excerpts import stretches
-from mixlake.inspect.fates import show_value
+from mixlake.inspect.fates import likeness, show_value, twin_role
+from mixlake.inspect.gate_rules import describe_rule
 from mixlake.inspect.report import charts
 from mixlake.inspect.report.figures import Figures, Samples
 from mixlake.messages.quantities import counted, show_count, show_size
@@ -34,6 +35,10 @@ def environment(*packages: str) -> Environment:
     made.filters.update(
         commas="{:,}".format,
         counted=counted,
+        figure=charts.figure,
+        likeness=likeness,
+        rule=describe_rule,
+        twin_role=twin_role,
         grouped=charts.grouped,
         headings=re.compile("<h2>(.*?)</h2>").findall,
         percent=charts.percent,
