@@ -4,6 +4,7 @@ import html
 import random
 import re
 from contextlib import contextmanager
+from itertools import zip_longest
 
 from making import documents, open_lake, prose, write_jsonl, write_recipe, write_tokenizer
 
@@ -67,6 +68,41 @@ def build_mix(folder, keep="edu >= 1.5", sources=SOURCES, **tables):
     if not lake.path.exists():
         lake.stage(path)
     lake.plan(path)
+    return lake
+
+
+CODES = ["de", "fr", "es", *(f"x{n}" for n in range(47))]
+FOUND = [
+    {"url": "https://www.nytimes.com/caf%C3%A9/", "id": "doc  one"},
+    {"url": "http://blog.nytimes.com/a"},
+    {"url": "https://notnytimes.com/a"},
+    {"url": "https://xn--bcher-kva.example/a"},
+    {"text": "He read it on nytimes.com, and it\u2019s true. 今天天气\n很好"},
+]
+
+
+def build_filtered(folder):
+    web = [row | own for row, own in zip_longest(documents(100), FOUND, fillvalue={})]
+    write_jsonl(folder / "quiz.jsonl", [{"question": QUESTION, "answer": "72"}, {"question": "Why?", "answer": "So."}])
+    keeps = {
+        "languages": "lang.code IN ('de', 'fr') AND lang.score > 0.2",
+        "long_enough": "n_tokens >= 4",
+        "short_enough": "n_tokens <= 1000",
+        "dense": "n_chars / n_tokens >= 0.5",
+        "fluent": "NOT (ppl > 5000)",
+    }
+    recipe = write_recipe(
+        folder,
+        {"web": {"rows": web}},
+        benchmark=[{"name": "quiz", "path": "quiz.jsonl", "columns": ["question", "answer"]}],
+        attribute=[
+            {"name": "lang", "sql": f"{{'code': {CODES}[1 + row % 50], 'score': row / 100}}"},
+            {"name": "ppl", "sql": "row * 10"},
+            {"name": "seen", "sql": "1700000000 + row * 1000"},
+        ],
+        filter=[{"name": name, "keep": keep} for name, keep in keeps.items()],
+    )
+    (lake := open_lake(folder)).stage(recipe)
     return lake
 
 

@@ -142,6 +142,12 @@ def test_rows_memory_and_time_are_limited(reader, monkeypatch):
     assert "at the limit of 0.2 seconds" in reader.get("sql", 400, q="SELECT sleep_ms(100000)")
 
 
+def test_a_query_runs_as_it_stands_in_the_box(reader):
+    query = "; SELECT length('é\r\n;') AS n, [1, 2] AS l, {'a': 'b', 'ok': true} AS s; -- the end\r\n"
+    [_, line] = csv.reader(io.StringIO(reader.get("sql.csv", q=query), newline=""))
+    assert line == ["3", "[1, 2]", '{"a": "b", "ok": true}']
+
+
 def test_the_download_is_exact_but_for_formulas(lake, reader):
     query = "SELECT text AS \"=name\", -ordinal AS n, hash, hash FROM documents WHERE source = 'web' ORDER BY ordinal"
     header, *lines = csv.reader(io.StringIO(reader.get("sql.csv", q=query), newline=""))

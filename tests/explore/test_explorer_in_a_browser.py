@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from threading import Thread
 
 import pytest
-from explored_lake import ARABIC, MARKUP
+from explored_lake import ARABIC, MARKUP, reading
 from making import rows
 from playwright.sync_api import expect, sync_playwright
 from running import COMMAND
@@ -57,6 +58,18 @@ def opened(browser, address, **options):
         page.base = context.request.get(address).url  # this takes the cookie
         yield page
         assert faults == []
+
+
+@contextmanager
+def served(browser, reader):
+    """A page of a server in this process."""
+    server = make_server("127.0.0.1", 0, reader.app, threaded=True)
+    Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    try:
+        with opened(browser, f"http://127.0.0.1:{server.port}/?token={reader.token}") as page:
+            yield page
+    finally:
+        server.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -119,24 +132,65 @@ def test_filters_a_query_and_its_download(page, lake):
     assert download.value.path().read_text().split() == ["n", str(count)]
 
 
+def test_back_shows_the_form_of_its_own_list_and_keys_turn_the_page(page):
+    page.goto(page.base + "documents")
+    page.keyboard.press("n")
+    expect(page.locator(".pager")).to_contain_text("Page 2")
+    page.wait_for_load_state()
+    page.locator("select[name=source]").select_option("books")
+    expect(page.locator("h1")).to_contain_text("16 documents")
+    page.go_back()
+    expect(page.locator(".pager")).to_contain_text("Page 2")
+    expect(page.locator("select[name=source]")).to_have_value("")
+
+
+def test_a_threshold_hides_its_old_filter_during_a_network_cut_and_then_catches_up(page):
+    page.goto(page.base + "attributes/edu")
+    page.route("**/attributes/edu?*", lambda route: route.abort())
+    page.locator("[name=at]").fill("4")
+    expect(page.locator("#toml")).to_be_hidden()
+    page.unroute_all()
+    expect(page.locator("#toml")).to_contain_text('keep = "edu >= 4"')
+    expect(page.locator("#toml")).to_be_visible()
+
+
+def test_a_value_is_ticked_beside_those_of_the_recipe(browser, filtered):
+    with reading(filtered) as reader, served(browser, reader) as page:
+        page.goto(page.base + "attributes/lang.code")
+        page.get_by_label("es", exact=True).check()
+        expect(page.locator("#toml")).to_have_text(re.compile(r'"languages".*IN \(.de., .es., .fr.\) AND', re.DOTALL))
+        for code in ("de", "es", "fr"):
+            page.get_by_label(code, exact=True).uncheck()
+        expect(page.locator("#effects")).to_contain_text("Choose what to keep")
+
+
+def test_an_edit_is_seen_in_the_original(page):
+    page.goto(page.base + "documents/web:10")
+    expect(page.get_by_role("separator", name="cut here")).to_be_visible()
+    page.get_by_role("link", name="Show the original").click()
+    expect(page.locator("del")).to_contain_text("ann@example.net")
+
+
 def test_a_search_shows_its_progress_and_can_be_stopped(browser, reader, monkeypatch):
     """The server is in this process, so that each step can be made a single stage file."""
     monkeypatch.setattr(listing, "SEARCH_SECONDS", 0)
-    server = make_server("127.0.0.1", 0, reader.app, threaded=True)
-    Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-    try:
-        with opened(browser, f"http://127.0.0.1:{server.port}/?token={reader.token}") as page:
-            page.route("**/documents?*", lambda route: route.request.is_navigation_request() and route.continue_())
-            page.goto(page.base + "documents?phrase=garden")
-            expect(page.locator("#progress")).to_contain_text("Searched")
-            page.get_by_role("link", name="Stop").click()
-            expect(page.locator("#progress")).to_contain_text("Stopped after")
-            page.unroute_all()
-            page.get_by_role("link", name="Continue").click()
-            expect(page.locator("h1")).not_to_contain_text("so far")
-            expect(page.locator("#search")).to_have_count(0)
-    finally:
-        server.shutdown()
+    with served(browser, reader) as page:
+        page.route(
+            "**/documents?*",
+            lambda route: route.continue_() if route.request.is_navigation_request() else route.abort(),
+        )
+        page.goto(page.base + "documents?phrase=garden")
+        expect(page.locator("#progress")).to_contain_text("Searched")
+        page.keyboard.press("Escape")
+        expect(page.locator("#progress")).to_contain_text("Stopped after")
+        page.goto(page.base + "documents?phrase=river")
+        expect(page.locator("#offline")).to_be_visible()
+        page.unroute_all()  # the network is back
+        expect(page.locator("h1")).not_to_contain_text("so far")
+        expect(page.locator("#search")).to_have_count(0)
+        page.goto(page.base + "documents?phrase=garden&stopped=yes")
+        page.get_by_role("link", name="Continue").click()
+        expect(page.locator("h1")).not_to_contain_text("so far")
 
 
 def test_markup_is_text_and_pages_fit_a_narrow_screen(browser, address, lake):
@@ -148,6 +202,7 @@ def test_markup_is_text_and_pages_fit_a_narrow_screen(browser, address, lake):
             page.goto(page.base + path)
             assert page.title().endswith("mixlake") and page.locator("main script, main img").count() == 0
             assert page.evaluate("document.documentElement.scrollWidth") == 380, path
+        expect(page.get_by_role("button", name="Copy link")).to_be_visible()
         assert page.locator("main").inner_text().count(MARKUP) == 3  # in its text, its key and a kept column
         page.goto(page.base + "documents/web:8")
         expect(page.locator(".text")).to_contain_text(ARABIC)

@@ -22,7 +22,7 @@ class Standing:
         return " AND ".join([condition, *map(_as_sql, self.others)])
 
     def obstacles(self, filters: Sequence[Filter]) -> str:
-        """What a row must also meet in order to come back, as far as that is plain comparisons. It is SQL on `documents`."""
+        """The plain comparisons that a row must also meet in order to come back, as SQL on `documents`."""
         conditions = list(map(_as_sql, self.others))
         for each in (each for each in filters if each != self.filter):
             exempt = f"source NOT IN ({', '.join(map(literal, each.sources))}) OR " if each.sources else ""

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from mixlake.errors import UsageError
 from mixlake.explore import sandbox
+from mixlake.extensions.sql import bare_statement
 from mixlake.inspect.cells import csv_cell, rows_of
 from mixlake.messages.quantities import show_size
 from mixlake.workers.database import connect
@@ -51,7 +52,7 @@ def answer(query: Query, resources: Resources, scratch: Path) -> Result:
             db.execute(query.views)
             sandbox.lock(db, query.paths)
             sandbox.check(db, query.text)
-            started, relation = time.monotonic(), db.sql(query.text).limit(query.rows + 1)
+            started, relation = time.monotonic(), db.sql(bare_statement(query.text)).limit(query.rows + 1)
             kinds, rows = [_kind(each.id) for each in relation.types], []
             if query.download:
                 _write_csv(relation, query.download, query.rows)

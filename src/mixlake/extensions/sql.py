@@ -56,6 +56,17 @@ def parsed(query: str) -> dict[str, Any]:
     return json.loads(sandbox().execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
 
 
+def bare_statement(statement: str) -> str:
+    """One statement without the semicolons around it, nor the comments beyond those, so that it can be a subquery."""
+    import duckdb
+
+    data = statement.encode()
+    starts = [start for start, _ in duckdb.tokenize(statement)]  # in bytes; a comment is no token
+    words = [start for start in starts if data[start : start + 1] != b";"]
+    end = next((start for start in starts if start > words[-1]), len(data))
+    return data[words[0] : end].decode()
+
+
 @cache
 def columns_in(expression: str, key: str) -> tuple[str, ...]:
     """The columns that `expression` reads, as dotted paths. Refuses anything but one repeatable expression."""
