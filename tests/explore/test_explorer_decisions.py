@@ -114,13 +114,12 @@ def test_a_diff_runs_from_the_baseline_whichever_is_being_read(lake, reader):
 @pytest.mark.slow
 def test_a_document_is_followed_and_a_diff_names_both_fates(tmp_path):
     first, second, third, *rest = documents(8)
-    start = first["text"][:120]
-    own = [first, {"text": f"{start} and so on"}, third, {"text": "Write to ann@example.net today."}, *rest]
+    own = [first, {"text": f"{first['text']} More."}, third, {"text": "Write to ann@example.net today."}, *rest]
     write_jsonl(tmp_path / "web/b.jsonl", own)
     write_jsonl(tmp_path / "web/c.jsonl", [{"text": "This file is about to go."}])
     sources, clean = {"web": {"path": "web", "tokens": 10**6, "file_order": "path"}}, {"max_chars": 100}
     lake = open_lake(tmp_path)
-    lake.build(write_recipe(tmp_path, sources, clean=clean), out=tmp_path / "out")
+    lake.build(write_recipe(tmp_path, sources, clean=clean, dedup={"near": 0.8}), out=tmp_path / "out")
     with reading(lake) as reader:
         old = lake.snapshot().id
         assert "agree up to the cut" in words(reader.get("documents/web:2"))
@@ -129,12 +128,13 @@ def test_a_document_is_followed_and_a_diff_names_both_fates(tmp_path):
 
         write_jsonl(tmp_path / "web/a.jsonl", [second, third])
         (tmp_path / "web/c.jsonl").unlink()
-        write_recipe(tmp_path, sources, clean=clean | {"edit": ["emails"]})
+        write_recipe(tmp_path, sources, clean=clean | {"edit": ["emails"]}, dedup={"near": 0.8})
         assert [main(shlex.split(each)[1:]) for each in commands] == [0, 0]
         assert "<h1>web:10000000004</h1>" in reader.get(followed)
 
         page = reader.get("/mix/default/diff", against=old)
         counts = [(each, int(label.lstrip("+−"))) for each, label in links(element(page, "changes", "section"))]
         assert len(counts) == 4 and all(count_of(reader.get(address)) == count for address, count in counts)
-        lost = words(reader.get(link(page, "−2")))
+        lost = words(listing := reader.get(link(page, "−2")))
+        assert len(lake.snapshot(old).sql(html.unescape(element(listing, "query", "pre")), against="default")) == 2
         assert "was kept, now exact_dup" in lost and "was kept, now unread" in lost

@@ -40,6 +40,7 @@ def test_each_count_leads_to_that_many_documents(lake, reader):
     shown = [reader.get(each) for each in ("", "attributes/edu?at=3", "attributes/shape.start", "documents/web:1")]
     counts = {address: count for page in shown for address, count in counts_on(page).items()}
     counts |= counts_on(reader.get("diff", against=before.id))
+    counts = {address: count for address, count in counts.items() if address.startswith(reader.base)}
     # One link stands for all that differ only in their values.
     by_kind = {frozenset(parse_qs(urlsplit(address).query)): address for address in counts}
     kinds = {name for kind in by_kind for name in kind}

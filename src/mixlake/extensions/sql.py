@@ -61,7 +61,7 @@ def bare_statement(statement: str) -> str:
     import duckdb
 
     data = statement.encode()
-    starts = [start for start, _ in duckdb.tokenize(statement)]  # in bytes; a comment is no token
+    starts = [start for start, kind in duckdb.tokenize(statement) if kind.name != "comment"]  # in bytes
     words = [start for start in starts if data[start : start + 1] != b";"]
     end = next((start for start in starts if start > words[-1]), len(data))
     return data[words[0] : end].decode()
