@@ -138,3 +138,24 @@ def test_a_document_is_followed_and_a_diff_names_both_fates(tmp_path):
         lost = words(listing := reader.get(link(page, "−2")))
         assert len(lake.snapshot(old).sql(html.unescape(element(listing, "query", "pre")), against="default")) == 2
         assert "was kept, now exact_dup" in lost and "was kept, now unread" in lost
+
+
+def test_the_evidence_calls_no_listed_row_kept_and_pieces_have_their_ends(tmp_path):
+    listed_row, erased, long = documents(3)
+    long["text"] = "\n\n".join(each["text"] for each in documents(4, seed=5))
+    own = [listed_row | {"url": "a"}, listed_row, erased | {"url": "b"}, erased, long]
+    lists = [
+        {"name": key, "path": write_jsonl(tmp_path / f"{key}.jsonl", [{"key": key}]).name, "erase": key == "b"}
+        for key in "ab"
+    ]
+    lake = open_lake(tmp_path)
+    lake.stage(write_recipe(tmp_path, {"web": {"rows": own}}, clean={"max_tokens": 50}, exclude=lists))
+    with reading(lake) as reader:
+        evidence = words(element(reader.get("documents/web:2"), "evidence", "section"))
+        assert "listed: web:1" in evidence and "kept" not in evidence and "kept in" not in reader.get("")
+        page = reader.get("documents/web:4")
+        assert "<blockquote" not in page and "erased" in page and "Show the original" not in page
+        assert "is erased" in reader.get("documents/web:4/original", 404)
+        text = element(reader.get("documents/web:5"), "text", "section")
+        pieces = lake.snapshot().why("web:5")["documents"][0]["pieces"]
+        assert text.count("ends here") == pieces - 1 > 0 and " ".join(long["text"].split()) in words(text)
