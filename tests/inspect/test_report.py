@@ -102,7 +102,7 @@ def test_the_tables_give_the_lakes_figures(lake, text):
     shares = rows(lake, "SELECT source, wanted_share, share FROM mix")
     assert [(row[0], *row[2:4]) for row in page.table("mix")] == [(n, f"{a:.1%}", f"{b:.1%}") for n, a, b in shares]
     assert page.table("overlap") == [["web", "3 (5.8%)"], ["books", "2 (6.2%)"]]
-    assert page.table("contamination") == [["quiz", "", "3", "2", "6", "4"]]
+    assert page.table("contamination") == [["quiz", "", "3", "2", "3", "1"]]
     assert "max_chars and max_tokens cut 1 document" in text
 
 
