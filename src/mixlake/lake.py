@@ -110,6 +110,7 @@ class Lake:
         restore: bool = False,
         dry_run: bool = False,
         exclude_dir: PathLike | None = None,
+        mirror: str | None = None,
         hub_repo: str | None = None,
         public: bool = False,
         mix: str | None = None,
@@ -133,9 +134,10 @@ class Lake:
             val_by=val_by,
             wide_ids=wide_ids,
         )
-        if dry_run and (hub_repo or restore):
+        mirror = _one_mirror(mirror, hub_repo)
+        if dry_run and (mirror or restore):
             raise UsageError(
-                f"--dry-run changes nothing, and --{'restore' if restore else 'hub-repo'} would",
+                f"--dry-run changes nothing, and --{'restore' if restore else 'mirror'} would",
                 "leave one of them out",
             )
         request = _request(
@@ -143,7 +145,7 @@ class Lake:
         )
         if dry_run:
             return self._run(request, partial(jobs.try_build, target=target))
-        return self._run(request, partial(jobs.build, target=target), hub_repo, public)
+        return self._run(request, partial(jobs.build, target=target), mirror, public)
 
     def stage(
         self,
@@ -151,6 +153,7 @@ class Lake:
         *,
         refresh: bool = False,
         exclude_dir: PathLike | None = None,
+        mirror: str | None = None,
         hub_repo: str | None = None,
         public: bool = False,
         mix: str | None = None,
@@ -160,7 +163,7 @@ class Lake:
         from mixlake.pipeline import jobs
 
         request = _request(self.stage, recipe, mix, exclude_dir, edits, refresh=refresh)
-        return self._run(request, jobs.stage, hub_repo, public)
+        return self._run(request, jobs.stage, _one_mirror(mirror, hub_repo), public)
 
     @overload
     def plan(
@@ -305,13 +308,13 @@ class Lake:
             )
 
     def push(self, repo: str, *, overwrite: bool = False, public: bool = False, squash: bool = False) -> "Pushed":
-        """Copy the lake to a Hub dataset repo. `squash` then ends the repo's history, for good."""
+        """Copy the lake to a Hub dataset repo or a bucket's URL. `squash` then ends the history there, for good."""
         from mixlake.hub import mirror
 
         return mirror.push(self._files(), repo, public, overwrite, squash, Progress(self._callback))
 
     def pull(self, repo: str, *, overwrite: bool = False) -> "Pulled":
-        """Fetch a lake that was pushed to a Hub dataset repo."""
+        """Fetch a lake that was pushed to a Hub dataset repo or a bucket's URL."""
         from mixlake.hub import mirror
 
         return mirror.pull(self._files(), repo, overwrite, self._resources, Progress(self._callback))
@@ -327,17 +330,23 @@ class Lake:
         self,
         request: "Request",
         steps: Callable[["Transaction", "Job"], T],
-        hub_repo: str | None = None,
+        mirror: str | None = None,
         public: bool = False,
     ) -> T:
         from mixlake.pipeline.build import run
 
-        progress, mirror = Progress(self._callback), None
-        if hub_repo:
+        progress, around = Progress(self._callback), None
+        if mirror:
             from mixlake.hub.mirror import mirroring
 
-            mirror = partial(mirroring, name=hub_repo, public=public, progress=progress)
-        return run(self._files(), request, steps, self._resources, self._scheduler, progress, mirror)
+            around = partial(mirroring, name=mirror, public=public, progress=progress)
+        return run(self._files(), request, steps, self._resources, self._scheduler, progress, around)
+
+
+def _one_mirror(mirror: str | None, hub_repo: str | None) -> str | None:
+    if mirror and hub_repo:
+        raise UsageError("hub_repo is another spelling of mirror", "leave one of them out")
+    return mirror or hub_repo
 
 
 def _request(

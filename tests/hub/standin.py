@@ -128,7 +128,7 @@ class Hub:
     def __init__(self, home, latency=0.0, speed=None, page_size=50):
         self.home, self.latency, self.speed, self.page_size = Path(home), latency, speed, page_size
         self.repos, self.log, self.faults, self.objects = {}, [], [], {}
-        self.may_create = True
+        self.may_create, self.xet_refusal = True, "this stand-in has no Xet store"
         self.quotas = {"resolvers": 3000, "api": 1000}  # calls in five minutes
         self.commits_an_hour, self.folder_limit, self.link_seconds = 128, 10_000, 3600
         self.refuses_links_once = False
@@ -550,6 +550,10 @@ class _Handler(BaseHTTPRequestHandler):
             file["shouldIgnore"], file["oid"] = False, blobs[file["path"]].etag if file["path"] in blobs else None
         return {"files": files}
 
+    def xet_token(self, name):
+        self.repo(name, "write")
+        raise Refusal(403, message=self.hub.xet_refusal)
+
     def batch(self, name):
         self.repo(name, "write")
         objects = json.loads(self.body)["objects"]
@@ -622,6 +626,7 @@ _ROUTES = [
     ("POST", _API + "/paths-info/(?P<revision>[^/]+)", _Handler.paths_info),
     ("POST", _API + "/preupload/(?P<revision>[^/]+)", _Handler.preupload),
     ("POST", _API + "/commit/main", _Handler.commit),
+    ("GET", _API + "/xet-write-token/main", _Handler.xet_token),
     ("GET", _API + "/refs", _Handler.refs),
     ("POST", _API + "/super-squash/main", _Handler.squash),
     ("GET HEAD", _RESOLVE, _Handler.resolve),

@@ -145,6 +145,16 @@ def test_xets_refusals_are_not_taken_for_network_faults(hub, lake, monkeypatch, 
     assert len(calls) == attempts and "secret" not in str(error.value)
 
 
+def test_a_refused_xet_token_keeps_the_hubs_reason(hub, lake, monkeypatch):
+    pytest.importorskip("hf_xet")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
+    monkeypatch.setenv("HF_XET_DATA_DEFAULT_CAS_ENDPOINT", hub.url)
+    hub.xet_refusal = "Private repository storage limit reached"
+    with pytest.raises(SourceError, match=r"403 Forbidden \(Private repository storage limit reached"):
+        lake.push("me/lake")
+    assert len(hub.requests("/xet-write-token/")) == 2
+
+
 def test_a_source_is_refused_in_the_hubs_own_words(hub):
     hub.commit("me/web", {"a.jsonl": "{}"})
     hub.fail(451, "/tree/", times=math.inf)

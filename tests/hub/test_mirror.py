@@ -1,4 +1,4 @@
-"""`push`, `pull` and `--hub-repo`, with the real client against the stand-in."""
+"""`push`, `pull` and `--mirror`, with the real client against the stand-in."""
 
 import json
 import math

@@ -56,8 +56,13 @@ _recipe_options = options(
 _stage_options = options(
     click.option("--sec-per-source", type=float, metavar="S", help="Stop reading each source after S seconds."),
     click.option("--refresh", is_flag=True, help="Move the pinned Hub commits to the newest."),
-    click.option("--hub-repo", metavar="REPO", help="Restore from this Hub dataset repo, and keep pushing to it."),
-    click.option("--public", is_flag=True, help="Allow --hub-repo to be public."),
+    click.option(
+        "--mirror",
+        "--hub-repo",
+        metavar="MIRROR",
+        help="Restore from this Hub repo or bucket URL, and keep pushing to it.",
+    ),
+    click.option("--public", is_flag=True, help="Allow --mirror to be public."),
 )
 _export_options = options(
     click.option(

@@ -1,4 +1,4 @@
-"""The commands that put a lake on the Hub, or fetch it from there."""
+"""The commands that put a lake on the Hub or in a bucket, or fetch it from there."""
 
 import json
 from collections.abc import Mapping
@@ -23,10 +23,10 @@ def _transfer_summary(result: Mapping[str, Any], verb: str) -> str:
 
 
 def _uploaded(result: Mapping[str, Any], squashed: bool) -> Outcome:
-    visibility = "private" if result["private"] else "public"
-    history = "; its history is now one commit" if squashed else ""
+    visibility = {True: " (private)", False: " (public)", None: ""}[result["private"]]
+    history = "; its history is dropped" if squashed else ""
     return Outcome(
-        result, lambda: say(f"{result['repo']} ({visibility}): {_transfer_summary(result, 'uploaded')}{history}")
+        result, lambda: say(f"{result['repo']}{visibility}: {_transfer_summary(result, 'uploaded')}{history}")
     )
 
 
@@ -59,7 +59,7 @@ def publish(display: Display, **arguments: Any) -> Outcome:
 @_squash_option
 @lake_option
 def push(display: Display, **arguments: Any) -> Outcome:
-    """Copy the lake to a Hub dataset repo."""
+    """Copy the lake to REPO: a Hub repo, or a URL such as s3://BUCKET/FOLDER."""
     return _uploaded(open_lake(display, arguments).push(**arguments), arguments["squash"])
 
 
@@ -68,7 +68,7 @@ def push(display: Display, **arguments: Any) -> Outcome:
 @click.option("--overwrite", is_flag=True, help="Replace a different lake in the folder, or changes not yet pushed.")
 @lake_option
 def pull(display: Display, **arguments: Any) -> Outcome:
-    """Fetch a lake that was pushed to a Hub dataset repo."""
+    """Fetch a lake that was pushed to REPO: a Hub repo, or a bucket's URL."""
     lake = open_lake(display, arguments)
     result = lake.pull(**arguments)
     return Outcome(result, lambda: say(f"{lake.path}: {_transfer_summary(result, 'downloaded')}"))

@@ -23,7 +23,7 @@ _COLUMNS = {
     "`text`": "The text that was tokenised.",
     "`tokens`, `n_tokens`": "Token ids, with no special tokens added, and their number. `dropped` has no ids.",
     "`n_chars`, `truncated`": "The length of the whole text with its whitespace collapsed, and whether a limit cut it.",
-    "`hash`, `key`": "What duplicates are found by. `hash` is a uint64, in decimal digits.",
+    "`hash`, `key`": "What duplicates are found by. `hash` is a uint64, as `0x` and 16 hex digits.",
     "`file`, `row`": "Where in the source the row was.",
     "`score`, `meta`": "The source's own score, and the columns that the recipe keeps, as JSON.",
     "`reason`, `detail`": "Why the row was dropped.",

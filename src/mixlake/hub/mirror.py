@@ -1,4 +1,4 @@
-"""`push`, `pull` and `--hub-repo`: keep a lake in a Hub repo, so that it outlives its machine."""
+"""`push`, `pull` and `--mirror`: keep a lake in a Hub repo or a bucket, so that it outlives its machine."""
 
 import queue
 import threading
@@ -9,8 +9,10 @@ from typing import TypedDict
 
 from mixlake.catalog.transaction import Transaction, transaction
 from mixlake.errors import MixlakeError, StaleError, first_line
+from mixlake.hub.bucket_store import BucketStore
 from mixlake.hub.replica import Offer, Replica
-from mixlake.hub.repo import Changes, Repo
+from mixlake.hub.repo import Repo
+from mixlake.hub.store import Changes, Store
 from mixlake.inputs.remote.downloads import Cancelled
 from mixlake.messages.progress import Event, Progress
 from mixlake.pipeline.build import erase
@@ -35,26 +37,30 @@ class Pulled(TypedDict):
 class Pushed(Pulled):
     """The result of `push`: the files that were uploaded and removed."""
 
-    private: bool
+    private: bool | None  # None for a bucket, unless it is known to be public
     removed: int
 
 
+def _store(name: str, progress: Progress, public: bool = False) -> Store:
+    return BucketStore(name, progress, public) if "://" in name else Repo(name, progress, public)
+
+
 def push(lake: LakeFiles, name: str, public: bool, overwrite: bool, squash: bool, progress: Progress) -> Pushed:
-    """Bring the repo `name` to the lake's state, making the repo if there is none."""
+    """Bring the mirror `name` to the lake's state, making it if there is none."""
     lake.require()
-    repo = Repo(name, progress, public)
+    store = _store(name, progress, public)
     with transaction(lake) as change:
-        state = repo.open_for_writing()
-        changes = _push_now(Replica(change, repo, state, progress), change, repo, progress, overwrite, squash)
+        state = store.open_for_writing()
+        changes = _push_now(Replica(change, store, state, progress), change, store, progress, overwrite, squash)
     return Pushed(repo=name, private=state.private, files=changes.files, bytes=changes.bytes, removed=changes.removed)
 
 
 def pull(lake: LakeFiles, name: str, overwrite: bool, resources: Resources, progress: Progress) -> Pulled:
-    """Bring the lake to the state of the repo `name`."""
-    repo = Repo(name, progress)
-    state = repo.read_state()
+    """Bring the lake to the state of the mirror `name`."""
+    store = _store(name, progress)
+    state = store.read_state()
     with transaction(lake) as change:
-        replica = Replica(change, repo, state, progress)
+        replica = Replica(change, store, state, progress)
         replica.require_catalog()
         changes = replica.restore(overwrite, StaleError)
         if (record := change.catalog.tombstones) and not record.lists_to_enter:
@@ -67,10 +73,10 @@ def pull(lake: LakeFiles, name: str, overwrite: bool, resources: Resources, prog
 def mirroring(change: Transaction, name: str, public: bool, progress: Progress) -> Iterator[None]:
     """Restore the lake, push it in the background while the block runs, and push what is left at the end."""
     relay = _Relay(progress)
-    repo = Repo(name, Progress(relay.send), public)
+    store = _store(name, Progress(relay.send), public)
     with progress.step(f"check {name}"):
-        state = repo.open_for_writing()
-    replica = Replica(change, repo, state, progress)
+        state = store.open_for_writing()
+    replica = Replica(change, store, state, progress)
     replica.restore()
     pusher = _Pusher(change, replica, relay)
 
@@ -80,7 +86,7 @@ def mirroring(change: Transaction, name: str, public: bool, progress: Progress) 
         # What a failed step changed but did not commit must neither be pushed nor be committed now.
         change.roll_back()
         if change.catalog.mixes:
-            _push_now(replica, change, repo, progress)
+            _push_now(replica, change, store, progress)
 
     try:
         try:
@@ -93,19 +99,24 @@ def mirroring(change: Transaction, name: str, public: bool, progress: Progress) 
             raise
         finish()
     finally:  # an interrupt does not wait for an upload
-        repo.retrier.cancel()
+        store.cancel()
         pusher.stop()
 
 
 def _push_now(
-    replica: Replica, change: Transaction, repo: Repo, progress: Progress, overwrite: bool = False, squash: bool = False
+    replica: Replica,
+    change: Transaction,
+    store: Store,
+    progress: Progress,
+    overwrite: bool = False,
+    squash: bool = False,
 ) -> Changes:
     offer = Offer.of(change)
     replica.offer(offer)
-    with progress.step(f"push {repo.name}", unit="B") as meter:
+    with progress.step(f"push {store.name}", unit="B") as meter:
         changes = replica.push(offer, meter, overwrite)
     replica.record()
-    repo.settle_history(offer.title, "push", squash)
+    store.settle_history(offer.title, "push", squash)
     return changes
 
 

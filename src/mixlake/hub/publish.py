@@ -14,7 +14,8 @@ from mixlake.export.manifest import listed_files
 from mixlake.export.options import FORMATS
 from mixlake.hub.card import Contents, card
 from mixlake.hub.published_rows import SPLITS, write_source
-from mixlake.hub.repo import CARD, INITIAL_FILES, Repo, RepoState, Upload, commit_title
+from mixlake.hub.repo import CARD, INITIAL_FILES, Repo, RepoState
+from mixlake.hub.store import Upload, commit_title
 from mixlake.inspect.summary import FunnelRow, MixRow
 from mixlake.inspect.withholding import find_withheld, training_sources
 from mixlake.messages.progress import Progress

@@ -112,8 +112,8 @@ def _published_columns(rows: pa.Table, split: str) -> pa.Table:
     shown = {}
     for name in (name for name in (*_STAGED, *_JUDGED) if name in rows.column_names):
         column = rows[name]
-        if name == "hash":  # a uint64 overflows in a filtered stream, and loses digits in the viewer
-            column = column.cast(pa.string())
+        if name == "hash":  # the viewer computes no statistics beside a uint64, or a long string of decimal digits
+            column = pa.array([None if each is None else f"0x{each:016x}" for each in column.to_pylist()], pa.string())
         if split == "dropped" and name in _KEPT_ONLY:
             column = pa.nulls(len(rows), column.type)
         elif split == "dropped" and name not in _ALWAYS_SHOWN:

@@ -1,25 +1,22 @@
 """A dataset repo on the Hub, seen as a folder that can be brought to a wanted state."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 from typing import BinaryIO
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_session
+from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_raise_for_status
 
-from mixlake.catalog.model import Tombstones
-from mixlake.errors import DamageError, SourceError, StaleError, UsageError
+from mixlake.errors import SourceError, StaleError, UsageError
 from mixlake.hub.calls import Retrier
+from mixlake.hub.store import ERASURE, Changes, State, StoreFile, Upload
 from mixlake.inputs.remote.downloads import check_cancelled
 from mixlake.inputs.remote.hub_repo import HubRepo, NoSuchRepo
 from mixlake.inputs.remote.retries import TransientError
 from mixlake.messages.progress import Meter, Progress
-from mixlake.storage.digests import sha256_of
 
 CARD = "README.md"
 INITIAL_FILES = {".gitattributes", CARD}  # what a repo made on the Hub's site starts with
@@ -27,81 +24,35 @@ INITIAL_FILES = {".gitattributes", CARD}  # what a repo made on the Hub's site s
 FILES_PER_COMMIT = 90  # the Hub asks for under 100
 FILES_PER_FOLDER = 10_000  # the most that the Hub takes
 _PARALLEL_UPLOADS = 8  # files
-_ERASURE = re.compile(r" \(after erasure \w+\)$")
-
-
-@dataclass(frozen=True)
-class Upload:
-    """A file or some bytes that the repo should hold."""
-
-    content: Path | bytes
-    size: int
-    sha256: str
-
-    @classmethod
-    def of(cls, data: bytes) -> "Upload":
-        return cls(data, len(data), hashlib.sha256(data).hexdigest())
-
-    @cached_property
-    def git_id(self) -> str | None:
-        """The id that git gives this content, or None if the file is damaged."""
-        if not self.is_intact():
-            return None
-        data = self.content if isinstance(self.content, bytes) else self.content.read_bytes()
-        return hashlib.sha1(b"blob %d\0" % self.size + data, usedforsecurity=False).hexdigest()
-
-    def is_intact(self) -> bool:
-        if isinstance(self.content, bytes):
-            return True
-        try:
-            return sha256_of(self.content) == self.sha256
-        except FileNotFoundError:
-            return False
-
-
-@dataclass(frozen=True)
-class RepoFile:
-    """A file in the repo. Its `id` is the sha256 of a large file, and git's own id of a small one."""
-
-    size: int
-    id: str
+_XET_TOKEN = "xet-write-token"
 
 
 @dataclass
-class RepoState:
+class RepoState(State):
     """The repo at its head."""
 
-    listing: HubRepo
     private: bool
-    files: dict[str, RepoFile]
-
-    def holds(self, path: str, upload: Upload) -> bool:
-        """Whether the repo already has this content at `path`."""
-        entry = self.files.get(path)
-        if entry is None or entry.size != upload.size:
-            return False
-        return entry.id == (upload.sha256 if len(entry.id) == len(upload.sha256) else upload.git_id)
-
-
-@dataclass
-class Changes:
-    """The files that were sent or fetched, their size, and the files that were removed."""
-
-    files: int = 0
-    bytes: int = 0
-    removed: int = 0
+    listing: HubRepo
 
 
 class Repo:
-    """A dataset repo. Every call to it is retried."""
+    """A dataset repo, which is a `Store` and also takes publications."""
+
+    has_card = True
 
     def __init__(self, name: str, progress: Progress, public: bool = False) -> None:
         """`public` allows writing to a repo that anyone can read."""
         if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
-            raise UsageError(f'"{name}" is not the name of a Hub repo', "write it as OWNER/NAME")
+            raise UsageError(
+                f'"{name}" is not the name of a Hub repo',
+                "write it as OWNER/NAME; a mirror may also be s3://BUCKET/FOLDER",
+            )
         self.name, self._public, self._api = name, public, HfApi()
-        self._progress, self._label = progress, f"the Hub repo {name}"
-        self.retrier = Retrier(self._note_wait)
+        self._progress, self.label = progress, f"the Hub repo {name}"
+        self.key, self._retrier = name.lower(), Retrier(self._note_wait)
+
+    def cancel(self) -> None:
+        self._retrier.cancel()
 
     def _note_wait(self, text: str) -> None:
         self._progress.note(f"{self.name}: {text}")
@@ -109,15 +60,15 @@ class Repo:
     def read_state(self) -> RepoState:
         """List the repo at its head."""
         try:
-            return self.retrier.retry("read", self._label, self._read_state)
+            return self._retrier.retry("read", self.label, self._read_state)
         except NoSuchRepo as error:
-            raise SourceError(f"cannot read {self._label}: {error.args[1]}", *error.args[2:]) from None
+            raise SourceError(f"cannot read {self.label}: {error.args[1]}", *error.args[2:]) from None
 
     def _read_state(self) -> RepoState:
         listing = HubRepo(self.name, "main", self._note_wait)
         entries = {path: listing.entries[path] for path in listing.paths_under("")}
-        files = {path: RepoFile(each["size"], (each.get("lfs") or each)["oid"]) for path, each in entries.items()}
-        return RepoState(listing, listing.is_private, files)
+        files = {path: StoreFile(each["size"], (each.get("lfs") or each)["oid"]) for path, each in entries.items()}
+        return RepoState(listing.is_private, files, listing)
 
     def open_for_writing(self) -> RepoState:
         """Make the repo, private, if there is none, and find out at once whether it can be written."""
@@ -133,7 +84,7 @@ class Repo:
             self._preupload([CommitOperationAdd(CARD, b"")])
             return state
 
-        return self.retrier.retry("write to", self._label, attempt)
+        return self._retrier.retry("write to", self.label, attempt)
 
     def _check_visibility(self, state: RepoState) -> None:
         if not state.private and not self._public:
@@ -143,8 +94,15 @@ class Repo:
             )
 
     def _preupload(self, additions: list[CommitOperationAdd]) -> None:
-        with disable_progress_bars():
-            self._api.preupload_lfs_files(self.name, additions, repo_type="dataset", num_threads=_PARALLEL_UPLOADS)
+        try:
+            with disable_progress_bars():
+                self._api.preupload_lfs_files(self.name, additions, repo_type="dataset", num_threads=_PARALLEL_UPLOADS)
+        except (ConnectionError, RuntimeError) as error:
+            # Xet drops the Hub's reason for refusing it a token, such as a full quota, so the Hub is asked again.
+            if _XET_TOKEN in str(error):
+                url = f"{self._api.endpoint}/api/datasets/{self.name}/{_XET_TOKEN}/main"
+                hf_raise_for_status(get_session().get(url, headers=build_hf_headers()))
+            raise
 
     def sync(
         self,
@@ -163,7 +121,7 @@ class Repo:
         for folder, count in Counter(path.rpartition("/")[0] for path in wanted).items():
             if count > FILES_PER_FOLDER:
                 raise SourceError(
-                    f"cannot write to {self._label}: {folder}/ has {count:,} files,"
+                    f"cannot write to {self.label}: {folder}/ has {count:,} files,"
                     f" and the Hub takes {FILES_PER_FOLDER:,} in a folder",
                     "raise shard_tokens" if folder.startswith("export") else "divide that source into several",
                 )
@@ -197,16 +155,13 @@ class Repo:
             return False
 
         # The last step commits nothing: it confirms that the Hub's checksums are those of the files.
-        while not self.retrier.retry("write to", self._label, step):
+        while not self._retrier.retry("write to", self.label, step):
             pass
         return changes or Changes()
 
     def _commit(self, new: dict[str, Upload], old: list[str], parent: str, title: str, meter: Meter | None) -> None:
         for upload in new.values():
-            if not upload.is_intact():
-                raise DamageError(
-                    f"{upload.content!s} is damaged or missing", "run `mixlake build`, which makes it again"
-                )
+            upload.require_intact()
         additions = [CommitOperationAdd(path, upload.content) for path, upload in new.items()]
         for start in range(0, len(additions), _PARALLEL_UPLOADS):
             group = additions[start : start + _PARALLEL_UPLOADS]
@@ -224,27 +179,27 @@ class Repo:
         """
         if squash:
             call = partial(self._api.super_squash_history, self.name, commit_message=title, repo_type="dataset")
-            self.retrier.retry("squash the history of", self._label, call)
-        elif not _ERASURE.search(title):
+            self._retrier.retry("squash the history of", self.label, call)
+        elif not ERASURE.search(title):
             return
         list_refs = partial(self._api.list_repo_refs, self.name, repo_type="dataset", include_pull_requests=True)
-        refs = self.retrier.retry("read", self._label, list_refs)
+        refs = self._retrier.retry("read", self.label, list_refs)
         is_outdated = not squash and self._predates_erasure("main", title)
         own = (*refs.branches, *refs.tags, *(refs.pull_requests or ()))
         others = [
             each.ref
             for each in own
             if each.ref != "refs/heads/main"
-            and (not _ERASURE.search(title) or self._predates_erasure(each.target_commit, title))
+            and (not ERASURE.search(title) or self._predates_erasure(each.target_commit, title))
         ]
         # The viewer's copy has commits of its own, whose titles tell nothing.
         others += [each.ref for each in refs.converts if squash or is_outdated]
         advice = (
-            f"{self._label} still has its earlier files under {', '.join(others)}: delete those refs, or ask the Hub to"
+            f"{self.label} still has its earlier files under {', '.join(others)}: delete those refs, or ask the Hub to"
         )
         if is_outdated:
             raise StaleError(
-                f"the head of {self._label} is up to date, but its history may still hold erased text",
+                f"the head of {self.label} is up to date, but its history may still hold erased text",
                 f"end that history for good: mixlake {command} {self.name} --squash",
                 advice if others else "",
             )
@@ -253,8 +208,8 @@ class Repo:
 
     def _predates_erasure(self, ref: str, title: str) -> bool:
         call = partial(self._api.list_repo_commits, self.name, repo_type="dataset", revision=ref)
-        titles = {commit.title for commit in self.retrier.retry("read", self._label, call)}
-        return any(each != title and _ERASURE.sub("", each) == _ERASURE.sub("", title) for each in titles)
+        titles = {commit.title for commit in self._retrier.retry("read", self.label, call)}
+        return any(each != title and ERASURE.sub("", each) == ERASURE.sub("", title) for each in titles)
 
     def download(self, state: RepoState, path: str, file: BinaryIO, check: Callable[[], object]) -> None:
         """Write a file of the repo into `file`, and start again if `check` then raises ValueError."""
@@ -269,9 +224,4 @@ class Repo:
             except ValueError as error:
                 raise TransientError(f"it is damaged: {error}") from None
 
-        self.retrier.retry("download", f"{path} from {self._label}", attempt)
-
-
-def commit_title(action: str, tombstones: Tombstones | None) -> str:
-    """A commit's title. After an erasure it says so, by which the commits from before can be recognised."""
-    return f"{action} (after erasure {tombstones.tag})" if tombstones and tombstones.tag else action
+        self._retrier.retry("download", f"{path} from {self.label}", attempt)

@@ -14,14 +14,18 @@ CATALOG_BACKUP = ".lake-backup.json"
 EXPORT_MARKER = ".mixlake-export"
 PUBLICATION_MARKER = ".mixlake-publication"
 ARRAYS_MARKER = ".mixlake-arrays"
+MIRROR_MARKER = ".mixlake-mirror"
 
 
 def local_path(path: PathLike, what: str) -> Path:
     """`path`, if mixlake can keep files there. `what` names it in the error, as in "--out"."""
     if re.match(r"[A-Za-z][A-Za-z0-9+.:-]+:/", os.fspath(path)):  # `Path` has made one slash of a URL's two
+        shown = re.sub(r"(?<=/)[^/:]*:.*@|\?.*", "", os.fspath(path))  # less any password or signature
         raise UsageError(
-            f"{what} is the URL {os.fspath(path)}, but mixlake writes only to a file system",
-            "name a local or mounted path, and copy it to the store afterwards",
+            f"{what} is the URL {shown}, but mixlake writes only to a file system",
+            "name a local or mounted path, and keep a copy in the bucket with --mirror URL"
+            if what in ("--lake", "the lake")
+            else "name a local or mounted path, and copy it to the store afterwards",
         )
     try:
         os.path.abspath(path).encode()
