@@ -65,6 +65,7 @@ def test_a_pulled_lake_exports_the_same_bytes(s3, built, lake, tmp_path, kind):
 
 @pytest.mark.parametrize("moment", ["PUT .*/files/", COMMIT])
 @pytest.mark.parametrize("turns", [1, 2])  # after two, the loser's number is free again
+@pytest.mark.slow
 def test_of_two_machines_that_push_at_once_one_wins_and_the_other_is_told(s3, lake, tmp_path, moment, turns):
     lake.push(s3.url)
     other = pulled(s3.url, tmp_path / "other")
@@ -86,6 +87,7 @@ def test_of_two_machines_that_push_at_once_one_wins_and_the_other_is_told(s3, la
     assert budget_of(pulled(s3.url, tmp_path / "fourth")) == 800
 
 
+@pytest.mark.slow
 def test_a_slow_deletion_takes_no_file_that_a_later_push_needs(s3, lake, tmp_path):
     lake.push(s3.url)
     other = pulled(s3.url, tmp_path / "other")

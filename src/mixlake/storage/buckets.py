@@ -97,7 +97,8 @@ class Bucket:
         """The size of each object below `folder`, at any depth."""
 
         def find(at: str) -> dict[str, Any]:
-            return self._fresh().find(at, detail=True, on_error="raise")
+            # The generic walk would pass over a folder that it cannot list. s3fs does not, and lacks the option.
+            return self._fresh().find(at, detail=True, **({} if self.is_s3 else {"on_error": "raise"}))
 
         with suppress(Absent):
             found = self._call("list", folder, find).items()
