@@ -269,3 +269,17 @@ def test_a_signed_url_reaches_neither_a_publication_nor_a_pushed_lake(hub, tmp_p
         assert not re.search(
             "Xylophone|Yggdrasil", files[listing].decode() + repr([each.to_pylist() for each in tables])
         )
+
+
+def test_a_published_hash_is_hex_and_lists_and_tables_take_it(folder):
+    kept = rows_in(published(folder), "web/train")
+    assert all(re.fullmatch("0x[0-9a-f]{16}", row["hash"]) for row in kept)
+    write_jsonl(folder / "gone.jsonl", [{"hash": kept[0]["hash"]}])
+    write_jsonl(folder / "grades.jsonl", [{"hash": kept[1]["hash"], "grade": 3}])
+    tables = {
+        "exclude": [{"name": "gone", "path": "gone.jsonl"}],
+        "attribute": [{"name": "grade", "path": "grades.jsonl", "on": "hash"}],
+    }
+    lake = build(folder, SOURCES, mix=MIX, **tables)
+    found = lake.sql("SELECT key FROM documents WHERE reason = 'excluded' OR grade = 3")["key"].to_pylist()
+    assert set(found) == {kept[0]["key"], kept[1]["key"]}

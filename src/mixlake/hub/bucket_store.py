@@ -21,14 +21,14 @@ import msgspec
 
 from mixlake.errors import SourceError, StaleError, UsageError
 from mixlake.hub.store import ERASURE, Changes, State, StoreFile, Upload
-from mixlake.inputs.remote.downloads import Downloads
+from mixlake.inputs.remote.downloads import CONNECTIONS, Downloads
 from mixlake.messages.progress import Meter, Progress
 from mixlake.messages.quantities import counted
 from mixlake.storage.buckets import Absent, Bucket
 from mixlake.storage.folders import CATALOG, MIRROR_MARKER
 
 _FORMAT = 1
-_PARALLEL_UPLOADS = 4  # s3fs holds each file in memory
+_UPLOADING_BYTES = 100 << 20  # no upload starts while this much is under way, since s3fs holds each file in memory
 _READS = 3  # of an object that arrives damaged
 _MARKER = b"This is a mirror of a mixlake lake. `mixlake pull` fetches it.\n"
 _CATALOG_KEY = re.compile(r"catalogs/([0-9]{10})\.json")
@@ -180,21 +180,21 @@ class BucketStore:
         changes.files, changes.bytes = changes.files + len(new), changes.bytes + sum(each.size for each in new.values())
         if meter:
             meter.total = changes.bytes
-        running: deque[Future[int]] = deque()
+        waiting, running = deque(new), deque[tuple[Future[None], int]]()
         with closing(Downloads()) as pool:
-            waiting = deque(new.items())
             while waiting or running:
-                while waiting and len(running) < _PARALLEL_UPLOADS:
-                    running.append(pool.submit(self._put, *waiting.popleft()))
-                size = running.popleft().result()
+                while waiting and len(running) < CONNECTIONS and sum(size for _, size in running) < _UPLOADING_BYTES:
+                    key = waiting.popleft()
+                    running.append((pool.submit(self._put, key, new[key]), new[key].size))
+                future, size = running.popleft()
+                future.result()
                 if meter:
                     meter.advance(size)
         return entries
 
-    def _put(self, key: str, upload: Upload) -> int:
+    def _put(self, key: str, upload: Upload) -> None:
         upload.require_intact()
         self._bucket.put(key, upload.content)
-        return upload.size
 
     def _sweep(self, state: BucketState) -> int:
         """Delete what no catalog from this one on can need. Gives the number of the lake's files among that."""

@@ -81,6 +81,7 @@ class Bucket:
             raise UsageError(f"{url} names no bucket or folder", "write it as s3://BUCKET/FOLDER")
         if self.is_s3:
             self._system.retries = 1
+            self._system.max_concurrency = 2  # parts of a large file, each of which takes 50 MB of memory
 
     def cancel(self) -> None:
         """End the pauses of every thread, and start no further call."""
