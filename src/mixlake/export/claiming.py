@@ -7,6 +7,7 @@ from pathlib import Path
 from mixlake.errors import DamageError, StaleError
 from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Format
+from mixlake.export.formats.megatron import remove_cache
 from mixlake.export.manifest import listed_files
 from mixlake.export.options import FORMATS
 from mixlake.messages.quantities import counted
@@ -20,6 +21,7 @@ _DIFFERENCES = {
     "tokenizer": "it names another tokenizer",
     "--columns": "it was made with other --columns",
     "--val-by": "it was made with another --val-by",
+    "labels": "it lacks the columns attention_mask and labels",
     "snapshot": "it was made from another snapshot",
 }
 
@@ -51,6 +53,9 @@ def claim(output: OutputFolder, identity: dict[str, object], names: list[str], o
             + (f": {_difference(marker.identity, identity)}" if marker.identity else f" ({in_the_way[0]})"),
             "replace it with --overwrite, or choose another folder with --out",
         )
+    for name in {*marker.files, *names}:
+        if name.endswith(".idx"):
+            remove_cache(out / name)
     output.take(names, identity)
 
 

@@ -16,7 +16,7 @@ from mixlake.export.documents import ExportInput, prepare_documents
 from mixlake.export.extra_files import TOKENIZER, extra_files
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.layout import Shard, shards_of
-from mixlake.export.manifest import funnel_of, manifest_of
+from mixlake.export.manifest import funnel_of, lengths_of, manifest_of
 from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.export.routing import Tasks, run_tasks, tasks_for
@@ -84,6 +84,7 @@ def export_plan(
                 write_bytes(out / name, data)
             tokenizer = (out.absolute() / TOKENIZER, vocabulary.sha256) if options.tokenizer else None
             tasks = [_tasks_of(side, format, tokenizer, output, workers, progress) for side in sides]
+            lengths = lengths_of(sides[0].db, format, encoding)  # by now, `stream` has those of --tokenizer
         for each in filter(None, tasks):  # DuckDB has given its memory back
             run_tasks(each, output, workers, progress)
         for side in sides:
@@ -92,7 +93,9 @@ def export_plan(
         for name, stored in filters.items():
             write_bytes(out / name, lake.read(stored))
         output.save()
-        manifest = manifest_of(tables, funnel, options, vocabulary, encoding, eos_id, shards, output.marker, extras)
+        manifest = manifest_of(
+            tables, funnel, lengths, options, vocabulary, encoding, eos_id, shards, output.marker, extras
+        )
         write_json(out / format.manifest, manifest)
     return manifest
 
@@ -169,6 +172,7 @@ def _identity(
     }
     in_use = {
         "--tokenizer": options.tokenizer and vocabulary.sha256,
+        "labels": "labels" in options.format.made_columns,
         "--columns": list(encoding.more_columns),
         "--val-by": options.val_by and digest_of(options.val_by),
         # The plan's digest covers neither attributes nor how text is to be tokenised.

@@ -10,12 +10,13 @@ from typing import Any
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.export.extra_files import TOKENIZER
-from mixlake.export.formats.base import Encoding
+from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.layout import Shard
 from mixlake.export.manifest_types import (
     ContaminationEntry,
     DroppedEntry,
     FileEntry,
+    LengthsEntry,
     Manifest,
     PhaseEntry,
     ShardEntry,
@@ -25,7 +26,7 @@ from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.recipe.portable import NOT_SHOWN, shown_settings
 from mixlake.storage.manifests import FORMAT_VERSION
 from mixlake.storage.output import Marker
-from mixlake.workers.database import Connection
+from mixlake.workers.database import Connection, run
 
 Funnel = dict[str, dict[str, tuple[int, int]]]  # by source and reason: documents and tokens
 
@@ -37,9 +38,22 @@ def funnel_of(db: Connection) -> Funnel:
     return funnel
 
 
+def lengths_of(db: Connection, format: Format, encoding: Encoding) -> LengthsEntry | None:
+    """What the format's trainers would crop of the view `stream`. None if they crop nothing."""
+    if not format.crops:
+        return None
+    separators = len(encoding.before) + len(encoding.after)
+    rows = run(db, "export/lengths", separators=separators, crops=list(format.crops)).fetchall()
+    return {
+        "longest": rows[0][1],
+        "over": {str(crop): {"docs": documents, "tokens": tokens} for crop, _, documents, tokens in rows},
+    }
+
+
 def manifest_of(
     tables: Tables,
     funnel: Funnel,
+    lengths: LengthsEntry | None,
     options: ExportOptions,
     vocabulary: Vocabulary,
     encoding: Encoding,
@@ -112,6 +126,8 @@ def manifest_of(
         }
     if phases := _phases(shards):
         manifest["phases"] = phases
+    if lengths:
+        manifest["lengths"] = lengths
     if options.val_by:
         manifest["val_by"] = NOT_SHOWN if re.search("['$]", options.val_by) else options.val_by
         manifest["val_parts"] = [{"value": shard.value, **_entry(shard, marker)} for shard in shards if shard.value]

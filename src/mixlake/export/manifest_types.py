@@ -74,6 +74,13 @@ class DroppedEntry(TypedDict):
     tokens: int
 
 
+class LengthsEntry(TypedDict):
+    """How long the train documents are, with their separators."""
+
+    longest: int
+    over: dict[str, DroppedEntry]  # the documents that are longer than each length at which a trainer crops
+
+
 class ContaminationEntry(TypedDict):
     """What the benchmarks and masks have dropped."""
 
@@ -105,6 +112,7 @@ class Manifest(TypedDict):
     recipe: dict[str, Any]
     after: NotRequired[str]  # the snapshot that this one goes on from
     phases: NotRequired[list[PhaseEntry]]
+    lengths: NotRequired[LengthsEntry]  # in a format whose trainers crop documents
     val_by: NotRequired[str]
     val_parts: NotRequired[list[ShardEntry]]
     extra_files: NotRequired[list[FileEntry]]

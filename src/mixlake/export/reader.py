@@ -4,6 +4,8 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib import import_module
 from itertools import accumulate
 from pathlib import Path
 from types import EllipsisType
@@ -19,6 +21,23 @@ from mixlake.storage.manifests import load_manifest
 
 _OPEN_SHARDS = 64  # each map holds a file descriptor
 _AHEAD_TOKENS = 1 << 17  # EOS is inserted in stretches of about this size, which stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One rank's way through a split, from the token `at` on."""
+
+    batch_size: int
+    seq_len: int
+    at: int
+    rank: int
+    world_size: int
+    eos: int | None
+    starts: list[int]  # of each shard in the stream, and then its end
+
+    @property
+    def step(self) -> int:
+        return self.batch_size * self.seq_len * self.world_size
 
 
 class ShardReader:
@@ -93,6 +112,48 @@ class ShardReader:
         a short last batch is dropped. The id `eos` is put after every document: by default `eos_id`, and with
         None no id at all.
         """
+        ahead = _AHEAD_TOKENS if world_size == 1 else 0  # what follows a rank's block is another rank's
+        return self._batches(self._pass(batch_size, seq_len, cursor, rank, world_size, eos), ahead)
+
+    def loader(
+        self,
+        batch_size: int,
+        seq_len: int,
+        cursor: tuple[int, int] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        eos: int | EllipsisType | None = ...,
+        **options: Any,
+    ) -> Any:
+        """`batches` as a PyTorch `DataLoader` of `(tensor, cursor)`, which takes `options` such as `num_workers`.
+
+        `rank` and `world_size` default to those of `torch.distributed`, or of `torchrun` before that has started.
+        The batches and cursors do not depend on the number of workers.
+        """
+        torch = import_module("torch")
+        if (rank is None) != (world_size is None):
+            raise UsageError("rank and world_size go together", "give both, or neither")
+        if unordered := sorted(options.keys() & {"shuffle", "sampler", "batch_sampler", "in_order"}):
+            raise UsageError(f"the loader keeps the plan's order, so it takes no {unordered[0]}", "leave it out")
+        if rank is None or world_size is None:
+            if torch.distributed.is_available() and torch.distributed.is_initialized():
+                rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+            elif "WORLD_SIZE" in os.environ and "RANK" not in os.environ:
+                raise UsageError("WORLD_SIZE is set and RANK is not", "start torch.distributed, or give both here")
+            else:
+                rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        steps = _Steps(self, self._pass(batch_size, seq_len, cursor, rank, world_size, eos))
+        return torch.utils.data.DataLoader(steps, batch_size=None, collate_fn=_with_tensor, **options)
+
+    def _pass(
+        self,
+        batch_size: int,
+        seq_len: int,
+        cursor: tuple[int, int] | None,
+        rank: int,
+        world_size: int,
+        eos: int | EllipsisType | None,
+    ) -> _Pass:
         if eos is ...:
             if self.eos_id is None:
                 raise UsageError(
@@ -113,13 +174,11 @@ class ShardReader:
             raise UsageError(f"the cursor {cursor} is outside this split", "resume with the same export and eos")
         if starts[-1] <= (step := batch_size * seq_len * world_size):
             Progress().warn(f"there is no batch: one takes {step + 1:,} tokens, and this split has {starts[-1]:,}")
-        return self._batches(batch_size, seq_len, starts[shard] + offset, rank, world_size, eos, starts)
+        return _Pass(batch_size, seq_len, starts[shard] + offset, rank, world_size, eos, starts)
 
-    def _batches(
-        self, batch_size: int, seq_len: int, at: int, rank: int, world_size: int, eos: int | None, starts: list[int]
-    ) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
-        block, step = batch_size * seq_len, batch_size * seq_len * world_size
-        ahead = _AHEAD_TOKENS if world_size == 1 else 0  # what follows a rank's block is another rank's
+    def _batches(self, way: _Pass, ahead: int) -> Iterator[tuple[np.ndarray, tuple[int, int]]]:
+        batch_size, seq_len, at, eos, starts = way.batch_size, way.seq_len, way.at, way.eos, way.starts
+        block, step, rank = batch_size * seq_len, way.step, way.rank
         shard, low, high = 0, 0, 0  # `window` holds the stream from `low` to `high`, all within `shard`
         window = np.empty(0)
         marked: tuple[int, np.ndarray] | None = None
@@ -162,6 +221,25 @@ class ShardReader:
             data, start = np.asarray(np.memmap(path, np.uint8, "r")), ids_start(shard["docs"])
             self._maps[index] = data[HEADER_BYTES:start].view("<u4"), data[start:].view(self._encoding.stored)
         return self._maps[index]
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """A rank's batches by number. A `DataLoader` deals the numbers out to its workers, and keeps their order."""
+
+    reader: ShardReader
+    way: _Pass
+
+    def __len__(self) -> int:
+        return max(0, (self.way.starts[-1] - 1 - self.way.at) // self.way.step)
+
+    def __getitem__(self, number: int) -> tuple[np.ndarray, tuple[int, int]]:
+        at = self.way.at + range(len(self))[number] * self.way.step
+        return next(self.reader._batches(replace(self.way, at=at), ahead=0))
+
+
+def _with_tensor(step: tuple[np.ndarray, tuple[int, int]]) -> tuple[Any, tuple[int, int]]:
+    return import_module("torch").from_numpy(step[0]), step[1]
 
 
 def _with_eos(ids: np.ndarray, marks: np.ndarray, start: int, end: int, eos: int) -> np.ndarray:

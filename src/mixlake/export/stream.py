@@ -69,6 +69,8 @@ def more_columns(db: Connection, tables: Tables, format: Format, wanted: tuple[s
     for name in ("tokens", "input_ids"):
         if name in names and format.name != "parquet":
             raise UsageError(f"--columns cannot add {name} to {format.name}", "--format parquet has text and tokens")
+    if taken := [name for name in names if name != "tokens" and name.casefold() in format.made_columns]:
+        raise UsageError(f"{format.name} has a column {taken[0]} of its own", "give the attribute another name")
     return tuple(name for name in names if name not in (*format.columns, "tokens"))
 
 

@@ -13,6 +13,7 @@ from msgspec import Struct, field
 from mixlake.errors import UsageError, first_line
 from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Encoding, Format
+from mixlake.export.formats.parquet import HF_OF_IDS_ALONE
 from mixlake.export.layout import folders_for
 from mixlake.export.options import FORMATS
 from mixlake.storage.folders import EXPORT_MARKER
@@ -62,6 +63,7 @@ class _Separators(Struct):
 
 class _Layout(Struct):
     dtype: str
+    header: str = ""
     separators: _Separators = field(default_factory=_Separators)
     columns: tuple[Annotated[str, msgspec.Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*$")], ...] = ()
 
@@ -135,6 +137,8 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
         audit.fault(path.name, f"is damaged: {first_line(error)}")
         return None
     format, tokenizer, separators = FORMATS[manifest.format], manifest.tokenizer, manifest.layout.separators
+    if (format.name, manifest.layout.header) == (HF_OF_IDS_ALONE.name, HF_OF_IDS_ALONE.header):
+        format = HF_OF_IDS_ALONE
     dtype = format.dtype(tokenizer.vocab_size)
     for problem in _contradictions(manifest, stated, dtype):
         audit.fault(path.name, problem)

@@ -83,8 +83,10 @@ class Format:
     indexed: bool = True  # whether it records where documents end
     with_ids: bool = True
     columns: tuple[str, ...] = ()  # the stage's columns that it holds beside the ids
+    made_columns: tuple[str, ...] = ()  # the columns that it makes of the ids
     is_table: bool = False  # whether it can hold more columns
     reads_all: str | None = None  # a pattern, if its trainer takes every file that matches for a shard
+    crops: tuple[int, ...] = ()  # the lengths past which its trainers, by default, leave a document's tokens out
     digits: int = 4
     most_tokens: int = 2**63
     manifest: str = "manifest.json"

@@ -7,6 +7,7 @@ import numpy as np
 
 from mixlake.export.formats.base import Documents, Format, ShardContents, ShardFault, ShardFiles, read_ids, write_ids
 
+MODDED_CROPS = (896, 2048)  # modded-nanogpt crops to the first for a third of its steps, and then to the second
 _MAGIC_AND_VERSION = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
@@ -37,6 +38,7 @@ LLMC = Format(
     eos="before",
     joins_short_shards=True,  # llm.c aborts on a shard that is shorter than a batch
     indexed=False,
+    crops=MODDED_CROPS,
     digits=6,
     most_tokens=2**31 - 1,
 )

@@ -2,7 +2,9 @@
 
 import struct
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -70,6 +72,20 @@ def read(target: ShardFiles) -> ShardContents:
     if not in_order:
         yield ShardFault("does not number its documents from 0 to N", 1)
     yield from read_ids(data, 0, target.encoding, lengths, 1)
+
+
+def remove_cache(index: Path) -> None:
+    """Delete the sample indexes that Megatron-LM has made of the `.idx` file of this name.
+
+    It finds them again by the path alone, so it would cut another export's documents at the old one's lengths.
+    """
+    prefix = index.with_suffix("")
+    for cache in list(prefix.glob("cache/*_indices")):
+        for path in (*cache.glob("*_index.npy"), *cache.glob("*-description.txt")):
+            path.unlink()
+        for folder in (cache, cache.parent, prefix):
+            with suppress(OSError):  # it holds something else too
+                folder.rmdir()
 
 
 MEGATRON = Format(

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mixlake.errors import first_line
@@ -14,6 +15,8 @@ from mixlake.export.formats.base import Documents, Format, ShardContents, ShardF
 from mixlake.text.strings import offsets_of
 
 NANOCHAT_GROUPS = 64  # its rank r reads a file's row groups r, r + ranks…, and loops for ever if it finds none
+NANOCHAT_CROP = 2048  # what a row has room for after its BOS
+AXOLOTL_CROP, TRL_CROP = 512, 1024
 _GROUP_ROWS = 1024
 _GROUP_TOKENS = 4_000_000
 _TYPES = {"text": pa.string(), "source": pa.string(), "ordinal": pa.int64()}
@@ -38,12 +41,17 @@ class _Layout:
     columns: tuple[str, ...]
     ids: str | None  # the name of the column that holds them
     group_size: GroupSize = _full_groups
+    with_labels: bool = False  # whether `attention_mask` and `labels` follow the ids
+
+    @property
+    def _made(self) -> list[str]:
+        return [*filter(None, [self.ids]), *(("attention_mask", "labels") if self.with_labels else ())]
 
     def _own_fields(self, target: ShardFiles) -> list[pa.Field]:
         ids = pa.list_(pa.from_numpy_dtype(np.dtype(target.encoding.dtype)))
         return [
             *(pa.field(name, _TYPES[name]) for name in self.columns),
-            *([pa.field(self.ids, ids)] if self.ids else []),
+            *(pa.field(name, pa.list_(pa.int8()) if name == "attention_mask" else ids) for name in self._made),
         ]
 
     def _row_groups(self, target: ShardFiles, batches: Iterable[Documents]) -> Iterator[pa.Table]:
@@ -52,7 +60,9 @@ class _Layout:
         for batch in batches:
             assert batch.lengths is not None
             columns = {} if batch.rows is None else dict(zip(batch.rows.column_names, batch.rows.columns, strict=True))
-            columns |= {self.ids: pa.LargeListArray.from_arrays(offsets_of(batch.lengths), batch.ids)}
+            for name in self._made:
+                values = np.ones_like(batch.ids, np.int8) if name == "attention_mask" else batch.ids
+                columns[name] = pa.LargeListArray.from_arrays(offsets_of(batch.lengths), values)
             more = [batch.rows.field(name) for name in target.encoding.more_columns]
             schema = pa.schema([*self._own_fields(target), *more])
             rows = pa.table({name: columns[name] for name in schema.names}).cast(schema)
@@ -89,6 +99,9 @@ class _Layout:
                         if ids.null_count or any(batch[name].null_count for name in own.names):
                             yield ShardFault("holds a null")
                             return
+                        if self.with_labels and not _has_loss_everywhere(batch):
+                            yield ShardFault("has labels or an attention_mask that do not follow from its input_ids")
+                            return
                         rows = batch.select([*self.columns, *more]) if self.columns or more else None
                         if self.ids:
                             yield Documents(ids.to_numpy(), batch[self.ids].value_lengths().to_numpy(), rows)
@@ -103,12 +116,22 @@ class _Layout:
             names,
             self.write,
             self.read,
-            header=f"columns {', '.join(filter(None, [*self.columns, self.ids]))}",
+            header=f"columns {', '.join([*self.columns, *self._made])}",
             offsets="none: one row for each document",
             with_ids=self.ids is not None,
             columns=self.columns,
+            made_columns=tuple(self._made),
             **settings,
         )
+
+
+def _has_loss_everywhere(batch: pa.RecordBatch) -> bool:
+    ids, mask = batch["input_ids"], batch["attention_mask"]
+    return bool(
+        batch["labels"].equals(ids)
+        and mask.value_lengths().equals(ids.value_lengths())
+        and pc.all(pc.equal(mask.flatten(), 1), skip_nulls=False, min_count=0).as_py()
+    )
 
 
 def _in_folders(split: str, number: str) -> list[str]:
@@ -116,12 +139,18 @@ def _in_folders(split: str, number: str) -> list[str]:
 
 
 PARQUET = _Layout(tuple(_TYPES), "tokens").format("parquet", _in_folders, is_table=True)
-# PyTorch has few operations on unsigned integers.
-HF = _Layout((), "input_ids").format("hf", _in_folders, dtype=lambda _: "int32", eos="after", is_table=True)
+# PyTorch has few operations on unsigned integers. Earlier releases wrote the ids alone, and `verify` reads those too.
+HF, HF_OF_IDS_ALONE = (
+    _Layout((), "input_ids", with_labels=with_labels).format(
+        "hf", _in_folders, dtype=lambda _: "int32", eos="after", is_table=True, crops=(AXOLOTL_CROP, TRL_CROP)
+    )
+    for with_labels in (True, False)
+)
 # nanochat validates on the file that sorts last, and "val" sorts after "train".
 NANOCHAT = _Layout(("text",), None, _even_groups).format(
     "nanochat",
     lambda split, number: [f"{numbered(split, number)}.parquet"],
     sharded=("train",),
     reads_all="*.parquet",
+    crops=(NANOCHAT_CROP,),
 )

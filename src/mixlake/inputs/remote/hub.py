@@ -1,27 +1,24 @@
-"""Which files of a Hub dataset make up a config and a split. The rules are those of `datasets`, run by it."""
+"""Which files of a Hub dataset make up a config and a split."""
 
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import yaml
-from fsspec import AbstractFileSystem, register_implementation
 
 from mixlake.errors import SourceError, UsageError, first_line, suggestion
 from mixlake.inputs.files import InputFile
 from mixlake.inputs.find.listing import choose_data
 from mixlake.inputs.find.naming import EXTENSIONS, format_of, format_to_read
 from mixlake.inputs.remote.hub_repo import HubRepo
+from mixlake.inputs.remote.hub_splits import declared_splits, matching, splits_by_name
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
 from mixlake.recipe.location import Location
 from mixlake.recipe.model import Benchmark
 
-_PROTOCOL = "mixlake-tree"
-_ROOT = f"{_PROTOCOL}://repo"
 _CARD = re.compile(r"\s*---[ \t]*\r?\n(.*?)\r?\n---[ \t]*(\r?\n|$)", re.DOTALL)
 # The options of a card that choose or shape rows, each with the recipe's key that can do the same.
 _ROW_OPTIONS = {
@@ -35,29 +32,6 @@ _ROW_OPTIONS = {
 _MOST_NAMES = 30
 _CONVERTED = "refs/convert/parquet"  # where the Hub keeps its own Parquet copy of a dataset, with no card
 _CONVERTED_FILE = re.compile(r"(?P<config>[^/]+)/(?P<partial>partial-)?(?P<split>[^/]+?)(-part\d+)?/\d{4,}\.parquet")
-
-
-class _Tree(AbstractFileSystem):
-    """A repo's file names, as the file system on which `datasets` tries its patterns."""
-
-    protocol, cachable = _PROTOCOL, False
-
-    def __init__(self, repo: HubRepo) -> None:
-        super().__init__()
-        self._repo = repo
-
-    def find(self, path: str, *_: Any, **__: Any) -> dict[str, dict[str, str]]:
-        paths = self._repo.paths_under(self._strip_protocol(path).partition("/")[2])
-        return {f"repo/{each}": {"name": f"repo/{each}", "type": "file"} for each in paths}
-
-    def exists(self, path: str, **_: Any) -> bool:
-        return self._strip_protocol(path) in self.find(self._parent(path))
-
-    def info(self, path: str, **_: Any) -> dict[str, str]:
-        return self.find(self._parent(path))[self._strip_protocol(path)]
-
-
-register_implementation(_PROTOCOL, _Tree, clobber=True)
 
 
 def list_dataset(entry: Location, commit: str | None, progress: Progress) -> tuple[list[InputFile], str]:
@@ -168,17 +142,11 @@ def _choices(wrong: str, names: list[str]) -> str:
 
 
 def _paths(entry: Location, repo: HubRepo, config: dict[str, Any]) -> Iterator[str]:
-    from datasets import DownloadConfig  # slow to import, so a wrong name is reported first
-    from datasets.data_files import get_data_patterns, resolve_pattern, sanitize_patterns
-
-    access = DownloadConfig(storage_options={_PROTOCOL: {"repo": repo}})
     folder = posixpath.normpath(f"/{config.get('data_dir') or ''}").rstrip("/")
-    try:
-        declared = config.get("data_files")
-        patterns = sanitize_patterns(declared) if declared else get_data_patterns(_ROOT + folder, access)
-    except FileNotFoundError:
+    declared = config.get("data_files")
+    splits = declared_splits(declared) if declared else splits_by_name(repo, folder)
+    if not splits:
         return
-    splits = {str(split): each for split, each in patterns.items()}
     for split in entry.split or (list(splits) if isinstance(entry, Benchmark) else ["train"]):
         if split not in splits:
             raise UsageError(
@@ -187,13 +155,10 @@ def _paths(entry: Location, repo: HubRepo, config: dict[str, Any]) -> Iterator[s
         for pattern in splits[split]:
             if "://" in pattern or "::" in pattern:
                 raise ValueError(f"{pattern} is not a plain path in the repo")
-            inside = posixpath.normpath(f"{folder}/{pattern.lstrip('/')}")
-            found: list[str] = []
-            with suppress(FileNotFoundError):
-                found = resolve_pattern(_ROOT + inside, _ROOT, download_config=access)
+            found = matching(repo, folder, pattern)
             if not found and not re.search(r"[*?[]", pattern):
                 raise ValueError(f"it lists {pattern}, which the repo does not hold")
-            yield from (path.removeprefix(f"{_ROOT}/") for path in found)
+            yield from found
 
 
 def _of_one_format(paths: list[str], entry: Location, progress: Progress) -> list[str]:
