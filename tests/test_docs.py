@@ -10,7 +10,6 @@ import tomllib
 from dataclasses import is_dataclass
 from importlib import import_module
 from pathlib import Path
-from types import SimpleNamespace
 
 import click
 import pytest
@@ -111,13 +110,3 @@ def test_links_lead_somewhere(page):
         headings = re.findall(r"^#+ (.*)", PAGES[Path(target or page).name], re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
     assert page == "README.md" or str(PATHS[page].relative_to(ROOT)) in PAGES["README.md"]
-
-
-@pytest.mark.parametrize("worker", [None, SimpleNamespace(id=1, num_workers=4)], ids=["no workers", "a worker"])
-def test_the_data_loader_example(demo, worker):
-    """Of torch it needs only `get_worker_info`, which gives None with `num_workers=0`."""
-    [example] = re.findall(r"^class Batches.*?(?=^```)", PAGES["formats.md"], re.MULTILINE | re.DOTALL)
-    data = SimpleNamespace(IterableDataset=object, get_worker_info=lambda: worker, DataLoader=lambda each, **_: each)
-    names = {"torch": SimpleNamespace(utils=SimpleNamespace(data=data)), "reader": ShardReader(demo[0] / "export/bin")}
-    exec(example, names)
-    assert next(iter(names["loader"]))[0].shape == (8, 1025)

@@ -11,20 +11,9 @@ import torch
 from datatrove.data import Document
 from datatrove.pipeline.tokens import DocumentTokenizer, MegatronDocumentTokenizer
 from datatrove.utils.dataset import DatatroveFolderDataset
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import DataLoader
 
 from mixlake import ShardReader
-
-
-class Batches(IterableDataset):
-    """Each worker takes one block of the global batch, as a rank would."""
-
-    def __init__(self, reader):
-        self.reader = reader
-
-    def __iter__(self):
-        worker = get_worker_info()
-        return self.reader.batches(2, 16, rank=worker.id, world_size=worker.num_workers)
 
 
 def datatrove_writes(case, folder):
@@ -47,7 +36,7 @@ def torch_loads(folder, start_method):
     reader[0]  # so that the parent holds a map when the workers start
     options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": start_method}
     documents = [ids.tolist() for ids in DataLoader(reader, **options)]
-    batches = [batch for batch, _ in DataLoader(Batches(reader), **options)]
+    batches = [batch for batch, _ in reader.loader(4, 16, num_workers=2, multiprocessing_context=start_method)]
     return {"documents": documents, "inputs": torch.cat(batches)[:, :-1].flatten().tolist()}
 
 

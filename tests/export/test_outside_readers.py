@@ -62,6 +62,6 @@ def test_datatrove_and_pytorch_agree(tmp_path, model, eos, token_size, start_met
         for at in range(0, len(ids) - 31, 32):
             windows.append([ids[at : at + 32], [min(place, step) for step, place in enumerate(places[at : at + 32])]])
     assert found["windows"] == windows
-    due = planned(lake)
-    assert found["documents"] == due
-    assert found["inputs"] == joined(due)[: (len(joined(due)) - 1) // 64 * 64]
+    assert found["documents"] == planned(lake)
+    stream = joined(planned(lake), after=[manifest["tokenizer"]["eos_id"]])
+    assert found["inputs"] == stream[: (len(stream) - 1) // 64 * 64]

@@ -121,7 +121,7 @@ def test_load_dataset_takes_the_folder_and_counts_no_part_twice(mixed, tmp_path,
     for found, split in ((loaded["train"], "train"), (loaded["validation"], "val"), (notes, "val/notes")):
         assert [(value,) for value in found[column]] == table(tmp_path / "out", format, split, [column])
     if format == "hf":  # a collator takes every column for a tensor, and PyTorch has few operations on uint16
-        assert notes.data.schema.types == [pa.list_(pa.int32())]
+        assert notes.data.schema.types == [pa.list_(each) for each in (pa.int32(), pa.int8(), pa.int32())]
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -134,7 +134,7 @@ def test_an_export_ends_with_its_trainers_setting(mixed, tmp_path, capsys, forma
         "llmc": f"-i '{out}/mix_train_*.bin' -j '{out}/mix_val_*.bin'\n  It aborts unless",
         "flat": f"--dataset='{out}'",
         "olmo": f'glob("{out}/train/*.npy", sequence_length=2048, dtype="uint16"',
-        "nanochat": f"'{out}' ~/.cache/nanochat/base_data_climbmix",
+        "nanochat": f"ln -s '{out}' ",
     }
     assert due.get(format, f'("{out}"') in capsys.readouterr().out.partition("\n")[2]
 

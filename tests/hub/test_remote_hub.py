@@ -237,6 +237,9 @@ LAYOUTS = {
     "sharded": ["data/train-00000-of-00002.jsonl", "data/train-00001-of-00002.jsonl", "data/test-00000-of-00001.jsonl"],
     "folders": ["train/a.jsonl", "train/deep/b c.jsonl", "valid/a.jsonl", "notes.jsonl", "train/.hidden.jsonl"],
     "names": ["my_train.jsonl", "my_test.jsonl", "my_dev.jsonl"],
+    "words within names": ["a-train.1/x.jsonl", "deep/train/y.jsonl", "restrain/z.jsonl", "b/2eval_x/c/d.jsonl"],
+    "numbered files": ["train0.jsonl", "x/9training.jsonl", "trainer.jsonl", "val.jsonl", ".git/train.jsonl"],
+    "notes": ["a.json", "config.json", "x/dataset_info.json", "x/__b.json"],
     "plain": ["a.jsonl", "x/b.jsonl", "x/c.csv", "__junk/d.jsonl", "cover.png"],
 }
 

@@ -19,6 +19,7 @@ _MODDED_BATCH, _MODDED_VAL_BATCHES = 2_097_152, 5  # in validation; a batch must
 _MODDED_MIN_TOKENS = 400  # it has room for 127 documents in 49,152 tokens
 _MODDED_SAFE_MEAN = 600  # under this mean length, some batch is likely to hold more documents than that
 _NANOCHAT_MAX_TOKENS = 256  # it crops a document to fill each row, so short ones lose least
+_NANOCHAT_KEEPS = 0.95  # of the tokens, at that length and with what stays in its buffer
 
 
 def advice_for(manifest: Manifest, out: str) -> Iterator[str]:
@@ -236,14 +237,14 @@ def _nanochat(manifest: Manifest, out: str) -> Iterator[str]:
         " nanochat.dataset would download other text into this one."
     )
     yield (
-        "  It does not stop where the data ends: set --total-batch-size, and --num-iterations to about"
-        f" {manifest['total_tokens'] - lost:,} // that size."
+        "  It does not stop where the data ends: set --total-batch-size, and --num-iterations to at most"
+        f" {int(_NANOCHAT_KEEPS * (manifest['total_tokens'] - lost)):,} // that size."
     )
     if manifest["lengths"]["longest"] > _NANOCHAT_MAX_TOKENS:
-        loss = f", which loses about {_share(manifest, lost)} of the tokens," if lost else ""
+        loss = f", which loses at least {_share(manifest, lost)} of the tokens," if lost else ""
         yield (
-            f"  It crops documents to {NANOCHAT_CROP:,} tokens{loss} and crops one more to fill each row."
-            f" To lose under 1%, set {_max_tokens(manifest, _NANOCHAT_MAX_TOKENS)}."
+            f"  It crops documents to {NANOCHAT_CROP:,} tokens{loss} and it always crops one to fill a row."
+            f" To lose only a few percent, set {_max_tokens(manifest, _NANOCHAT_MAX_TOKENS)}."
         )
 
 
