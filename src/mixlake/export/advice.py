@@ -84,6 +84,8 @@ def _datasets(manifest: Manifest, out: str) -> Iterator[str]:
 def _hf(manifest: Manifest, out: str) -> Iterator[str]:
     longest, once = manifest["lengths"]["longest"], 'train_sampling_strategy="sequential", num_train_epochs=1'
     yield from _datasets(manifest, out)
+    if len(phases := manifest.get("phases", [])) > 1:
+        yield f'  To shuffle it, load one phase at a time, as in the config "train-{phases[0]["name"]}".'
     yield f"Trainer: TrainingArguments({once})"
     yield f"TRL: SFTConfig(max_length=None, {once})"
     if lost := _cropped(manifest, TRL_CROP):
@@ -160,7 +162,7 @@ def _llmc_itself(manifest: Manifest, out: str) -> Iterator[str]:
         yield f"llm.c{when}: {run} -i {train} -j {_in_shell(out, 'mix_val_*.bin')}"
     yield f"  It aborts unless processes × B × T divides -d and is below {min(sizes):,}, the smallest shard."
     if len(phases) > 1:
-        yield "  It shuffles its shards, so each phase is a run of its own: give -e the weights of the one before."
+        yield "  It shuffles, so it takes one phase's files at a time: start each later run from the last, with -e."
     if not manifest["val_shards"]:
         yield "  It needs a validation split, and there is none: set val_stride."
     if max(sizes) > _LLMC_MOST_TOKENS:
