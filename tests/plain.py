@@ -83,6 +83,12 @@ def weighed_texts(items):
     ]
 
 
+def is_wordy(text):
+    """Whether a text, as a list of words, can match by its overlap."""
+    others = sum(not word.isdecimal() for word in text)
+    return len(text) >= 13 and (others >= 13 or 2 * others > len(text))
+
+
 def overlap(document, text, weights):
     """The greatest share of a text's weight within a stretch of the document that is twice as long."""
     found, reach = shapes(words(document)), 2 * len(text) - 3
@@ -107,7 +113,7 @@ def loop(
     """
     dedup = {"exact": True, "keys": "auto", "near": False, **dict(dedup)}
     banned = patterns(benchmark)
-    weighed = [each[1:] for each in weighed_texts([[item] for item in benchmark]) if len(each[1]) >= 13]
+    weighed = [each[1:] for each in weighed_texts([[item] for item in benchmark]) if is_wordy(each[1])]
     hashes, keys, kept = {}, {}, []
     for name, source in sources.items():
         settings, total = CLEAN | source, 0

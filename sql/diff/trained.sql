@@ -3,7 +3,8 @@ WITH barred AS (
     FROM changed WHERE times_before > 0 AND reason_after IN ('excluded', 'contaminated')
 ),
 matched AS (
-    SELECT source, ordinal AS ordinal_after, benchmark AS detail_after, list(item ORDER BY item) AS items
+    SELECT source, ordinal AS ordinal_after, benchmark AS detail_after, list(item ORDER BY item) AS items,
+        max(overlap) AS overlap
     FROM contamination
     GROUP BY ALL
 ),
@@ -15,6 +16,8 @@ SELECT
     reason_after AS reason,
     detail_after AS detail,
     CASE WHEN reason_after = 'contaminated' THEN items ELSE [] END AS items,
+    overlap,
+    ordinal_after,
     shard,
     token_offset AS "offset",
     count(*) OVER () AS places

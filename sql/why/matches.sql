@@ -1,6 +1,6 @@
 -- Each subject's strongest matches, with the number of them all.
-SELECT source, ordinal, benchmark, item, matches, evidence, count(*) OVER (PARTITION BY source, ordinal) AS items
+SELECT source, ordinal, benchmark, item, matches, evidence, overlap, count(*) OVER (PARTITION BY source, ordinal) AS items
 FROM contamination
 SEMI JOIN subject USING (source, ordinal)
-QUALIFY row_number() OVER (PARTITION BY source, ordinal ORDER BY matches DESC, benchmark, item) <= $most
-ORDER BY matches DESC, benchmark, item;
+QUALIFY row_number() OVER (PARTITION BY source, ordinal ORDER BY overlap DESC, matches DESC, benchmark, item) <= $most
+ORDER BY overlap DESC, matches DESC, benchmark, item;

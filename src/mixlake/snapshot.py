@@ -97,22 +97,26 @@ class Snapshot:
         *,
         key: str | None = None,
         text: str | None = None,
+        like: str | None = None,
         at: str | None = None,
         original: bool = False,
     ) -> "Answer":
         """The fate of the rows with this SOURCE:ORDINAL, key or text, or of the document `at` SHARD:OFFSET.
 
-        A SHARD that is a file of an export is looked up in the snapshot that it was exported from. With
-        `original`, each row is also read again from its input file.
+        `like` finds the rows that hold most of a passage. A SHARD that is a file of an export is looked up in the
+        snapshot that it was exported from. With `original`, each row is also read again from its input file.
         """
         from mixlake.export.places import is_validation
         from mixlake.inspect.original import original_of
         from mixlake.inspect.why import Inquiry, export_of
 
-        ways = [(Inquiry.by_identity, identity), (Inquiry.by_key, key), (Inquiry.by_text, text), (Inquiry.at, at)]
+        ways = [(Inquiry.by_identity, identity), (Inquiry.by_key, key), (Inquiry.by_text, text)]
+        ways += [(Inquiry.by_likeness, like), (Inquiry.at, at)]
         asked = [(ask, value) for ask, value in ways if value is not None]
         if len(asked) != 1:
-            raise UsageError("give exactly one of SOURCE:ORDINAL, --key, --text and --at", "try: mixlake why --at 0:0")
+            raise UsageError(
+                "give exactly one of SOURCE:ORDINAL, --key, --text, --like and --at", "try: mixlake why --at 0:0"
+            )
         [(ask, value)], progress = asked, Progress(self._callback)
         with self._open(export_of(at) if at is not None else None) as [own, *exported]:
             tables = own
@@ -130,7 +134,7 @@ class Snapshot:
                 raise StaleError(f"{tables.label} has no verdicts yet", "run `mixlake build`")
             stale = _stale(tables, progress, sources=False)
             with connected(tables, None, self._resources, named=()) as db, progress.step("search"):
-                answer = ask(Inquiry(tables, db), value)
+                answer = ask(Inquiry(tables, db, self._resources), value)
             for fate in answer["documents"] if original else ():
                 fate["original"] = original_of(tables, fate["source"], fate["ordinal"], self._resources.memory)
         answer["stale"] = stale

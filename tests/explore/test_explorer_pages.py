@@ -14,6 +14,7 @@ from making import documents, open_lake, rows, stamps, write_jsonl, write_recipe
 from mixlake import Lake
 from mixlake.explore import listing
 from mixlake.explore import reading as document_pages
+from mixlake.inspect.exposure import describe_exposure
 from mixlake.messages.quantities import show_count
 
 
@@ -234,3 +235,11 @@ def test_a_lake_of_the_first_release_is_read_and_not_changed(tmp_path):
         for address in ("attributes/n_tokens", f"documents/{listed(page)[0]}", "sql?q=FROM+plan"):
             reader.get(address)
     assert stamps(lake.path) == before
+
+
+def test_a_phrase_that_is_not_found_leads_to_the_documents_that_hold_most_of_it(lake, reader):
+    phrase = " ".join([*ORIGINAL.split()[100:120], "<b>zebra</b>", *ORIGINAL.split()[121:130]])
+    [address] = [address for address, label in links(reader.get("documents", phrase=phrase)) if "most of it" in label]
+    page = reader.get(address)
+    assert listed(page) == ["web:1", "web:2", "web:3", "books:1"] and page.count("<mark>") == 8
+    assert describe_exposure(lake.snapshot().why(like=phrase)["trained"]) in words(page)

@@ -91,7 +91,7 @@ def test_contamination_shows_the_passage_beside_the_item(lake):
 
 def test_the_mark_ends_where_the_document_leaves_the_item():
     text, item = "Say: one, Two three four. Nine five", "one two three four five"
-    assert list(map(marked, excerpts.shared_words(text, item, "one two"))) == [["one, Two three four."], [item[:-5]]]
+    assert excerpts.shared_marks(text, item, "one two") == ([(5, 25)], [(0, 18)])
 
 
 def test_a_chinese_match_is_marked(lake):

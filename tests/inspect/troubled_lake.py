@@ -78,7 +78,7 @@ def build_hostile(folder):
         {"pages": {"path": "pages", "min_score": 1, "key": "id"}},
         dedup={"near": 0.8},
         mix={"val_stride": 0},
-        contamination={"ngram": 50},
+        contamination={"ngram": 50, "overlap": 1},
         benchmark=[{"name": "quiz", "path": "quiz.jsonl", "columns": ["question"]}],
     )
 

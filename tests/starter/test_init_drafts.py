@@ -125,10 +125,10 @@ def test_benchmarks_are_protected_and_test_splits_left_out(draft, kept):
     }
     recipe, said = draft(files)
     assert [(each["columns"], each.get("header")) for each in recipe["benchmark"]] == [
-        (["Question"], None),
+        (["Question", "Best Answer"], None),
         (["0"], False),
         (["paragraphs.qas.question"], None),
-        (["question"], None),
+        (["question", "answer"], None),
     ]
     assert kept(recipe) == PROSE
     assert "left d/web/test-0.jsonl out" in said

@@ -50,7 +50,7 @@ def test_the_plain_twin_agrees(tmp_path, seed, monkeypatch):
     expected = {}
     for number, text, weights in plain.weighed_texts(items):
         for at, document in enumerate(texts):
-            if len(text) >= 13 and (value := plain.overlap(document, text, weights)) >= share:
+            if plain.is_wordy(text) and (value := plain.overlap(document, text, weights)) >= share:
                 expected[at, number] = max(value, expected.get((at, number), 0))
     found = patterns_of(tmp_path, items, overlap=share, ngram=200, min_words=200).find(words_of(pa.array(texts)))
     got = dict(zip(zip(found.documents.tolist(), found.items.tolist(), strict=True), found.overlap, strict=True))
@@ -82,6 +82,11 @@ def test_a_short_question_is_protected_with_its_answer(tmp_path):
     assert matched(patterns, "Who wrote it?", "So who wrote it? Nobody knows who wrote that letter!") == [(1, 1)]
     assert patterns.protected.tolist() == [True, True, False, False, False]
     assert patterns.item_counts() == {"items": 3, "unprotected": 2}
+
+
+def test_a_sum_with_a_few_words_matches_only_with_its_own_numbers(tmp_path):
+    answer = "So he has to pay 15 - 7 = <<15-7=8>>8, which is 2 * 4 #### 8"
+    assert matched(patterns_of(tmp_path, [[answer]]), answer.replace("7", "6"), answer) == [(1, 1)]
 
 
 def test_ignored_phrases_weigh_nothing(tmp_path):

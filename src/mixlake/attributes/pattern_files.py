@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from mixlake.attributes.patterns import OVERLAP_GRAM
 from mixlake.kernels import matching
 from mixlake.recipe.model import Contamination
-from mixlake.text.strings import buffers, offsets_of, owners
+from mixlake.text.strings import buffers, owners
 from mixlake.text.words import Spans, words_of
 
 _PATTERN = np.dtype([("hash", np.uint64), ("text", np.uint32)])
@@ -35,15 +35,19 @@ class _Texts:
     items: np.ndarray
     is_joined: np.ndarray
     lengths: np.ndarray  # in words
+    numbers: np.ndarray  # how many of those are numbers
     originals: np.ndarray  # texts with the same words are one, so a question that is asked many times is no template
 
     @classmethod
     def of(cls, path: Path) -> "_Texts":
-        blocks = ((items, joined, spans.lengths, spans.grams(2**31).hashes) for items, joined, spans in _blocks(path))
-        items, is_joined, lengths, wholes = map(np.concatenate, zip(*blocks, strict=True))
+        blocks = (
+            (items, is_joined, spans.lengths, spans.numbers_between(spans.starts, spans.ends), spans.grams(2**31)[0])
+            for items, is_joined, spans in _blocks(path)
+        )
+        items, is_joined, lengths, numbers, wholes = map(np.concatenate, zip(*blocks, strict=True))
         order = np.argsort(is_joined, kind="stable")  # a string goes before the same words joined
         _, first, copy_of = np.unique(wholes[order], True, True)
-        return cls(path, items, is_joined, lengths, order[first][copy_of][np.argsort(order)])
+        return cls(path, items, is_joined, lengths, numbers, order[first][copy_of][np.argsort(order)])
 
     @property
     def is_original(self) -> np.ndarray:
@@ -89,17 +93,17 @@ def _write_overlaps(texts: _Texts, ignored: Spans, folder: Path) -> None:
     shaped = ((numbers, *_shapes(spans)) for numbers, spans in texts.spans(texts.is_original))
     grams = ((hashes, numbers[own], hashes) for numbers, hashes, own in shaped)
     _write_index(folder, texts, grams, _shapes(ignored)[0], lambda holders: weights[holders - 1])
-    _write(folder, lengths=texts.lengths)
+    _write(folder, lengths=texts.lengths, numbers=texts.numbers)
 
 
 def _shapes(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
     """The grams that count for the overlap, and the text of each."""
     is_number = spans.hashes & np.uint64(1)
     hashes, offsets = spans._replace(hashes=np.where(is_number, is_number, spans.hashes)).grams(OVERLAP_GRAM)
-    texts, numbers = owners(offsets), offsets_of(is_number)
+    texts = owners(offsets)
     starts = spans.starts[texts] + np.arange(len(texts)) - offsets[texts]
     ends = np.minimum(starts + OVERLAP_GRAM, spans.ends[texts])
-    counts = (ends - starts == OVERLAP_GRAM) & (numbers[ends] - numbers[starts] <= _MOST_NUMBERS)
+    counts = (ends - starts == OVERLAP_GRAM) & (spans.numbers_between(starts, ends) <= _MOST_NUMBERS)
     return hashes[counts], texts[counts]
 
 

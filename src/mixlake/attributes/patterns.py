@@ -80,14 +80,17 @@ class Overlaps:
 
     @classmethod
     def open(cls, folder: Path, share: float, least_words: int = OVERLAP_WORDS) -> "Overlaps":
-        totals, lengths = mapped(folder / "totals", np.int64), mapped(folder / "lengths", np.int64)
+        totals, lengths, numbers = (mapped(folder / name, np.int64) for name in ("totals", "lengths", "numbers"))
+        # A sum with a few words around it, such as "so he has to pay 9 - 2 = 7", is in too many unrelated answers.
+        is_sum = (lengths - numbers < least_words) & (2 * numbers >= lengths)
+        can_match = (lengths >= least_words) & ~is_sum & (totals > 0)
         return cls(
             mapped(folder / "bloom", np.uint64),
             mapped(folder / "hashes", np.uint64),
             mapped(folder / "texts", np.uint32),
             mapped(folder / "weights", np.int64),
             totals,
-            np.where((lengths >= least_words) & (totals > 0), np.ceil(share * totals).astype(np.int64), _NEVER),
+            np.where(can_match, np.ceil(share * totals).astype(np.int64), _NEVER),
             2 * lengths,
         )
 

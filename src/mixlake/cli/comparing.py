@@ -121,6 +121,10 @@ def show_diff(diff: "Diff") -> None:
                 f"\nThese are the first {_PLACES_SHOWN}; "
                 f'`mixlake sql --against {diff["before"]["snapshot"]} "FROM changes"` has them all.'
             )
+        for place in (each for each in diff["trained"] if "match" in each):
+            from mixlake.cli.fates import show_match
+
+            show_match(f"{place['source']}: {place['file']}, row {place['row']:,}", place["match"])
 
 
 def _move_cells(move: "Move") -> list[str]:
@@ -151,4 +155,5 @@ def _place_cells(place: "Trained") -> list[str]:
     items = (
         f" item {', '.join(map(str, place['items'][:5]))}{', …' * (len(place['items']) > 5)}" if place["items"] else ""
     )
+    items += "" if place["overlap"] is None else f", overlap {place['overlap']:.2f}"
     return [str(place["shard"]), str(place["offset"]), f"{place['reason']}: {place['detail']}{items}", _origin(place)]

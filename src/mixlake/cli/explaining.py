@@ -15,6 +15,7 @@ from mixlake.messages.quantities import show_size
 @click.argument("identity", metavar="[SOURCE:ORDINAL]", required=False)
 @click.option("--key", metavar="KEY", help="Find the rows with this key, such as a URL.")
 @click.option("--text", metavar="TEXT", help="Find the rows with this whole text, or else with this phrase.")
+@click.option("--like", metavar="TEXT", help="Find the rows that hold most of this passage, best first.")
 @click.option("--at", metavar="SHARD:OFFSET", help="Find the document at this token of a bin shard (number or file).")
 @click.option("--original", is_flag=True, help="Read the row again from its file: its whole text, and what was edited.")
 @lake_option

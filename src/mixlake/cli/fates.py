@@ -9,7 +9,8 @@ from rich.cells import cell_len, chop_cells
 
 from mixlake.cli.terminal import say
 from mixlake.inspect.excerpts import Excerpt, stretches
-from mixlake.inspect.fates import Document, Fate, Placement, likeness, show_value, twin_role
+from mixlake.inspect.exposure import describe_exposure
+from mixlake.inspect.fates import Document, Fate, Match, Placement, likeness, show_value, strength, twin_role
 from mixlake.inspect.gate_rules import describe_rule
 from mixlake.inspect.original import Original
 from mixlake.inspect.why import Answer
@@ -41,12 +42,16 @@ def show_answer(answer: Answer) -> None:
     if answer["count"] > len(fates):
         say()
         say(f"These are the first {len(fates)} of {answer['count']:,} rows; `mixlake sql` can list them all.")
+    if "trained" in answer:
+        say()
+        say(describe_exposure(answer["trained"]))
 
 
 def _show_fate(fate: Fate, with_text: bool) -> None:
     reason, twin = fate["reason"], fate["duplicate_of"]
     detail = f" ({_one_line(fate['detail'])})" if fate["detail"] else ""
     say(f"{_name(fate)} is " + (f"dropped as {reason}: {reasons()[reason]}{detail}" if reason else "kept"))
+    _show_fact("overlap", f"{fate['overlap']:.2f}" if "overlap" in fate else None)
     _show_fact("from", _origin(fate))
     _show_fact("key", fate["key"])
     _show_fact("hash", fate["hash"])
@@ -76,21 +81,24 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
         if not (fate["erased"] or twin["erased"]):
             _side_by_side(_name(fate), twin["in_document"], f"{_name(twin)} ({role})", twin["in_twin"])
     for match in fate["contamination"]:
-        item = f"{match['benchmark']} item {match['item']}"
-        say()
-        _show_fact(
-            "matches", f"{item}, {counted(match['matches'], 'n-gram')}, first on: {match['evidence'] or '(erased)'}"
-        )
-        if match["in_item"]:
-            _side_by_side(_name(fate), match["in_document"], f"{item} ({match['column']})", match["in_item"])
-        else:
-            _show_columns(_marked(match["in_document"]))
+        show_match(_name(fate), match)
     if more := fate["matched_items"] - len(fate["contamination"]):
         say()
         _show_fact("matches", f"{counted(more, 'more item')}; the `contamination` view lists them")
     if with_text and fate["excerpt"]["text"] and (fate["excerpt"]["marks"] or not (twin or fate["contamination"])):
         say()
         _show_columns(_marked(fate["excerpt"]))
+
+
+def show_match(name: str, match: Match) -> None:
+    """Print the document `name` beside a benchmark's item."""
+    item = f"{match['benchmark']} item {match['item']}"
+    say()
+    _show_fact("matches", f"{item}, {strength(match)}, on: {match['evidence'] or '(erased)'}")
+    if match["in_item"]:
+        _side_by_side(name, match["in_document"], f"{item} ({match['column']})", match["in_item"])
+    else:
+        _show_columns(_marked(match["in_document"]))
 
 
 def _show_original(original: Original) -> None:

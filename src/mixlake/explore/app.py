@@ -26,6 +26,7 @@ PAGES: dict[str, Page] = {
     "documents/<identity>": reading.document,
     "documents/<identity>/original": reading.original,
     "find": pages.find,
+    "like": pages.like,
     "attributes": attributes.attributes,
     "attributes/<path:name>": attributes.attribute,
     "mix": pages.mix,

@@ -7,6 +7,7 @@ from flask.typing import ResponseReturnValue
 
 from mixlake.explore.reading import IDENTITY
 from mixlake.explore.visit import Visit, text
+from mixlake.inspect.exposure import describe_exposure
 from mixlake.inspect.report.figures import Figures
 from mixlake.lake import Lake
 from mixlake.recipe.changes import describe
@@ -59,6 +60,13 @@ def snapshots(visit: Visit) -> str:
 
     pairs = [sorted([shown, each], key=lateness) if shown and each not in own else None for each in kept]
     return visit.render("snapshots.html", kept=kept, pairs=pairs, own=own)
+
+
+def like(visit: Visit) -> str:
+    with visit.workspace.own_turn:
+        answer = visit.snapshot.why(like=text("phrase") or "")
+    trained = describe_exposure(answer["trained"]) if "trained" in answer else ""
+    return visit.render("like.html", answer=answer, trained=trained)
 
 
 def diff(visit: Visit) -> ResponseReturnValue:

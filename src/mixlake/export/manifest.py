@@ -182,9 +182,9 @@ def _contamination(tables: Tables, funnel: Funnel) -> ContaminationEntry:
     criteria, k = [], None
     if recipe.benchmarks:
         k = recipe.contamination.ngram
-        criteria.append(
-            f"shares a word {k}-gram, or a whole short item, with: {', '.join(each.name for each in recipe.benchmarks)}"
-        )
+        has_overlap = any(each.matching(recipe.contamination).overlap for each in recipe.benchmarks)
+        whole = "most of an item, or a whole short one" if has_overlap else "or a whole short item"
+        criteria.append(f"shares a word {k}-gram, {whole}, with: {', '.join(each.name for each in recipe.benchmarks)}")
     if snapshot.masks:
         audit = json.loads(tables.lake.read(snapshot.masks.summary))
         criteria.append(audit.get("criterion"))

@@ -1,19 +1,21 @@
 """What differs between two snapshots: the recipe's keys, the rows' fates, and the shares."""
 
-from typing import Any, TypedDict, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
 from mixlake.inputs.rows import PREVIEW_CHARS
+from mixlake.inspect.fates import Identity, Match, fates_of
 from mixlake.inspect.query import connected
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.messages.progress import Progress
 from mixlake.recipe.changes import KeyChange, changed_keys
 from mixlake.recipe.mixing import SNAPSHOT_KEYS
-from mixlake.workers.database import records, run
+from mixlake.workers.database import Connection, records, run
 from mixlake.workers.resources import Resources
 
 _SAMPLES = 2
+_MATCHES = 3
 _MOST_PLACES = 1000
 
 
@@ -77,8 +79,10 @@ class Trained(TypedDict):
     reason: str
     detail: str
     items: list[int]
+    overlap: float | None  # the greatest with any of them
     shard: int
     offset: int
+    match: NotRequired[Match]  # the shared words, at the first place of each of the first few documents
 
 
 class Diff(TypedDict):
@@ -101,6 +105,7 @@ def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progr
     with progress.step("compare"), connected(after, before, resources, named=()) as db:
         moves, samples = records(run(db, "diff/moves")), records(run(db, "diff/samples", most=_SAMPLES))
         trained = records(run(db, "diff/trained", most=_MOST_PLACES))
+        _add_matches(trained, after, db)
         old, new = (
             {row["source"]: row for row in records(db.execute(f"FROM {view}"))} for view in ("before.mix", "mix")
         )
@@ -120,6 +125,16 @@ def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progr
         trained_count=max(counts, default=0),
         same_validation=_validation(before, resources) == _validation(after, resources) if old and new else None,
     )
+
+
+def _add_matches(places: list[dict[str, Any]], after: Tables, db: Connection) -> None:
+    first: dict[Identity, dict[str, Any]] = {}
+    for place in places:
+        identity = place["source"], place.pop("ordinal_after")
+        if place["items"] and len(first) < _MATCHES:
+            first.setdefault(identity, place)
+    for fate in fates_of(after, db, list(first)) if first else ():
+        first[fate["source"], fate["ordinal"]]["match"] = fate["contamination"][0]
 
 
 def _validation(tables: Tables, resources: Resources) -> object:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
-from itertools import islice, takewhile, zip_longest
+from itertools import islice, zip_longest
 from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 
+from mixlake.attributes.patterns import OVERLAP_GRAM
 from mixlake.text.strings import offsets_of
 from mixlake.text.words import words_of
 
@@ -16,12 +17,13 @@ _LEAD_CHARS = 120  # characters shown before the first mark
 _EXCERPT_CHARS = 420
 WORDS_PER_BLOCK = 20_000  # searched at a time, so that a huge document costs no more memory than its text
 _WORDS_COMPARED = 400  # from the first difference on
-_PHRASE_CHARS = 2000  # a longer phrase is sought by its start, which keeps the pattern within RE2's limits
-_SPACES = r"[\s\pZ\x0b\x1c-\x1f\x85]+"  # what `str.split` splits on, for RE2
 
 # Scripts without spaces are taken a character at a time, with the kana voicing marks that NFKC would join to it.
 _ALONE = "\u0e00-\u0e7f\u3001-\u30ff\u3400-\u9fff\uff0c\uff1a\uff1b\uff1f\uff01"
 _WORD = re.compile(rf"[{_ALONE}][\u3099\u309a]?|[^\s{_ALONE}]+")
+
+
+Span = tuple[int, int]  # of a text's characters
 
 
 class Excerpt(TypedDict):
@@ -58,12 +60,6 @@ def stretches(shown: Excerpt) -> Iterator[tuple[str, bool]]:
     yield shown["text"][done:], False
 
 
-def phrase_patterns(phrase: str) -> tuple[str, re.Pattern[str]]:
-    """A phrase in any spacing, as a pattern for RE2, which must be told to ignore case, and as one for Python."""
-    words = [re.escape(word) for word in phrase[:_PHRASE_CHARS].split()]
-    return _SPACES.join(words), re.compile(r"\s+".join(words), re.IGNORECASE)
-
-
 def find_words(text: str, evidence: str) -> list[tuple[int, int]]:
     """Where `text` first has the normalised words `evidence`: one span, or none."""
     size = evidence.count(" ") + 1
@@ -81,24 +77,36 @@ def find_words(text: str, evidence: str) -> list[tuple[int, int]]:
     return []
 
 
-def shared_words(text: str, item: str, evidence: str) -> tuple[Excerpt, Excerpt] | None:
-    """Both texts around `evidence`, marked for as long as they go on to agree. None if either lacks it."""
-    tails = []
-    for whole in (text, item):
-        if not (spans := find_words(whole, evidence)):
-            return None
-        [(start, end)] = spans
-        tails.append((whole, start, whole[start : end + 2 * _EXCERPT_CHARS]))
-    ours, theirs = (
-        _joined(words_of(pa.array([tail])).lists()).partition(f" {evidence} ")[2].split() for *_, tail in tails
-    )
-    agreed = takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
-    run = " ".join([evidence, *(word for word, _ in agreed)])
+def shared_marks(text: str, other: str, evidence: str) -> tuple[list[Span], list[Span]]:
+    """Where `text`, near its words `evidence`, and `other` have four words in a row in common, whatever the numbers."""
+    if not (spans := find_words(text, evidence)):
+        return [], []
+    [(start, end)] = spans
+    ours = _located(text, max(0, start - min(len(other), _EXCERPT_CHARS // 2)), end + 2 * len(other))
+    theirs, size = _located(other, 0, len(other)), min(OVERLAP_GRAM, evidence.count(" ") + 1)
     left, right = (
-        excerpt(whole, [(start + low, start + high) for low, high in find_words(tail, run)])
-        for whole, start, tail in tails
+        [tuple(word for word, _ in side[at : at + size]) for at in range(len(side) - size + 1)]
+        for side in (ours, theirs)
     )
-    return left, right
+    common = set(left) & set(right)
+
+    def marks(side: list[tuple[str, Span]], grams: list[tuple[str, ...]]) -> list[Span]:
+        found: list[Span] = []
+        for at in (at for at, gram in enumerate(grams) if gram in common):
+            low, high = side[at][1][0], side[at + size - 1][1][1]
+            found.append((found.pop()[0] if found and low < found[-1][1] else low, high))
+        return found
+
+    return marks(ours, left), marks(theirs, right)
+
+
+def _located(text: str, start: int, end: int) -> list[tuple[str, Span]]:
+    """The normalised words of a stretch, with every number the same, and the place of each with its punctuation."""
+    found = list(_WORD.finditer(text, start, end))
+    words = words_of(pa.array([each[0] for each in found], pa.string())).lists()
+    return [
+        ("0" if word.isdecimal() else word, at.span()) for at, own in zip(found, words, strict=True) for word in own
+    ]
 
 
 def _joined(lists: list[list[str]]) -> str:

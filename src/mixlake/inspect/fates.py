@@ -11,9 +11,10 @@ import msgspec
 from mixlake.catalog.snapshots import Tables
 from mixlake.export.formats.bin import BIN
 from mixlake.inputs.rows import PREVIEW_CHARS
-from mixlake.inspect.excerpts import Excerpt, differences, excerpt, find_words, shared_words
+from mixlake.inspect.excerpts import Excerpt, differences, excerpt, find_words, shared_marks
 from mixlake.inspect.original import Original
 from mixlake.inspect.staged_rows import StagedRows
+from mixlake.messages.quantities import counted
 from mixlake.workers.database import Connection, literal_path, records, run
 
 Identity = tuple[str, int]  # a row's source and ordinal
@@ -73,8 +74,9 @@ class Match(TypedDict):
     benchmark: str
     item: int
     matches: int
-    evidence: str | None  # the first shared words; None once the document is erased
-    column: str | None
+    overlap: float | None
+    evidence: str | None  # some shared words; None once the document is erased
+    column: str | None  # or several, with " + " between
     in_document: Excerpt
     in_item: Excerpt | None
 
@@ -90,6 +92,7 @@ class Fate(Document):
     contamination: list[Match]  # the strongest few of `matched_items`
     duplicate_of: Twin | None
     past_cut: NotRequired[bool]  # after a search by phrase: whether `max_tokens` cut the phrase off
+    overlap: NotRequired[float]  # only for --like: the share of the passage that it holds
     original: NotRequired[Original]  # only for --original
 
 
@@ -177,16 +180,28 @@ def _by_identity(result: Connection) -> dict[Identity, list[dict[str, Any]]]:
 def _match(tables: Tables, db: Connection, found: dict[str, Any], text: str) -> Match:
     """A row of sql/why/matches.sql, with the document's `text` and the item's around the words that they share."""
     benchmark, item, evidence = found["benchmark"], found["item"], found["evidence"]
-    match = partial(Match, benchmark=benchmark, item=item, matches=found["matches"], evidence=evidence)
+    match = partial(
+        Match, benchmark=benchmark, item=item, matches=found["matches"], overlap=found["overlap"], evidence=evidence
+    )
     if evidence is None:  # the document is erased
         return match(column=None, in_document=excerpt("", []), in_item=None)
     if copy := tables.snapshot.benchmarks.get(benchmark):
         strings = run(db, "why/item", path=literal_path(tables.lake.local(copy.table)), item=item).fetchall()
-        for column, string in strings:
-            if find_words(string, evidence) and (pair := shared_words(text, string, evidence)):
-                return match(column=column, in_document=pair[0], in_item=pair[1])
+        # Short strings may have four words in common with the document only when they are joined.
+        shared = [each for each in strings if shared_marks(text, each[1], evidence)[1]] or strings
+        string = "\n".join(string for _, string in shared)
+        ours, theirs = shared_marks(text, string, evidence)
+        if ours:
+            column = " + ".join(dict.fromkeys(column for column, _ in shared))
+            return match(column=column, in_document=excerpt(text, ours), in_item=excerpt(string, theirs))
     # The evidence comes from an earlier release, which made words in another way.
     return match(column=None, in_document=excerpt(text, find_words(text, evidence)), in_item=None)
+
+
+def strength(match: Match) -> str:
+    """How much a document and an item have in common."""
+    parts = [] if match["overlap"] is None else [f"overlap {match['overlap']:.2f}"]
+    return ", ".join(parts + [counted(match["matches"], "n-gram")] * bool(match["matches"]))
 
 
 def twin_role(fate: Fate) -> str:

@@ -15,16 +15,20 @@ from mixlake.errors import UsageError, suggestion
 from mixlake.export.formats.bin import BIN
 from mixlake.export.places import export_holding, place_in
 from mixlake.inspect.excerpts import Excerpt
+from mixlake.inspect.exposure import Exposure, PlaceFrom, exposure
 from mixlake.inspect.fates import Fate, FindMarks, fates_of
+from mixlake.inspect.passages import Passage
 from mixlake.inspect.phrases import phrase_patterns
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.inspect.text_ends import tokenizer_of
 from mixlake.messages.quantities import counted, parse_count
 from mixlake.storage.manifests import load_manifest
 from mixlake.workers.database import Connection, run
+from mixlake.workers.resources import Resources
 
 _ROWS_EXPLAINED = 10
 _CONTEXT_TOKENS = 40
+_ONLY_PREVIEWS = "of a row dropped while staging, only the first 200 characters are stored"
 _SHARD = re.compile(r"(?:(?:.*/)?(?P<folder>[^/]+)/)?(?:shard-)?(?P<number>\d{1,18})(?:\.bin(?:32)?)?", re.ASCII)
 
 
@@ -49,15 +53,17 @@ class Answer(TypedDict):
     count: int  # the rows that match
     documents: list[Fate]  # the first few of them
     at: NotRequired[TokenAt]  # only for --at
+    trained: NotRequired[Exposure]  # for --text and --like, if the snapshot has a plan
     stale: NotRequired[list[str]]  # why the lake is out of date
 
 
 @dataclass(frozen=True)
 class Inquiry:
-    """The four ways to ask `why` of a snapshot. `db` must have its views. Each raises UsageError if it finds no row."""
+    """The ways to ask `why` of a snapshot. `db` must have its views. Each raises UsageError if it finds no row."""
 
     tables: Tables
     db: Connection
+    resources: Resources
 
     def by_identity(self, identity: str) -> Answer:
         """The row SOURCE:ORDINAL."""
@@ -81,36 +87,47 @@ class Inquiry:
 
     def by_key(self, key: str) -> Answer:
         """The rows with exactly this key."""
-        found = run(
-            self.db, "why/by_identity", hash=None, key=_require_utf8(key, "--key"), most=_ROWS_EXPLAINED
-        ).fetchall()
-        if not found:
+        run(self.db, "why/by_identity", hash=None, key=_require_utf8(key, "--key"))
+        if not (answer := self._explained()):
             similar = [f'"{each}"' for (each,) in run(self.db, "why/similar_keys", key=key).fetchall()]
             raise UsageError(
                 f'no row read has the key "{key}"',
                 f"did you mean {' or '.join(similar)}?" if similar else "",
                 "keys match exactly; `mixlake status` names the column",
             )
-        return self._explained(found)
+        return answer
 
     def by_text(self, text: str) -> Answer:
         """The rows with this whole text, or else those that hold it, in any case and spacing."""
         collapsed = " ".join(_require_utf8(text, "--text").split())
         digest = int.from_bytes(sha256(collapsed.encode()).digest()[:8], "little")
-        if found := run(self.db, "why/by_identity", hash=digest, key=None, most=_ROWS_EXPLAINED).fetchall():
-            return self._explained(found)
+        run(self.db, "why/by_identity", hash=digest, key=None)
+        if answer := self._explained(place_from=lambda _, start: None if start else 0):
+            return answer
         if not collapsed:
             raise UsageError("--text is empty", "give a document's whole text, or a phrase from it")
         pattern, phrase = phrase_patterns(collapsed)
-        found = run(self.db, "why/by_phrase", pattern=pattern, most=_ROWS_EXPLAINED).fetchall()
-        if not found:
+        run(self.db, "why/by_phrase", pattern=pattern)
+        answer = self._explained(
+            lambda text: [match.span()] if (match := phrase.search(text)) else [],
+            lambda text, start: match.start() if (match := phrase.search(text, start)) else None,
+        )
+        if not answer:
             raise UsageError(
                 "no row read has this text or holds it as a phrase",
-                "try a shorter phrase; of a row dropped while staging, only the first 200 characters are stored",
+                f"try a shorter phrase, or --like if some words may differ; {_ONLY_PREVIEWS}",
             )
-        answer = self._explained(found, lambda text: [match.span()] if (match := phrase.search(text)) else [])
         for fate in answer["documents"]:
             fate["past_cut"] = self._is_past_cut(fate, phrase)
+        return answer
+
+    def by_likeness(self, text: str) -> Answer:
+        """The rows that hold most of this passage, best first."""
+        passage = Passage(_require_utf8(text, "--like"))
+        self.db.register("holders", passage.holders(self.tables, self.resources))
+        run(self.db, "why/by_passage")
+        if not (answer := self._explained(passage.marks, passage.place_from)):
+            raise UsageError("no row read holds half of this passage", f"try a part of it; {_ONLY_PREVIEWS}")
         return answer
 
     def _is_past_cut(self, fate: Fate, phrase: re.Pattern[str]) -> bool:
@@ -166,9 +183,18 @@ class Inquiry:
         listed = manifest.get("shards" if split == "train" else "val_shards", [])
         return listed[shard]["file"] if len(listed) == shards else BIN.files(split, shard, shards)[0]
 
-    def _explained(self, found: list[tuple[str, int, int]], sought: FindMarks = lambda text: []) -> Answer:
-        identities = [(source, ordinal) for source, ordinal, _ in found]
-        return {"count": found[0][2], "documents": fates_of(self.tables, self.db, identities, sought)}
+    def _explained(self, sought: FindMarks = lambda text: [], place_from: PlaceFrom | None = None) -> Answer | None:
+        """The answer for the rows of the table `found`, if it has any."""
+        if not (best := run(self.db, "why/best", most=_ROWS_EXPLAINED).fetchall()):
+            return None
+        fates = fates_of(self.tables, self.db, [(source, ordinal) for source, ordinal, *_ in best], sought)
+        for fate, (_, _, overlap, _) in zip(fates, best, strict=True):
+            if overlap is not None:
+                fate["overlap"] = overlap
+        answer = Answer(count=best[0][3], documents=fates)
+        if place_from and self.tables.snapshot.plan:
+            answer["trained"] = exposure(self.tables, self.db, place_from)
+        return answer
 
     def _decoded(self, ids: list[int], token: int) -> Excerpt:
         """The text around the token at this index, with that token marked."""

@@ -11,7 +11,7 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.errors import ContaminationError, UsageError, suggestion
 from mixlake.messages.progress import Progress
 from mixlake.recipe.fields import table_of
-from mixlake.recipe.model import Recipe, with_defaults
+from mixlake.recipe.model import Recipe, of_sources, with_defaults
 from mixlake.recipe.overrides import Overrides
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.executors import Workers
@@ -87,7 +87,7 @@ class Job:
             )
         in_force = table_of(recorded_overrides(mix.recipe)) if mix and request.replans else {}
         staged = mix or catalog.mixes.get(catalog.last_mix or "")
-        written = with_defaults(written, staged.recipe.defaults if staged and request.replans else {})
+        written = with_defaults(written, of_sources(staged.recipe.defaults) if staged and request.replans else {})
         overrides = Overrides(**in_force | request.overrides)
         record = record_of(written, overrides, request.masks_folder(written, mix, catalog, lake.folder), lake.folder)
         return cls(request, name, overrides.applied_to(written), overrides, record, lake, scratch, workers, progress)

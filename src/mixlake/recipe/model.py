@@ -152,7 +152,7 @@ class Recipe:
     origin: Origin = field(default_factory=Origin, compare=False)
     bases: tuple[Path, ...] = field(default=(), compare=False)  # the files that it extends, the nearest first
     written: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # its keys and the inherited
-    # What its sources take for keys that are not set, where that is not today's default. See `with_defaults`.
+    # What it takes for keys that are not set, where that is not today's default. See `with_defaults`.
     defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @classmethod
@@ -315,7 +315,15 @@ def with_defaults(recipe: Recipe, defaults: Mapping[str, Any]) -> Recipe:
     """The recipe as written, read with the defaults that were in force when a snapshot's sources were staged."""
     if defaults == recipe.defaults:
         return recipe
-    return replace(recipe, defaults=defaults, sources=_sources(recipe.written, defaults, recipe.origin))
+    sources = _sources(recipe.written, of_sources(defaults), recipe.origin)
+    matching = {key: defaults[key] for key in defaults.keys() & keys_of(Contamination)}
+    contamination = parse(Contamination, matching | recipe.written.get("contamination", {}), "[contamination]")
+    return replace(recipe, defaults=defaults, sources=sources, contamination=contamination)
+
+
+def of_sources(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that shape a stage. Verdicts are always made by today's."""
+    return {key: value for key, value in defaults.items() if key not in keys_of(Contamination)}
 
 
 def with_sources(recipe: Recipe, sources: Sequence[Source]) -> Recipe:
@@ -324,9 +332,11 @@ def with_sources(recipe: Recipe, sources: Sequence[Source]) -> Recipe:
 
 def settings_of(recipe: Recipe) -> dict[str, Any]:
     """What the recipe sets to other than a default, less its name, in the shape that `from_dict` takes."""
+    matching = non_default(recipe.contamination)
     settings = {
         "tokenizer": None if recipe.tokenizer == DEFAULT_TOKENIZER else recipe.tokenizer,
         **{name: non_default(getattr(recipe, name)) for name in _TABLES if name != "clean"},
+        "contamination": dict(each for each in matching.items() if each not in recipe.defaults.items()),
         "source": [_settings_of_source(source, recipe.defaults) for source in recipe.sources],
         "benchmark": list(map(non_default, recipe.benchmarks)),
         "exclude": list(map(non_default, recipe.excludes)),
@@ -337,6 +347,6 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
 
 def _settings_of_source(source: Source, defaults: Mapping[str, Any]) -> dict[str, Any]:
     chosen = non_default(source) | non_default(source.clean)
-    implied = {**_implied_by(chosen), **defaults}
+    implied = _implied_by(chosen) | of_sources(defaults)
     every = table_of(source) | table_of(source.clean)
     return {key: value for key, value in every.items() if (value != implied[key] if key in implied else key in chosen)}

@@ -31,7 +31,7 @@ def classes() -> np.ndarray:
     tested = [
         np.flatnonzero(test(characters)) for test in (np.strings.isspace, np.strings.isalpha, np.strings.isdecimal)
     ]
-    listed = [list(map(ord, each)) for each in (f".?!{_TERMINALS}", _CLOSERS, _BULLETS)]
+    listed = [np.array(list(map(ord, each))) for each in (f".?!{_TERMINALS}", _CLOSERS, _BULLETS)]
     for bit, codes in enumerate([*tested, *listed]):
         table[codes] |= 1 << bit
     return table

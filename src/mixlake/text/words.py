@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from mixlake.kernels import words
 from mixlake.text.characters import classes
-from mixlake.text.strings import buffers
+from mixlake.text.strings import buffers, offsets_of
 
 SHINGLE_WORDS = 5
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -107,6 +107,10 @@ class Spans(NamedTuple):
     @property
     def lengths(self) -> np.ndarray:
         return self.ends - self.starts
+
+    def numbers_between(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        before = offsets_of(self.hashes & np.uint64(1))
+        return before[ends] - before[starts]
 
     def grams(self, size: int = SHINGLE_WORDS, ending: int = 0) -> Grams:
         """A text of fewer words is one n-gram. With `ending`, a hash covers only that many words at an n-gram's end."""

@@ -50,10 +50,10 @@ def modernised(catalog: Catalog) -> Catalog:
 
 def _record(old: RecipeRecord) -> RecipeRecord:
     sources = [DEFAULTS | source for source in old.content["source"]]
-    content = old.content | {"source": sources}
-    if content.get("benchmark"):
-        content["contamination"] = content.get("contamination", {}) | {"overlap": False}
-    return replace(old, content=storable_keys(content), defaults=DEFAULTS)
+    content: dict[str, Any] = old.content | {"source": sources}
+    matching = {"overlap": False} if content.get("benchmark") else {}
+    content["contamination"] = content.get("contamination", {}) | matching
+    return replace(old, content=storable_keys(content), defaults=DEFAULTS | matching)
 
 
 def _stage(old: Stage, made_by: SnapshotRecord | None) -> Stage:

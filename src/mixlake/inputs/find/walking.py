@@ -14,7 +14,7 @@ from mixlake.inputs.find.naming import TOOL_FOLDERS, format_to_read
 from mixlake.inputs.find.table_folders import TableIndexes
 from mixlake.inputs.formats.streams import ByteStream
 from mixlake.storage.digests import stamp_of
-from mixlake.storage.folders import CATALOG_BACKUP, EXPORT_MARKER, PUBLICATION_MARKER
+from mixlake.storage.folders import CATALOG_BACKUP, EXPORT_MARKER, MIRROR_MARKER, PUBLICATION_MARKER
 
 _MAGIC = re.compile(r"[*?[]|\{.*,.*\}")
 _INNERMOST_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
@@ -168,7 +168,7 @@ class Walker:
         if _has(folder, EXPORT_MARKER) or _has(folder, PUBLICATION_MARKER):
             self.outputs.add(folder)
             return True
-        return os.path.basename(folder) in TOOL_FOLDERS or _has(folder, CATALOG_BACKUP)
+        return os.path.basename(folder) in TOOL_FOLDERS or _has(folder, CATALOG_BACKUP) or _has(folder, MIRROR_MARKER)
 
     def _tree(self, top: str, visited: set[str]) -> Iterator[tuple[str, list[str]]]:
         """Each folder from `top` down, once, with its files."""

@@ -24,7 +24,7 @@ from mixlake.inputs.remote.retries import TransientError
 from mixlake.inputs.remote.web import web_file
 from mixlake.messages.progress import Progress
 from mixlake.recipe.portable import SECRET_LEFT_OUT, without_credentials
-from mixlake.storage.folders import CATALOG_BACKUP, EXPORT_MARKER, PUBLICATION_MARKER
+from mixlake.storage.folders import CATALOG_BACKUP, EXPORT_MARKER, MIRROR_MARKER, PUBLICATION_MARKER
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "http": "https", "https": "https"}
 _VERSION_KEYS = ("ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "last_modified", "created")
@@ -283,7 +283,7 @@ def _outputs_among(names: Iterable[str], folders: Iterable[str], root: str) -> s
 
     `names` may show their markers. A glob does not, so those above its `folders` are asked for.
     """
-    markers = (EXPORT_MARKER, PUBLICATION_MARKER, CATALOG_BACKUP)
+    markers = (EXPORT_MARKER, PUBLICATION_MARKER, MIRROR_MARKER, CATALOG_BACKUP)
     found = {os.path.dirname(name) for name in names if os.path.basename(name) in markers}
     if above := {
         str(each) for folder in folders for each in (PurePosixPath(folder), *PurePosixPath(folder).parents)

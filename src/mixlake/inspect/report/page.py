@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from mixlake import __version__
 from mixlake.inspect.excerpts import stretches
-from mixlake.inspect.fates import likeness, show_value, twin_role
+from mixlake.inspect.fates import likeness, show_value, strength, twin_role
 from mixlake.inspect.gate_rules import describe_rule
 from mixlake.inspect.report import charts
 from mixlake.inspect.report.figures import Figures, Samples
@@ -38,6 +38,7 @@ def environment(*packages: str) -> Environment:
         figure=charts.figure,
         likeness=likeness,
         rule=describe_rule,
+        strength=strength,
         twin_role=twin_role,
         grouped=charts.grouped,
         headings=re.compile("<h2>(.*?)</h2>").findall,
