@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from harness import (
     MIXLAKE,
     Run,
+    benchmark_table,
     bodies,
     distinct_copies,
     floor,
@@ -29,12 +30,16 @@ from harness import (
 )
 
 FILES = 8
-FIRST_RELEASE = "fbc9055"
+LAST_RELEASE = "1df74a0"
+BARE = '[clean]\nlong = "split"\nmin_chars = 1\nmin_tokens = 1\n'  # today's defaults, spelt out for the last release
+CURATED = """dedup.near = 0.8
+attribute = [{ name = "lang", use = "language" }, { name = "q", use = "quality" }]
+"""
 
 
 def released_python(folder: Path) -> str:
-    """Take the first release out of git into `folder`. Gives a program like `python` that finds that release first."""
-    command = ["git", "-C", str(Path(__file__).parents[1]), "archive", FIRST_RELEASE, "src", "sql"]
+    """Take the last release out of git into `folder`. Gives a program like `python` that finds that release first."""
+    command = ["git", "-C", str(Path(__file__).parents[1]), "archive", LAST_RELEASE, "src", "sql"]
     with tarfile.open(fileobj=io.BytesIO(subprocess.run(command, capture_output=True, check=True).stdout)) as files:
         files.extractall(folder, filter="data")
     compileall.compile_dir(folder / "src", quiet=1)
@@ -44,21 +49,25 @@ def released_python(folder: Path) -> str:
     return str(program)
 
 
-def write_forms(folder: Path, texts: list[str]) -> dict[str, list[dict[str, object]]]:
-    """The same texts as Parquet, as .jsonl.zst and as one JSON Lines file. The first two are two sources each."""
-    write_lines(folder / "all.jsonl", texts)
+def write_forms(folder: Path, texts: list[str], has_lines: bool) -> dict[str, list[dict[str, object]]]:
+    """The same texts as one JSON Lines file, as .jsonl.zst and as Parquet. The last two are two sources each."""
+    forms: dict[str, list[dict[str, object]]] = {}
     step = -(-len(texts) // FILES)
     for number in range(FILES):
         stem, chunk = folder / f"{'ab'[number % 2]}-{number}", texts[number * step : (number + 1) * step]
         pq.write_table(pa.table({"text": chunk}), f"{stem}.parquet", compression="zstd", row_group_size=1000)
-        write_lines(folder / "plain", chunk, number * step)
-        with pa.CompressedOutputStream(f"{stem}.jsonl.zst", "zstd") as packed, open(folder / "plain", "rb") as plain:
-            shutil.copyfileobj(plain, packed)
-    return {
-        "one JSON Lines file": [{"name": "all", "path": "all.jsonl"}],
-        ".jsonl.zst": [{"name": name, "path": f"{name}-*.jsonl.zst"} for name in "ab"],
-        "Parquet": [{"name": name, "path": f"{name}-*.parquet"} for name in "ab"],
-    }
+        if has_lines:
+            write_lines(folder / "plain", chunk, number * step)
+            with (
+                pa.CompressedOutputStream(f"{stem}.jsonl.zst", "zstd") as packed,
+                open(folder / "plain", "rb") as plain,
+            ):
+                shutil.copyfileobj(plain, packed)
+    if has_lines:
+        write_lines(folder / "all.jsonl", texts)
+        forms["one JSON Lines file"] = [{"name": "all", "path": "all.jsonl"}]
+        forms[".jsonl.zst"] = [{"name": name, "path": f"{name}-*.jsonl.zst"} for name in "ab"]
+    return forms | {"Parquet": [{"name": name, "path": f"{name}-*.parquet"} for name in "ab"]}
 
 
 def reweighted(folder: Path, sources: list[dict[str, object]], weight: float) -> Run:
@@ -71,32 +80,35 @@ def reweighted(folder: Path, sources: list[dict[str, object]], weight: float) ->
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--megabytes", type=float, default=1000, help="of the large input; 0 skips it")
-    options.add_argument("--release", action="store_true", help="also time the first release, turn by turn")
+    options.add_argument("--release", action="store_true", help="also time the last release, turn by turn")
+    options.add_argument("--all-forms", action="store_true", help="also time the large input as JSON Lines")
     arguments = options.parse_args()
     sources, texts = read_corpus(arguments.corpus)
     with workspace() as folder:
         release = released_python(folder / "release") if arguments.release else None
 
-        def measure(label: str, sources: list[dict[str, object]], tokenised: list[str]) -> list[Run]:
-            recipe = write_recipe(folder / "recipe.toml", sources)
+        def measure(label: str, sources: list[dict[str, object]], tokenised: list[str], more: str = BARE) -> list[Run]:
+            recipe = write_recipe(folder / "recipe.toml", sources, more)
             runs, floors, released = [], [], []
             for _ in range(arguments.runs):
-                released += [fresh_build(folder, recipe, python=release)] if release else []
+                released += [fresh_build(folder, recipe, python=release)] if release and more == BARE else []
                 runs.append(fresh_build(folder, recipe))
                 floors.append(floor(tokenised))
             report(f"{label}, {megabytes(tokenised):.0f} MB tokenised", runs, floors)
             if released:
-                report("  the first release", released, floors)
-                report("  this one", runs, [run.seconds for run in released], "the first release")
+                report("  the last release", released, floors)
+                report("  this one", runs, [run.seconds for run in released], "the last release")
             return runs
 
         measure("the corpus", sources, bodies(texts))
         if arguments.megabytes:
             large = distinct_copies(bodies(texts), arguments.megabytes)
-            for label, sources in write_forms(folder, large).items():
+            for label, sources in write_forms(folder, large, arguments.all_forms).items():
                 first = measure(label, sources, large)
             again = [reweighted(folder, sources, 1.01 + run / 100) for run in range(arguments.runs)]
             report("new weights, plan and export", again, [run.seconds for run in first], "the first build")
+            gsm8k = benchmark_table("gsm8k", arguments.corpus / "benchmarks/gsm8k_test.jsonl", ["question", "answer"])
+            measure("Parquet with near, GSM8K, language and quality", sources, large, CURATED + gsm8k)
 
 
 if __name__ == "__main__":

@@ -102,6 +102,11 @@ def write_recipe(path: Path, sources: Sequence[dict[str, object]], more: str = "
     return path
 
 
+def benchmark_table(name: str, path: Path, columns: Sequence[str]) -> str:
+    keys = {"name": name, "path": str(path.absolute()), "columns": columns}
+    return "[[benchmark]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+
+
 def write_lines(path: Path, texts: Sequence[str], first: int = 0) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "w", encoding="utf-8") as file:

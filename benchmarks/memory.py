@@ -21,7 +21,7 @@ ATTRIBUTES = '[[attribute]]\nname = "q"\nuse = "quality"\n[[attribute]]\nname = 
 HUGE_DOCUMENTS = {
     "repetition": (20, WHOLE + 'quality = ["repetition"]\n'),
     "near": (50, WHOLE + NEAR),
-    "near-split": (50, SPLIT + NEAR),
+    "near-split": (60, SPLIT + NEAR),
     "plain": (50, WHOLE),
     "quality": (50, WHOLE + ATTRIBUTES),
     "edits": (50, WHOLE + 'edit = ["c4_lines", "c4_punctuation", "emails", "ips"]\n'),

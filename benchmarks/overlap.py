@@ -11,23 +11,20 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import parser, read_corpus, workspace, write_lines, write_recipe
+from harness import benchmark_table, parser, read_corpus, workspace, write_lines, write_recipe
 
 from mixlake import Lake
 
 NAMES = ["Priya", "Tomasz", "Ngozi", "Haruto", "Ingrid", "Mateo", "Leila", "Kwame"]
 
 
-def benchmark_tables(corpus: Path, humaneval: Path) -> str:
+def benchmark_tables(corpus: Path, humaneval: Path) -> dict[str, str]:
     files = {
         "gsm8k": (corpus / "benchmarks/gsm8k_test.jsonl", ["question", "answer"]),
         "truthfulqa": (corpus / "benchmarks/truthfulqa.csv", ["Question", "Best Answer"]),
         "humaneval": (humaneval, ["prompt", "canonical_solution"]),
     }
-    return "".join(
-        f'[[benchmark]]\nname = "{name}"\ncolumns = {json.dumps(columns)}\npath = {json.dumps(str(path.absolute()))}\n'
-        for name, (path, columns) in files.items()
-    )
+    return {name: benchmark_table(name, *each) for name, each in files.items()}
 
 
 def disguised(corpus: Path, humaneval: Path, words: list[str]) -> Iterator[tuple[str, str, list[str]]]:
@@ -75,7 +72,7 @@ def main() -> None:
         sources += [train | {"text_sql": "question || chr(10) || answer"}]
         more = [{"name": name, "path": f"{name}.jsonl"} for name, _, _ in planted]
         tables, lake = benchmark_tables(arguments.corpus, arguments.humaneval), Lake(folder / "lake")
-        lake.stage(write_recipe(folder / "recipe.toml", [*sources, *more], tables))
+        lake.stage(write_recipe(folder / "recipe.toml", [*sources, *more], "".join(tables.values())))
         for name, benchmark, items in planted:
             own = f"FROM contamination WHERE source = '{name}' AND benchmark = '{benchmark}'"
             found = lake.sql(f"SELECT max(matches) AS matches {own} GROUP BY ordinal")["matches"].to_pylist()

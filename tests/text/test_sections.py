@@ -15,3 +15,13 @@ def test_token_ids(monkeypatch, model):
     whole = [tokenizer.encode(texts, np.uint16, limit) for limit in (0, 20)]
     monkeypatch.setattr("mixlake.text.tokenizer._SECTION_CHARS", 20)
     np.testing.assert_equal([tokenizer.encode(texts, np.uint16, limit) for limit in (0, 20)], whole)
+
+
+@pytest.mark.parametrize("model", [DEFAULT_TOKENIZER, "google-t5/t5-small"])
+def test_prefixes_that_share_their_start(model):
+    tokenizer, text = Tokenizer(hub_tokenizer(model).read_bytes()), " ".join(random_texts(2, 400))
+    assert len(text) > 9000
+    for shared in range(4100, 8000, 500):
+        ids_of = tokenizer.prefixes(text, 7, shared, np.uint16)
+        for chars in (0, 50, *range(shared, shared + 40), shared + 900):
+            assert ids_of(chars).tolist() == tokenizer.encode([text[7 : 7 + chars]], np.uint16)[0].tolist()

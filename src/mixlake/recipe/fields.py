@@ -23,7 +23,7 @@ KEYS_BY_HEADING: dict[str, list[str]] = {}  # for the message about a misplaced 
 
 def keys_of(kind: Any) -> list[str]:
     """The keys that a dataclass of settings takes."""
-    return [field.name for field in dataclasses.fields(kind) if "check" in field.metadata]
+    return [name for name, field in kind.__dataclass_fields__.items() if "check" in field.metadata]
 
 
 def check_keys(table: Any, known: list[str], where: str) -> None:

@@ -37,6 +37,7 @@ _IP = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _MAYBE_IP = r"\d\.\d+\.\d+\.\d|[23][[:xdigit:]]{3}:[[:xdigit:]]{1,4}:"
+_IP_MIDDLE = re.compile(r"[.:](?:[0-9]{1,3}\.[0-9]|(?<=[0-9A-Fa-f]{4}:)[0-9A-Fa-f])")  # far quicker to find
 _BEFORE_VERSION = re.compile(
     r"(?:\b(?i:v|ver|version|versions|release|build|rev|revision|firmware|kernel|linux|section|chapter)|_version_*)"
     r"[ .:=\"']{1,4}\Z|(?:§ ?|[=<>~]=|[A-Za-z]-|(?<![^\s(\"])[A-Z]\w+/)\Z"  # pkg==1.2.3.4, pkg-1.2.3.4, Chrome/1.2.3.4
@@ -101,7 +102,7 @@ def _is_code(text: str, start: int, end: int) -> bool:
 
 
 def _ips_in(text: str) -> Found:
-    for match in _IP.finditer(text):
+    for match in (each for line in _lines_with(_IP_MIDDLE, text) for each in _IP.finditer(text, *line)):
         start, address = match.start(), match[0]
         if "::" in address and len(re.findall(r"\w+", address)) == 8:  # one group too many, so the last is a port
             address = address.rpartition(":")[0]
@@ -116,6 +117,13 @@ def _ips_in(text: str) -> Found:
             yield start, end, f"2001:db8::{_number(address):x}"
         elif not _is_numbering(text, start):
             yield start, end, f"192.0.2.{_number(address)}"
+
+
+def _lines_with(pattern: re.Pattern[str], text: str) -> Iterator[tuple[int, int]]:
+    end = 0
+    while match := pattern.search(text, end):
+        start, end = text.rfind("\n", 0, match.start()) + 1, text.find("\n", match.end()) % (len(text) + 1)
+        yield start, end
 
 
 def _is_numbering(text: str, start: int) -> bool:

@@ -68,16 +68,15 @@ def _windows(text: str, size: int) -> list[str]:
     return [text[middle - size // 2 : middle + size // 2] for middle in middles]
 
 
-def _is_shouted(text: str) -> bool:
-    """Whether most of its words are in capitals, which the model has hardly seen."""
-    words = text.split()
-    return 2 * sum(map(str.isupper, words)) > len(words)
+def _unshouted(words: list[str]) -> str:
+    """The words, in lower case if most are in capitals, which the model has hardly seen."""
+    text = " ".join(words)
+    return text.lower() if 2 * len([*filter(str.isupper, words)]) > len(words) else text
 
 
 def _sample(text: str) -> bytes:
     """A bounded part of the text, in the form that the model was trained on."""
-    windows = [" ".join(window.split()) for window in _windows(text, _WINDOW_BYTES)]
-    plain = [unicodedata.normalize("NFC", each.lower() if _is_shouted(each) else each) for each in windows]
+    plain = [unicodedata.normalize("NFC", _unshouted(each.split())) for each in _windows(text, _WINDOW_BYTES)]
     return b" ".join(each.encode(errors="replace")[: _WINDOWS * _WINDOW_BYTES // len(plain)] for each in plain)
 
 

@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -14,7 +13,8 @@ from mixlake.text.tokenizer import Tokenizer
 
 # A piece ends after one of these, the first if it can: a paragraph's end, a line's end, a space.
 _BOUNDARIES = [re.compile(pattern) for pattern in (r"\n(?:[^\S\n]*+\n)++", r"\n", r"\s")]
-_SURELY_LONG = 8  # characters for each token of the limit; a longer text is not first tokenised whole
+_SHARED = 0.85  # of the length that a piece is expected to have; nearly every try starts with this much
+_LIKELY_LONG = 5  # characters for each token of the limit; a longer text is not first tokenised whole
 _OVERSHOOT = 16  # half a word can take more tokens than all of it, so the search looks this many past the limit
 _GUESSES = 5  # by proportion, before the search falls back on halving
 
@@ -28,26 +28,26 @@ def encode_in_pieces(
     texts: list[str], tokenizer: Tokenizer, id_type: type[np.integer], limit: int
 ) -> Iterator[list[Piece]]:
     """Each text's pieces. A text within `limit` (0: none) is one piece."""
-    long = [bool(limit) and len(text) > _SURELY_LONG * limit for text in texts]
+    long = [bool(limit) and len(text) > _LIKELY_LONG * limit for text in texts]
     ids, sizes = tokenizer.encode(["" if skip else text for text, skip in zip(texts, long, strict=True)], id_type)
     offsets = offsets_of(sizes).tolist()
     for index, text in enumerate(texts):
         if long[index] or 0 < limit < sizes[index]:
-            yield list(_pieces(text, lambda part: tokenizer.encode([part], id_type)[0], limit))
+            yield list(_pieces(text, tokenizer, id_type, limit))
         else:
             yield [Piece(len(text), ids[offsets[index] : offsets[index + 1]])]
 
 
-def _pieces(text: str, encode: Callable[[str], np.ndarray], limit: int) -> Iterator[Piece]:
+def _pieces(text: str, tokenizer: Tokenizer, id_type: type[np.integer], limit: int) -> Iterator[Piece]:
     start, chars_per_token = 0, 4.0
     while start < len(text):
-        yield (piece := _next_piece(text, start, encode, limit, chars_per_token))
+        ids_of = tokenizer.prefixes(text, start, int(_SHARED * chars_per_token * limit), id_type)
+        yield (piece := _next_piece(text, start, ids_of, limit, chars_per_token))
         start, chars_per_token = start + piece.chars, piece.chars / max(len(piece.ids), 1)
 
 
-def _next_piece(text: str, start: int, encode: Callable[[str], np.ndarray], limit: int, rate: float) -> Piece:
+def _next_piece(text: str, start: int, ids_of: Callable[[int], np.ndarray], limit: int, rate: float) -> Piece:
     """The piece that begins at `start`. `rate` is a guess at its characters for each token."""
-    ids_of = cache(lambda chars: encode(text[start : start + chars]))
     rest, reach = len(text) - start, 0
     while reach < rest and (not reach or len(ids_of(reach)) <= limit + _OVERSHOOT):
         reach = min(rest, int(1.15 * max(reach, rate * (limit + _OVERSHOOT))) + 1)

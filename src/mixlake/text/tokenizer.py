@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -84,23 +84,35 @@ class Tokenizer:
         return np.concatenate([ids[: limit or None] for ids in each]), np.array(list(map(len, each)), np.int64)
 
     def _in_sections(self, text: str, dtype: type[np.integer]) -> np.ndarray:
-        """The ids of the whole text, for which the library would need 25 bytes a token.
-
-        A section ends only where the text after it does not change the tokens before it. The next is encoded behind
-        some of that text, so that nothing is put before it as it would be at a text's start.
-        """
-
-        def behind(start: int, end: int) -> np.ndarray | None:
-            context = text[max(0, start - _CONTEXT_CHARS) : start]
-            ids, (count, _) = self._encode([context, context + text[start:end]], dtype)
-            return ids[2 * count :] if np.array_equal(ids[:count], ids[count : 2 * count]) else None
-
+        """The ids of the whole text, for which the library would need 25 bytes a token."""
         found = []
-        for section in _sections(text, lambda at: behind(at, at + _CONTEXT_CHARS) is not None):
-            if (ids := behind(section.start, section.stop)) is None:
+        for section in _sections(text, lambda at: self._behind(text, at, at + _CONTEXT_CHARS, dtype) is not None):
+            if (ids := self._behind(text, section.start, section.stop, dtype)) is None:
                 return self._encode([text], dtype)[0]
             found.append(ids)
         return np.concatenate(found)
+
+    def prefixes(self, text: str, start: int, shared: int, dtype: type[np.integer]) -> Callable[[int], np.ndarray]:
+        """A function for the ids of so many characters from `start` on. About `shared` of them are encoded once."""
+        match = _AFTER_WORD.search(text, start + shared, start + shared + _CONTEXT_CHARS)
+        cut = match.start() if match and shared > 4 * _CONTEXT_CHARS else len(text)
+        whole = cache(lambda end: self.encode([text[start:end]], dtype)[0])
+
+        @cache
+        def ids_of(chars: int) -> np.ndarray:
+            tail = self._behind(text, cut, start + chars, dtype) if 0 < start + chars - cut < _SECTION_CHARS else None
+            return whole(start + chars) if tail is None else np.concatenate([whole(cut), tail])
+
+        return ids_of
+
+    def _behind(self, text: str, start: int, end: int, dtype: type[np.integer]) -> np.ndarray | None:
+        """The ids that a stretch has as part of its text. None if it changes the tokens before it.
+
+        It is encoded behind some of that text, so that nothing is put before it as it would be at a text's start.
+        """
+        context = text[max(0, start - _CONTEXT_CHARS) : start]
+        ids, (count, _) = self._encode([context, context + text[start:end]], dtype)
+        return ids[2 * count :] if np.array_equal(ids[:count], ids[count : 2 * count]) else None
 
     def _encode(self, texts: list[str], dtype: type[np.integer], limit: int = 0) -> tuple[np.ndarray, np.ndarray]:
         if IS_FAST:
