@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 from harness import (
+    MIXLAKE,
+    Run,
     bodies,
     distinct_copies,
     fresh_build,
@@ -17,12 +19,22 @@ from harness import (
     write_lines,
     write_recipe,
 )
-from scans import NEAR, added
 
 from mixlake.workers.resources import usable_cores
 
 SOURCES: list[dict[str, object]] = [{"name": "all", "path": "input"}]
 JOBS = ("loop", "build", "old-tokenizers", "contamination", "near")
+
+
+def added(folder: Path, more: str) -> Run:
+    """What `more` adds to staging the lake in `folder`, which is left as it was."""
+    shutil.rmtree(folder / "copy", ignore_errors=True)
+    shutil.copytree(folder / "lake", folder / "copy", symlinks=True)
+    stage = [*MIXLAKE, "stage", "--lake", folder / "copy"]
+    timed(*stage)  # a copy is hashed once
+    idle = timed(*stage)
+    run = timed(*stage, write_recipe(folder / "more.toml", SOURCES, more))
+    return Run(run.seconds - idle.seconds, run.peak)
 
 
 def main() -> None:
@@ -50,7 +62,7 @@ def main() -> None:
         builds = [fresh_build(folder, recipe).seconds for _ in range(arguments.runs)]
         scans = {
             "contamination": f'[[benchmark]]\nname = "gsm8k"\npath = "{questions}"\ncolumns = ["question"]\n',
-            "near": f"dedup.near = {NEAR}",
+            "near": "dedup.near = 0.8",
         }
         for job in arguments.jobs:
             if job == "loop":
@@ -63,7 +75,7 @@ def main() -> None:
             else:
                 if job == "contamination":
                     peer(arguments.datatrove, "datatrove_index", questions, "index")
-                ours = [added(folder, SOURCES, scans[job]).seconds for _ in builds]
+                ours = [added(folder, scans[job]).seconds for _ in builds]
                 report(f"datatrove, {job}", datatrove(job), ours, "mixlake")
 
 

@@ -276,12 +276,13 @@ def overlaps(
         raise ValueError("the arrays are not those of one benchmark")
     if asked.shape[1] != 2:
         raise ValueError("what is asked must be pairs")
+    cdef const uint64_t* start = &words[0] if words.shape[0] else NULL
     cdef _Search search = _Search()
     search.bloom, search.grams, search.texts, search.weights = bloom_of(bloom), grams, texts, weights
     search.needed, search.stretches, search.sums = needed, stretches, np.zeros(needed.shape[0], np.int64)
     with nogil:
         for row in range(count):
-            search.collect(&words[0] + offsets[row], offsets[row + 1] - offsets[row])
+            search.collect(start + offsets[row], offsets[row + 1] - offsets[row])
             search.link()
             search.go_through_texts(False)
             while pair < asked.shape[0] and asked[pair, 0] <= row:
