@@ -1,6 +1,6 @@
 """Work out the attributes that stage files lack, on the workers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
@@ -23,7 +23,7 @@ from mixlake.errors import UsageError
 from mixlake.extensions.functions import blaming_functions
 from mixlake.messages.progress import Progress
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
-from mixlake.workers.executors import WORTH_PROCESSES, Workers
+from mixlake.workers.executors import WORTH_PROCESSES, Lane, Workers
 
 Parts = Mapping[str, Sequence[Part]]  # by source
 
@@ -67,7 +67,8 @@ class AttributeRunner:
                 self.files[key], self._entries[key] = AttributeFiles(), {}
         level = attrgetter("depth", "sees_gated_rows")
         for _, alike in groupby(sorted(attributes, key=level), level):
-            yield from self._compute_level(list(alike), parts, tokenizer)
+            for own in _by_lane(alike).values():
+                yield from self._compute_level(own, parts, tokenizer)
 
     def _lacks(self, attribute: Attribute, key: str, source: str, part: Part) -> bool:
         if not attribute.applies_to(source, part) or (key, part.id) in self._failures:
@@ -115,7 +116,8 @@ class AttributeRunner:
             self._progress.step(f"work out {', '.join(names)}" if names else "scan", size, "B") as meter,
             blaming_functions(_functions(running)),
         ):
-            for task, results in self._workers.each(partial(run_task, self._lake, tokenizer), tasks, python_bytes):
+            run = partial(run_task, self._lake, tokenizer)
+            for task, results in self._workers.each(run, tasks, python_bytes, lane=attributes[0].lane):
                 failures = []
                 for key, (entry, lines) in zip(wanted[task.source, task.part], results, strict=True):
                     if entry.table:
@@ -175,9 +177,17 @@ class AttributeRunner:
 
 
 def check_attributes(attributes: Sequence[Attribute], workers: Workers) -> None:
-    with blaming_functions(_functions(attributes)):
-        for _ in workers.each(_check, attributes, _python_bytes(attributes, 0)):
-            pass
+    for lane, own in _by_lane(attributes).items():
+        with blaming_functions(_functions(own)):
+            for _ in workers.each(_check, own, _python_bytes(own, 0), lane=lane):
+                pass
+
+
+def _by_lane(attributes: Iterable[Attribute]) -> dict[Lane | None, list[Attribute]]:
+    found: dict[Lane | None, list[Attribute]] = {}
+    for each in attributes:
+        found.setdefault(each.lane, []).append(each)
+    return found
 
 
 def _check(attribute: Attribute) -> None:

@@ -1,6 +1,6 @@
 """From a recipe to its attributes, checked as far as can be without running any."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -8,17 +8,19 @@ from mixlake.attributes.classifier import Classifier
 from mixlake.attributes.external import ExternalTable
 from mixlake.attributes.function import PythonFunction
 from mixlake.attributes.language import Language
+from mixlake.attributes.learning.linear import Learned
 from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.quality import Quality
 from mixlake.attributes.sql import ExcludeCondition, Expression, FilterCondition, SqlColumn
 from mixlake.catalog import schemas
+from mixlake.catalog.model import Trained
 from mixlake.errors import SourceError, UsageError, suggestion
-from mixlake.extensions.functions import user_function
+from mixlake.extensions.functions import function_of
 from mixlake.extensions.models import model_file
 from mixlake.extensions.sql import names_in
 from mixlake.inputs.find.locate import locate
 from mixlake.messages.progress import Progress
-from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction, BySql, ByTable, Declared
+from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByExamples, ByFunction, BySql, ByTable, Declared
 from mixlake.recipe.model import Recipe
 from mixlake.stage.identity import file_read
 from mixlake.storage.digests import digest_of
@@ -39,13 +41,19 @@ class Declarations:
     conditions: list[Attribute] = field(default_factory=list)  # of the exclusions' `where`s and of the filters
 
 
-def declarations(recipe: Recipe, lake: LakeFiles, progress: Progress) -> Declarations:
-    """The recipe's attributes, exclusion conditions and filters. Raises UsageError for one that cannot work."""
+def declarations(recipe: Recipe, lake: LakeFiles, models: Mapping[str, Trained], progress: Progress) -> Declarations:
+    """The recipe's attributes, exclusion conditions and filters. Raises UsageError for one that cannot work.
+
+    `models` has the classifiers that have been trained, by name.
+    """
     columns: list[Attribute] = []
     for entry in recipe.attributes:
         if entry.name.lower() in _TAKEN | _INTERNAL:
             raise UsageError(f"{entry.title} has the name of a column of the views", "give it another")
-        columns.append(_attribute(entry, columns, recipe, lake, progress))
+        if isinstance(entry, ByExamples):
+            columns.append(Learned(models.get(entry.name), name=entry.name, sources=entry.sources))
+        else:
+            columns.append(_attribute(entry, columns, recipe, lake, progress))
     caught = [
         _expression(ExcludeCondition, each.where, columns, exclude=each.name, sources=each.sources)
         for each in recipe.excludes
@@ -83,9 +91,7 @@ def _attribute(
             if name := next((name for name in entry.columns if name not in known), None):
                 raise UsageError(f'{entry.title}: there is no column "{name}"', suggestion(name, known))
             inputs = tuple(each for each in earlier if each.name in entry.columns)
-            return PythonFunction(
-                user_function(entry.python, origin), entry.columns, entry.version, inputs=inputs, **shared
-            )
+            return PythonFunction(function_of(entry, origin), entry.columns, entry.version, inputs=inputs, **shared)
     assert isinstance(entry, ByTable)
     return external_table(entry, recipe, lake, progress)
 

@@ -105,7 +105,7 @@ class ExternalTable(Attribute):
         options = read_options(self.entry, context.resources.memory)
         for _, file, rows in whole_rows(list(self.files or ()), options, [self.entry.on, self._column]):
             cells = rows.column(self._column)
-            for number, value in zip(rows.numbers, map(_cell, cells) if rows.untyped else cells, strict=True):
+            for number, value in zip(rows.numbers, map(cell_value, cells) if rows.untyped else cells, strict=True):
                 if isinstance(value, str) and len(texts) < _MOST_COUNTED:
                     texts.add(value)
                     odd = odd or f'"{value:.60}" in row {number} of {file.name}'
@@ -141,7 +141,7 @@ class ExternalTable(Attribute):
             else:
                 subjects = pa.array(map(key_text, rows.column(on)), pa.string(), size=len(rows))
             cells = rows.column(self._column)
-            values = array_of(list(map(_cell, cells)) if rows.untyped and not as_text else cells)
+            values = array_of(list(map(cell_value, cells)) if rows.untyped and not as_text else cells)
             yield pa.record_batch({"subject": subjects, "value": values})
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
@@ -149,7 +149,8 @@ class ExternalTable(Attribute):
         return chunk.values_in(self.joined)
 
 
-def _cell(text: str | None) -> Any:
+def cell_value(text: str | None) -> Any:
+    """What a cell of a CSV file spells."""
     if text is None or (spelt := text.strip().lower()) in _CELLS:
         return None if text is None else _CELLS[spelt]
     return text if (number := number_in(text)) is None else number

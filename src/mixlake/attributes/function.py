@@ -40,7 +40,7 @@ class PythonFunction(Attribute):
         return self.code
 
     def check(self) -> None:
-        self.code.load()
+        self.code.check()
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
         try:

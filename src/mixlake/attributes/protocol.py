@@ -21,6 +21,7 @@ from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.strings import buffers
 from mixlake.text.tokenizer import load_tokenizer
 from mixlake.text.words import Words, words_of
+from mixlake.workers.executors import Lane
 from mixlake.workers.resources import Resources
 
 DECODED = "(decoded)"  # a column that can be asked for: a truncated document's tokens as text, else null
@@ -146,6 +147,11 @@ class Attribute(ABC):
     def function(self) -> UserFunction | None:
         """The user's code that it runs."""
         return None
+
+    @property
+    def lane(self) -> Lane | None:
+        """The workers of its own that it runs on, if it has such."""
+        return self.function and self.function.lane
 
     @property
     def title(self) -> str:

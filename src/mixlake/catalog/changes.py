@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from mixlake.catalog.holds import held_snapshots
 from mixlake.catalog.keys import snapshot_id
-from mixlake.catalog.model import AttributeFiles, Catalog, MixRecord, Part, SnapshotRecord, Stage, Verdicts
+from mixlake.catalog.model import AttributeFiles, Catalog, MixRecord, Part, SnapshotRecord, Stage, Trained, Verdicts
 from mixlake.catalog.retention import with_kept_snapshots
 from mixlake.catalog.rewriting import with_parts_replaced
 from mixlake.storage.lake_files import LakeFiles
@@ -21,6 +21,7 @@ class Work:
     stages: tuple[Stage, ...] | None = None  # all that the mix is to keep outside its snapshots
     attributes: Mapping[str, AttributeFiles] = field(default_factory=dict)
     verdicts: Verdicts | None = None
+    classifiers: Mapping[str, Trained] = field(default_factory=dict)
     mended: Mapping[str, Part] = field(default_factory=dict)  # new stage files for damaged ones, by their ids
     mask_subjects: Mapping[str, str] = field(default_factory=dict)
     is_milestone: bool = False  # whether it is worth a commit at once
@@ -54,6 +55,8 @@ def with_work(lake: LakeFiles, catalog: Catalog, name: str, work: Work) -> Catal
     if mix and work.verdicts:
         others = (each for each in mix.verdicts if each.key != work.verdicts.key)
         catalog = _with_mix(catalog, name, verdicts=(*others, work.verdicts))
+    if mix and work.classifiers:
+        catalog = _with_mix(catalog, name, classifiers={**mix.classifiers, **work.classifiers})
     return with_parts_replaced(lake, catalog, work.mended) if work.mended else catalog
 
 

@@ -202,6 +202,27 @@ class Column(Record, frozen=True, kw_only=True):
     sources: tuple[str, ...] | None = None
 
 
+class Trained(Record, frozen=True, kw_only=True):
+    """A classifier's model. Its table has weights by hash, and no word of any text."""
+
+    key: str  # covers the settings, the examples and the files that the negatives were drawn from
+    settings: str  # these five recognise it without opening the examples or the sources
+    address: Address
+    commit: str | None
+    examples_digest: str
+    sources_digest: str
+    table: Stored
+    bits: int  # of a bucket's number
+    folds: int
+    biases: tuple[float, ...]  # one for each output
+    labels: tuple[str, ...] = ()
+    measure: str  # "auc" for a probability, "spearman" for a number, "accuracy" for labels
+    quality: float  # by that measure, on the held-out texts
+    examples: int
+    negatives: int
+    held_out: int
+
+
 class Verdicts(Record, frozen=True, kw_only=True):
     """The fate of one source's rows, up to its budget."""
 
@@ -277,6 +298,7 @@ class SnapshotRecord(Record, frozen=True, kw_only=True):
     exclusions: dict[str, ListCopy] = {}
     attributes: tuple[str, ...] = ()  # their keys
     columns: tuple[Column, ...] = ()
+    classifiers: dict[str, Trained] = {}  # by the attribute's name
     conditions: dict[str, str] = {}  # the key of each exclusion's `where`, by its title
     after: str | None = None  # the snapshot that it goes on from
     val_from: str | None = None  # and the one whose validation split it has
@@ -298,6 +320,7 @@ class SnapshotRecord(Record, frozen=True, kw_only=True):
             file for each in (*self.benchmarks.values(), *self.exclusions.values()) for file in each.own_files()
         )
         yield from (file for each in self.verdicts for file in (each.table, each.contamination) if file)
+        yield from (each.table for each in self.classifiers.values())
         yield from [self.tokenizer.file] if self.tokenizer else ()
         yield from self.masks.by_name.values() if self.masks else ()
         yield from self.plan.files() if self.plan else ()
@@ -312,6 +335,7 @@ class MixRecord(Record, frozen=True, kw_only=True):
     failed: SnapshotRecord | None = None  # the run since `present` that has not succeeded
     stages: tuple[Stage, ...] = ()  # those that its runs have written and `present` does not hold, the latest first
     verdicts: tuple[Verdicts, ...] = ()  # that its runs have made on the way, and no snapshot holds
+    classifiers: dict[str, Trained] = {}  # likewise, by the attribute's name
 
 
 class Catalog(Record, frozen=True, kw_only=True):

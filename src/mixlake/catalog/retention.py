@@ -41,6 +41,7 @@ def files_named_in(catalog: Catalog) -> Iterator[Stored]:
     for snapshot in catalog.all_snapshots():
         yield from snapshot.small_files()
     yield from (file for each in catalog.all_verdicts() for file in (each.table, each.contamination) if file)
+    yield from (model.table for mix in catalog.mixes.values() for model in mix.classifiers.values())
     yield from catalog.tombstones.own_files() if catalog.tombstones else ()
     for paged in paged_lists(catalog):
         yield from paged.own_files()

@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import groupby
 from operator import itemgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from mixlake.cli.terminal import say, show_table
 from mixlake.messages.quantities import counted, show_count, show_size
@@ -12,8 +12,10 @@ from mixlake.storage.folders import DEFAULT_MIX
 if TYPE_CHECKING:
     from mixlake.inspect.summary import FunnelRow, MixRow, PoolRow, Summary
     from mixlake.pipeline.forecast import Forecast
+    from mixlake.pipeline.jobs import ClassifierRow, Result
 
 _POOLS_SHOWN = 20
+_MEASURES = {"auc": "AUC", "spearman": "Spearman", "accuracy": "accuracy"}
 
 
 def show_summary(summary: "Summary") -> None:
@@ -44,6 +46,9 @@ def show_summary(summary: "Summary") -> None:
             for row in summary["edits"]
         ]
         show_table(["source", "edit", "documents", "changes", "of the text"], rows, right=(2, 3, 4))
+    if classifiers := cast("Result", summary)["classifiers"]:
+        say()
+        _show_classifiers(classifiers)
     if any(row["phase"] for row in summary["pools"]) or any(row["wanted_share"] is None for row in summary["mix"]):
         say()
         _show_pools(summary["pools"])
@@ -79,6 +84,17 @@ def _show_funnel(summary: "Summary") -> None:
         rows.append([name, *_figures(figures), dropped, cut, ", ".join(known["key_columns"])])
     headers = ["source", "rows", "kept", "", "tokens", "dropped", "cut (text lost)", "key"]
     show_table(headers, rows, right=(1, 2, 3, 4, 6), total=["total", *_figures(totals)] if len(rows) > 1 else None)
+
+
+def _show_classifiers(classifiers: list["ClassifierRow"]) -> None:
+    rows = []
+    for row in classifiers:
+        learned = counted(row["examples"], "example")
+        learned += f" against {counted(row['negatives'], 'row')}" if row["negatives"] else ""
+        learned += f" with {counted(len(row['labels']), 'label')}" if row["labels"] else ""
+        quality = f"{_MEASURES[row['measure']]} {row['value']:.3f}"
+        rows.append([row["attribute"], learned, f"{row['held_out']:,}", quality])
+    show_table(["classifier", "learned from", "held out", "quality"], rows, right=(2,))
 
 
 def _figures(figures: list[int]) -> list[str]:

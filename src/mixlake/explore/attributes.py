@@ -13,6 +13,7 @@ from mixlake.explore.selection import in_stretches, rows_with
 from mixlake.explore.visit import Visit, text
 from mixlake.explore.workspace import Session
 from mixlake.inspect.distributions import Distribution, Field, distribution
+from mixlake.inspect.weighty_words import weighty_words
 from mixlake.workers.database import records, run
 
 _NEAREST = 4
@@ -31,6 +32,7 @@ def attribute(visit: Visit, name: str) -> str:
     with visit.workspace.session(visit.held) as session:
         rows = rows_with(visit, session, field)
         spread, values = session.results.get(field, lambda: _spread(visit, session, field, rows))
+        words = session.results.get(("words", field.attribute), lambda: weighty_words(visit.held, field.attribute))
         rule = _rule(visit, spread)
         effects, sides = [], []
         if rule.is_set:
@@ -47,6 +49,7 @@ def attribute(visit: Visit, name: str) -> str:
         field=field,
         spread=spread,
         values=values,
+        words=words,
         rule=rule,
         effects=effects,
         sides=sides,

@@ -1,4 +1,9 @@
-"""Find the files that a user's function needs besides its own: its helper modules, and what they read on import."""
+"""Find the files that a user's function needs besides its own: its helper modules, and what they read on import.
+
+Another interpreter runs this too, so it needs only Python 3.9.
+"""
+
+from __future__ import annotations
 
 import importlib
 import os
@@ -6,14 +11,12 @@ import re
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from modulefinder import ModuleFinder
 from pathlib import Path
 from typing import Any
-
-from mixlake.storage.digests import stamp_of
 
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share")
 _noting = threading.local()
@@ -48,8 +51,8 @@ def _listen() -> None:
 
 
 @contextmanager
-def noting_files(folder: Path | None) -> Iterator[dict[str, str]]:
-    """Afterwards, the dict has the stamp of each user's file that the block imported or opened for reading.
+def noting_files(folder: Path | None) -> Iterator[list[str]]:
+    """Afterwards, the list has each user's file that the block imported or opened for reading.
 
     Helpers that another function has imported are imported again, so that what they read is seen again.
     """
@@ -58,10 +61,10 @@ def noting_files(folder: Path | None) -> Iterator[dict[str, str]]:
         sys.modules.pop(_helper_modules.pop(), None)
     importlib.invalidate_caches()
     sys.dont_write_bytecode = True  # Python's cache misses an edit within a second
-    before, stamps = set(sys.modules), dict[str, str]()
+    before, files = set(sys.modules), list[str]()
     _noting.opened = opened = set[str]()
     try:
-        yield stamps
+        yield files
     finally:
         _noting.opened = None
     for name in sys.modules.keys() - before:
@@ -70,12 +73,7 @@ def noting_files(folder: Path | None) -> Iterator[dict[str, str]]:
             opened.add(file)
             _helper_modules.update([name] if file.endswith(".py") and sys.modules[name].__spec__.loader else [])  # type: ignore[union-attr]
     paths = map(os.path.realpath, opened)
-    stamps.update((path, stamp_of(path)) for path in paths if os.path.isfile(path) and _is_users(path, folder))
-
-
-def has_changed(stamps: Mapping[str, str]) -> bool:
-    """Whether one of these files has changed. A cluster's worker outlives a build, so it has to ask."""
-    return any(not os.path.exists(path) or stamp_of(path) != stamp for path, stamp in stamps.items())
+    files.extend(path for path in paths if os.path.isfile(path) and _is_users(path, folder))
 
 
 def imported_by(file: Path, folder: Path | None) -> list[str]:

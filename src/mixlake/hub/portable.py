@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mixlake.catalog.model import Address, Catalog, ListCopy, RecipeRecord, SnapshotRecord
+from mixlake.catalog.model import Address, Catalog, ListCopy, RecipeRecord, SnapshotRecord, Trained
 from mixlake.catalog.recipes import content_of, recipe_file, recorded_recipe
 from mixlake.catalog.retention import with_kept_snapshots
 from mixlake.catalog.rewriting import map_snapshots, map_stages
@@ -16,7 +16,10 @@ from mixlake.recipe.portable import ELSEWHERE, portable_recipe
 
 def portable(catalog: Catalog) -> Catalog:
     """The copy that is uploaded. It is the same for every copy of the lake in the same state."""
-    mixes = {name: replace(mix, previous=None, recipe=_record(mix.recipe)) for name, mix in catalog.mixes.items()}
+    mixes = {
+        name: replace(mix, previous=None, recipe=_record(mix.recipe), classifiers=_models(mix.classifiers))
+        for name, mix in catalog.mixes.items()
+    }
     catalog = with_kept_snapshots(replace(catalog, checksum="", mirrors={}, mixes=mixes), ())
     catalog = map_stages(catalog, lambda stage: replace(stage, address=Address(portable=stage.address.portable)))
     if old := catalog.tombstones:
@@ -33,10 +36,15 @@ def _list(copy: ListCopy) -> ListCopy:
     return replace(copy, address=Address(portable=copy.address.portable))
 
 
+def _models(models: dict[str, Trained]) -> dict[str, Trained]:
+    return {name: replace(each, address=Address(portable=each.address.portable)) for name, each in models.items()}
+
+
 def _snapshot(snapshot: SnapshotRecord) -> SnapshotRecord:
     return replace(
         snapshot,
         recipe=_record(snapshot.recipe),
+        classifiers=_models(snapshot.classifiers),
         benchmarks={name: _list(copy) for name, copy in snapshot.benchmarks.items()},
         exclusions={name: _list(copy) for name, copy in snapshot.exclusions.items()},
     )

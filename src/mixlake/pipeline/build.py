@@ -95,8 +95,11 @@ def build(change: Transaction, job: Job, goal: Goal[T]) -> T:
     try:
         with machine_errors(job.lake.folder):
             _begin(change, job, wanted)
+            wanted = _take(change, job, steps.trained(job, wanted))
+            draft = wanted.draft
             for draft, is_settled in _judged_drafts(change, job, wanted):
                 rounds += draft.verdicts if is_settled else ()
+            job.workers.end_lanes()
             refuse_kept_erased(job.tables(change.catalog, draft), job.workers.resources)
             refuse_doubtful(job.tables(change.catalog, draft), job.workers.resources)
             with suppress(

@@ -9,15 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mixlake.attributes.declared import external_table, table_pins
+from mixlake.attributes.learning.training import files_digest
 from mixlake.catalog.model import ListCopy, Stage
 from mixlake.catalog.recipes import current_recipe, recorded_overrides, recorded_recipe
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import SourceError, UsageError
-from mixlake.inputs.find.locate import is_local, is_out_of_reach, locate
+from mixlake.inputs.find.locate import is_local, is_out_of_reach, local_files, locate
 from mixlake.messages.progress import Progress
 from mixlake.pipeline.pins import changed_needs, pin_finders
 from mixlake.plan.after import referred_snapshot
-from mixlake.recipe.attributes import ByTable
+from mixlake.recipe.attributes import ByExamples, ByTable
 from mixlake.recipe.changes import changed_keys, describe
 from mixlake.recipe.location import Location
 from mixlake.recipe.mixing import SNAPSHOT_KEYS
@@ -126,7 +127,7 @@ def _changed_inputs(tables: Tables, recipe: Recipe, network: bool, found: Freshn
 
 
 def _changed_attributes(tables: Tables, recipe: Recipe, found: Freshness) -> Iterator[str]:
-    """Functions, models, outside tables and `after`. What is out of reach is taken to be as it was."""
+    """Functions, models, outside tables, examples and `after`. What is out of reach is taken to be as it was."""
     snapshot, lake = tables.snapshot, tables.lake
 
     @contextmanager
@@ -144,6 +145,10 @@ def _changed_attributes(tables: Tables, recipe: Recipe, found: Freshness) -> Ite
         with checking():
             pins |= table_pins([external_table(entry, recipe, lake, Progress.silent())])
     yield from (f"{name} has changed" for name, digest in pins.items() if snapshot.recipe.pins.get(name) != digest)
+    for learner in (each for each in recipe.attributes if isinstance(each, ByExamples) and is_local(each)):
+        model = None if is_out_of_reach(learner, recipe.folder) else snapshot.classifiers.get(learner.name)
+        if model and files_digest(lake, local_files(learner, recipe.folder) or ()) != model.examples_digest:
+            yield f"the examples of {learner.title} have changed"
     with checking():
         yield from (f"{name}, which has changed" for name in changed_needs(recipe, snapshot.recipe.pins, lake))
     for key in SNAPSHOT_KEYS:

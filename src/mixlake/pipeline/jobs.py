@@ -36,7 +36,41 @@ from mixlake.workers.executors import Workers
 from mixlake.workers.resources import Resources
 
 
-class Built(Summary):
+class ClassifierRow(TypedDict):
+    """How well a classifier does on texts that it was not fitted to."""
+
+    attribute: str
+    measure: str  # "auc", "spearman" or "accuracy"
+    value: float
+    examples: int
+    negatives: int  # the rows of the sources that it learned against
+    held_out: int
+    labels: list[str]
+
+
+class Result(Summary):
+    """A snapshot's summary, with its classifiers."""
+
+    classifiers: list[ClassifierRow]
+
+
+def _result(tables: Tables, stale: list[str], resources: Resources, progress: Progress) -> Result:
+    classifiers = [
+        ClassifierRow(
+            attribute=name,
+            measure=model.measure,
+            value=model.quality,
+            examples=model.examples,
+            negatives=model.negatives,
+            held_out=model.held_out,
+            labels=list(model.labels),
+        )
+        for name, model in tables.snapshot.classifiers.items()
+    ]
+    return Result(**summarise(tables, stale, resources, progress), classifiers=classifiers)
+
+
+class Built(Result):
     """A build's summary, with the export's folder and manifest."""
 
     out: str
@@ -81,7 +115,7 @@ def build(change: Transaction, job: Job, target: ExportTarget) -> Built:
         held: list[Event] = []  # the callback is only ever called on this thread
         folder = target.folder(tables)
         with ThreadPoolExecutor(1) as aside:  # on a core that the export's first queries leave idle
-            summary = aside.submit(summarise, tables, [], job.workers.resources, Progress(held.append))
+            summary = aside.submit(_result, tables, [], job.workers.resources, Progress(held.append))
             manifest = export_plan(
                 tables, target.options, folder, target.overwrite, job.workers, job.progress, holds_lake=True
             )
@@ -105,7 +139,7 @@ def stage(change: Transaction, job: Job) -> Summary:
 
 
 def _summary(job: Job, tables: Tables) -> Summary:
-    return summarise(
+    return _result(
         tables, [] if tables.snapshot.plan else ["there is no plan yet"], job.workers.resources, job.progress
     )
 
@@ -178,7 +212,7 @@ def status(tables: Tables, resources: Resources, progress: Progress) -> Summary:
     found = freshness(tables, sources=True, network=True)
     for sentence in (*found.failed, *found.unchecked):
         progress.warn(sentence)
-    return summarise(tables, found.reasons, resources, progress)
+    return _result(tables, found.reasons, resources, progress)
 
 
 class Collected(TypedDict):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from mixlake.extensions.functions import UserFunction, blaming_functions, user_function
+from mixlake.extensions.functions import UserFunction, blaming_functions, function_of, user_function
 from mixlake.extensions.models import model_file
 from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction
 from mixlake.recipe.model import Recipe, with_origin
@@ -19,9 +19,14 @@ from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 
-def _functions(recipe: Recipe) -> list[str]:
+def _functions(recipe: Recipe) -> list[tuple[str, Callable[[], UserFunction]]]:
+    """Each function's name in the recipe, and what finds it, or raises."""
     edits = (spec for source in recipe.sources for spec in source.clean.functions)
-    return [*edits, *(entry.python for entry in recipe.attributes if isinstance(entry, ByFunction))]
+    entries = (entry for entry in recipe.attributes if isinstance(entry, ByFunction))
+    return [
+        *((spec, partial(user_function, spec, recipe.origin)) for spec in edits),
+        *((entry.python, partial(function_of, entry, recipe.origin)) for entry in entries),
+    ]
 
 
 def _models(recipe: Recipe) -> list[str]:
@@ -39,14 +44,14 @@ def pin_finders(recipe: Recipe, lake: LakeFiles, network: bool = True) -> dict[s
     Without `network`, the Hub's models are left out.
     """
 
-    def of_function(spec: str) -> str:
-        return user_function(spec, recipe.origin).own_digest
+    def of_function(find: Callable[[], UserFunction]) -> str:
+        return find().own_digest
 
     def of_model(spec: str) -> str:
         return model_file(spec, recipe.origin, lake.digests).sha256
 
     models = [spec for spec in _models(recipe) if network or not is_hub_file(spec, recipe.folder)]
-    functions = {portable_path(spec): partial(of_function, spec) for spec in _functions(recipe)}
+    functions = {portable_path(spec): partial(of_function, find) for spec, find in _functions(recipe)}
     return functions | {portable_path(spec): partial(of_model, spec) for spec in models}
 
 
@@ -59,8 +64,8 @@ def with_pins(recipe: Recipe, lake: LakeFiles, known: Sequence[Mapping[str, str]
     if recipe.origin.is_pulled:
         return recipe
     pins = {name: find() for name, find in pin_finders(recipe, lake).items()}
-    for spec in _functions(recipe):
-        function = user_function(spec, recipe.origin)
+    for spec, find in _functions(recipe):
+        function = find()
         if function.why_not_runnable:
             pins |= _needed_in(recipe.origin.pins, spec)
         elif function.folder:
@@ -76,7 +81,7 @@ def with_pins(recipe: Recipe, lake: LakeFiles, known: Sequence[Mapping[str, str]
 
 def changed_needs(recipe: Recipe, pins: Mapping[str, str], lake: LakeFiles) -> list[str]:
     """The names in `pins` of the files that the recipe's functions need, as far as those have changed."""
-    functions = (user_function(spec, recipe.origin) for spec in dict.fromkeys(_functions(recipe)))
+    functions = (find() for find in dict(_functions(recipe)).values())
     return [name for each in functions if each.folder for name in _changed(_needed_in(pins, each.spec), each, lake)]
 
 
@@ -97,7 +102,7 @@ def _digest(path: str, lake: LakeFiles) -> str:
 
 def _by_importing(function: UserFunction, lake: LakeFiles, workers: Workers) -> dict[str, str]:
     with blaming_functions({"while it was imported": function.spec}):
-        [(_, files)] = workers.each(UserFunction.needed_files, [function], WORTH_PROCESSES)
+        [(_, files)] = workers.each(UserFunction.needed_files, [function], WORTH_PROCESSES, lane=function.lane)
     folder = os.path.realpath(function.folder or "")
     return {needed_by(function.spec) + os.path.relpath(path, folder): _digest(path, lake) for path in files}
 

@@ -1,4 +1,4 @@
-"""The steps that follow staging. Each yields the tables that it has finished, and returns its result."""
+"""The steps of a build apart from staging. Each yields the tables that it has finished, and returns its result."""
 
 import dataclasses
 import sys
@@ -14,6 +14,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from mixlake.attributes.compute import AttributeRunner, FailedRow, Parts
+from mixlake.attributes.declared import declarations
+from mixlake.attributes.learning import training
 from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.sql import ExcludeCondition
 from mixlake.catalog.changes import Work
@@ -22,6 +24,7 @@ from mixlake.catalog.model import Catalog, Column, SnapshotRecord, Stage, Tombst
 from mixlake.catalog.schemas import LISTED
 from mixlake.erasure import tombstones
 from mixlake.erasure.matching import Listed, twins_of
+from mixlake.messages.progress import Progress
 from mixlake.pipeline.job import Job
 from mixlake.pipeline.wanted import Wanted
 from mixlake.plan.planner import make_plan, plan_attributes, plan_key
@@ -63,6 +66,19 @@ def _computed(
     if has_worked:
         yield Work(is_milestone=True)
     return list(runner.failures(attributes, parts))
+
+
+def trained(job: Job, wanted: Wanted) -> Step[Wanted]:
+    """What the job wants, with a model for each classifier."""
+    if not wanted.lessons:
+        return wanted
+    models = dict(wanted.draft.classifiers)
+    for lesson in wanted.lessons:
+        models[lesson.entry.name] = model = training.trained(lesson, job.lake, job.workers, job.progress)
+        yield Work(classifiers={lesson.entry.name: model}, is_milestone=True)
+    models = {each.name: models[each.name] for each in wanted.recipe.attributes if each.name in models}
+    declared = declarations(wanted.recipe, job.lake, models, Progress.silent())
+    return dataclasses.replace(wanted, draft=replace(wanted.draft, classifiers=models), declared=declared, lessons=[])
 
 
 def caught(

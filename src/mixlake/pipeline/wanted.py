@@ -9,15 +9,18 @@ from msgspec.structs import replace
 
 from mixlake.attributes.compute import check_attributes
 from mixlake.attributes.declared import Declarations, declarations, table_pins
+from mixlake.attributes.learning.training import Lesson
 from mixlake.catalog.keys import address
-from mixlake.catalog.model import Catalog, SnapshotRecord, TokenizerPin
+from mixlake.catalog.model import Catalog, SnapshotRecord, TokenizerPin, Trained
 from mixlake.errors import MixlakeError, SourceError, StaleError, UsageError
 from mixlake.inputs.find.locate import Listing, read_options
+from mixlake.pipeline.classifiers import model_or_lesson
 from mixlake.pipeline.job import Job
 from mixlake.pipeline.pins import with_pins
 from mixlake.pipeline.supply import STAGE_FIRST, stages_as_they_are
 from mixlake.plan.after import check_lender, referred_snapshot
 from mixlake.plan.pools import check_pools
+from mixlake.recipe.attributes import ByExamples
 from mixlake.recipe.mixing import SNAPSHOT_KEYS
 from mixlake.recipe.model import Recipe, Source
 from mixlake.stage.columns import check_columns
@@ -37,6 +40,7 @@ class Wanted:
     declared: Declarations
     inputs: list[SourceInput]  # of the sources that can be read; none for `plan`, which opens no source
     errors: Errors  # of those that cannot. They hold no other source up
+    lessons: list[Lesson]  # of the classifiers that are still to be trained, and so have no keys yet
 
 
 def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPin], object]) -> Wanted:
@@ -53,7 +57,10 @@ def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPi
     if pin and request.replans:
         stages_as_they_are(job, catalog, recipe.sources[: job.overrides.source_counts(len(recipe.sources))[0]], pin)
 
-    declared = declarations(recipe, lake, progress)
+    learners = [each for each in recipe.attributes if isinstance(each, ByExamples) and each.sources != ()]
+    found = {each.name: model_or_lesson(job, catalog, recipe, each, listings) for each in learners}
+    models = {name: each for name, each in found.items() if isinstance(each, Trained)}
+    declared = declarations(recipe, lake, models, progress)
     check_pools(recipe, [each.name for each in declared.columns])
     referred = {key: referred_snapshot(key, lake, catalog, recipe, job.name) for key in SNAPSHOT_KEYS}
     check_attributes(
@@ -62,7 +69,7 @@ def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPi
 
     pin = pin if pin and request.replans else resolve_tokenizer(lake, recipe, pin, job.workers, progress)
     record = replace(job.record, pins={**recipe.origin.pins, **table_pins(declared.columns)})
-    draft = replace(SnapshotRecord(recipe=record, tokenizer=pin), **referred)
+    draft = replace(SnapshotRecord(recipe=record, tokenizer=pin, classifiers=models), **referred)
     check_lender(job.tables(catalog, draft), pin)
     check_tokenizer(pin)
 
@@ -84,7 +91,9 @@ def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPi
         is_recorded,
     )
     draft = replace(draft, benchmarks=copier.benchmarks(), exclusions=copier.exclusions())
-    return Wanted(recipe, draft, declared, inputs, errors)
+    return Wanted(
+        recipe, draft, declared, inputs, errors, [each for each in found.values() if isinstance(each, Lesson)]
+    )
 
 
 @contextmanager

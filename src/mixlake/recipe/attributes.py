@@ -7,7 +7,7 @@ from typing import Any
 
 from mixlake.errors import UsageError
 from mixlake.recipe import fields
-from mixlake.recipe.fields import check_keys, choice, keys_of, parse, setting, text, texts
+from mixlake.recipe.fields import check_keys, choice, count, keys_of, parse, setting, text, texts
 from mixlake.recipe.location import Location
 from mixlake.recipe.names import plain_name
 from mixlake.recipe.origin import GivenFunction, function_spec
@@ -36,7 +36,7 @@ class Declared:
 class BuiltIn(Declared):
     """An attribute that mixlake computes itself, chosen by `use`."""
 
-    use: str = setting(choice("language", "quality"))
+    use: str = setting(choice("language", "quality", "classifier"))
     model: str | None = setting(text, None)
 
 
@@ -47,6 +47,8 @@ class ByFunction(Declared):
     python: str = setting(function_spec)
     columns: tuple[str, ...] = setting(texts, ("text",))
     version: str | int | float | None = setting(fields.version, None)
+    interpreter: str | None = setting(text, None)
+    workers: int | None = setting(count(1), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,21 @@ class ByTable(Declared, Location):
         return self.title
 
 
+@dataclass(frozen=True, kw_only=True)
+class ByExamples(Declared, Location):
+    """`use = "classifier"`: a model that learns `column` of some examples, or else those against the sources."""
+
+    use: str = setting(choice("classifier"))
+    column: str | None = setting(text, None)
+    text_sql: str | None = setting(text, None)
+    where: str | None = setting(text, None)
+    text: str = setting(text, "text")
+
+    @property
+    def label(self) -> str:
+        return self.title
+
+
 KINDS: dict[str, type[Declared]] = {
     "use": BuiltIn,
     "python": ByFunction,
@@ -89,8 +106,11 @@ KINDS: dict[str, type[Declared]] = {
 def parse_attribute(table: Mapping[str, Any], where: str) -> Declared:
     """One `[[attribute]]`, as the class that its keys call for."""
     kinds = {kind for key, kind in KINDS.items() if table.get(key) is not None}
+    if table.get("use") == "classifier":
+        kinds = kinds - {BuiltIn, ByTable} | {ByExamples}
     if len(kinds) != 1:
-        check_keys(table, list(dict.fromkeys(key for kind in KINDS.values() for key in keys_of(kind))), where)
+        known = dict.fromkeys(key for kind in (*KINDS.values(), ByExamples) for key in keys_of(kind))
+        check_keys(table, list(known), where)
         raise UsageError(f"{where} must set exactly one of: {', '.join(KINDS)}")
     entry = parse(kinds.pop(), table, where)
     if isinstance(entry, BuiltIn) and entry.model and entry.use != "language":
@@ -102,6 +122,13 @@ def parse_attribute(table: Mapping[str, Any], where: str) -> Declared:
             f"{where} is given a function, and no version",
             "set version, and change it whenever the function changes: nothing else tells when to run it again",
         )
+    if isinstance(entry, ByFunction) and entry.interpreter and entry.python.startswith("<"):
+        raise UsageError(
+            f"{where} is given a function, which cannot be sent to another interpreter",
+            'put it in a file, and name it as "file.py:function"',
+        )
+    if isinstance(entry, ByExamples) and entry.text_sql and entry.text != "text":
+        raise UsageError(f"{where} sets both text and text_sql", "remove one of them")
     return entry
 
 

@@ -13,6 +13,8 @@ from mixlake.recipe.toml_files import read_toml
 
 MERGED_BY_NAME = ("source", "benchmark", "exclude", "attribute", "filter")
 _HUB_KEYS = {"hub", "config", "split", "revision"}
+_FUNCTION_KEYS = {"python", "columns", "version", "interpreter", "workers"}
+_EXAMPLES_KEYS = {"text", "text_sql", "where"}
 # Groups of keys that exclude each other. An entry that sets a key of one group inherits none of the other groups.
 _ALTERNATIVES: dict[str, list[list[set[str]]]] = {
     "source": [[{"path"}, _HUB_KEYS], [{"text"}, {"text_sql"}]],
@@ -22,13 +24,19 @@ _ALTERNATIVES: dict[str, list[list[set[str]]]] = {
         [{"path"}, _HUB_KEYS],
         [
             {"use", "model"},
-            {"python", "columns", "version"},
+            _FUNCTION_KEYS,
             {"fasttext", "label"},
             {"sql"},
             {"path", "on", "column", *_HUB_KEYS},
         ],
     ],
     "filter": [],
+    # An attribute with `use = "classifier"` has both `use` and the keys of a table.
+    "classifier": [
+        [{"path"}, _HUB_KEYS],
+        [{"text"}, {"text_sql"}],
+        [{"use", "path", "column", *_HUB_KEYS}, {"model"}, {"on"}, _FUNCTION_KEYS, {"fasttext", "label"}, {"sql"}],
+    ],
 }
 
 
@@ -106,7 +114,7 @@ def _merged_entries(base: list[Any], own: list[Any], kind: str) -> list[Any]:
         if name is not None and name in inherited:
             at = inherited.index(name)
             inherited[at] = None  # a second entry of this name is then reported as named twice
-            replaced = _keys_replaced_by(entry, kind)
+            replaced = _keys_replaced_by(entry, base[at], kind)
             entries[at] = _merged({key: value for key, value in base[at].items() if key not in replaced}, entry)
         elif set(entry) == {"name", "enabled"}:
             raise UsageError(
@@ -118,9 +126,15 @@ def _merged_entries(base: list[Any], own: list[Any], kind: str) -> list[Any]:
     return entries
 
 
-def _keys_replaced_by(entry: Mapping[str, Any], kind: str) -> set[str]:
+def _keys_replaced_by(entry: Mapping[str, Any], base: Mapping[str, Any], kind: str) -> set[str]:
     """The inherited keys that give way to the entry's own, as `hub` does to `path`."""
     replaced: set[str] = set()
+    if entry.get("use", base.get("use")) == "classifier" and entry.keys().isdisjoint(
+        ("python", "fasttext", "sql", "on")
+    ):
+        kind = "classifier"
+    elif kind == "attribute":
+        replaced |= _EXAMPLES_KEYS
     for groups in _ALTERNATIVES[kind]:
         unset = [group for group in groups if group.isdisjoint(entry)]
         if len(unset) < len(groups):
@@ -143,6 +157,8 @@ def _rebased(data: dict[str, Any], origin: Path, folder: Path) -> dict[str, Any]
     tables = [data.get("clean"), *(entry for kind in MERGED_BY_NAME for entry in _entries_in(data, kind))]
     for table in (table for table in tables if isinstance(table, dict)):
         table.update(with_paths(table, moved, lambda model: not is_hub_file(model, origin)))
+        if isinstance(interpreter := table.get("interpreter"), str) and "/" in interpreter:
+            table["interpreter"] = os.path.join(".", moved(interpreter)) if interpreter[0] != "~" else interpreter
     for key in SNAPSHOT_KEYS:
         if isinstance(mix := data.get("mix"), dict) and isinstance(ref := mix.get(key), str) and "/" in ref:
             mix[key] = os.path.join(".", moved(ref))

@@ -64,7 +64,9 @@ def tokenizer_name(tokenizer: str) -> str:
 
 def portable_entry(entry: T) -> T:
     """One table of a recipe, with `portable_path` applied to its paths."""
-    return replace(entry, **with_paths(table_of(entry), portable_path))  # type: ignore[type-var]
+    keys = table_of(entry)
+    interpreter = {"interpreter": portable_path(keys["interpreter"])} if "interpreter" in keys else {}
+    return replace(entry, **with_paths(keys, portable_path), **interpreter)  # type: ignore[type-var]
 
 
 def portable_recipe(recipe: Recipe) -> Recipe:

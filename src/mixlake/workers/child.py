@@ -60,7 +60,7 @@ class Child:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(5)
             process.kill()  # one that garbled its answer is still alive, and could not be understood again
-            raise _death(process.wait()) from None
+            raise death(process.wait()) from None
         if not succeeded:
             raise answer
         return answer
@@ -71,7 +71,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.kill()
 
 
-def _death(code: int) -> WorkerDied:
+def death(code: int) -> WorkerDied:
     cause = str(signal.strsignal(-code)) if code < 0 else f"exit code {code}"
     lines: tuple[str, ...]
     if code == -signal.SIGKILL:  # which is how the kernel ends a process when the memory runs out

@@ -1,10 +1,11 @@
 """A Dask cluster as an executor. Tasks and results are small; the data stays on the shared disk."""
 
+import queue
 import socket
 import time
 import uuid
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, InvalidStateError
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from mixlake import __version__
 from mixlake.errors import MachineError, UsageError, first_line
 from mixlake.storage.files import drafting
 from mixlake.workers.child import sendable
+from mixlake.workers.guests import end_guests
 
 T = TypeVar("T")
 
@@ -100,10 +102,15 @@ class Cluster(Executor):
                 self._markers.remove(marker)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return self.submit_to(None, fn, *args)
+
+    def submit_to(self, worker: str | None, fn: Callable[..., T], *args: Any) -> Future[T]:
+        """The task runs on that worker, for as long as it lives."""
         local: Future[T] = Future()
+        place = {"workers": [worker], "allow_other_workers": True} if worker else {}
         key = f"{getattr(fn, 'func', fn).__name__}-{uuid.uuid4().hex}"  # names the task on Dask's dashboard
         with self._reaching_scheduler():
-            remote = self._client.submit(_guarded, __version__, list(self._markers), fn, *args, key=key)
+            remote = self._client.submit(_guarded, __version__, list(self._markers), fn, *args, key=key, **place)
         self._running.add(remote)  # Dask cancels a task whose future nobody holds
 
         def relay(_: Any) -> None:
@@ -118,8 +125,43 @@ class Cluster(Executor):
         remote.add_done_callback(relay)
         return local
 
+    def pinned(self, count: int) -> Executor:
+        """An executor that uses at most `count` of the workers, and always the same."""
+        with self._reaching_scheduler():
+            return _Pinned(self, sorted(self._client.nthreads())[:count] or [None])
+
+    def end_guests(self) -> None:
+        """A worker outlives the build, but the interpreters that it has started for it must not."""
+        with suppress(MachineError), self._reaching_scheduler():
+            self._client.run(end_guests, on_error="ignore")
+
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._client.close()
+
+
+class _Pinned(ThreadPoolExecutor):
+    """Each thread hands its task to an idle worker and waits for the answer."""
+
+    def __init__(self, cluster: Cluster, workers: Sequence[str | None]) -> None:
+        super().__init__(len(workers))
+        self._cluster = cluster
+        self._idle: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        for worker in workers:
+            self._idle.put(worker)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        return super().submit(self._call, fn, *args)
+
+    def _call(self, fn: Callable[..., T], *args: Any) -> T:
+        worker = self._idle.get()
+        try:
+            return self._cluster.submit_to(worker, fn, *args).result()
+        finally:
+            self._idle.put(worker)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait=False, cancel_futures=True)
+        self._cluster.end_guests()
 
 
 def _explained(error: BaseException) -> BaseException:

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExec
 from contextlib import AbstractContextManager, nullcontext
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from mixlake.workers.cluster import Cluster
 from mixlake.workers.processes import ProcessPool
@@ -18,6 +18,13 @@ Result = TypeVar("Result")
 WORTH_PROCESSES = 8 * 10**6
 
 
+class Lane(NamedTuple):
+    """Workers that are set apart for some functions, and that keep those loaded until `end_lanes`."""
+
+    name: str
+    most: int | None  # of its workers
+
+
 class Workers:
     """Hands out executors, starting each on first use. Every kind runs the same tasks."""
 
@@ -26,6 +33,7 @@ class Workers:
         self._cluster = Cluster(scheduler) if scheduler else None
         self._threads: dict[int, Executor] = {}  # by their number
         self._processes: Executor | None = None
+        self._lanes: dict[Lane, Executor] = {}
 
     @property
     def count(self) -> int:
@@ -52,8 +60,19 @@ class Workers:
         count = self.count * (1 + on_disk)
         return self._threads.get(count) or self._threads.setdefault(count, ThreadPoolExecutor(count))
 
+    def _executor_of(self, lane: Lane) -> Executor:
+        if lane not in self._lanes:
+            count = min(self.count, lane.most or self.count)
+            self._lanes[lane] = self._cluster.pinned(count) if self._cluster else ProcessPool(count)
+        return self._lanes[lane]
+
     def each(
-        self, function: Callable[[Task], Result], tasks: Iterable[Task], python_bytes: int = 0, on_disk: bool = False
+        self,
+        function: Callable[[Task], Result],
+        tasks: Iterable[Task],
+        python_bytes: int = 0,
+        on_disk: bool = False,
+        lane: Lane | None = None,
     ) -> Iterator[tuple[Task, Result]]:
         """Run `function` on every task, and yield the results as they come."""
         waiting = iter(tasks)
@@ -61,7 +80,8 @@ class Workers:
         try:
             while True:
                 for task in islice(waiting, max(0, 2 * self.count - len(running))):
-                    running[self.executor(python_bytes, on_disk).submit(function, task)] = task
+                    executor = self._executor_of(lane) if lane else self.executor(python_bytes, on_disk)
+                    running[executor.submit(function, task)] = task
                 if not running:
                     return
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -76,11 +96,16 @@ class Workers:
             self._processes.shutdown()
             self._processes = None
 
+    def end_lanes(self) -> None:
+        while self._lanes:
+            self._lanes.popitem()[1].shutdown()
+
     def __enter__(self) -> "Workers":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.rest()
+        self.end_lanes()
         for threads in self._threads.values():
             threads.shutdown(wait=kind is None or issubclass(kind, Exception), cancel_futures=True)
         if self._cluster:

@@ -1,0 +1,90 @@
+"""Which model each classifier of a job gets: one that the lake has, or one that is still to be trained."""
+
+import dataclasses
+from collections.abc import Mapping
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from mixlake.attributes.learning.training import (
+    Lesson,
+    files_digest,
+    files_to_draw_from,
+    settings_digest,
+    source_settings,
+)
+from mixlake.catalog.keys import address
+from mixlake.catalog.model import Catalog, Trained
+from mixlake.errors import SourceError, UsageError
+from mixlake.inputs.find.locate import Listing, is_out_of_reach, locate
+from mixlake.pipeline.job import Job
+from mixlake.recipe.attributes import ByExamples
+from mixlake.recipe.model import Recipe, Source
+from mixlake.stage.identity import list_source
+from mixlake.storage.digests import digest_of
+
+
+def model_or_lesson(
+    job: Job, catalog: Catalog, recipe: Recipe, entry: ByExamples, listings: Mapping[str, Listing]
+) -> Trained | Lesson:
+    """`listings` has the sources that the job has listed already."""
+    lake, where = job.lake, address(entry, recipe.folder)
+    known = [(model, is_own) for model, is_own in _known(catalog, job.name) if lake.is_intact(model.table)]
+    # A pulled model has no address on this machine, so any mix may know it by its portable one.
+    alike = [
+        model
+        for model, is_own in known
+        if model.settings == settings_digest(entry)
+        and model.address.matches(where, is_own or not model.address.written)
+    ]
+    if alike and (recipe.origin.is_pulled or is_out_of_reach(entry, recipe.folder)):
+        job.progress.note(f"{entry.title}: its examples are out of reach, so it keeps the model that the lake has")
+        return alike[0]
+    try:
+        commit = alike[0].commit if alike and not job.request.refresh else None
+        listing = locate(entry, recipe.folder, job.progress, commit)
+    except (SourceError, UsageError) as error:
+        raise type(error)(*entry.labelled(error.args)) from None
+
+    examples = files_digest(lake, listing.files)
+    sources = [each for each in recipe.sources if not entry.column and each.name in (entry.sources or [each.name])]
+    said = digest_of([(source_settings(each), _place(each, recipe)) for each in sources])[:32]
+    if job.request.replans:  # `plan` takes a source's sample as it was drawn, as it takes its stage
+        with suppress(StopIteration):
+            return next(each for each in alike if (each.examples_digest, each.sources_digest) == (examples, said))
+    negatives = []
+    for source in sources:
+        own = listings.get(source.name) or _listed(job, catalog, recipe, source, entry)
+        negatives.append((source, files_to_draw_from(own.files, listing.files, len(sources))))
+    lesson = Lesson(entry, where, listing, examples, said, negatives)
+    key = lesson.key(lake)
+    if model := next((model for model, _ in known if model.key == key), None):
+        return replace(model, address=where, commit=listing.commit, sources_digest=said)
+    lesson.check(job.workers.resources.memory)
+    return lesson
+
+
+def _known(catalog: Catalog, name: str) -> list[tuple[Trained, bool]]:
+    """Each model, and whether it is the mix `name`'s own. Those come first, the latest leading."""
+    own = [mix.classifiers for each, mix in catalog.mixes.items() if each == name]
+    own += [each.classifiers for each in catalog.snapshots_of(name)]
+    every = [each.classifiers for each in catalog.all_snapshots()] + [mix.classifiers for mix in catalog.mixes.values()]
+    return [
+        (model, is_own) for is_own, held in ((True, own), (False, every)) for each in held for model in each.values()
+    ]
+
+
+def _place(source: Source, recipe: Recipe) -> str:
+    """Its address without the order of its files, which a budget may change."""
+    return address(dataclasses.replace(source, file_order="path"), recipe.folder).portable
+
+
+def _listed(job: Job, catalog: Catalog, recipe: Recipe, source: Source, entry: ByExamples) -> Listing:
+    where = address(source, recipe.folder)
+    pinned = (stage.commit for stage, is_own in catalog.stages_for(job.name) if stage.address.matches(where, is_own))
+    try:
+        return list_source(source, recipe, next(pinned, None), job.progress)
+    except SourceError as error:
+        raise SourceError(
+            *source.labelled(error.args), f"{entry.title} needs a sample of that source's files to learn against"
+        ) from None
