@@ -176,9 +176,7 @@ def scoring(corpus: Path, folder: Path, megabytes: float) -> None:
         timed(*MIXLAKE, "plan", write_recipe(folder / "recipe.toml", sources, more), cwd=folder).processor
         for more in ("[mix]\nseed = 1", ATTRIBUTE)
     )
-    print(
-        f"scoring {megabytes:g} MB: {scored - idle:.2f} s of processor time, {(scored - idle) / base:.2f} times the floor's"
-    )
+    print(f"scoring {megabytes:g} MB: {scored - idle:.2f} processor seconds, {(scored - idle) / base:.2f} of the floor")
 
 
 def training(corpus: Path, folder: Path, count: int) -> None:
@@ -191,9 +189,7 @@ def training(corpus: Path, folder: Path, count: int) -> None:
     del words
     recipe = write_recipe(folder / "recipe.toml", [{"name": "web", "path": "web.jsonl", "tokens": 10_000}], ATTRIBUTE)
     run = fresh_build(folder, recipe, "--memory", "2GB")
-    print(
-        f"training on {count:,} examples: {run.seconds:.0f} s, {run.processor:.0f} s of processor time, peak {run.peak:.0f} MB"
-    )
+    print(f"{count:,} examples: {run.seconds:.0f} s, {run.processor:.0f} s of processor time, peak {run.peak:.0f} MB")
 
 
 def main() -> None:

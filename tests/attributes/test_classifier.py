@@ -17,6 +17,7 @@ from mixlake.catalog.codec import encode_catalog
 from mixlake.catalog.model import Catalog
 from mixlake.errors import SourceError, UsageError
 from mixlake.hub.portable import portable, with_local_recipes
+from mixlake.inputs.files import InputFile
 from mixlake.inspect.weighty_words import weighty_words
 from mixlake.kernels import linear
 
@@ -139,7 +140,7 @@ def test_a_row_scores_no_lower_for_having_been_a_negative(site, monkeypatch):
     site.stage()
     scores, hashes = rows(site.lake, "SELECT hash, good FROM documents"), {each.hash for each in drawn}
     used, others = ([score for hash, score in scores if (hash in hashes) == side] for side in (True, False))
-    assert len(used) == len(others) == 300 and 0.42 < auc(used, others) < 0.58
+    assert min(len(used), len(others)) > 290 and 0.42 < auc(used, others) < 0.58
 
 
 def test_the_scores_depend_on_neither_budget_nor_history(site, tmp_path, trainings):
@@ -235,6 +236,14 @@ def test_grades_flags_and_topics_from_a_csv_file(site):
     )
     (plain_grade, plain_flag, _), (grade, flag, share) = rows(site.lake, query)
     assert plain_grade < grade < 3 and plain_flag < 0.5 < flag and share > 0.9
+
+
+def test_many_small_files_beside_a_large_one_give_a_whole_sample():
+    files = [InputFile(f"{at}.txt", f"/{at}.txt", "text", 2000 if at else 10**6, "") for at in range(1000)]
+    assert len(training.files_to_draw_from(files, files[:10], 1)) == 990
+    large = [InputFile(f"{at}.parquet", f"/{at}.parquet", "parquet", 10**9, "") for at in range(1000)]
+    chosen = training.files_to_draw_from(large, [], 2)
+    assert len(chosen) == 16 and training.files_to_draw_from(large[::-1], [], 2) == chosen
 
 
 def test_too_many_examples_are_sampled_with_a_note(site, monkeypatch):

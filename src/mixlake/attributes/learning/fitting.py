@@ -12,9 +12,10 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator, lsqr
 from scipy.special import log_softmax
 from scipy.stats import spearmanr
-from sklearn.linear_model import LogisticRegression, ridge_regression
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
@@ -24,9 +25,10 @@ from mixlake.messages.progress import Meter
 from mixlake.text.strings import offsets_of
 
 FOLDS = 5
-_PENALTIES = (0.1, 0.5, 2.5, 12.5)  # noisy targets need a large one. Topics take the first, since each costs a fit
+_PENALTIES = (0.1, 0.5, 2.5, 12.5)  # noisy targets need a large one
+_PENALTY_OF_LABELS = 0.5  # trying the others would cost a fit for each label
 _ENOUGH_HELD_OUT = 2000  # texts
-_MOST_ITERATIONS = 40
+_MOST_ITERATIONS, _TOLERANCE = 40, 1e-3
 _BATCH_WORDS = 1 << 20
 _MOST_BITS, _MOST_WEIGHT_BITS = 20, 23  # many topics share fewer buckets, so a model takes at most 32 MB
 
@@ -65,7 +67,7 @@ class _Problem:
             norms[first:end] = np.sqrt(np.add.reduceat(counts[own] ** 2, bounds[first:end] - bounds[first]))
         norms /= sizes
         usual = float(np.median(norms)) or 1
-        self.scales = usual / np.maximum(norms, usual / 2)
+        self.scales = usual / np.maximum(norms, usual)
         if classes is not None:  # each class counts the same, however many and however long its texts are
             totals = np.bincount(classes, self.scales**2)
             self.scales *= np.sqrt(totals.mean() / totals)[classes]
@@ -77,12 +79,20 @@ class _Problem:
 
     def fit(self, rows: np.ndarray, targets: np.ndarray, penalty: float, meter: Meter) -> np.ndarray:
         """The coefficients, by column and output, that these rows give."""
-        matrix, found = self.matrix if rows.all() else self.matrix[rows], []
-        for target in targets.T:
-            scaled = (target * self.scales)[rows].astype(np.float32)
-            found.append(ridge_regression(matrix, scaled, penalty, solver="lsqr", max_iter=_MOST_ITERATIONS, tol=1e-3))
+        # scikit-learn's Ridge calls the same solver, but on two copies of the matrix. Here the other rows count as 0.
+        matrix, transposed = self.matrix, self.matrix.T
+        chosen = LinearOperator(
+            matrix.shape,
+            lambda columns: matrix @ columns.astype(np.float32, copy=False) * rows,
+            lambda texts: transposed @ (texts * rows).astype(np.float32, copy=False),
+            dtype=np.float32,
+        )
+        found = np.empty((matrix.shape[1], targets.shape[1]), np.float32)
+        for output, target in enumerate(targets.T):
+            scaled = (target * self.scales * rows).astype(np.float32)
+            found[:, output] = lsqr(chosen, scaled, penalty**0.5, _TOLERANCE, _TOLERANCE, iter_lim=_MOST_ITERATIONS)[0]
             meter.advance()
-        return np.stack(found, 1).astype(np.float32, copy=False)
+        return found
 
     def margins(self, rows: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         return self.matrix[rows] @ coefficients / self.scales[rows, None]
@@ -122,12 +132,12 @@ def fitted(
     tried = next(
         (n for n in range(1, FOLDS) if (folds < n).sum() >= _ENOUGH_HELD_OUT and np.ptp(truth[folds < n])), FOLDS
     )
-    penalties = _PENALTIES if outputs == 1 else _PENALTIES[:1]
+    penalties = _PENALTIES if outputs == 1 else (_PENALTY_OF_LABELS,)
     meter.total = outputs * (len(penalties) * tried + (FOLDS - tried if by_fold else 1))
     with threadpool_limits(1):  # a sum's last digits depend on the number of threads
         problem = _Problem(texts, truth if measure == "auc" else None, bits)
-        means = np.average(targets, 0, problem.scales**2)
-        targets = (targets - means).astype(np.float32)
+        means = np.array([np.average(target, weights=problem.scales**2) for target in targets.T])
+        targets = np.subtract(targets, means, dtype=np.float32)
 
         def without(fold: int, penalty: float) -> np.ndarray:
             return problem.fit(folds != fold, targets, penalty, meter)

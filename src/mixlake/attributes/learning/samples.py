@@ -1,6 +1,6 @@
 """Read what a classifier learns from: its examples, and a sample of its sources' files. Only hashes are kept.
 
-Every limit here is fixed, since the model must not depend on `--memory`. Together they keep training within 2 GB.
+Every limit here is fixed, since the model must not depend on `--memory`. Together they keep training near 1 GB.
 """
 
 import math

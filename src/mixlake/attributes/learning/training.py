@@ -1,9 +1,11 @@
 """Find the model that a classifier's recipe and inputs call for: among the lake's, or by training it."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,7 @@ _FEWEST_EXAMPLES, _FEWEST_NEGATIVES, _MOST_LABELS = 20, 10, 256
 # The sources give as many rows as there are examples, within these bounds, and this many words.
 _NEGATIVES, _NEGATIVE_WORDS = (10_000, 100_000), 12_000_000
 _FILES_DRAWN_FROM, _BYTES_DRAWN_FROM = 32, 512 * 10**6
+_LEAST_BYTES = 32 * 10**6  # where each file is one document, it takes more files to give a sample
 
 
 def settings_digest(entry: ByExamples) -> str:
@@ -54,9 +57,9 @@ def files_to_draw_from(files: Sequence[InputFile], examples: Sequence[InputFile]
     """A file's name decides whether it is among them, so a new file of a large source seldom changes the model."""
     taken = {file.location for file in examples}
     others = shuffled(sorted((file for file in files if file.location not in taken), key=lambda file: file.location))
-    # Where each file is one document, it takes many files to give a sample.
-    count = _NEGATIVES[0] if all(file.size < 1 << 18 for file in others) else _FILES_DRAWN_FROM
-    return others[: max(2, count // sources)]
+    sizes = list(accumulate(file.size for file in others))
+    enough = min(1 + bisect_left(sizes, _LEAST_BYTES // sources), _NEGATIVES[0] // sources)
+    return others[: max(2, _FILES_DRAWN_FROM // sources, enough)]
 
 
 @dataclass(frozen=True)
