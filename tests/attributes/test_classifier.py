@@ -15,7 +15,7 @@ from mixlake import Recipe, verify
 from mixlake.attributes.learning import samples, training
 from mixlake.catalog.codec import encode_catalog
 from mixlake.catalog.model import Catalog
-from mixlake.errors import SourceError, UsageError
+from mixlake.errors import DamageError, SourceError, UsageError
 from mixlake.hub.portable import portable, with_local_recipes
 from mixlake.inputs.files import InputFile
 from mixlake.inspect.weighty_words import weighty_words
@@ -189,6 +189,19 @@ def test_a_pulled_lake_scores_new_files_without_the_examples(site, tmp_path_fact
     assert len([score for _, score in scores if score is not None]) == 250
     with pytest.raises(SourceError, match='attribute "good"'):
         there.stage(GOOD | {"path": "misspelt.jsonl"})
+
+
+def test_without_the_examples_each_attribute_keeps_its_own_model(site):
+    sources = {"web": {"path": "web/0.jsonl"}, "more": {"path": "web/1.jsonl"}}
+    attributes = [GOOD, GOOD | {"name": "local", "sources": ["more"]}]
+    recipe = write_recipe(site.folder, sources, tokenizer="tokenizer.json", attribute=attributes)
+    assert site.lake.build(recipe, dry_run=True, format="bin32", no_eos=True)["attributes"]
+    before = site.lake.stage(recipe)
+    (site.folder / "examples.jsonl").unlink()
+    assert site.lake.stage(recipe) == before and [each["negatives"] for each in before["classifiers"]] == [200, 100]
+    (site.lake.path / site.model.table.path).unlink()
+    with pytest.raises(DamageError, match="examples are out of reach"):
+        site.lake.stage(recipe)
 
 
 def test_an_erasure_takes_a_negatives_score_and_words_and_leaves_the_other_scores(site, tmp_path):

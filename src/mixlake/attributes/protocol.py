@@ -151,7 +151,7 @@ class Attribute(ABC):
     @property
     def lane(self) -> Lane | None:
         """The workers of its own that it runs on, if it has such."""
-        return self.function and self.function.lane
+        return self.function.lane if self.function else None
 
     @property
     def title(self) -> str:

@@ -102,8 +102,8 @@ class UserFunction:
 
     def _asked(self, columns: Sequence[list[Any]] | None) -> dict[str, Any]:
         """The answer of extensions/guest.py, which stays running in `interpreter` for the next call."""
-        assert self.interpreter
-        key, is_new = (self.lane, self.file_digest), False
+        assert self.interpreter and self.lane
+        key, is_new = (self.lane.name, self.file_digest), False
         with _lock:
             if key not in GUESTS or not GUESTS[key].is_alive:
                 try:

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -15,7 +14,7 @@ from mixlake.attributes.learning.training import (
 )
 from mixlake.catalog.keys import address
 from mixlake.catalog.model import Catalog, Trained
-from mixlake.errors import SourceError, UsageError
+from mixlake.errors import DamageError, SourceError, UsageError
 from mixlake.inputs.find.locate import Listing, is_out_of_reach, locate
 from mixlake.pipeline.job import Job
 from mixlake.recipe.attributes import ByExamples
@@ -29,15 +28,20 @@ def model_or_lesson(
 ) -> Trained | Lesson:
     """`listings` has the sources that the job has listed already."""
     lake, where = job.lake, address(entry, recipe.folder)
-    known = [(model, is_own) for model, is_own in _known(catalog, job.name) if lake.is_intact(model.table)]
+    known = _known(catalog, job.name)
     # A pulled model has no address on this machine, so any mix may know it by its portable one.
     alike = [
         model
-        for model, is_own in known
-        if model.settings == settings_digest(entry)
+        for name, model, is_own in known
+        if (name, model.settings) == (entry.name, settings_digest(entry))
         and model.address.matches(where, is_own or not model.address.written)
     ]
     if alike and (recipe.origin.is_pulled or is_out_of_reach(entry, recipe.folder)):
+        if not lake.is_intact(alike[0].table):
+            raise DamageError(
+                f"{entry.title}: {alike[0].table.path} is damaged or missing, and its examples are out of reach",
+                "pull the lake again, or name a recipe that leads to the examples",
+            )
         job.progress.note(f"{entry.title}: its examples are out of reach, so it keeps the model that the lake has")
         return alike[0]
     try:
@@ -49,28 +53,29 @@ def model_or_lesson(
     examples = files_digest(lake, listing.files)
     sources = [each for each in recipe.sources if not entry.column and each.name in (entry.sources or [each.name])]
     said = digest_of([(source_settings(each), _place(each, recipe)) for each in sources])[:32]
-    if job.request.replans:  # `plan` takes a source's sample as it was drawn, as it takes its stage
-        with suppress(StopIteration):
-            return next(each for each in alike if (each.examples_digest, each.sources_digest) == (examples, said))
+    # `plan` takes a source's sample as it was drawn, as it takes its stage.
+    same = (each for each in alike if (each.examples_digest, each.sources_digest) == (examples, said))
+    if job.request.replans and (model := next(same, None)) and lake.is_intact(model.table):
+        return model
     negatives = []
     for source in sources:
         own = listings.get(source.name) or _listed(job, catalog, recipe, source, entry)
         negatives.append((source, files_to_draw_from(own.files, listing.files, len(sources))))
     lesson = Lesson(entry, where, listing, examples, said, negatives)
     key = lesson.key(lake)
-    if model := next((model for model, _ in known if model.key == key), None):
+    if model := next((model for _, model, _ in known if model.key == key and lake.is_intact(model.table)), None):
         return replace(model, address=where, commit=listing.commit, sources_digest=said)
     lesson.check(job.workers.resources.memory)
     return lesson
 
 
-def _known(catalog: Catalog, name: str) -> list[tuple[Trained, bool]]:
-    """Each model, and whether it is the mix `name`'s own. Those come first, the latest leading."""
+def _known(catalog: Catalog, name: str) -> list[tuple[str, Trained, bool]]:
+    """Each model, after its attribute's name and before whether it is the mix `name`'s own. Those come first."""
     own = [mix.classifiers for each, mix in catalog.mixes.items() if each == name]
     own += [each.classifiers for each in catalog.snapshots_of(name)]
     every = [each.classifiers for each in catalog.all_snapshots()] + [mix.classifiers for mix in catalog.mixes.values()]
     return [
-        (model, is_own) for is_own, held in ((True, own), (False, every)) for each in held for model in each.values()
+        (*named, is_own) for is_own, held in ((True, own), (False, every)) for each in held for named in each.items()
     ]
 
 

@@ -125,15 +125,15 @@ class Cluster(Executor):
         remote.add_done_callback(relay)
         return local
 
-    def pinned(self, count: int) -> Executor:
+    def pinned(self, lane: str, count: int) -> Executor:
         """An executor that uses at most `count` of the workers, and always the same."""
         with self._reaching_scheduler():
-            return _Pinned(self, sorted(self._client.nthreads())[:count] or [None])
+            return _Pinned(self, lane, sorted(self._client.nthreads())[:count] or [None])
 
-    def end_guests(self) -> None:
+    def end_guests(self, lane: str) -> None:
         """A worker outlives the build, but the interpreters that it has started for it must not."""
         with suppress(MachineError), self._reaching_scheduler():
-            self._client.run(end_guests, on_error="ignore")
+            self._client.run(end_guests, lane, on_error="ignore")
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._client.close()
@@ -142,9 +142,9 @@ class Cluster(Executor):
 class _Pinned(ThreadPoolExecutor):
     """Each thread hands its task to an idle worker and waits for the answer."""
 
-    def __init__(self, cluster: Cluster, workers: Sequence[str | None]) -> None:
+    def __init__(self, cluster: Cluster, lane: str, workers: Sequence[str | None]) -> None:
         super().__init__(len(workers))
-        self._cluster = cluster
+        self._cluster, self._lane = cluster, lane
         self._idle: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         for worker in workers:
             self._idle.put(worker)
@@ -161,7 +161,7 @@ class _Pinned(ThreadPoolExecutor):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         super().shutdown(wait=False, cancel_futures=True)
-        self._cluster.end_guests()
+        self._cluster.end_guests(self._lane)
 
 
 def _explained(error: BaseException) -> BaseException:

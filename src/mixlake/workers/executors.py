@@ -63,7 +63,7 @@ class Workers:
     def _executor_of(self, lane: Lane) -> Executor:
         if lane not in self._lanes:
             count = min(self.count, lane.most or self.count)
-            self._lanes[lane] = self._cluster.pinned(count) if self._cluster else ProcessPool(count)
+            self._lanes[lane] = self._cluster.pinned(lane.name, count) if self._cluster else ProcessPool(count)
         return self._lanes[lane]
 
     def each(

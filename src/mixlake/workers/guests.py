@@ -5,13 +5,12 @@ import os
 import pickle
 import subprocess
 import threading
-from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
 from mixlake.workers.child import death
 
-GUESTS: dict[Hashable, "Guest"] = {}  # those of this process
+GUESTS: dict[tuple[str, str], "Guest"] = {}  # those of this process, by their lane's name and their code's digest
 
 
 class Guest:
@@ -51,6 +50,6 @@ class Guest:
         return self._process.wait()
 
 
-def end_guests() -> None:
-    while GUESTS:
-        GUESTS.popitem()[1].close()
+def end_guests(lane: str) -> None:
+    for key in [key for key in GUESTS if key[0] == lane]:
+        GUESTS.pop(key).close()
