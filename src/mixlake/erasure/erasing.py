@@ -183,6 +183,8 @@ def _without_evidence(
             is_erased |= (start < ordinals) & (ordinals <= part.end)
         if not is_erased.any():
             return verdicts
+        # DuckDB declares a column required when it can tell that none of its values is null.
+        table = table.cast(pa.schema(field.with_nullable(True) for field in table.schema))
         rest = pa.Table.from_batches([blanked(table.to_batches()[0], is_erased, "CONTAMINATION")])
         return replace(verdicts, contamination=lake.add_table("contamination/source", rest), parts="")
 

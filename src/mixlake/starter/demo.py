@@ -51,18 +51,20 @@ name = "quiz"
 path = "demo/quiz.jsonl"
 columns = ["question"]
 
-[[attribute]]             # worked out once; it could as well be a classifier of yours
-name = "letters"
-sql = "len(regexp_replace(text, '[^a-z]+', '', 'g')) / n_chars"
+[[attribute]]             # trained once: how much a document reads like the reference
+name = "prose"
+use = "classifier"
+path = "demo/reference.jsonl.gz"
 
 [[filter]]                # another threshold reads and scores nothing again
 name = "wordy"
-keep = "letters >= 0.25"
+keep = "prose >= 0.001"
+sources = ["code"]
 
 [[pool]]
 name = "best"
 top = 0.3
-order_by = "letters"
+order_by = "prose"
 weight = 3
 max_epochs = 8
 
