@@ -4,7 +4,7 @@ WITH document AS (
     FROM stream
     WHERE place >= $start AND place < $end
 )
-SELECT split, source, ordinal, piece, epoch, n_tokens, ($offset - end_offset + n_tokens + $separators)::BIGINT
+SELECT split, source, ordinal, piece, epoch, planned_tokens, ($offset - end_offset + n_tokens + $separators)::BIGINT
 FROM document
 WHERE $offset < end_offset
 ORDER BY place

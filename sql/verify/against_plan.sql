@@ -1,6 +1,6 @@
 -- For each file: what the plan gives it, and how many of its documents differ from their planned rows.
 WITH due AS (
-    SELECT planned.*, staged.tokens, staged.text, staged.others
+    SELECT planned.*, staged.tokens, staged.loss, staged.text, staged.others
     FROM planned
     LEFT JOIN read_parquet($staged) AS staged USING (source, ordinal, piece)
 ),
@@ -11,6 +11,7 @@ paired AS (
         due.position IS NULL
         OR found.position IS NULL
         OR (found.tokens IS NOT NULL AND found.tokens IS DISTINCT FROM due.tokens)
+        OR (found.loss IS NOT NULL AND found.loss IS DISTINCT FROM due.loss)
         OR (found.text IS NOT NULL AND found.text IS DISTINCT FROM due.text)
         OR (found.others IS NOT NULL AND found.others IS DISTINCT FROM due.others)
         OR coalesce(found.source != due.source OR found.ordinal != due.ordinal, false) AS differs

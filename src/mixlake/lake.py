@@ -106,6 +106,7 @@ class Lake:
         columns: str | Sequence[str] | None = None,
         val_by: str | None = None,
         wide_ids: bool = False,
+        pack: int | None = None,
         refresh: bool = False,
         restore: bool = False,
         dry_run: bool = False,
@@ -133,6 +134,7 @@ class Lake:
             no_eos=no_eos,
             val_by=val_by,
             wide_ids=wide_ids,
+            pack=pack,
         )
         mirror = _one_mirror(mirror, hub_repo)
         if dry_run and (mirror or restore):
@@ -217,6 +219,7 @@ class Lake:
         columns: str | Sequence[str] | None = None,
         val_by: str | None = None,
         wide_ids: bool = False,
+        pack: int | None = None,
         tokenizer: PathLike | None = None,
         mix: PathLike | None = None,
         allow_excluded: bool = False,
@@ -236,6 +239,7 @@ class Lake:
             no_eos=no_eos,
             val_by=val_by,
             wide_ids=wide_ids,
+            pack=pack,
             tokenizer=name,
         )
         return jobs.export(

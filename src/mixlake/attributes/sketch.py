@@ -6,26 +6,35 @@ from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mixlake.attributes.protocol import DECODED, Attribute, Chunk
 from mixlake.catalog import schemas
 from mixlake.catalog.keys import table_key
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.minhash import bands_of
+from mixlake.text.words import Words, words_of
+
+
+def compared_words(chunk: Chunk) -> Words:
+    """The words by which documents resemble each other: a truncated one's as it trains, and a chat's dialogue."""
+    dialogue = chunk.rows["dialogue"]
+    if dialogue.null_count == len(dialogue):
+        return chunk.trained.words
+    return words_of(pc.coalesce(dialogue, chunk.rows["text"]))
 
 
 @dataclass(frozen=True)
 class Sketch(Attribute):
     width: int
-    columns: ClassVar = ("text", DECODED)
+    columns: ClassVar = ("text", DECODED, "dialogue")
 
     @cached_property
     def key(self) -> str:
         return table_key("sketch", 2, {"width": self.width})
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
-        """A truncated document is sketched from its tokens."""
-        bands, has_words = bands_of(chunk.trained.words, self.width)
+        bands, has_words = bands_of(compared_words(chunk), self.width)
         values = bands[has_words].ravel()
         lists = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, bands.shape[1], dtype=np.int32), values)
         return pa.record_batch([*chunk.identities(np.flatnonzero(has_words)), lists], schemas.SKETCHES)

@@ -21,7 +21,15 @@ EXTRA_COLUMNS = {
     "piece_tokens": pa.list_(pa.int32()),  # of a document in several pieces: each one's share of `tokens`
     "piece_chars": pa.list_(pa.int32()),  # and of `text`
     "piece_hashes": pa.list_(pa.uint64()),  # of each piece's tokens
+    "n_loss_tokens": pa.int32(),  # of a chat. The views give other documents their `n_tokens`
+    "loss_tokens": pa.list_(pa.int32()),  # of a chat: the start and the end of each span of `tokens` that has loss
+    "loss_chars": pa.list_(pa.int32()),  # and of `text`
+    "turn_chars": pa.list_(pa.int32()),  # where each message starts in `text`; 0 where the template does not show it
+    "turn_roles": pa.string(),  # with spaces between
+    "last_id": pa.int32(),  # the special token that a chat ends in, whitespace aside
+    "dialogue": pa.string(),  # a chat's messages less the system's, by which near duplicates are found
 }
+CHAT_COLUMNS = ("n_loss_tokens", "loss_tokens", "loss_chars", "turn_chars", "turn_roles", "last_id", "dialogue")
 
 
 def stage_schema(id_type: type[np.integer] = np.uint16, extra_columns: Iterable[str] = ()) -> pa.Schema:
@@ -44,7 +52,7 @@ def stage_schema(id_type: type[np.integer] = np.uint16, extra_columns: Iterable[
             ("gate", pa.string()),
             ("gate_detail", pa.string()),
             ("cut_chars", pa.int64()),  # how many of `n_chars` the limits cut off
-            # Of `text` as stored, so that a plan's digest covers the text. It is null once the row is erased.
+            # Of `text`, and of a chat's mask, so that a plan's digest covers them. Null once the row is erased.
             ("text_hash", pa.uint64()),
             *((name, EXTRA_COLUMNS[name]) for name in extra_columns),
         ]
@@ -126,6 +134,7 @@ MIX = pa.schema(
     ]
 )
 
-LAST_COLUMNS = ("url", "id")  # the views have these after the attributes, unless an attribute has the name
+# The views have these after the attributes, unless an attribute has the name.
+LAST_COLUMNS = ("url", "id", "n_loss_tokens")
 PUBLIC_STAGE_COLUMNS = (*stage_schema().names[:-2], "edits", *LAST_COLUMNS)
 JUDGED_COLUMNS = ("reason", "detail", "duplicate_of_source", "duplicate_of_ordinal", "copies")

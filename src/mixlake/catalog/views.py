@@ -33,7 +33,10 @@ VIEWS = (
     "benchmark_items",
 )
 
-_URL_IN_KEY = f"CASE WHEN regexp_matches(key, '{URL_START}') THEN key END AS url"
+_FILLED_IN = {  # for the stage files that lack them
+    "url": f"CASE WHEN regexp_matches(key, '{URL_START}') THEN key END AS url",
+    "n_loss_tokens": "n_tokens AS n_loss_tokens",
+}
 _SQL_TYPES = {
     "string": "VARCHAR",
     "binary": "BLOB",
@@ -84,7 +87,7 @@ def stage_view(name: str, lake: LakeFiles, parts: Sequence[Part], also: Sequence
     queries = []
     for own, alike in groupby(sorted(parts, key=lambda part: part.extra_columns), lambda part: part.extra_columns):
         lacking = [pa.field(column, kind) for column, kind in schemas.EXTRA_COLUMNS.items() if column not in own]
-        filled = [_URL_IN_KEY if field.name == "url" else _nulls([field])[0] for field in lacking]
+        filled = [_FILLED_IN.get(field.name) or _nulls([field])[0] for field in lacking]
         queries.append(f"SELECT {', '.join(['*', *also, *filled])} FROM {_scan(lake, alike)}")
     return f"CREATE OR REPLACE VIEW {name} AS " + "\nUNION ALL BY NAME\n".join(queries) + ";"
 

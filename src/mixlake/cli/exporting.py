@@ -17,6 +17,11 @@ def show_export(manifest: Manifest, out: str) -> None:
     for phase in manifest.get("phases", ()):
         first = shards[phase["first_shard"]]["file"]
         say(f"  phase {phase['name']}: {phase['tokens']:,} tokens, from {first} (token {phase['first_token']:,}) on")
+    if most := manifest["layout"].get("pack"):
+        rows = manifest["lengths"]["packed_rows"]
+        say(
+            f"  packed into {counted(rows, 'row')} of {most:,} ids, {manifest['total_tokens'] / (rows * most):.1%} full"
+        )
     if parts := manifest.get("val_parts"):
         say(f"  validation by {manifest['val_by']}: {counted(len(parts), 'part')}, such as {parts[0]['file']}")
     for line in advice_for(manifest, out):

@@ -30,7 +30,10 @@ def show_answer(answer: Answer) -> None:
         token = f"token {at['token']:,}" + ("" if at["id"] is None else f" (id {at['id']})")
         what = f"the separator beside {token}" if at.get("is_separator") else token
         piece = f"piece {at['piece']} of " if "piece" in at else ""
-        say(f"{at['file']}:{at['offset']} is {what} of {piece}{_name(fates[0])}")
+        row = f", in row {at['row']:,}," if "row" in at else ""
+        turn = f", in turn {at['turn']} ({at['role']})" if "turn" in at else ""
+        loss = f", with{'' if at['has_loss'] else 'out'} loss" if turn and not at.get("is_separator") else ""
+        say(f"{at['file']}:{at['offset']}{row} is {what} of {piece}{_name(fates[0])}{turn}{loss}")
         _show_columns(_one_line(_marked(at["excerpt"], exact=True)))
         say()
     for index, fate in enumerate(fates):
@@ -60,6 +63,8 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
     sizes = [counted(count, noun) for count, noun in counts if count]
     sizes += [counted(fate["pieces"], "piece")] if fate["pieces"] > 1 else []
     _show_fact("size", ", ".join(sizes) + (", cut by max_chars or max_tokens" if fate["truncated"] else ""))
+    if chat := fate.get("chat"):
+        _show_fact("chat", f"{counted(chat['turns'], 'turn')}, with loss on {counted(chat['n_loss_tokens'], 'token')}")
     _show_fact("text", "erased" if fate["erased"] else None)
     _show_fact("edits", ", ".join(f"{name} ({counted(count, 'change')})" for name, count in fate["edits"].items()))
     _show_fact("copies", f"{fate['copies']:,}, with its dropped duplicates" if (fate["copies"] or 1) > 1 else None)
@@ -87,7 +92,11 @@ def _show_fate(fate: Fate, with_text: bool) -> None:
         _show_fact("matches", f"{counted(more, 'more item')}; the `contamination` view lists them")
     if with_text and fate["excerpt"]["text"] and (fate["excerpt"]["marks"] or not (twin or fate["contamination"])):
         say()
-        _show_columns(_marked(fate["excerpt"]))
+        if chat and chat["loss"]["marks"] and not fate["excerpt"]["marks"]:
+            _show_fact("loss", "is on what stands between « and »")
+            _show_columns(_marked(chat["loss"]))
+        else:
+            _show_columns(_marked(fate["excerpt"]))
 
 
 def show_match(name: str, match: Match) -> None:

@@ -33,6 +33,7 @@ SURVIVAL = {
         (
             *(*_IDENTITY, *_SIZES, *_FINGERPRINT),
             *("key", "id", "split_hash", "file", "row", "score", "gate", "gate_detail", "edits", "edited_chars"),
+            "n_loss_tokens",
         ),
         (
             "text",
@@ -44,6 +45,7 @@ SURVIVAL = {
             "piece_tokens",
             "piece_chars",
             "piece_hashes",
+            *("loss_tokens", "loss_chars", "turn_chars", "turn_roles", "last_id", "dialogue"),
         ),
     ),
     "CONTAMINATION": Survival((*_IDENTITY, "benchmark", "item", "matches", "overlap"), ("evidence",)),

@@ -37,6 +37,7 @@ def document(visit: Visit, identity: str) -> ResponseReturnValue:
         "document.html",
         fate=fate,
         rule=stored["rule"],
+        marks_loss=bool(stored["loss"]) and not sought,
         stretches=_stretches(shown, (page - 1) * TEXT_CHARS, stored, sought),
         is_code=len(re.findall(r"\n(?:  |\t)", shown)) > shown.count("\n") / 4,
         stored_chars=stored_chars,
@@ -113,7 +114,8 @@ def _stretches(
     own: list[tuple[int, str | None]] = [
         (at - start, words) for at, words in ends.items() if 0 < at - start <= len(shown)
     ]
-    marks, stretches, low = [each.span() for each in sought.finditer(shown)] if sought else [], [], 0
+    loss = [(first - start, last - start) for first, last in stored["loss"]]
+    marks, stretches, low = [each.span() for each in sought.finditer(shown)] if sought else loss, [], 0
     for high, words in [*own, (len(shown), None)] if shown else ():
         inside = [
             (max(first, low) - low, min(last, high) - low) for first, last in marks if first < high and last > low

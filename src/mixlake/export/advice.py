@@ -75,6 +75,8 @@ def _max_tokens(manifest: Manifest, length: int) -> str:
 
 def _reader(manifest: Manifest, out: str) -> Iterator[str]:
     yield f"Read it with: mixlake.ShardReader({_quoted(out)})"
+    if manifest["layout"].get("masks"):
+        yield "  It has loss masks: reader.batches(batch_size, seq_len, mask=True) yields (array, mask, cursor)."
 
 
 def _datasets(manifest: Manifest, out: str) -> Iterator[str]:
@@ -86,6 +88,10 @@ def _hf(manifest: Manifest, out: str) -> Iterator[str]:
     yield from _datasets(manifest, out)
     if len(phases := manifest.get("phases", [])) > 1:
         yield f'  To shuffle it, load one phase at a time, as in the config "train-{phases[0]["name"]}".'
+    if manifest["layout"].get("pack"):
+        yield f"TRL: SFTConfig(max_length=None, padding_free=True, {once})"
+        yield "  The plain Trainer and axolotl ignore seq_lengths: for those, export without --pack."
+        return
     yield f"Trainer: TrainingArguments({once})"
     yield f"TRL: SFTConfig(max_length=None, {once})"
     if lost := _cropped(manifest, TRL_CROP):
@@ -96,7 +102,12 @@ def _hf(manifest: Manifest, out: str) -> Iterator[str]:
     )
     if lost := manifest["lengths"]["over"][str(AXOLOTL_CROP)]["tokens"]:
         yield f"  At its default sequence_len of {AXOLOTL_CROP}, it would lose {_share(manifest, lost)} of the tokens."
-    if longest > TRL_CROP:
+    if longest > TRL_CROP and any("messages" in source for source in manifest["recipe"]["source"]):
+        yield (
+            f"The longest document has {longest:,} tokens. For a shorter context, max_tokens in the recipe divides"
+            " longer texts, and drops longer chats."
+        )
+    elif longest > TRL_CROP:
         yield (
             f"The longest document has {longest:,} tokens. For a shorter context, such as {TRL_CROP:,}, nothing is"
             f" lost if you set {_max_tokens(manifest, TRL_CROP)}."
@@ -211,19 +222,33 @@ def _nanogpt(manifest: Manifest, out: str) -> Iterator[str]:
 
 def _olmo(manifest: Manifest, out: str) -> Iterator[str]:
     size, eos = manifest["tokenizer"]["vocab_size"], manifest["tokenizer"]["eos_id"]
-    settings = (
+    has_masks = manifest["layout"].get("masks")
+    # Its packing finds documents by their EOS, which must then not end each turn of a chat too.
+    packs = has_masks and not any(shard.get("ended") for shard in manifest["shards"])
+    kind = "NumpyPackedFSLDatasetConfig" if packs else "NumpyFSLDatasetConfig"
+    settings = 'long_doc_strategy="fragment", ' * bool(packs) + (
         f'sequence_length=2048, dtype="{manifest["layout"]["dtype"]}",'
         f" tokenizer=TokenizerConfig(vocab_size={size}, eos_token_id={eos}, pad_token_id={eos})"
     )
     folder, first = os.path.join(os.path.abspath(out), "train"), 0
     for when, shards in _phases(manifest):
         files = f".glob({_quoted(folder, '*.npy')}"
-        if when:
-            digits = sum(map(str.isdigit, shards[0]["file"]))
-            name = f'{_quoted(folder, "shard-")} + f"{{n:0{digits}}}.npy"'
-            files = f"(paths=[{name} for n in range({first}, {first + len(shards)})]"
-        yield f"OLMo-core{when}: NumpyFSLDatasetConfig{files}, {settings})"
+        if when or has_masks:
+            digits, numbers = sum(map(str.isdigit, shards[0]["file"])), f"range({first}, {first + len(shards)})"
+            ids, masks = (
+                f'[{_quoted(folder, "shard-")} + f"{{n:0{digits}}}.{suffix}" for n in {numbers}]'
+                for suffix in ("npy", "mask")
+            )
+            files = f"(paths={ids}" + f", label_mask_paths={masks}" * bool(has_masks)
+        yield f"OLMo-core{when}: {kind}{files}, {settings})"
         first += len(shards)
+    if packs:
+        yield "  It divides a chat that is longer than sequence_length: raise that, or set max_tokens to drop those."
+    elif has_masks:
+        yield (
+            "  That cuts chats where a sequence ends. To pack them whole, export with an --eos that does not end each"
+            " turn, such as --eos '<|endoftext|>'."
+        )
     yield "  It shuffles all that it is given. Train on each dataset once, with max_duration=Duration.epochs(1)."
 
 

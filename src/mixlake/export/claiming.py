@@ -9,7 +9,7 @@ from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Format
 from mixlake.export.formats.megatron import remove_cache
 from mixlake.export.manifest import listed_files
-from mixlake.export.options import FORMATS
+from mixlake.export.options import FORMATS, is_shard_file
 from mixlake.messages.quantities import counted
 from mixlake.storage.manifests import MANIFESTS, load_manifest, manifest_path
 from mixlake.storage.output import OutputFolder, stays_inside
@@ -21,6 +21,8 @@ _DIFFERENCES = {
     "tokenizer": "it names another tokenizer",
     "--columns": "it was made with other --columns",
     "--val-by": "it was made with another --val-by",
+    "--pack": "it was made with another --pack",
+    "chats": "it has other masks, or another EOS",
     "labels": "it lacks the columns attention_mask and labels",
     "snapshot": "it was made from another snapshot",
 }
@@ -73,9 +75,7 @@ def _shards_in_manifest(out: Path) -> list[str]:
         listed = {each["file"] for each in listed_files(manifest) if stays_inside(each["file"])}
     except (DamageError, AttributeError, KeyError, TypeError):
         return []
-    return sorted(
-        name for name in listed if name in EXTRA_FILES or any(each.split_and_number(name) for each in FORMATS.values())
-    )
+    return sorted(name for name in listed if name in EXTRA_FILES or is_shard_file(name))
 
 
 def _difference(old: dict[str, object], new: dict[str, object]) -> str:

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from mixlake.catalog.model import Part
 from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
-from mixlake.export.formats.base import Encoding
+from mixlake.export.formats.base import Documents, Encoding
 from mixlake.messages.progress import Progress
 from mixlake.storage.files import atomic
 from mixlake.storage.lake_files import LakeFiles
@@ -27,6 +27,7 @@ from mixlake.workers.database import Connection, literal_path, run
 from mixlake.workers.executors import Workers
 
 _OF_A_PIECE = ("source", "ordinal", "piece", "text")  # any other column is a whole row's, and comes from `kept`
+MASK, ENDED = "the mask", "has ended"  # the spaces keep these columns apart from every attribute's name
 _TOKENISED_BYTES = 1 << 20  # of text at a time, since the tokenizer's own results are many times their text
 
 
@@ -43,6 +44,11 @@ class ExportInput:
     @property
     def kept_columns(self) -> list[str]:
         return [name for name in self.columns if name not in _OF_A_PIECE]
+
+    @property
+    def of_tokens(self) -> list[str]:
+        """The columns from which `separated` makes a shard's ids."""
+        return ["tokens", *[MASK] * self.encoding.has_masks, *[ENDED] * (self.encoding.chat_eos is not None)]
 
     @property
     def needs_copies(self) -> bool:
@@ -89,11 +95,11 @@ def prepare_documents(
 
 
 def documents_of(origin: ExportInput, part: Part) -> Iterator[pa.RecordBatch]:
-    """At least the part's planned documents, in order: `ordinal`, `piece`, `tokens` and the origin's columns."""
+    """At least the part's planned documents, in order: `ordinal`, `piece`, and the origin's two lists of columns."""
     if origin.needs_copies and not origin.planned_rows(part).exists():
         return
     if not origin.tokenizer:
-        yield from _staged(origin, part, [*origin.columns, "tokens"])
+        yield from _staged(origin, part, [*origin.columns, *origin.of_tokens])
         return
     with pq.ParquetFile(origin.tokenised(part), page_checksum_verification=True) as file:
         names = list(dict.fromkeys(["ordinal", "piece", *origin.columns, "tokens"]))
@@ -101,14 +107,37 @@ def documents_of(origin: ExportInput, part: Part) -> Iterator[pa.RecordBatch]:
             yield from file.read_row_group(group, names, use_threads=False).select(names).to_batches()
 
 
+def separated(documents: pa.RecordBatch, origin: ExportInput) -> Documents:
+    """Some of `documents_of`, with their separators. A separator has loss if its document's first token has."""
+    tokens, encoding = documents["tokens"], origin.encoding
+    ended = None if encoding.chat_eos is None else documents[ENDED].to_numpy(zero_copy_only=False)
+    mask = documents[MASK] if encoding.has_masks else None
+    if encoding.before or encoding.after:
+        before, after, nothing = (
+            pa.scalar(np.array(ids, encoding.stored).tobytes(), tokens.type)
+            for ids in (encoding.before, encoding.after, ())
+        )
+        after = after if ended is None else pc.if_else(ended, nothing, after)
+        tokens = pc.binary_join_element_wise(before, tokens, after, nothing)
+        if mask is not None:
+            own = pc.binary_slice(pc.binary_join_element_wise(mask, pa.scalar(b"\1", mask.type), nothing), 0, 1)
+            last = pc.binary_repeat(own, len(encoding.after) * (1 if ended is None else (~ended).astype(np.int64)))
+            mask = pc.binary_join_element_wise(pc.binary_repeat(own, len(encoding.before)), mask, last, nothing)
+    data, offsets = buffers(tokens)
+    rows = pa.table(documents.select(origin.columns)) if origin.columns else None
+    lengths = np.diff(offsets) // encoding.stored.itemsize
+    return Documents(data.view(encoding.stored), lengths, rows, None if mask is None else buffers(mask)[0], ended)
+
+
 def _staged(origin: ExportInput, part: Part, wanted: list[str]) -> Iterator[pa.RecordBatch]:
     names = [name for name in ("ordinal", "source", "text", "tokens") if name in ("ordinal", *wanted)]
     lists = ["piece_tokens", "piece_chars", "gate"] if "piece_tokens" in part.extra_columns else []
+    has_chats = "loss_tokens" in part.extra_columns and (MASK in wanted or ENDED in wanted)
     planned = None
     if origin.needs_copies:
         with pa.OSFile(str(origin.planned_rows(part))) as file:
             planned = pa.ipc.open_file(file).read_all()
-    for rows in read_part(origin.lake, part, names + lists):
+    for rows in read_part(origin.lake, part, names + lists + ["loss_tokens", "last_id"] * has_chats):
         if planned is not None:
             rows = rows.filter(np.isin(rows["ordinal"].to_numpy(), planned["ordinal"].to_numpy()))
         elif lists and rows["gate"].null_count < len(rows):  # a gated row has only the start of its text
@@ -116,10 +145,26 @@ def _staged(origin: ExportInput, part: Part, wanted: list[str]) -> Iterator[pa.R
         if not len(rows):
             continue
         columns = _pieces(rows, origin.encoding.stored)
+        if MASK in wanted:
+            bounds = buffers(columns["tokens"])[1] // origin.encoding.stored.itemsize
+            columns[MASK] = _masks(bounds, rows["loss_tokens"] if has_chats else None)
+        if ENDED in wanted:
+            last_ids = rows["last_id"] if has_chats else pa.nulls(len(columns["piece"]), pa.int32())
+            columns[ENDED] = pc.equal(last_ids, origin.encoding.chat_eos).fill_null(False)
         if planned is not None:
             own = planned.take(np.searchsorted(planned["ordinal"].to_numpy(), columns["ordinal"].to_numpy()))
             columns |= {name: own[name].combine_chunks() for name in origin.kept_columns}
         yield pa.record_batch({name: columns[name] for name in ("ordinal", "piece", *wanted)})
+
+
+def _masks(bounds: np.ndarray, spans: pa.Array | None) -> pa.Array:
+    """A byte for each token of the documents between `bounds`. Without `spans`, all have loss."""
+    edges = np.array([0, bounds[-1]])
+    if spans is not None:
+        edges = spans.flatten().to_numpy() + np.repeat(bounds[:-1], spans.value_lengths().fill_null(0).to_numpy())
+    stretches = np.diff(edges, prepend=0, append=bounds[-1])
+    mask = np.repeat((np.arange(len(stretches)) % 2).astype(np.uint8), stretches)
+    return from_buffers(mask, bounds, pa.large_binary())
 
 
 def _pieces(rows: pa.RecordBatch, dtype: np.dtype) -> dict[str, pa.Array]:

@@ -18,9 +18,9 @@ from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.layout import Shard, shards_of
 from mixlake.export.manifest import funnel_of, lengths_of, manifest_of
 from mixlake.export.manifest_types import Manifest
-from mixlake.export.options import ExportOptions, Vocabulary
+from mixlake.export.options import ExportOptions, Vocabulary, format_for
 from mixlake.export.routing import Tasks, run_tasks, tasks_for
-from mixlake.export.stream import more_columns, names_for, open_stream
+from mixlake.export.stream import check_chats_fit, more_columns, names_for, open_stream
 from mixlake.export.tasks import Destination
 from mixlake.export.trainers import check_for_trainers
 from mixlake.messages.progress import Progress
@@ -53,13 +53,16 @@ def export_plan(
 
     A caller that `holds_lake` has its write lock, so that no other command can free the snapshot meanwhile.
     """
-    lake, format, masks = tables.lake, options.format, tables.snapshot.masks
+    lake, masks = tables.lake, tables.snapshot.masks
     vocabulary = (
         Vocabulary.fetched(options.tokenizer, progress)
         if options.tokenizer
         else Vocabulary.pinned(tables.tokenizer, lake)
     )
     encoding, eos_id = options.resolve(vocabulary)
+    sources = [source for side, _ in tables.sides for source in side.recipe.sources]
+    encoding = options.for_sources(encoding, eos_id, sources, tables.recipe.mix.seed)
+    format = format_for(options.format_name, encoding)
     check_folder(out, lake.folder)
     filters = {f"filter/{name}": stored for name, stored in masks.by_name.items()} if masks else {}
     lake.require_intact(*filters.values())
@@ -128,8 +131,11 @@ def _open_side(
         open_views(tables, workers.resources, named=names_for(options.columns, options.val_by))
     )
     encoding = replace(encoding, more_columns=more_columns(db, tables, options.format, options.columns))
-    open_stream(db, options.val_by, progress, splits)
-    shards = shards_of(db, tables.recipe, options.format, encoding)
+    if encoding.chat_eos is not None:
+        tables.lake.require_intact(*tables.all_parts)
+    open_stream(db, encoding, options.val_by, progress, splits)
+    check_chats_fit(db, tables, encoding)
+    shards = shards_of(db, tables.recipe, format_for(options.format_name, encoding), encoding)
     return _Side(tables, db, encoding, shards, _WORK if "train" in splits else f"{_WORK}-val")
 
 
@@ -173,6 +179,8 @@ def _identity(
     in_use = {
         "--tokenizer": options.tokenizer and vocabulary.sha256,
         "labels": "labels" in options.format.made_columns,
+        "--pack": encoding.pack and [encoding.pack, encoding.seed],
+        "chats": (encoding.has_masks or encoding.chat_eos is not None) and [encoding.has_masks, encoding.chat_eos],
         "--columns": list(encoding.more_columns),
         "--val-by": options.val_by and digest_of(options.val_by),
         # The plan's digest covers neither attributes nor how text is to be tokenised.

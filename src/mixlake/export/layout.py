@@ -26,6 +26,7 @@ class Shard:
     tokens: int  # with separators
     planned_tokens: int  # in the plan's own count
     sources: set[str]
+    ended: int = 0  # how many of its documents are chats that end in EOS already
     merged_count: int = 1  # how many of the plan's shards it holds
     number: int = 0  # within its split
     names: list[str] = field(default_factory=list)
@@ -53,8 +54,9 @@ def shards_of(db: Connection, recipe: Recipe, format: Format, encoding: Encoding
             tokens + separators * (end - start),
             own,
             set(sources),
+            ended,
         )
-        for split, value, phase, start, end, tokens, own, sources in rows
+        for split, value, phase, start, end, tokens, own, sources, ended in rows
     ]
     shards: list[Shard] = []
     for (split, _), group in groupby(planned, lambda shard: (shard.split, shard.phase)):
@@ -82,6 +84,7 @@ def _merge_shards(shards: list[Shard]) -> Shard:
         shards[0],
         end=shards[-1].end,
         merged_count=len(shards),
+        ended=sum(shard.ended for shard in shards),
         tokens=sum(shard.tokens for shard in shards),
         planned_tokens=sum(shard.planned_tokens for shard in shards),
         sources={source for shard in shards for source in shard.sources},

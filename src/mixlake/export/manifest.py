@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
+import numpy as np
+
 from mixlake.catalog.snapshots import Tables
 from mixlake.export.extra_files import TOKENIZER
 from mixlake.export.formats.base import Encoding, Format
@@ -22,7 +24,8 @@ from mixlake.export.manifest_types import (
     ShardEntry,
     StageEntry,
 )
-from mixlake.export.options import ExportOptions, Vocabulary
+from mixlake.export.options import ExportOptions, Vocabulary, format_for
+from mixlake.export.packing import count_rows
 from mixlake.recipe.portable import NOT_SHOWN, shown_settings
 from mixlake.storage.manifests import FORMAT_VERSION
 from mixlake.storage.output import Marker
@@ -44,10 +47,15 @@ def lengths_of(db: Connection, format: Format, encoding: Encoding) -> LengthsEnt
         return None
     separators = len(encoding.before) + len(encoding.after)
     rows = run(db, "export/lengths", separators=separators, crops=list(format.crops)).fetchall()
-    return {
+    lengths: LengthsEntry = {
         "longest": rows[0][1],
         "over": {str(crop): {"docs": documents, "tokens": tokens} for crop, _, documents, tokens in rows},
     }
+    if most := encoding.pack:
+        shards = run(db, "export/shard_lengths")
+        each = (np.repeat(*shard) + separators for shard in iter(shards.fetchone, None))
+        lengths["packed_rows"] = sum(count_rows(own, most) for own in each)
+    return lengths
 
 
 def manifest_of(
@@ -62,7 +70,7 @@ def manifest_of(
     marker: Marker,
     extra_files: dict[str, bytes],
 ) -> Manifest:
-    snapshot, recipe, format = tables.snapshot, tables.recipe, options.format
+    snapshot, recipe, format = tables.snapshot, tables.recipe, format_for(options.format_name, encoding)
     train, val = ([_entry(shard, marker) for shard in shards if shard.split == split] for split in ("train", "val"))
     caps = [source.clean.max_tokens for source in recipe.sources]
     stage: dict[str, StageEntry] = {
@@ -117,6 +125,12 @@ def manifest_of(
         manifest["tokenizer"]["file"] = TOKENIZER
     if encoding.more_columns:
         manifest["layout"]["columns"] = list(encoding.more_columns)
+    if encoding.has_masks:
+        manifest["layout"]["masks"] = True
+    if encoding.chat_eos is not None:
+        manifest["layout"]["chat_eos"] = encoding.chat_eos
+    if encoding.pack:
+        manifest["layout"]["pack"] = encoding.pack
     if snapshot.after:
         manifest["after"] = snapshot.after
     if snapshot.val_from:
@@ -172,6 +186,8 @@ def _entry(shard: Shard, marker: Marker) -> ShardEntry:
         "bytes": main["bytes"],
         "sources": sorted(shard.sources),
     }
+    if shard.ended:
+        entry["ended"] = shard.ended
     if companions:
         entry["companions"] = companions
     return entry

@@ -13,6 +13,7 @@ class ShardEntry(FileEntry):
     docs: int
     tokens: int
     sources: list[str]
+    ended: NotRequired[int]  # how many of its documents are chats that end in `chat_eos` of themselves
     companions: NotRequired[list[FileEntry]]  # the shard's other files, such as its index
     value: NotRequired[str]  # of `val_by`, in `val_parts`
 
@@ -45,6 +46,9 @@ class LayoutEntry(TypedDict):
     shuffle_seed_base: int
     separators: Separators
     columns: NotRequired[list[str]]
+    masks: NotRequired[bool]  # true if some tokens have no loss
+    chat_eos: NotRequired[int]  # the id that is not put after a chat which ends in it
+    pack: NotRequired[int]  # the most ids in a packed row
 
 
 class HoldoutEntry(TypedDict):
@@ -79,6 +83,7 @@ class LengthsEntry(TypedDict):
 
     longest: int
     over: dict[str, DroppedEntry]  # the documents that are longer than each length at which a trainer crops
+    packed_rows: NotRequired[int]  # how many rows they fill, with `pack`
 
 
 class ContaminationEntry(TypedDict):

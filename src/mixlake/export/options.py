@@ -1,18 +1,19 @@
 """The formats, and the checks that an export can be made, which come before any work."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from mixlake.catalog.model import TokenizerPin
 from mixlake.errors import UsageError, suggestion
-from mixlake.export.formats import bin, ds, flat, jsonl, llmc, megatron, olmo, parquet
+from mixlake.export.formats import bin, ds, flat, jsonl, llmc, masks, megatron, olmo, parquet
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.extensions.sql import columns_in
 from mixlake.extensions.tokenizers import fetch_tokenizer
 from mixlake.messages.progress import Progress
+from mixlake.recipe.model import Source
 from mixlake.recipe.portable import tokenizer_name
 from mixlake.stage.tokenizer import chosen_eos, eos_candidates, known_ids
 from mixlake.storage.lake_files import LakeFiles
@@ -25,6 +26,22 @@ FORMATS = {
         *(parquet.HF, parquet.NANOCHAT, parquet.PARQUET, jsonl.JSONL),
     )
 }
+_LONGEST_ROW = 1 << 24
+
+
+def format_for(name: str, encoding: Encoding) -> Format:
+    """The format with the columns and the files that packing and chats add to it."""
+    format = FORMATS[name]
+    if format.masks == "beside":
+        has_ends = encoding.chat_eos is not None and not format.eos
+        return masks.with_files_beside(format, (masks.MASK,) * encoding.has_masks + (masks.ENDS,) * has_ends)
+    return parquet.HF_PACKED if format is parquet.HF and encoding.pack else format
+
+
+def is_shard_file(name: str) -> bool:
+    """Whether some export could have a shard with a file of this name."""
+    with_chats = Encoding("", 0, "", has_masks=True, chat_eos=0)
+    return any(format_for(each, with_chats).split_and_number(name) for each in FORMATS)
 
 
 @dataclass(frozen=True)
@@ -62,6 +79,7 @@ class ExportOptions:
     val_by: str | None = None
     tokenizer: str | None = None
     wide_ids: bool = False
+    pack: int | None = None
 
     def __post_init__(self) -> None:
         if self.format_name not in FORMATS:
@@ -77,6 +95,44 @@ class ExportOptions:
             columns_in(self.val_by, "--val-by")
         if self.tokenizer == "":
             raise UsageError("--tokenizer is empty", "name a Hub model or a tokenizer.json, or leave it out")
+        if self.pack is not None:
+            if self.format is not parquet.HF:
+                raise UsageError(f"the format {self.format_name} has no rows to pack", "--pack is for --format hf")
+            if type(self.pack) is not int or not 2 <= self.pack <= _LONGEST_ROW:
+                raise UsageError(f"--pack must be a whole number from 2 to {_LONGEST_ROW:,}, not {self.pack!r}")
+            if self.columns:
+                raise UsageError(
+                    "a packed row holds several documents, so it has no --columns", "leave one of them out"
+                )
+
+    def check_sources(self, sources: Sequence[Source]) -> None:
+        """Refuse what would lose a chat's mask or its control tokens."""
+        for source in sources:
+            if source.loss_on != "all" and not self.format.masks and self.format is not jsonl.JSONL:
+                able = ", ".join(name for name, format in FORMATS.items() if format.masks)
+                raise UsageError(
+                    f"{source.label} has a loss mask, for which the format {self.format_name} has no place",
+                    f'to train on every token, set loss = "all" in that source; or choose one of: {able}',
+                )
+            if source.has_template and self.tokenizer:
+                raise UsageError(
+                    f"--tokenizer cannot tokenise the chats of {source.label}, whose template belongs to one tokenizer",
+                    "set tokenizer in a recipe that extends this one, and build that",
+                )
+
+    def for_sources(self, encoding: Encoding, eos_id: int | None, sources: Sequence[Source], seed: int) -> Encoding:
+        """`encoding` with what packing and these sources' chats add to it."""
+        self.check_sources(sources)
+        has_templates = any(source.has_template for source in sources)
+        # In a format without separators, it is `ShardReader` that puts EOS after each document.
+        gets_eos = bool(encoding.after) or (self.format.masks and not self.format.eos)
+        return replace(
+            encoding,
+            has_masks=bool(self.format.masks) and any(source.loss_on != "all" for source in sources),
+            chat_eos=eos_id if has_templates and gets_eos else None,
+            pack=self.pack,
+            seed=seed if self.pack else 0,
+        )
 
     @property
     def format(self) -> Format:

@@ -1,13 +1,16 @@
 """Find the document at an offset of an exported file, for `why --at`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+
+import numpy as np
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import DamageError, UsageError
-from mixlake.export.formats.base import Encoding
+from mixlake.export.formats.base import Encoding, ShardFiles
 from mixlake.export.layout import shards_of
 from mixlake.export.options import FORMATS
+from mixlake.export.packing import packing_of
 from mixlake.export.stream import open_stream
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
@@ -30,6 +33,7 @@ class Position:
     epoch: int
     token: int  # within the piece. For a separator, that of the document's nearest token
     is_separator: bool
+    row: int | None  # of a packed file
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,7 @@ class _Layout:
 
     format: str
     files: dict[str, tuple[int, int]]
-    before: int  # separators
-    after: int
+    encoding: Encoding
 
 
 def export_holding(shard: Path) -> Path | None:
@@ -78,14 +81,21 @@ def place_in(db: Connection, tables: Tables, shard: str, offset: int) -> Positio
     alike = [each for each in layout.files if is_validation(each) == is_validation(name)]
     [(start,)] = db.execute("SELECT count(*) FROM stream WHERE split = 'train' AND ?", [is_validation(name)]).fetchall()
     start += sum(layout.files[each][0] for each in alike[: alike.index(name)])
-    separators = layout.before + layout.after
+    encoding = layout.encoding
+    before, separators, row = len(encoding.before), len(encoding.before) + len(encoding.after), None
+    if encoding.pack:
+        query = "SELECT n_tokens FROM stream WHERE place >= ? AND place < ? ORDER BY place"
+        lengths = db.execute(query, [start, start + documents]).fetchnumpy()["n_tokens"].astype(np.int64) + separators
+        if lengths.sum() == tokens:
+            seed = ShardFiles([], documents, tokens, encoding, is_train=not is_validation(name)).seed
+            row, offset = packing_of(lengths, encoding.pack, seed).located(offset)
     found = run(db, "export/at", start=start, end=start + documents, offset=offset, separators=separators).fetchone()
     numbered = FORMATS[layout.format].split_and_number(name)
     if found is None or numbered is None:
         raise DamageError(f"the manifest in {tables.export} does not fit its plan", "run `mixlake verify` on it")
     split, source, ordinal, piece, epoch, length, within = found
-    token = max(0, min(within - layout.before, length - 1))
-    return Position(split, numbered[1], name, source, ordinal, piece, epoch, token, token != within - layout.before)
+    token = max(0, min(within - before, length - 1))
+    return Position(split, numbered[1], name, source, ordinal, piece, epoch, token, token != within - before, row)
 
 
 def _exported(db: Connection, folder: Path) -> _Layout:
@@ -100,11 +110,14 @@ def _exported(db: Connection, folder: Path) -> _Layout:
         val_by = None if manifest.get("val_by") == NOT_SHOWN else manifest.get("val_by")
         entries = [*manifest["shards"], *manifest["val_shards"], *(manifest["val_parts"] if val_by else ())]
         files = {entry["file"]: (int(entry["docs"]), int(entry["tokens"])) for entry in entries}
-        layout = _Layout(format.name, files, len(separators["before"]), len(separators["after"]))
+        stated = manifest["layout"]
+        encoding = Encoding("", 0, stated["dtype"], tuple(separators["before"]), tuple(separators["after"]))
+        chat_eos, pack = (None if stated.get(key) is None else int(stated[key]) for key in ("chat_eos", "pack"))
+        encoding = replace(encoding, chat_eos=chat_eos, pack=pack, seed=int(stated["shuffle_seed_base"]))
     except (KeyError, TypeError, ValueError):
         raise DamageError(f"the manifest in {folder} is damaged", f"run `mixlake verify {folder}`") from None
-    open_stream(db, val_by, Progress.silent())
-    return layout
+    open_stream(db, encoding, val_by, Progress.silent())
+    return _Layout(format.name, files, encoding)
 
 
 def _planned(db: Connection, tables: Tables, shard: str) -> _Layout:
@@ -116,9 +129,7 @@ def _planned(db: Connection, tables: Tables, shard: str) -> _Layout:
             f"{shard} is not a file of an export",
             "give the path of a shard that lies with its manifest, or name its export's folder with --mix",
         )
-    open_stream(db, None, Progress.silent())
-    before = (0,) * (format.eos == "before")
-    shards = shards_of(db, tables.recipe, format, Encoding("", 0, "uint16", before))
-    return _Layout(
-        format.name, {each.names[0]: (each.end - each.start, each.tokens) for each in shards}, len(before), 0
-    )
+    encoding = Encoding("", 0, "uint16", (0,) * (format.eos == "before"))
+    open_stream(db, encoding, None, Progress.silent())
+    shards = shards_of(db, tables.recipe, format, encoding)
+    return _Layout(format.name, {each.names[0]: (each.end - each.start, each.tokens) for each in shards}, encoding)

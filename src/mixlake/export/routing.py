@@ -47,7 +47,9 @@ def tasks_for(
     if not any(work.glob("*.arrow")):  # spools that a killed run left are laid out for all the shards
         shards = [shard for shard in shards if shard.start in missing]
     text_bytes = _column_bytes_per_token(tables, origin)
-    room = workers.resources.working_memory // (origin.encoding.stored.itemsize + text_bytes)
+    room = workers.resources.working_memory // (
+        origin.encoding.stored.itemsize + origin.encoding.has_masks + text_bytes
+    )
     total = sum(shard.tokens + DOCUMENT_OVERHEAD * (shard.end - shard.start) for shard in shards)
     even_share = max(_SMALLEST_BUCKET, total // max(_FEWEST_BUCKETS, 8 * workers.count))
     capacity = min(room // (_COPIES * workers.resources.processes), even_share)

@@ -6,7 +6,7 @@ import duckdb
 
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import UsageError, first_line, suggestion
-from mixlake.export.formats.base import Format
+from mixlake.export.formats.base import Encoding, Format
 from mixlake.extensions.sql import columns_in, names_in
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
@@ -21,10 +21,12 @@ def names_for(columns: Sequence[str], val_by: str | None) -> set[str]:
 
 
 def open_stream(
-    db: Connection, val_by: str | None, progress: Progress, splits: Sequence[str] = ("train", "val")
+    db: Connection, encoding: Encoding, val_by: str | None, progress: Progress, splits: Sequence[str] = ("train", "val")
 ) -> None:
     """Make the view in a connection that has the snapshot's."""
     run(db, "export/stream", splits=list(splits))
+    if encoding.chat_eos is not None:
+        run(db, "export/ended_chats", eos=encoding.chat_eos, spared=len(encoding.after))
     if val_by is None or "val" not in splits:
         return
     columns_in(val_by, "--val-by")
@@ -50,6 +52,20 @@ def open_stream(
     if without:
         progress.warn(f"--val-by is null or empty for {counted(without, 'validation document')}, left out of its parts")
     run(db, "export/val_parts")
+
+
+def check_chats_fit(db: Connection, tables: Tables, encoding: Encoding) -> None:
+    """Refuse to pack a chat that is longer than a row."""
+    separators = len(encoding.before) + len(encoding.after)
+    if not (encoding.pack and (sources := [source.name for source in tables.recipe.sources if source.messages])):
+        return
+    most = encoding.pack - separators
+    for source, chats, longest in run(db, "export/long_chats", sources=sources, most=most).fetchall():
+        raise UsageError(
+            f'source "{source}" has {counted(chats, "chat")} that a row of {encoding.pack:,} ids cannot hold, and a'
+            " chat is never divided",
+            f"set max_tokens = {most} in that source to drop those, or use --pack {longest + separators} or more",
+        )
 
 
 def no_validation(consequence: str) -> UsageError:

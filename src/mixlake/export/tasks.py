@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from mixlake.catalog.model import Part
 from mixlake.errors import DamageError
-from mixlake.export.documents import ExportInput, documents_of
+from mixlake.export.documents import ENDED, ExportInput, documents_of, separated
 from mixlake.export.formats.base import Documents, ShardFiles
 from mixlake.export.layout import Bucket, Shard
-from mixlake.export.options import FORMATS
+from mixlake.export.options import format_for
 from mixlake.export.stretches import Stretch
 from mixlake.storage.files import atomic, drafting
 from mixlake.storage.output import Written
@@ -66,9 +65,11 @@ def gather(destination: Destination, task: GatherTask) -> Buckets:
             part = _concatenated(batches)
             ordinals, sizes = part["ordinal"].to_numpy(), np.diff(buffers(part["tokens"])[1])
             at = (np.searchsorted(ordinals, planned) + piece).clip(max=len(part) - 1)
+            if ENDED in origin.of_tokens:
+                lengths = lengths + len(origin.encoding.after) * part[ENDED].to_numpy(zero_copy_only=False)[at]
             if (ordinals[at] != planned).any() or (sizes[at] != lengths * origin.encoding.stored.itemsize).any():
                 raise origin.lake.damaged(stored)
-            parts.append(part.select([*origin.columns, "tokens"]))
+            parts.append(part.select([*origin.columns, *origin.of_tokens]))
             rows.append(total + at)
             places.append(place)
             total += len(part)
@@ -100,7 +101,7 @@ def write(destination: Destination, spools: Path | list[Buckets], task: WriteTas
 
     Spools on disk come as a text file that lists them, since their names would be much to send with every task.
     """
-    format = FORMATS[destination.format_name]
+    format = format_for(destination.format_name, destination.origin.encoding)
     listed = [spools.parent / name for name in spools.read_text().split()] if isinstance(spools, Path) else spools
     loaded: tuple[int, pa.RecordBatch, np.ndarray] | None = None
 
@@ -114,7 +115,7 @@ def write(destination: Destination, spools: Path | list[Buckets], task: WriteTas
             order = order[max(shard.start - bucket.start, 0) : shard.end - bucket.start]
             step = max(1, min(_SLICE_ROWS, _SLICE_BYTES * len(documents) // max(documents.nbytes, 1)))
             for start in range(0, len(order), step):
-                yield _separated(documents.take(order[start : start + step]), destination.origin)
+                yield separated(documents.take(order[start : start + step]), destination.origin)
 
     if task.stretch:
         if not task.stretch.receipt.exists():
@@ -125,9 +126,9 @@ def write(destination: Destination, spools: Path | list[Buckets], task: WriteTas
     for shard in task.shards:
         with ExitStack() as stack:
             drafts = [stack.enter_context(drafting((destination.out / name).parent)) for name in shard.names]
-            format.write(
-                ShardFiles(drafts, shard.end - shard.start, shard.tokens, destination.origin.encoding), batches(shard)
-            )
+            encoding, is_train = destination.origin.encoding, shard.split == "train"
+            target = ShardFiles(drafts, shard.end - shard.start, shard.tokens, encoding, is_train=is_train)
+            format.write(target, batches(shard))
             for draft, name in zip(drafts, shard.names, strict=True):
                 written[name] = Written.of(draft, destination.out / name)
     return written
@@ -151,16 +152,3 @@ def _bucket_in(spool: Buckets, index: int) -> pa.RecordBatch:
         return spool(index)
     with pa.OSFile(str(spool)) as file:
         return pa.ipc.open_file(file).get_batch(index)
-
-
-def _separated(documents: pa.RecordBatch, origin: ExportInput) -> Documents:
-    tokens, encoding = documents["tokens"], origin.encoding
-    if encoding.before or encoding.after:
-        before, after, nothing = (
-            pa.scalar(np.array(ids, encoding.stored).tobytes(), tokens.type)
-            for ids in (encoding.before, encoding.after, ())
-        )
-        tokens = pc.binary_join_element_wise(before, tokens, after, nothing)
-    data, offsets = buffers(tokens)
-    rows = pa.table(documents.select(origin.columns)) if origin.columns else None
-    return Documents(data.view(encoding.stored), np.diff(offsets) // encoding.stored.itemsize, rows)

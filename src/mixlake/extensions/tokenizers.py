@@ -39,13 +39,28 @@ class FetchedTokenizer:
 
     def _eos_in(self, name: str) -> list[str | int]:
         if name == "config.json":
-            ids = self._settings(name).get("eos_token_id")
+            ids = self.settings(name).get("eos_token_id")
             return [each for each in (ids if isinstance(ids, list) else [ids]) if type(each) is int]
-        token = self._settings(name).get("eos_token")
+        token = self.settings(name).get("eos_token")
         token = token.get("content") if isinstance(token, dict) else token
         return [token] if isinstance(token, str) else []
 
-    def _settings(self, name: str) -> dict[str, Any]:
+    def token_names(self) -> dict[str, str]:
+        """How the configs spell `bos_token`, `eos_token` and the like, which chat templates use."""
+        names: dict[str, str] = {}
+        for kind in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"):
+            for config in ("tokenizer_config.json", "special_tokens_map.json"):
+                token = self.settings(config).get(f"{kind}_token")
+                if isinstance(token := token.get("content") if isinstance(token, dict) else token, str):
+                    names.setdefault(f"{kind}_token", token)
+        if "eos_token" not in names:  # GPT-2's configs give only ids
+            added = {each["id"]: each["content"] for each in json.loads(self.definition).get("added_tokens", ())}
+            ids = {f"{kind}_token": self.settings("config.json").get(f"{kind}_token_id") for kind in ("bos", "eos")}
+            names = {name: added[id] for name, id in ids.items() if type(id) is int and id in added} | names
+        return names
+
+    def settings(self, name: str) -> dict[str, Any]:
+        """The keys of one of its configs; none if there is no such file."""
         if path := self.config(name):
             refuse_lfs_pointer(path)
         try:
@@ -107,7 +122,7 @@ def _from_hub(model: str, commit: str | None, setting: str) -> FetchedTokenizer:
                 return None
             raise SourceError(
                 f'cannot get {file} of the tokenizer "{model}" from the Hub: {first_line(error)}',
-                "it names the EOS token; check the network, and run this again",
+                "it may name the EOS token or hold the chat template; check the network, and run this again",
             ) from None
 
     return FetchedTokenizer(path.read_bytes(), path.parent.name, config)

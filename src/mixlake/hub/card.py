@@ -82,6 +82,9 @@ def card(name: str, tables: Tables, contents: Contents) -> str:
         _table(
             ["column", "meaning"], (list(each) for each in _COLUMNS.items() if contents.text or each[0] != "`text`")
         ),
+        "A chat's `text` is its rendering by the chat template, with the template's special tokens. `loss_tokens` has "
+        "the start and the end of each span of its `tokens` that has loss, and `n_loss_tokens` counts those tokens. "
+        "A document that is no chat has null in `loss_tokens`, and loss on every token." * tables.recipe.has_masks,
         (attributes := ", ".join(f"`{each}`" for each in published_attributes(tables, contents.text)))
         and f"Kept documents also have the recipe's attributes: {attributes}.",
         "A dropped row shows its source, ordinal, reason and sizes."

@@ -25,9 +25,10 @@ _STAGED = (
     *("source", "ordinal", "text", "tokens", "n_tokens", "n_chars", "truncated"),
     *("hash", "key", "file", "row", "score", "meta"),
 )
+_OF_MASKS = ("n_loss_tokens", "loss_tokens")  # only in a mix that has masks
 _JUDGED = ("reason", "detail", "duplicate_of_source", "duplicate_of_ordinal")
 _ALWAYS_SHOWN = ("source", "ordinal", "reason", "n_tokens", "n_chars")
-_KEPT_ONLY = ("tokens", "meta")
+_KEPT_ONLY = ("tokens", "meta", *_OF_MASKS)
 _ATTRIBUTE = "attribute "  # a prefix, since an attribute may be named like a working column such as "withheld"
 
 
@@ -39,7 +40,8 @@ def published_attributes(tables: Tables, text: bool) -> list[str]:
 def write_source(db: Connection, tables: Tables, source: str, text: bool, folder: Path, meter: Meter) -> dict[str, int]:
     """Write `data/<source>/<split>-<number>.parquet` below `folder`. Gives the rows of each split that has any."""
     counts: dict[str, int] = {}
-    groups = _row_groups(db, tables, source, [name for name in _STAGED if text or name != "text"])
+    columns = [name for name in _STAGED if text or name != "text"] + list(_OF_MASKS) * tables.recipe.has_masks
+    groups = _row_groups(db, tables, source, columns)
     for number, members in groupby(groups, lambda group: group["row_group"][0].as_py() // ROW_GROUPS_PER_FILE):
         with ExitStack() as stack:
             writers: dict[str, pq.ParquetWriter] = {}
@@ -110,7 +112,7 @@ def _judged_rows(db: Connection, tables: Tables, source: str, columns: list[str]
 def _published_columns(rows: pa.Table, split: str) -> pa.Table:
     """The published columns. Every split has the same ones, as `datasets` requires."""
     shown = {}
-    for name in (name for name in (*_STAGED, *_JUDGED) if name in rows.column_names):
+    for name in (name for name in (*_STAGED, *_OF_MASKS, *_JUDGED) if name in rows.column_names):
         column = rows[name]
         if name == "hash":  # the viewer computes no statistics beside a uint64, or a long string of decimal digits
             column = pa.array([None if each is None else f"0x{each:016x}" for each in column.to_pylist()], pa.string())

@@ -21,7 +21,7 @@ Identity = tuple[str, int]  # a row's source and ordinal
 FindMarks = Callable[[str], list[tuple[int, int]]]  # finds the ranges of a text that an excerpt should mark
 _COLUMNS = (
     *("file", "row", "hash", "key", "n_chars", "n_tokens", "truncated", "score"),
-    *("text", "gate", "edits", "piece_tokens", "text_hash"),
+    *("text", "gate", "edits", "piece_tokens", "text_hash", "n_loss_tokens", "loss_chars", "turn_roles"),
 )
 _MATCHES_SHOWN = 3
 
@@ -38,6 +38,12 @@ class Placement(TypedDict):
     pool: NotRequired[str | None]  # only if it has pools
     piece: NotRequired[int]  # only if the document has several
     file: str  # the shard's name in the format `bin`
+
+
+class ChatFacts(TypedDict):
+    turns: int
+    n_loss_tokens: int
+    loss: Excerpt  # the text around its first words with loss, which are marked
 
 
 class Document(TypedDict):
@@ -59,6 +65,7 @@ class Document(TypedDict):
     is_start: bool  # whether only the start of its text is stored, since a gate dropped it
     attributes: dict[str, Any]
     plan: list[Placement]
+    chat: NotRequired[ChatFacts]  # only for a chat that has its tokens
 
 
 class Twin(Document):
@@ -162,6 +169,11 @@ def _document(
         attributes=_jsonable(stage.attributes(*identity)),
         plan=cast(list[Placement], plan),
     )
+    if edges := row["loss_chars"]:
+        loss = excerpt(text, [] if row["gate"] else zip(edges[::2], edges[1::2], strict=True))
+        document["chat"] = ChatFacts(
+            turns=len(row["turn_roles"].split()), n_loss_tokens=row["n_loss_tokens"], loss=loss
+        )
     return document, text
 
 

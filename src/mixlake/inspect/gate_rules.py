@@ -60,6 +60,8 @@ def broken_rule(source: Source, row: dict[str, Any], text: str | None = None) ->
             return rule("min_chars", "the number of characters", row["n_chars"], "at least", clean.min_chars)
         case "too_few_tokens":
             return rule("min_tokens", "the number of tokens", row["n_tokens"], "at least", clean.min_tokens)
+        case "too_long":
+            return rule("max_tokens", "the number of tokens", row["n_tokens"], "at most", clean.max_tokens)
         case "low_score":
             score = "no score" if row["score"] is None else row["score"]
             return rule("min_score", "the row's score", score, "at least", source.min_score)

@@ -101,12 +101,18 @@ class HeldSnapshot:
         return next(iter(fates_of(self._tables, db, [identity])), None)
 
     def stored(self, identity: Identity) -> dict[str, Any]:
-        """Of a row that has a verdict: its `text` and `meta`, the `rule` of its gate, its `piece_ends` and `cut_at`."""
-        row = StagedRows(self._tables).get(*identity, [*GATE_COLUMNS, "text", "meta", "truncated", "piece_chars"])
+        """Of a row that has a verdict: its `text` and `meta`, the `rule` of its gate, its `piece_ends` and `cut_at`.
+
+        `loss` has the spans of a chat's text that have loss.
+        """
+        columns = [*GATE_COLUMNS, "text", "meta", "truncated", "piece_chars", "loss_chars"]
+        row = StagedRows(self._tables).get(*identity, columns)
         assert row is not None
         source = next(each for each in self.recipe.sources if each.name == identity[0])
         is_stored = row["text"] and not row["gate"]
+        edges = (is_stored and source.loss_on != "all" and row["loss_chars"]) or []
         return {
+            "loss": list(zip(edges[::2], edges[1::2], strict=True)),
             "text": row["text"],
             "meta": row["meta"],
             "rule": broken_rule(source, row),

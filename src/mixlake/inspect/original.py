@@ -20,6 +20,7 @@ from mixlake.recipe.clean import EDITS
 from mixlake.recipe.model import Source
 from mixlake.recipe.origin import edit_name
 from mixlake.stage.batch import Batch
+from mixlake.stage.chats.templates import template_of
 from mixlake.stage.columns import staging_options, wanted_columns
 from mixlake.stage.documents import Documents
 from mixlake.stage.edit import edit
@@ -65,7 +66,8 @@ def original_of(tables: Tables, name: str, ordinal: int, memory: int) -> Origina
         raise UsageError(f"{name}:{ordinal} is erased, so its original is not shown", "leave --original out")
     source = next(each for each in tables.recipe.sources if each.name == name)
     file = _input_file(tables, source, ordinal)
-    documents = Documents(_read(file, source, ordinal, memory), source, Tools())
+    template = template_of(source) if source.has_template else None
+    documents = Documents(_read(file, source, ordinal, memory), source, Tools(chat_template=template))
     unextracted = documents.texts[0]
     extract(documents)
     if row["hash"] is None:
@@ -76,7 +78,7 @@ def original_of(tables: Tables, name: str, ordinal: int, memory: int) -> Origina
             "another release has staged it; `mixlake build` stages it anew",
         )
     text, edits = documents.texts[0], list(_edits_made(documents, row))
-    gated = documents.texts[0] if documents.hashes[0] == row["hash"] else None
+    gated = documents.prose[0].as_py() if documents.hashes[0] == row["hash"] else None
     return Original(text=text, edits=edits, rule=broken_rule(source, row, gated))
 
 

@@ -10,10 +10,10 @@ from mixlake.inspect.staged_rows import StagedRows
 from mixlake.text.tokenizer import Tokenizer, load_tokenizer
 
 
-def tokenizer_of(tables: Tables) -> Tokenizer:
+def tokenizer_of(tables: Tables, special_tokens: bool = False) -> Tokenizer:
     pin = tables.tokenizer
     tables.lake.require_intact(pin.file)
-    return load_tokenizer(tables.lake.local(pin.file), pin.sha256)
+    return load_tokenizer(tables.lake.local(pin.file), pin.sha256, special_tokens=special_tokens)
 
 
 def piece_ends(piece_chars: list[int] | None) -> list[int]:
@@ -24,7 +24,11 @@ def piece_ends(piece_chars: list[int] | None) -> list[int]:
 def cut_at(tables: Tables, source: str, ordinal: int, text: str) -> int:
     """How many characters of the stored `text` of a cut row its tokens stand for."""
     ids = (StagedRows(tables).get(source, ordinal, ["tokens"]) or {}).get("tokens") or []
-    tokenizer = tokenizer_of(tables)
+    return chars_for(tokenizer_of(tables), ids, text)
+
+
+def chars_for(tokenizer: Tokenizer, ids: list[int], text: str) -> int:
+    """How many characters of `text` its first tokens, `ids`, stand for."""
     decoded = tokenizer.decode(ids).rstrip("\ufffd")  # the last token may be a part of a character
     if text.startswith(decoded):
         return len(decoded)

@@ -1,6 +1,7 @@
 """Find rows by identity, key, text or place in a shard, and say what became of them."""
 
 import re
+from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -20,7 +21,7 @@ from mixlake.inspect.fates import Fate, FindMarks, fates_of
 from mixlake.inspect.passages import Passage
 from mixlake.inspect.phrases import phrase_patterns
 from mixlake.inspect.staged_rows import StagedRows
-from mixlake.inspect.text_ends import tokenizer_of
+from mixlake.inspect.text_ends import chars_for, tokenizer_of
 from mixlake.messages.quantities import counted, parse_count
 from mixlake.storage.manifests import load_manifest
 from mixlake.workers.database import Connection, run
@@ -28,6 +29,7 @@ from mixlake.workers.resources import Resources
 
 _ROWS_EXPLAINED = 10
 _CONTEXT_TOKENS = 40
+_OF_TURNS = ("text", "turn_chars", "turn_roles", "loss_tokens")
 _ONLY_PREVIEWS = "of a row dropped while staging, only the first 200 characters are stored"
 _SHARD = re.compile(r"(?:(?:.*/)?(?P<folder>[^/]+)/)?(?:shard-)?(?P<number>\d{1,18})(?:\.bin(?:32)?)?", re.ASCII)
 
@@ -43,6 +45,10 @@ class TokenAt(TypedDict):
     token: int  # its index within the piece
     piece: NotRequired[int]  # only if the document has several
     is_separator: NotRequired[bool]  # only if the offset is a separator's; `token` is then the nearest one
+    row: NotRequired[int]  # only in a packed file: its row, from 0
+    turn: NotRequired[int]  # only in a chat: the number of the message, from 1, and its role
+    role: NotRequired[str]
+    has_loss: NotRequired[bool]
     id: int | None  # None if the document has no tokens
     excerpt: Excerpt  # the tokens around it, decoded
 
@@ -149,7 +155,7 @@ class Inquiry:
         self.tables.lake.require_intact(self.tables.plan.table)
         found = place_in(self.db, self.tables, self._file_of(name), offset)
         fates = fates_of(self.tables, self.db, [(found.source, found.ordinal)])
-        row = StagedRows(self.tables).get(found.source, found.ordinal, ["tokens", "piece_tokens"])
+        row = StagedRows(self.tables).get(found.source, found.ordinal, ["tokens", "piece_tokens", *_OF_TURNS])
         assert row  # the plan is made from this very stage
         ids, token = row["tokens"], found.token + sum((row["piece_tokens"] or [])[: found.piece])
         at = TokenAt(
@@ -166,6 +172,15 @@ class Inquiry:
             at["piece"] = found.piece
         if found.is_separator:
             at["is_separator"] = True
+        if found.row is not None:
+            at["row"] = found.row
+        if ids and row["turn_roles"]:
+            place_in_text = chars_for(tokenizer_of(self.tables, special_tokens=True), ids[:token], row["text"])
+            # The last turn to start by then. A message that the template writes elsewhere has the start 0.
+            starts = enumerate(row["turn_chars"])
+            turn = max((turn for turn, start in starts if 0 < start <= place_in_text), default=0)
+            at["turn"], at["role"] = turn + 1, row["turn_roles"].split()[turn]
+            at["has_loss"] = bisect_right(row["loss_tokens"], token) % 2 == 1
         return {"count": 1, "documents": fates, "at": at}
 
     def _file_of(self, name: str) -> str:

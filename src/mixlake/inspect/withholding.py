@@ -88,4 +88,5 @@ def without_text(fate: Fate) -> Fate:
     """The fate with no more than its identity, its reason with the name of the rule, and its sizes."""
     hidden: dict[str, Any] = dict.fromkeys(("key", "hash", "score", "duplicate_of"))
     hidden |= {"file": "", "attributes": {}, "contamination": [], "excerpt": Excerpt(text="", marks=[])}
-    return cast(Fate, fate | hidden | ({"detail": None} if fate["reason"] == "unreadable" else {}))  # type: ignore[operator]
+    shown = {key: value for key, value in fate.items() if key != "chat"}
+    return cast(Fate, shown | hidden | ({"detail": None} if fate["reason"] == "unreadable" else {}))

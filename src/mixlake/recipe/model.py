@@ -34,6 +34,7 @@ from mixlake.recipe.toml_files import read_toml
 from mixlake.storage.folders import DEFAULT_MIX, local_path
 
 DEFAULT_TOKENIZER = "HuggingFaceTB/SmolLM2-135M"
+PLAIN = "plain"  # in place of a chat template
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,7 @@ class Source(Location):
 
     clean: Clean = field(default_factory=Clean)
     recipe_origin: Origin = field(default_factory=Origin, compare=False)
+    tokenizer: str = field(default=DEFAULT_TOKENIZER, compare=False)  # the recipe's, which may bring the chat template
     text_sql: str | None = setting(text, None)
     sample: float | None = setting(number(0, 1), None)
     tokens: int | None = setting(count(1), None)
@@ -77,7 +79,24 @@ class Source(Location):
     origin: str | None = setting(text, None)
     url: str | None = setting(text, None)
     damaged_files: str = setting(choice("stop", "salvage"), "stop")
+    messages: str | None = setting(text, None)
+    tools: str | None = setting(text, None)
+    chat_template: str | None = setting(text, None)
+    loss: str | None = setting(choice("assistant", "last", "all"), None)
     text: str = setting(text, "text")
+
+    @property
+    def has_template(self) -> bool:
+        return bool(self.messages) and self.chat_template != PLAIN
+
+    @property
+    def template_pin(self) -> str:
+        """The name under which its template's digest is pinned."""
+        return f'the chat template of "{self.name}"'
+
+    @property
+    def loss_on(self) -> str:
+        return (self.loss or "assistant") if self.has_template else "all"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,6 +184,10 @@ class Recipe:
     def from_dict(cls, data: Mapping[str, Any], folder: str | os.PathLike[str] = ".") -> "Recipe":
         """Build a recipe from what its TOML would parse to. Its paths are relative to `folder`."""
         return _recipe(data, Path(os.path.abspath(folder)), None)
+
+    @property
+    def has_masks(self) -> bool:
+        return any(source.loss_on != "all" for source in self.sources)
 
     def to_dict(self) -> dict[str, Any]:
         """The recipe with every default filled in, as `from_dict` takes it."""
@@ -272,7 +295,8 @@ def _sources(data: Mapping[str, Any], defaults: Mapping[str, Any], origin: Origi
         return {key: value for key, value in table.items() if value is not None}
 
     written = ((set_in(data.get("clean", {})) | set_in(table), where) for table, where in _entries(data, "source"))
-    return tuple(_source({**_implied_by(table), **defaults, **table}, where, origin) for table, where in written)
+    shared = {"recipe_origin": origin, "tokenizer": data.get("tokenizer", DEFAULT_TOKENIZER)}
+    return tuple(_source({**_implied_by(table), **defaults, **table}, where, shared) for table, where in written)
 
 
 def _implied_by(source: Mapping[str, Any]) -> dict[str, Any]:
@@ -281,17 +305,25 @@ def _implied_by(source: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "file_order": "shuffled" if source.get("tokens") else "path",
         "long": "cut" if source.get("max_chars") else "split",
+        **({"max_tokens": 0} if source.get("messages") else {}),  # a limit would drop a chat, not divide it
     }
 
 
-def _source(table: Mapping[str, Any], where: str, origin: Origin) -> Source:
+def _source(table: Mapping[str, Any], where: str, shared: Mapping[str, Any]) -> Source:
     clean_keys = fields.keys_of(Clean)
     fields.check_keys(table, fields.keys_of(Source) + clean_keys, where)
     clean = parse(Clean, {key: table[key] for key in clean_keys if key in table}, where)
     own = {key: value for key, value in table.items() if key not in clean_keys}
-    source = parse(Source, own, where, clean=clean, recipe_origin=origin)
+    source = parse(Source, own, where, clean=clean, **shared)
     if source.text_sql and source.text != "text":
         raise UsageError(f"{where} sets both text and text_sql", "remove one of them")
+    if source.messages and (source.text_sql or source.text != "text"):
+        raise UsageError(f"{where} sets both messages and {'text_sql' if source.text_sql else 'text'}", "remove one")
+    for key in ("tools", "chat_template", "loss"):
+        if getattr(source, key) and not source.messages:
+            raise UsageError(f"{where} sets {key}, which applies only with messages", f"set messages, or remove {key}")
+    if source.chat_template == PLAIN and source.loss not in (None, "all"):
+        raise UsageError(f'{where} sets loss, and chat_template = "plain" has loss on all', "remove one of them")
     if source.split and len(source.split) > 1:
         raise UsageError(f"{where} lists several splits", "give each split a [[source]] of its own")
     return source

@@ -6,11 +6,19 @@ from typing import Any
 import pyarrow as pa
 
 from mixlake.catalog.model import FILE_STRIDE
+from mixlake.errors import MixlakeError
 from mixlake.inputs.expressions import evaluate
 from mixlake.inputs.rows import BATCH_ROWS, BadRow, Rows
 
 # Each step pushes the others' code and tables out of the cache, so they take long turns: a tenth faster than at 1 MB.
 _FULL_BATCH_BYTES = 7 << 19
+
+
+class RowFailed(Exception):
+    """Staging cannot go on from this row of the batch. A budget may never need that row."""
+
+    def __init__(self, row: int, error: MixlakeError) -> None:
+        self.row, self.error = row, error
 
 
 @dataclass
@@ -26,6 +34,10 @@ class Batch:
 
     def __len__(self) -> int:
         return len(self.ordinals)
+
+    def place(self, row: int) -> str:
+        """For messages: `row 7 of web.jsonl`."""
+        return f"row {self.ordinals[row] % FILE_STRIDE} of {self.files[row]}"
 
     def where(self, expression: str) -> list[Any]:
         """The value of a source's `where` for each row."""

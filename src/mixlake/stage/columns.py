@@ -14,6 +14,8 @@ from mixlake.inputs.files import DamagedFile, InputFile, ReadOptions
 from mixlake.inputs.reading import find_columns, missing_column, read_rows
 from mixlake.inputs.rows import AMBIGUOUS_NUMBER, Rows, number_in
 from mixlake.recipe.model import Source
+from mixlake.stage.chats.batch import SYSTEM_COLUMN, habits_for
+from mixlake.stage.chats.templates import template_of
 from mixlake.text.urls import is_url
 
 AUTOMATIC_KEYS = ("url", "id", "file_path", "doc_id", "generation_id", "repo_name")
@@ -24,7 +26,11 @@ Columns = Mapping[str, Sequence[Any]]
 
 
 def text_columns(source: Source) -> tuple[str, ...]:
-    return columns_in(source.text_sql, "text_sql") if source.text_sql else (source.text,)
+    return columns_in(source.text_sql, "text_sql") if source.text_sql else (source.messages or source.text,)
+
+
+def _chat_columns(source: Source) -> tuple[str, ...]:
+    return (*filter(None, [source.tools]), SYSTEM_COLUMN) if source.messages else ()
 
 
 def _key_columns(source: Source) -> tuple[str, ...]:
@@ -44,7 +50,7 @@ def _where_columns(source: Source) -> tuple[str, ...]:
 
 
 def wanted_columns(source: Source) -> list[str]:
-    groups = (text_columns, _key_columns, _url_columns, _score_columns, _where_columns)
+    groups = (text_columns, _chat_columns, _key_columns, _url_columns, _score_columns, _where_columns)
     return list(dict.fromkeys([*(name for group in groups for name in group(source)), "id", *source.keep_columns]))
 
 
@@ -56,7 +62,7 @@ def reads_file_names(source: Source) -> bool:
 
 
 def _text_key(source: Source) -> str:
-    return "text_sql" if source.text_sql else "text"
+    return "text_sql" if source.text_sql else "messages" if source.messages else "text"
 
 
 def needs_of_every_file(source: Source) -> dict[tuple[str, ...], str]:
@@ -73,11 +79,15 @@ def staging_options(source: Source, options: ReadOptions) -> ReadOptions:
 
 def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptions) -> None:
     """Refuse a source whose first files lack a column that the recipe names, or whose SQL cannot run."""
+    if source.has_template:
+        habits_for(template_of(source), source.loss_on)
     needs: dict[Sequence[str], str] = {(name,): _text_key(source) for name in text_columns(source)}
     needs |= {(name,): "where" for name in _where_columns(source)}
     needs |= {(name,): "keep_columns" for name in source.keep_columns}
     if source.key:
         needs[(source.key,)] = "key"
+    if source.tools:
+        needs[(source.tools,)] = "tools"
     if source.url:
         needs[(source.url,)] = "url"
     if source.score or source.min_score is not None:
@@ -106,7 +116,9 @@ def _check_first_rows(source: Source, file: InputFile, options: ReadOptions) -> 
     with closing(read_rows(file, options, wanted_columns(source))) as batches:  # type: ignore[type-var]
         rows = next(batches)
         # `{"text": […]}`, as pandas' `to_json` writes by default, would pass for one row that has no text.
-        columnar = len(rows) == 1 and not source.text_sql and isinstance(rows.column(source.text)[0], list | dict)
+        columnar = (
+            len(rows) == 1 and _text_key(source) == "text" and isinstance(rows.column(source.text)[0], list | dict)
+        )
         if columnar and file.format == "json" and next(batches, None) is None:
             raise UsageError(
                 f'{file.name} is one record whose "{source.text}" holds many values, not a record for each document',

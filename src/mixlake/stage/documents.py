@@ -1,6 +1,6 @@
 """A batch of rows on its way through the steps of staging, and the first step: reading each row's text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from hashlib import sha256
 from itertools import pairwise
@@ -14,6 +14,7 @@ from mixlake.inputs.files import MAX_ROW_BYTES
 from mixlake.inputs.rows import PREVIEW_CHARS, BadRow, too_large
 from mixlake.recipe.model import Source
 from mixlake.stage.batch import Batch
+from mixlake.stage.chats.batch import Chats
 from mixlake.stage.columns import row_metas, row_scores
 from mixlake.stage.tools import Tools
 from mixlake.text.whitespace import collapse
@@ -32,9 +33,13 @@ class Documents:
         self.gates: list[str | None] = [None] * self.count
         self.details: list[str | None] = [None] * self.count
         self.bad_rows: dict[int, BadRow] = {}  # the rows that have no text; theirs is empty in `texts`
-        self.texts, bad_rows = _texts(batch, source)
-        for row, bad_row in bad_rows.items():
-            self.fail(row, bad_row)
+        self.chats = Chats(batch, source, tools.chat_template) if source.messages else None
+        if self.chats:
+            self.texts = [""] * self.count
+            self.take(self.chats.read())
+        else:
+            self.texts, bad_rows = _texts(batch, source)
+            self.take(bad_rows)
 
     @cached_property
     def array(self) -> pa.Array:
@@ -42,6 +47,14 @@ class Documents:
         if self.batch.size > _HUGE_BATCH_BYTES:  # Arrow would leave a copy in UTF-8 attached to each text
             return pa.array([text.encode() for text in self.texts], pa.string())
         return pa.array(self.texts, pa.string())
+
+    @cached_property
+    def prose(self) -> pa.Array:
+        """What is judged for its language, quality and likeness to others: the texts, or the chats' dialogues."""
+        if not self.chats:
+            return self.array
+        dialogue = self.chats.dialogue
+        return pa.array(["" if row in self.bad_rows else dialogue(row) for row in range(self.count)], pa.string())
 
     @cached_property
     def _measured(self) -> tuple[np.ndarray, np.ndarray]:
@@ -65,8 +78,15 @@ class Documents:
         """Give some rows new texts. Hashes and lengths will be those of the new ones."""
         for row, text in texts:
             self.texts[row] = text
-        for derived in ("array", "_measured"):
+        for derived in ("array", "prose", "_measured"):
             vars(self).pop(derived, None)
+
+    def take(self, found: Mapping[int, str | BadRow]) -> None:
+        """Give some rows their texts, or the reasons why they have none."""
+        self.rewrite((row, text) for row, text in found.items() if isinstance(text, str))
+        for row, bad_row in found.items():
+            if not isinstance(bad_row, str):
+                self.fail(row, bad_row)
 
     def drop(self, row: int, gate: str, detail: str) -> None:
         self.gates[row], self.details[row], self.passing[row] = gate, detail, False

@@ -3,18 +3,22 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mixlake.catalog.model import FILE_STRIDE
 from mixlake.extensions.functions import FunctionFailed, UserFunction
 from mixlake.inputs.rows import PREVIEW_CHARS
+from mixlake.stage.batch import RowFailed
+from mixlake.stage.chats.batch import Chats
+from mixlake.stage.chats.sandbox import Message
 from mixlake.stage.documents import Documents
 from mixlake.text.addresses import emails, ips
 from mixlake.text.lines import Edited, c4_lines, c4_punctuation
+from mixlake.text.whitespace import collapse
 
 Edit = Callable[[pa.Array], Edited]
 
@@ -23,11 +27,67 @@ _BUILT_IN: dict[str, Edit] = {"c4_lines": c4_lines, "c4_punctuation": c4_punctua
 _LAST_WORD = re.compile(r"[\w.%+'@:-]+\Z")
 
 
-class EditFailed(Exception):
-    """A user's function fails from this row of the batch on. A budget may never need that row."""
+class _Texts:
+    """What the edits apply to: here the documents' own texts."""
 
-    def __init__(self, row: int, error: FunctionFailed) -> None:
-        self.row, self.error = row, error
+    def __init__(self, documents: Documents) -> None:
+        self._documents, self.texts = documents, documents.texts
+        self.rows: Sequence[int] = range(documents.count)  # that each text belongs to
+
+    def array(self) -> pa.Array:
+        return self._documents.array
+
+    def rewrite(self, texts: Mapping[int, str]) -> None:
+        self._documents.rewrite(texts.items())
+
+
+class _Messages(_Texts):
+    """Each message's content and reasoning, or with `of_calls` each string among the arguments of its calls."""
+
+    def __init__(self, chats: Chats, rows: list[int], of_calls: bool) -> None:
+        found = [(row, at) for row in rows for each in chats.chats[row].messages for at in _places(each, of_calls)]
+        self.rows, self._places = [row for row, _ in found], [at for _, at in found]
+        self.texts = [holder[key] for holder, key in self._places]
+
+    def array(self) -> pa.Array:
+        return pa.array(self.texts, pa.string())
+
+    def rewrite(self, texts: Mapping[int, str]) -> None:
+        for index, text in texts.items():
+            holder, key = self._places[index]
+            holder[key] = text
+            if key == "reasoning_content":
+                holder["thinking"] = text
+
+
+def _places(message: Message, of_calls: bool) -> Iterator[tuple[Any, Any]]:
+    """Where a message has text: each dict or list, with the key."""
+    if not of_calls:
+        return ((message, key) for key in ("content", "reasoning_content") if key in message)
+    return (at for call in message.get("tool_calls", ()) for at in _strings_at(call["function"], "arguments"))
+
+
+def _strings_at(holder: Any, key: Any) -> Iterator[tuple[Any, Any]]:
+    if isinstance(value := holder[key], str):
+        yield holder, key
+    elif isinstance(value, dict | list):
+        for inner in value if isinstance(value, dict) else range(len(value)):
+            yield from _strings_at(value, inner)
+
+
+def _subjects(documents: Documents, edit_name: str) -> list[_Texts]:
+    if not documents.chats:
+        return [_Texts(documents)]
+    rows = np.flatnonzero(documents.passing).tolist()
+    return [_Messages(documents.chats, rows, of_calls) for of_calls in {False, edit_name in _PERSONAL}]
+
+
+def collapse_messages(documents: Documents) -> None:
+    """`whitespace = "collapse"` for chats, whose templates need their own line ends."""
+    if documents.chats and documents.source.clean.whitespace == "collapse":
+        [subject] = _subjects(documents, "")
+        subject.rewrite(dict(enumerate(collapse(subject.array()).strings().to_pylist())))
+        documents.take(documents.chats.render(dict.fromkeys(subject.rows)))
 
 
 def edit(documents: Documents) -> None:
@@ -38,12 +98,15 @@ def edit(documents: Documents) -> None:
     changes: dict[int, Counter[str]] = defaultdict(Counter)
     chars: dict[int, Counter[str]] = defaultdict(Counter)
     for name, function in documents.tools.edits:
-        edited = _by_function(function, documents) if function else _BUILT_IN[name](documents.array)
-        for row in edited.texts:
-            changes[row][name] += int(edited.changes[row])
-            chars[row][name] += int(edited.chars[row])
-        if edited.texts:
-            documents.rewrite(edited.texts.items())
+        for subject in (each for each in _subjects(documents, name) if each.texts):
+            edited = _by_function(function, documents, subject) if function else _BUILT_IN[name](subject.array())
+            for at in edited.texts:
+                changes[subject.rows[at]][name] += int(edited.changes[at])
+                chars[subject.rows[at]][name] += int(edited.chars[at])
+            if edited.texts:
+                subject.rewrite(edited.texts)
+    if documents.chats:
+        documents.take(documents.chats.render(sorted(changes)))
     rows = range(documents.count)
     documents.columns |= {
         "edits": [json.dumps(changes[row]) if row in changes else None for row in rows],
@@ -84,27 +147,29 @@ def _with_strings(value: Any, change: Callable[[str], Any]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
-def _by_function(function: UserFunction, documents: Documents) -> Edited:
-    edited = Edited({}, np.zeros(documents.count, np.int64), np.zeros(documents.count, np.int64))
-    rows = np.flatnonzero(documents.passing).tolist()
+def _by_function(function: UserFunction, documents: Documents, subject: _Texts) -> Edited:
+    edited = Edited({}, np.zeros(len(subject.texts), np.int64), np.zeros(len(subject.texts), np.int64))
+    chosen, call = (
+        np.flatnonzero(documents.passing[subject.rows]).tolist(),
+        partial(_call, function, documents, subject),
+    )
     try:
-        texts = _call(function, documents, rows) if rows else []
+        texts = call(chosen) if chosen else []
     except FunctionFailed as error:
-        raise _first_failure(function, documents, rows, error) from None
-    for row, new in zip(rows, texts, strict=True):
-        if new != (old := documents.texts[row]):
+        at, narrowest = _first_failure(call, chosen, error)
+        raise RowFailed(subject.rows[at], narrowest) from None
+    for at, new in zip(chosen, texts, strict=True):
+        if new != (old := subject.texts[at]):
             lost_lines = Counter(old.split("\n")) - Counter(new.split("\n"))
             lost_words = Counter(old.split()) - Counter(new.split())
-            edited.texts[row], edited.changes[row] = new, max(1, lost_lines.total())
-            edited.chars[row] = max(len(old) - len(new), sum(map(len, lost_words.elements())))
+            edited.texts[at], edited.changes[at] = new, max(1, lost_lines.total())
+            edited.chars[at] = max(len(old) - len(new), sum(map(len, lost_words.elements())))
     return edited
 
 
-def _call(function: UserFunction, documents: Documents, rows: list[int]) -> list[str]:
-    batch = documents.batch
-    ends = (f"row {batch.ordinals[row] % FILE_STRIDE} of {batch.files[row]}" for row in (rows[0], rows[-1]))
-    described = " to ".join(dict.fromkeys(ends))
-    texts = function.call([[documents.texts[row] for row in rows]], described)
+def _call(function: UserFunction, documents: Documents, subject: _Texts, chosen: list[int]) -> list[str]:
+    described = " to ".join(dict.fromkeys(documents.batch.place(subject.rows[at]) for at in (chosen[0], chosen[-1])))
+    texts = function.call([[subject.texts[at] for at in chosen]], described)
     for text in texts:
         try:
             str.encode(text)
@@ -116,11 +181,13 @@ def _call(function: UserFunction, documents: Documents, rows: list[int]) -> list
     return texts
 
 
-def _first_failure(function: UserFunction, documents: Documents, rows: list[int], error: FunctionFailed) -> EditFailed:
-    """Narrow a failure down by halves: to one row, or to rows that fail only together."""
-    for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if len(rows) > 1 else ():
+def _first_failure(
+    call: Callable[[list[int]], object], chosen: list[int], error: FunctionFailed
+) -> tuple[int, FunctionFailed]:
+    """Narrow a failure down by halves: to one text, or to the first of some that fail only together."""
+    for half in (chosen[: len(chosen) // 2], chosen[len(chosen) // 2 :]) if len(chosen) > 1 else ():
         try:
-            _call(function, documents, half)
+            call(half)
         except FunctionFailed as narrower:
-            return _first_failure(function, documents, half, narrower)
-    return EditFailed(rows[0], error)
+            return _first_failure(call, half, narrower)
+    return chosen[0], error

@@ -28,16 +28,24 @@ def encode(documents: Documents, tokenizer: Tokenizer, id_type: type[np.integer]
         cut_signatures[row] = signatures_of(pa.array([trained]))[0].as_py()
         digest = sha256(ids[offsets[row] : offsets[row + 1]].astype("<u4").data).digest()
         split_hashes[row] = int.from_bytes(digest[:8], "little")
-    for row in np.flatnonzero(tokenised & (n_tokens < clean.min_tokens)).tolist():
-        documents.drop(row, "too_few_tokens", f"min_tokens = {clean.min_tokens}")
+    store_tokens(documents, tokenised, ids, n_tokens)
     documents.columns |= {
         "split_hash": pa.array(split_hashes, mask=documents.textless()),
-        "tokens": pa.ListArray.from_arrays(offsets.astype(np.int32), ids, mask=pa.array(~tokenised)),
-        "n_tokens": pa.array(n_tokens.astype(np.int32), mask=~tokenised),
-        "token_hash": range_hashes(ids, offsets[:-1], offsets[1:]),
         "truncated": kept_share < 1,
         "cut_signature": cut_signatures,
         "cut_chars": np.rint((1 - kept_share) * n_chars).astype(np.int64),
+    }
+
+
+def store_tokens(documents: Documents, tokenised: np.ndarray, ids: np.ndarray, n_tokens: np.ndarray) -> None:
+    """`ids` are those of the rows that are `tokenised`, end to end."""
+    least, offsets = documents.source.clean.min_tokens, offsets_of(n_tokens)
+    for row in np.flatnonzero(tokenised & (n_tokens < least)).tolist():
+        documents.drop(row, "too_few_tokens", f"min_tokens = {least}")
+    documents.columns |= {
+        "tokens": pa.ListArray.from_arrays(offsets.astype(np.int32), ids, mask=pa.array(~tokenised)),
+        "n_tokens": pa.array(n_tokens.astype(np.int32), mask=~tokenised),
+        "token_hash": range_hashes(ids, offsets[:-1], offsets[1:]),
     }
 
 

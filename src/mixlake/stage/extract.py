@@ -20,7 +20,7 @@ def mark_html(rows: Rows, file: InputFile, source: Source) -> None:
 
 def extract(documents: Documents) -> None:
     extractor, pages = documents.source.clean.extract, documents.batch.markup - documents.bad_rows.keys()
-    if extractor is False or not pages:
+    if extractor is False or not pages or documents.chats:
         return
     require_extractor(documents.source)
     for row in sorted(pages):

@@ -53,7 +53,7 @@ def _low_score(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, st
 def _non_english(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:
     if not documents.source.clean.english:
         return ()
-    heads = pc.utf8_slice_codeunits(collapse(documents.array).strings(), 0, 600).to_pylist()
+    heads = pc.utf8_slice_codeunits(collapse(documents.prose).strings(), 0, 600).to_pylist()
     found = ((row, sum(map(heads[row].lower().__contains__, _ENGLISH_WORDS))) for row in rows.tolist())
     return [(row, f"{count} of the 10 common English words") for row, count in found if count < 3]
 
@@ -64,7 +64,8 @@ def _wrong_language(documents: Documents, rows: np.ndarray) -> Iterable[tuple[in
         return ()
     model = file.path if file else None
     wanted = known_codes(clean.language, model)
-    codes, scores = identify([documents.texts[row] for row in rows.tolist()], model)
+    texts = documents.prose.to_pylist() if documents.chats else documents.texts
+    codes, scores = identify([texts[row] for row in rows.tolist()], model)
 
     def detail(code: str | None, score: float) -> str:
         if code in wanted:
@@ -82,7 +83,7 @@ def _wrong_language(documents: Documents, rows: np.ndarray) -> Iterable[tuple[in
 def _low_quality(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:
     if not (rules := documents.source.clean.rules):
         return ()
-    failed = failed_rules(documents.array if len(rows) == documents.count else documents.array.take(rows), rules)
+    failed = failed_rules(documents.prose if len(rows) == documents.count else documents.prose.take(rows), rules)
     return [(row, rule) for row, rule in zip(rows.tolist(), failed, strict=True) if rule]
 
 

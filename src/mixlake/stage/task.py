@@ -23,8 +23,9 @@ from mixlake.inputs.files import ReadOptions
 from mixlake.inputs.remote.prefetch import Prefetcher
 from mixlake.inputs.rows import BadRow
 from mixlake.recipe.model import Source
+from mixlake.stage.batch import RowFailed
+from mixlake.stage.chats.tokens import ChatTokenizer
 from mixlake.stage.columns import wanted_columns
-from mixlake.stage.edit import EditFailed
 from mixlake.stage.mailbox import Mailbox
 from mixlake.stage.reader import BatchReader, Ranges
 from mixlake.stage.steps import StageRows, extra_columns_of, stage_rows
@@ -145,18 +146,22 @@ class _Staging:
         return (self._tokens_wanted - self._tokens) / rate
 
     def _staged_batches(self, ranges: Ranges) -> Iterator[StageRows]:
-        """The task's stage rows. They end before a row on which a user's function fails."""
+        """The task's stage rows. They end before a row on which a user's function or template fails."""
         task, reader, source, pin = self._task, self._reader, self._settings.source, self._settings.tokenizer
         path = self._settings.lake.local(pin.file)
-        tokenizer = load_tokenizer(path, pin.sha256, special_tokens=source.clean.special_tokens)
-        schema = stage_schema(id_type(pin.vocab_size), extra_columns_of(source.clean))
+        tokenizer = (
+            ChatTokenizer(path, pin.sha256, id_type(pin.vocab_size))
+            if source.has_template
+            else load_tokenizer(path, pin.sha256, special_tokens=source.clean.special_tokens)
+        )
+        schema = stage_schema(id_type(pin.vocab_size), extra_columns_of(source))
         self._started = time.monotonic()  # loading the tokenizer says nothing of the pace
         for batch in reader.batches(ranges, self._bytes_wanted):
             good = len(batch)
             while good:
                 try:
                     rows, key_columns = stage_rows(batch, source, self._settings.tools, tokenizer, schema)
-                except EditFailed as failure:
+                except RowFailed as failure:
                     good, reader.cursor, reader.error = failure.row, batch.ordinals[failure.row] - 1, failure.error
                     batch.bad_rows |= dict.fromkeys(range(good, len(batch)), BadRow("no_text", "not reached"))
                 else:

@@ -1,4 +1,4 @@
-"""What staging a source takes from outside the recipe: an extractor, users' functions and a language model."""
+"""What staging a source takes from outside the recipe: an extractor, users' functions, a model and a template."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,8 @@ from mixlake.extensions.models import ModelFile, model_file
 from mixlake.recipe.clean import EDITS
 from mixlake.recipe.model import Source
 from mixlake.recipe.origin import edit_name
+from mixlake.stage.chats.sandbox import Template
+from mixlake.stage.chats.templates import template_of
 from mixlake.text.addresses import domain_list_version
 from mixlake.text.language import detector_version
 from mixlake.text.main_text import extractor_version
@@ -25,12 +27,14 @@ class Tools:
 
     edits: tuple[tuple[str, UserFunction | None], ...] = ()  # each one's name, and its function unless it is built in
     language_model: ModelFile | None = None
+    chat_template: Template | None = None
 
     @classmethod
     def of(cls, source: Source) -> "Tools":
         clean, origin = source.clean, source.recipe_origin
         edits = [(edit_name(spec), None if spec in EDITS else user_function(spec, origin)) for spec, _ in clean.edits]
-        return cls(tuple(edits), next((model_file(spec, origin) for spec in clean.models), None))
+        model = next((model_file(spec, origin) for spec in clean.models), None)
+        return cls(tuple(edits), model, template_of(source) if source.has_template else None)
 
 
 def tool_versions(source: Source) -> dict[str, Any]:

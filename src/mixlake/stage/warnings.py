@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 
 from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.catalog.parts import open_part
-from mixlake.errors import DamageError
+from mixlake.errors import DamageError, MixlakeError
 from mixlake.recipe.model import Source
+from mixlake.stage.chats.batch import habits_for
+from mixlake.stage.chats.templates import template_of
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.language import identify
 from mixlake.text.tokenizer import special_tokens_of
@@ -29,6 +31,12 @@ def stage_warnings(
         if parts:
             yield from _english_rules(lake, source, parts, counts)
             yield from _spelt_tokens(lake, source, parts, tokenizer)
+    with suppress(MixlakeError):  # a lake that was pulled may lack the template
+        if source.tools and not (source.has_template and habits_for(template_of(source), source.loss_on).shows_tools):
+            yield (
+                f"{source.label}: its chat template has no place for tools, so the chats do not list theirs; "
+                "choose a chat_template that has, or remove tools"
+            )
 
 
 def _sample(lake: LakeFiles, parts: Sequence[Part], rows: int) -> pa.Table:
@@ -56,7 +64,7 @@ def _english_rules(lake: LakeFiles, source: Source, parts: Sequence[Part], count
 
 
 def _spelt_tokens(lake: LakeFiles, source: Source, parts: Sequence[Part], tokenizer: TokenizerPin) -> Iterator[str]:
-    if source.clean.special_tokens or not (tokens := special_tokens_of(lake.local(tokenizer.file))):
+    if source.clean.special_tokens or source.messages or not (tokens := special_tokens_of(lake.local(tokenizer.file))):
         return
     pattern = "|".join(map(re.escape, tokens))
     for rows in (_GLANCE, _SAMPLE):
@@ -70,5 +78,5 @@ def _spelt_tokens(lake: LakeFiles, source: Source, parts: Sequence[Part], tokeni
         yield (
             f"{source.label}: {len(spelt):,} of its {len(texts):,} {which} spell a special token, such as "
             f"{re.findall(pattern, spelt[0].as_py())[0]}, which is tokenised as plain text; "
-            "for a chat template, set special_tokens = true"
+            "for chats, set messages in place of the text; or else set special_tokens = true"
         )

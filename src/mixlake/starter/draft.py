@@ -67,6 +67,10 @@ _COMMENTED_KEYS = (
     "# weight = 1  # its share of the mix; on every source or on none",
     "# max_epochs = 1  # how often its weight may repeat it",
 )
+_CHAT_KEYS = (
+    f'chat_template = "{DEFAULT_TOKENIZER}-Instruct"  # a model, a .jinja file, or "plain"; unset: the tokenizer\'s',
+    '# loss = "assistant"  # or "last", or "all"',
+)
 _CRAWL = ('key = "url"  # of two captures of a page, the first is kept', "min_chars = 300", "min_tokens = 16")
 _ADDRESS_EDITS = 'edit = ["emails", "ips"]  # replaces personal addresses'
 _ENGLISH_PROSE = (
@@ -107,7 +111,8 @@ class _Candidate:
 
     @property
     def is_benchmark(self) -> bool:
-        return self.sample.is_benchmark or (self.group.role == "benchmark" and "text_sql" not in self.sample.keys)
+        is_plain = self.sample.keys.keys().isdisjoint(("text_sql", "messages"))
+        return self.sample.is_benchmark or (self.group.role == "benchmark" and is_plain)
 
 
 def draft_recipe(inputs: Sequence[str], folder: Path, progress: Progress) -> str:
@@ -195,7 +200,9 @@ def _source(candidate: _Candidate, names: set[str], progress: Progress) -> str:
     sample, is_crawl = candidate.sample, candidate.files[0].format == "warc"
     texts = _main_texts(sample.texts) if sample.is_markup else sample.texts
     where = "made by text_sql" if "text_sql" in sample.keys else f'in "{sample.keys.get("text", "text")}"'
-    lines = _entry("source", candidate, sample.keys, f"text {where}", texts, names, progress)
+    what = f'chats in "{sample.keys["messages"]}"' if "messages" in sample.keys else f"text {where}"
+    lines = _entry("source", candidate, sample.keys, what, texts, names, progress)
+    lines += _CHAT_KEYS if "messages" in sample.keys else ()
     if "text" in sample.keys:
         lines.append(f"# its columns: {_printable(', '.join(sample.names[:12]))}")
         lines += [f'extract = "{DEFAULT_EXTRACTOR}"  # the main text of its HTML'] * sample.is_markup

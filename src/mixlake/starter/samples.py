@@ -14,6 +14,8 @@ from mixlake.inputs.formats.csv_dialect import is_data_row
 from mixlake.inputs.formats.csv_files import NeedsEscape
 from mixlake.inputs.reading import read_rows
 from mixlake.inputs.rows import DECIMAL, EVERY_COLUMN, Rows, select, strings_by_path
+from mixlake.stage.chats.messages import CONTENT_KEYS, SPEAKER_KEYS, SYSTEM_ROLES, Malformed, chat_in, spoken
+from mixlake.stage.chats.spans import Habits
 
 _USUAL_TEXT = ("text", "content", "body", "document", "article", "story", "markdown", "raw_content", "code")
 _NEVER_TEXT = re.compile(
@@ -28,7 +30,6 @@ _ANSWERS = re.compile(
 _ONE_ANSWER = re.compile(r"(?!incorrect|wrong|false)(.*[ _])?(answer|solution|target)")
 _CHOICES = re.compile(r"choices|options?\d?|endings|sol\d")
 _CHATS = ("messages", "conversations", "conversation")  # asked for by name, so that one is not taken for a wrapper
-_SPEAKERS, _MESSAGES = ("role", "from", "speaker"), ("content", "value", "text")
 _INSTRUCTION_COLUMNS = (
     ("instruction", "input", "output"),
     ("instruction", "context", "response"),
@@ -191,29 +192,44 @@ def _answer_columns(rows: Rows, strings: dict[str, list[str]]) -> list[str]:
 
 
 def _conversation(rows: Rows) -> Sample | None:
-    """The sample of a file of chats, or of instructions and responses, with the SQL that joins them; or None."""
+    """The sample of a file of chats, or of instructions and responses with the SQL that joins them; or None."""
     values = _values(rows)
     if any(isinstance(value, str) and _is_prose(value) for value in values.get("text", ())):
         return None
-    for path, cells in values.items():
-        turns = [turn for cell in cells if isinstance(cell, list) for turn in cell if isinstance(turn, dict)]
-        speaker, message = (
-            next((key for key in keys if turns and key in turns[0]), None) for keys in (_SPEAKERS, _MESSAGES)
-        )
-        if speaker and message:
-            if any(isinstance(turn.get(message), list | dict) for turn in turns):
-                return Sample(
-                    problem=f'the turns of its chats ("{path}") are in parts; write a text_sql that joins them'
-                )
-            line = f"turn.{_sql_name(speaker)} || ': ' || turn.{_sql_name(message)}"
-            return _joined(
-                rows, f"array_to_string(list_transform({_sql_name(path)}, lambda turn: {line}), {_BLANK_LINE})"
-            )
+    for path, cells in sorted(values.items(), key=lambda each: _last_step(each[0]) not in _CHATS):
+        if 2 * len(texts := [text for text in map(_dialogue, cells) if text]) >= len(cells):
+            return Sample({"messages": path} | ({"tools": "tools"} if any(values.get("tools", ())) else {}), texts)
+        if joined := _turns_joined(rows, path, cells):
+            return joined
     for names in _INSTRUCTION_COLUMNS:
         if all(any(isinstance(value, str) for value in values.get(name, ())) for name in names):
             parts = ", ".join(f"nullif({name}, '')" for name in names)
             return _joined(rows, f"concat_ws({_BLANK_LINE}, {parts})")
     return None
+
+
+def _dialogue(cell: Any) -> str:
+    """What is said in a cell that holds a chat with an assistant's turn; nothing for any other cell."""
+    try:
+        messages = chat_in(cell, None, None, Habits(wants_json_arguments=True), pads_with_nulls=False).messages
+    except (Malformed, RecursionError):
+        return ""
+    said = [spoken(each) for each in messages if each["role"] not in SYSTEM_ROLES]
+    return "\n\n".join(said) if any(each["role"] == "assistant" for each in messages) else ""
+
+
+def _turns_joined(rows: Rows, path: str, cells: list[Any]) -> Sample | None:
+    """The sample of a column of turns between people, which no chat template takes; or None."""
+    turns = [turn for cell in cells if isinstance(cell, list) for turn in cell if isinstance(turn, dict)]
+    speaker, message = (
+        next((key for key in keys if turns and key in turns[0]), None) for keys in (SPEAKER_KEYS, CONTENT_KEYS)
+    )
+    if not (speaker and message):
+        return None
+    if any(isinstance(turn.get(message), list | dict) for turn in turns):
+        return Sample(problem=f'the turns of its chats ("{path}") are in parts; write a text_sql that joins them')
+    line = f"turn.{_sql_name(speaker)} || ': ' || turn.{_sql_name(message)}"
+    return _joined(rows, f"array_to_string(list_transform({_sql_name(path)}, lambda turn: {line}), {_BLANK_LINE})")
 
 
 def _sql_name(path: str) -> str:

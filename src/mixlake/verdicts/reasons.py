@@ -11,6 +11,7 @@ def reasons() -> dict[str, str]:
         "no_text": "it has no usable text",
         **{name: gate.meaning for name, gate in GATES.items()},
         "too_few_tokens": "too few tokens",
+        "too_long": "a chat with too many tokens",
         "excluded": "covered by an [[exclude]]",
         "contaminated": "shares words with a benchmark",
         "rejected": "a [[filter]] is not true of it",

@@ -69,7 +69,10 @@ def expected_by(
         db.execute(views_script(tables, names_for(encoding.more_columns, inventory.val_by)))
         if more_columns(db, tables, format, encoding.more_columns) != encoding.more_columns:
             raise UsageError("its columns are not those of `kept`")
-        open_stream(db, None if inventory.val_by == NOT_SHOWN else inventory.val_by, Progress.silent(), splits)
+        if format.masks and not encoding.has_masks and tables.recipe.has_masks:
+            raise UsageError("it has loss masks, and the export has none")
+        val_by = None if inventory.val_by == NOT_SHOWN else inventory.val_by
+        open_stream(db, encoding, val_by, Progress.silent(), splits)
         prepare_documents(db, tables, origin, workers, progress)
         digest_stage(tables, origin, staged, progress)
         shards = _planned_shards(db, tables, inventory)

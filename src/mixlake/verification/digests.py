@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest
 
 from mixlake.catalog.snapshots import Tables
-from mixlake.export.documents import ExportInput, documents_of
+from mixlake.export.documents import ExportInput, documents_of, separated
 from mixlake.export.formats.base import Documents, Encoding, Format
 from mixlake.messages.progress import Progress
 from mixlake.text.strings import buffers, offsets_of, range_hashes
@@ -24,6 +25,7 @@ _SCHEMA = pa.schema(
         ("position", pa.int64()),
         ("n_tokens", pa.int64()),
         ("tokens", pa.uint64()),
+        ("loss", pa.uint64()),  # of the mask, and of whether a chat is marked as ended
         ("text", pa.uint64()),
         ("others", pa.uint64()),  # of the columns that --columns added
         ("source", pa.string()),
@@ -46,7 +48,10 @@ def digests_of(
     columns = {} if documents.rows is None else _of_columns(documents.rows, encoding, format.name == "jsonl")
     if documents.ids is not None and documents.lengths is not None:
         offsets = offsets_of(documents.lengths)
-        columns |= _of_tokens(documents.ids, offsets[:-1] + len(encoding.before), offsets[1:] - len(encoding.after))
+        if _has_chats(encoding):
+            columns |= _of_chats(documents, offsets)
+        else:
+            columns |= _of_tokens(documents.ids, offsets[:-1] + len(encoding.before), offsets[1:] - len(encoding.after))
     count = len(next(iter(columns.values())))
     places = np.arange(position, position + count)
     return _batch(columns | {"split": pa.repeat(split, count), "shard": np.full(count, shard), "position": places})
@@ -58,12 +63,33 @@ def digest_stage(tables: Tables, origin: ExportInput, path: Path, progress: Prog
     with digest_file(path) as writer, progress.step("reading the lake", len(parts), "stage files") as meter:
         for source, _, part in tables.stage_files():
             for batch in documents_of(origin, part):
-                data, offsets = buffers(batch["tokens"])
-                offsets //= dtype.itemsize
-                columns = _of_columns(batch, origin.encoding) | _of_tokens(data.view(dtype), offsets[:-1], offsets[1:])
+                columns = _of_columns(batch, origin.encoding)
+                if _has_chats(origin.encoding):
+                    documents = separated(batch, origin)
+                    assert documents.lengths is not None
+                    documents = replace(documents, ended=None) if origin.encoding.after else documents
+                    columns |= _of_chats(documents, offsets_of(documents.lengths))
+                else:
+                    data, offsets = buffers(batch["tokens"])
+                    offsets //= dtype.itemsize
+                    columns |= _of_tokens(data.view(dtype), offsets[:-1], offsets[1:])
                 identity = {"source": pa.repeat(source, len(batch)), "piece": batch["piece"]}
                 writer.write_batch(_batch(columns | identity))
             meter.advance()
+
+
+def _has_chats(encoding: Encoding) -> bool:
+    return encoding.has_masks or encoding.chat_eos is not None
+
+
+def _of_chats(documents: Documents, offsets: np.ndarray) -> dict[str, Any]:
+    """Not every document has the same separators here, so those are digested too."""
+    assert documents.ids is not None
+    starts, ends = offsets[:-1], offsets[1:]
+    loss = np.zeros(len(starts), np.uint64) if documents.mask is None else range_hashes(documents.mask, starts, ends)
+    if documents.ended is not None and len(documents.ended) == len(loss):
+        loss ^= documents.ended.astype(np.uint64)
+    return _of_tokens(documents.ids, starts, ends) | {"loss": loss}
 
 
 def _of_tokens(ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> dict[str, Any]:

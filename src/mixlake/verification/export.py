@@ -116,13 +116,11 @@ class _ShardChecker:
         ]
         if None in intact:
             return False
-        target, findings = (
-            ShardFiles([inventory.folder / each.file for each in files], entry.docs, entry.tokens, encoding),
-            Findings([]),
-        )
+        paths, findings = [inventory.folder / each.file for each in files], Findings([])
+        target = ShardFiles(paths, entry.docs, entry.tokens, encoding, is_train=shard[0] == "train")
         planned = planned_lengths(expected, inventory, shard) if expected else None
         position = 0
-        for documents in read_shard(inventory.format, target, planned, findings):
+        for documents in read_shard(inventory.format, target, planned, entry.ended, findings):
             self.digests.write_batch(digests_of(documents, inventory.format, encoding, *shard, position))
             position = findings.documents
         for flaw in findings.flaws:
@@ -138,12 +136,14 @@ class _ShardChecker:
                 audit.fault(entry.file, f"holds {counted(found, noun)}, and {inventory.manifest} gives {stated:,}")
         if not is_part:
             audit.samples, audit.tokens = audit.samples + documents_found, (audit.tokens or 0) + tokens_found
-        if not findings.delimited and not inventory.format.indexed and not findings.flaws:
+        if not findings.delimited and (encoding.pack or not inventory.format.indexed) and not findings.flaws:
             if expected:
-                audit.fault(entry.file, "does not have the number of tokens that the lake plans for it")
+                what = "rows" if encoding.pack else "number of tokens"
+                audit.fault(entry.file, f"does not have the {what} that the lake plans for it")
             else:
+                marks = "packed rows" if encoding.pack else "the separators"
                 self.progress.warn(
-                    f"the separators do not mark off the documents that {inventory.manifest} counts, so neither that"
+                    f"{marks} do not mark off the documents that {inventory.manifest} counts, so neither that"
                     " count nor the overlap of train and val was checked; --lake checks both"
                 )
         return findings.delimited

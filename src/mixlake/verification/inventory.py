@@ -15,7 +15,7 @@ from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.formats.parquet import HF_OF_IDS_ALONE
 from mixlake.export.layout import folders_for
-from mixlake.export.options import FORMATS
+from mixlake.export.options import FORMATS, format_for
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.manifests import MANIFESTS, exports_inside, manifest_path, refuse_newer_export
 from mixlake.storage.output import stays_inside
@@ -35,6 +35,7 @@ class Entry(File, kw_only=True):
     docs: Count
     tokens: Count
     sources: list[str] = []
+    ended: Count = 0
     companions: list[File] = []
 
 
@@ -66,6 +67,10 @@ class _Layout(Struct):
     header: str = ""
     separators: _Separators = field(default_factory=_Separators)
     columns: tuple[Annotated[str, msgspec.Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*$")], ...] = ()
+    masks: bool = False
+    chat_eos: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
+    pack: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | None = None
+    shuffle_seed_base: int = 0
 
 
 class _Staged(Struct):
@@ -136,10 +141,18 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
     except (OSError, ValueError, RecursionError) as error:
         audit.fault(path.name, f"is damaged: {first_line(error)}")
         return None
-    format, tokenizer, separators = FORMATS[manifest.format], manifest.tokenizer, manifest.layout.separators
+    tokenizer, layout = manifest.tokenizer, manifest.layout
+    dtype = FORMATS[manifest.format].dtype(tokenizer.vocab_size)
+    encoding = Encoding(
+        *(tokenizer.id, tokenizer.vocab_size, dtype, layout.separators.before, layout.separators.after, layout.columns),
+        has_masks=layout.masks,
+        chat_eos=layout.chat_eos,
+        pack=layout.pack if manifest.format == "hf" else None,
+        seed=layout.shuffle_seed_base,
+    )
+    format = format_for(manifest.format, encoding)
     if (format.name, manifest.layout.header) == (HF_OF_IDS_ALONE.name, HF_OF_IDS_ALONE.header):
         format = HF_OF_IDS_ALONE
-    dtype = format.dtype(tokenizer.vocab_size)
     for problem in _contradictions(manifest, stated, dtype):
         audit.fault(path.name, problem)
     splits = {"train": manifest.shards, "val": manifest.val_shards}
@@ -157,9 +170,7 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
         folder,
         path.name,
         format,
-        Encoding(
-            tokenizer.id, tokenizer.vocab_size, dtype, separators.before, separators.after, manifest.layout.columns
-        ),
+        encoding,
         manifest.plan,
         _usable(splits, format, path.name, audit),
         [each for each in manifest.extra_files if each.file in EXTRA_FILES],
@@ -221,7 +232,7 @@ def _usable(splits: dict[str, list[Entry]], format: Format, name: str, audit: Au
 
 def _shard_files(folder: Path, own: Format | None) -> Iterator[str]:
     """The files that a trainer's glob would take for shards, in whichever format."""
-    formats = [format for format in FORMATS.values() if format is own or not format.reads_all]
+    formats = [*filter(None, [own]), *(format for format in FORMATS.values() if not format.reads_all)]
     names = (Path(name) for each in formats for split in ("train", "val", "val/*") for name in each.named(split, "0"))
     for pattern in sorted({str(name.parent / f"*{name.suffix}") for name in names}):
         found = (path.relative_to(folder) for path in sorted(folder.glob(pattern)) if path.is_file())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mixlake.export.formats.base import Documents, Encoding, Format, ShardFault, ShardFiles, split_into_documents
+from mixlake.export.packing import unpacked
 from mixlake.messages.quantities import counted
 from mixlake.text.strings import offsets_of
 
@@ -23,16 +24,24 @@ class Findings:
 
 
 def read_shard(
-    format: Format, target: ShardFiles, planned: Iterable[np.ndarray] | None, findings: Findings
+    format: Format, target: ShardFiles, planned: Iterable[np.ndarray] | None, chats_ended: int, findings: Findings
 ) -> Iterator[Documents]:
-    """Yield the shard's whole documents, and fill in `findings`. `planned` are their lengths in the lake."""
+    """Yield the shard's whole documents, and fill in `findings`. `planned` are their lengths in the lake.
+
+    The manifest says that `chats_ended` of them have their own EOS, and so no separator after them.
+    """
     encoding = target.encoding
     batches = _checked_ids(format, target, findings)
     guessed = not format.indexed and planned is None
-    if not format.indexed:
+    if encoding.pack and planned is not None:
+        lengths = np.concatenate([np.empty(0, np.int64), *planned])
+        batches = unpacked(batches, lengths, encoding.pack, target.seed)
+    elif encoding.pack or (guessed and encoding.chat_eos is not None):  # only the plan tells where documents end
+        batches, guessed = (Documents(batch.ids, None) for batch in batches), False
+    elif not format.indexed:
         chunks = (batch.ids for batch in batches if batch.ids is not None)
         batches = _split_at_separators(chunks, encoding) if planned is None else split_into_documents(chunks, planned)
-    unseparated = 0
+    unseparated = ended = 0
     for batch in batches:
         if batch.ids is None:
             findings.documents += len(batch.rows)
@@ -42,10 +51,17 @@ def read_shard(
         else:
             findings.documents += len(batch.lengths)
             unseparated += _count_unseparated(batch.ids, batch.lengths, encoding)
+            ended += 0 if batch.ended is None else int(batch.ended.sum())
         yield batch
+    if encoding.pack and not findings.documents:
+        findings.delimited = False
+    if ended and ended != chats_ended:
+        findings.flaws.append(
+            ShardFault(f"has {ended:,} chats marked as ended, and the manifest gives {chats_ended:,}")
+        )
     if guessed and findings.documents > target.documents:
         findings.delimited = False  # the separator is an ordinary token, and documents hold it too
-    elif unseparated:
+    elif (unseparated := unseparated - chats_ended) > 0:
         findings.flaws.append(ShardFault(f"has {counted(unseparated, 'document')} without the manifest's separators"))
     elif guessed and not findings.delimited and (encoding.before or encoding.after):
         findings.flaws.append(ShardFault("ends within a document: a separator is missing"))

@@ -26,6 +26,10 @@ class Encoding:
     before: tuple[int, ...] = ()  # the separators around each document
     after: tuple[int, ...] = ()
     more_columns: tuple[str, ...] = ()  # of `kept`, after the format's own
+    has_masks: bool = False  # whether some tokens have no loss
+    chat_eos: int | None = None  # in a mix with chat templates: the id that is not put after a chat which ends in it
+    pack: int | None = None  # the most ids in a row, if documents are packed
+    seed: int = 0  # that shuffles packed rows
 
     @property
     def stored(self) -> np.dtype:
@@ -39,6 +43,8 @@ class Documents:
     ids: np.ndarray | None  # None in a format without tokens
     lengths: np.ndarray | None  # None in a format that does not mark where documents end
     rows: Any = None  # an Arrow table of the format's `columns` and the `more_columns`, if there are any
+    mask: np.ndarray | None = None  # if the encoding has masks: for each id, 1 where it has loss
+    ended: np.ndarray | None = None  # with `chat_eos`: for each document, 1 if it ends in that id of itself
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,12 @@ class ShardFiles:
     encoding: Encoding
     documents_before: int = 0  # these two place a stretch of the shard, in a format that is written `in_stretches`
     tokens_before: int = 0
+    is_train: bool = True
+
+    @property
+    def seed(self) -> int:
+        """Validation files do not depend on the recipe's, so that mixes can share them."""
+        return self.encoding.seed if self.is_train else 0
 
 
 @dataclass(frozen=True)
@@ -87,6 +99,7 @@ class Format:
     is_table: bool = False  # whether it can hold more columns
     reads_all: str | None = None  # a pattern, if its trainer takes every file that matches for a shard
     crops: tuple[int, ...] = ()  # the lengths past which its trainers, by default, leave a document's tokens out
+    masks: Literal["beside", "within"] | None = None  # where it has a loss mask, if it can
     digits: int = 4
     most_tokens: int = 2**63
     manifest: str = "manifest.json"

@@ -69,6 +69,7 @@ BIN = Format(
     header="uint32 vocab_size, n_docs, n_tokens, flags; little-endian",
     offsets="uint32 offsets[n_docs + 1] after the header, cumulative, from 0",
     dtype=lambda _: "uint16",
+    masks="beside",
     most_tokens=2**32 - 1,
 )
 # Readers of `bin` ignore the flags, so every name differs: they must find nothing rather than misread it.

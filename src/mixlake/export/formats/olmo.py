@@ -49,4 +49,5 @@ OLMO = Format(
     header="none",
     offsets="in .csv.gz: a line of start,end for each document, in tokens, the end exclusive",
     eos="after",
+    masks="beside",
 )

@@ -1,4 +1,4 @@
-"""`parquet`, `hf` and `nanochat`: a row for each document, in plan order."""
+"""`parquet`, `hf` and `nanochat`: a row for each document, in plan order, unless `hf` is packed."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mixlake.errors import first_line
-from mixlake.export.formats.base import Documents, Format, ShardContents, ShardFault, ShardFiles, numbered
+from mixlake.export.formats.base import Documents, Encoding, Format, ShardContents, ShardFault, ShardFiles, numbered
+from mixlake.export.packing import packed
 from mixlake.text.strings import offsets_of
 
 NANOCHAT_GROUPS = 64  # its rank r reads a file's row groups r, r + ranks…, and loops for ever if it finds none
 NANOCHAT_CROP = 2048  # what a row has room for after its BOS
 AXOLOTL_CROP, TRL_CROP = 512, 1024
+NO_LOSS = -100  # the label that PyTorch's loss ignores
 _GROUP_ROWS = 1024
 _GROUP_TOKENS = 4_000_000
 _TYPES = {"text": pa.string(), "source": pa.string(), "ordinal": pa.int64()}
@@ -42,10 +44,12 @@ class _Layout:
     ids: str | None  # the name of the column that holds them
     group_size: GroupSize = _full_groups
     with_labels: bool = False  # whether `attention_mask` and `labels` follow the ids
+    is_packed: bool = False  # whether a row holds several documents, and `seq_lengths` follows those
 
     @property
     def _made(self) -> list[str]:
-        return [*filter(None, [self.ids]), *(("attention_mask", "labels") if self.with_labels else ())]
+        labels = ["attention_mask", "labels"] * self.with_labels
+        return [*filter(None, [self.ids]), *labels, *["seq_lengths"] * self.is_packed]
 
     def _own_fields(self, target: ShardFiles) -> list[pa.Field]:
         ids = pa.list_(pa.from_numpy_dtype(np.dtype(target.encoding.dtype)))
@@ -61,8 +65,8 @@ class _Layout:
             assert batch.lengths is not None
             columns = {} if batch.rows is None else dict(zip(batch.rows.column_names, batch.rows.columns, strict=True))
             for name in self._made:
-                values = np.ones_like(batch.ids, np.int8) if name == "attention_mask" else batch.ids
-                columns[name] = pa.LargeListArray.from_arrays(offsets_of(batch.lengths), values)
+                if name != "seq_lengths":
+                    columns[name] = pa.LargeListArray.from_arrays(offsets_of(batch.lengths), _values_of(name, batch))
             more = [batch.rows.field(name) for name in target.encoding.more_columns]
             schema = pa.schema([*self._own_fields(target), *more])
             rows = pa.table({name: columns[name] for name in schema.names}).cast(schema)
@@ -75,6 +79,8 @@ class _Layout:
             yield held.combine_chunks()
 
     def write(self, target: ShardFiles, batches: Iterable[Documents]) -> None:
+        if most := target.encoding.pack:
+            batches = packed(batches, most, target.seed, target.paths[0].parent)
         groups = self._row_groups(target, batches)
         first = next(groups)
         options = {"compression": "zstd", "use_dictionary": ["source"], "write_statistics": ["source", "ordinal"]}
@@ -99,12 +105,18 @@ class _Layout:
                         if ids.null_count or any(batch[name].null_count for name in own.names):
                             yield ShardFault("holds a null")
                             return
-                        if self.with_labels and not _has_loss_everywhere(batch):
+                        if self.with_labels and not _has_sound_labels(batch, target.encoding):
                             yield ShardFault("has labels or an attention_mask that do not follow from its input_ids")
                             return
-                        rows = batch.select([*self.columns, *more]) if self.columns or more else None
+                        if self.is_packed and not _has_sound_rows(batch, target.encoding.pack or 0):
+                            yield ShardFault("has a row that is too long, or is not as long as its seq_lengths")
+                            return
+                        others = [*self.columns, *more, *["seq_lengths"] * self.is_packed]
+                        rows, mask = batch.select(others) if others else None, None
+                        if target.encoding.has_masks and self.with_labels:
+                            mask = (batch["labels"].flatten().to_numpy() != NO_LOSS).view(np.uint8)
                         if self.ids:
-                            yield Documents(ids.to_numpy(), batch[self.ids].value_lengths().to_numpy(), rows)
+                            yield Documents(ids.to_numpy(), batch[self.ids].value_lengths().to_numpy(), rows, mask)
                         else:
                             yield Documents(None, None, rows)
         except (pa.ArrowException, OSError, ValueError) as error:
@@ -117,7 +129,7 @@ class _Layout:
             self.write,
             self.read,
             header=f"columns {', '.join([*self.columns, *self._made])}",
-            offsets="none: one row for each document",
+            offsets="in seq_lengths" if self.is_packed else "none: one row for each document",
             with_ids=self.ids is not None,
             columns=self.columns,
             made_columns=tuple(self._made),
@@ -125,10 +137,28 @@ class _Layout:
         )
 
 
-def _has_loss_everywhere(batch: pa.RecordBatch) -> bool:
-    ids, mask = batch["input_ids"], batch["attention_mask"]
+def _values_of(column: str, batch: Documents) -> np.ndarray:
+    assert batch.ids is not None
+    if column == "attention_mask":
+        return np.ones_like(batch.ids, np.int8)
+    return np.where(batch.mask, batch.ids, NO_LOSS) if column == "labels" and batch.mask is not None else batch.ids
+
+
+def _has_sound_rows(batch: pa.RecordBatch, most: int) -> bool:
+    lengths, sizes = batch["input_ids"].value_lengths().to_numpy(), batch["seq_lengths"]
+    totals = offsets_of(sizes.flatten().fill_null(0).to_numpy())[offsets_of(sizes.value_lengths().to_numpy())]
+    return not sizes.flatten().null_count and lengths.max(initial=0) <= most and (np.diff(totals) == lengths).all()
+
+
+def _has_sound_labels(batch: pa.RecordBatch, encoding: Encoding) -> bool:
+    ids, mask, labels = batch["input_ids"], batch["attention_mask"], batch["labels"]
+    if not labels.value_lengths().equals(ids.value_lengths()):
+        return False
+    found = labels.flatten()
     return bool(
-        batch["labels"].equals(ids)
+        (pc.if_else(pc.equal(found, NO_LOSS), ids.flatten(), found) if encoding.has_masks else found).equals(
+            ids.flatten()
+        )
         and mask.value_lengths().equals(ids.value_lengths())
         and pc.all(pc.equal(mask.flatten(), 1), skip_nulls=False, min_count=0).as_py()
     )
@@ -140,11 +170,17 @@ def _in_folders(split: str, number: str) -> list[str]:
 
 PARQUET = _Layout(tuple(_TYPES), "tokens").format("parquet", _in_folders, is_table=True)
 # PyTorch has few operations on unsigned integers. Earlier releases wrote the ids alone, and `verify` reads those too.
-HF, HF_OF_IDS_ALONE = (
-    _Layout((), "input_ids", with_labels=with_labels).format(
-        "hf", _in_folders, dtype=lambda _: "int32", eos="after", is_table=True, crops=(AXOLOTL_CROP, TRL_CROP)
+HF, HF_PACKED, HF_OF_IDS_ALONE = (
+    _Layout((), "input_ids", with_labels=with_labels, is_packed=is_packed).format(
+        "hf",
+        _in_folders,
+        dtype=lambda _: "int32",
+        eos="after",
+        masks="within",
+        is_table=True,
+        crops=(AXOLOTL_CROP, TRL_CROP),
     )
-    for with_labels in (True, False)
+    for with_labels, is_packed in ((True, False), (True, True), (False, False))
 )
 # nanochat validates on the file that sorts last, and "val" sorts after "train".
 NANOCHAT = _Layout(("text",), None, _even_groups).format(

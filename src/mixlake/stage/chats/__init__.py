@@ -1,0 +1,1 @@
+"""Chats: from a column of messages, through a template, to tokens with a loss mask."""
