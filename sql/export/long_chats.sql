@@ -1,7 +1,5 @@
--- The first source that has chats of over $most tokens, with their number and the length of its longest.
-SELECT source, count(DISTINCT ordinal), max(n_tokens)
+-- The chats of over $most tokens: their sources, their number, and the length of the longest. No row if there is none.
+SELECT list_sort(list(DISTINCT source)), count(DISTINCT (source, ordinal)), max(n_tokens)
 FROM stream
 WHERE list_contains($sources::VARCHAR[], source) AND n_tokens > $most
-GROUP BY source
-ORDER BY source
-LIMIT 1;
+HAVING count(*) > 0;

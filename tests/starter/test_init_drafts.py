@@ -93,18 +93,22 @@ def test_documents_beside_their_attributes(draft, kept):
 
 
 def test_chats(draft, kept):
-    def turns(speaker, message, text):
-        return [{speaker: "user", message: text}, {speaker: "bot", message: "Yes."}]
+    def turns(speaker, message, text, other="bot"):
+        return [{speaker: "user", message: text}, {speaker: other, message: "Yes."}]
 
     files = {
         "a.jsonl": jsonl([{"id": "x", "messages": turns("role", "content", PROSE[0])}]),
         "b.parquet": parquet({"prompt": [PROSE[1]], "conversations": [turns("from", "value", PROSE[1])]}),
         "c.json": json.dumps([{"instruction": PROSE[2], "input": "", "output": "Yes."}]),
         "e.jsonl": jsonl([{"messages": turns("role", "content", [{"type": "text", "text": PROSE[3]}])}]),
+        "f.jsonl": jsonl([{"conversation": turns("speaker", "text", PROSE[4], "Ann")}]),
     }
     recipe, said = draft(files)
-    assert set(kept(recipe)) == {*(f"user: {text}\n\nbot: Yes." for text in PROSE[:2]), f"{PROSE[2]}\n\nYes."}
-    assert "left d/e.jsonl out" in said and "write a text_sql" in said
+    assert said.count('chats in "messages"') == 2 and 'chats in "conversations"' in said
+    prompt = "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
+    chat = prompt + "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\nYes.<|im_end|>\n"
+    chats = (chat.format(PROSE[at]) for at in (0, 1, 3))
+    assert set(kept(recipe)) == {*chats, f"{PROSE[2]}\n\nYes.", f"user: {PROSE[4]}\n\nAnn: Yes."}
 
 
 def test_benchmarks_are_protected_and_test_splits_left_out(draft, kept):

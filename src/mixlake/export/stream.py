@@ -60,11 +60,10 @@ def check_chats_fit(db: Connection, tables: Tables, encoding: Encoding) -> None:
     if not (encoding.pack and (sources := [source.name for source in tables.recipe.sources if source.messages])):
         return
     most = encoding.pack - separators
-    for source, chats, longest in run(db, "export/long_chats", sources=sources, most=most).fetchall():
+    for names, chats, longest in run(db, "export/long_chats", sources=sources, most=most).fetchall():
         raise UsageError(
-            f'source "{source}" has {counted(chats, "chat")} that a row of {encoding.pack:,} ids cannot hold, and a'
-            " chat is never divided",
-            f"set max_tokens = {most} in that source to drop those, or use --pack {longest + separators} or more",
+            f"a row of {encoding.pack:,} ids cannot hold {counted(chats, 'chat')}, and a chat is never divided",
+            f"set max_tokens = {most} for {', '.join(names)} to drop those, or raise --pack to {longest + separators}",
         )
 
 

@@ -14,7 +14,7 @@ from mixlake.extensions.functions import FunctionFailed, UserFunction
 from mixlake.inputs.rows import PREVIEW_CHARS
 from mixlake.stage.batch import RowFailed
 from mixlake.stage.chats.batch import Chats
-from mixlake.stage.chats.sandbox import Message
+from mixlake.stage.chats.records import Message
 from mixlake.stage.documents import Documents
 from mixlake.text.addresses import emails, ips
 from mixlake.text.lines import Edited, c4_lines, c4_punctuation

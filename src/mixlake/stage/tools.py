@@ -10,7 +10,7 @@ from mixlake.extensions.models import ModelFile, model_file
 from mixlake.recipe.clean import EDITS
 from mixlake.recipe.model import Source
 from mixlake.recipe.origin import edit_name
-from mixlake.stage.chats.sandbox import Template
+from mixlake.stage.chats.records import Template
 from mixlake.stage.chats.templates import template_of
 from mixlake.text.addresses import domain_list_version
 from mixlake.text.language import detector_version

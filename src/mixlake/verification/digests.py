@@ -49,7 +49,7 @@ def digests_of(
     if documents.ids is not None and documents.lengths is not None:
         offsets = offsets_of(documents.lengths)
         if _has_chats(encoding):
-            columns |= _of_chats(documents, offsets)
+            columns |= _of_chats(documents)
         else:
             columns |= _of_tokens(documents.ids, offsets[:-1] + len(encoding.before), offsets[1:] - len(encoding.after))
     count = len(next(iter(columns.values())))
@@ -66,9 +66,9 @@ def digest_stage(tables: Tables, origin: ExportInput, path: Path, progress: Prog
                 columns = _of_columns(batch, origin.encoding)
                 if _has_chats(origin.encoding):
                     documents = separated(batch, origin)
-                    assert documents.lengths is not None
+                    # Where the shards have separators, those show which chats have ended.
                     documents = replace(documents, ended=None) if origin.encoding.after else documents
-                    columns |= _of_chats(documents, offsets_of(documents.lengths))
+                    columns |= _of_chats(documents)
                 else:
                     data, offsets = buffers(batch["tokens"])
                     offsets //= dtype.itemsize
@@ -82,9 +82,10 @@ def _has_chats(encoding: Encoding) -> bool:
     return encoding.has_masks or encoding.chat_eos is not None
 
 
-def _of_chats(documents: Documents, offsets: np.ndarray) -> dict[str, Any]:
+def _of_chats(documents: Documents) -> dict[str, Any]:
     """Not every document has the same separators here, so those are digested too."""
-    assert documents.ids is not None
+    assert documents.ids is not None and documents.lengths is not None
+    offsets = offsets_of(documents.lengths)
     starts, ends = offsets[:-1], offsets[1:]
     loss = np.zeros(len(starts), np.uint64) if documents.mask is None else range_hashes(documents.mask, starts, ends)
     if documents.ended is not None and len(documents.ended) == len(loss):

@@ -13,8 +13,8 @@ from mixlake.inputs.rows import PREVIEW_CHARS, BadRow, too_large
 from mixlake.recipe.model import Source
 from mixlake.stage.batch import Batch, RowFailed
 from mixlake.stage.chats.messages import SYSTEM_ROLES, Chat, Malformed, chat_in, spoken
+from mixlake.stage.chats.records import Template
 from mixlake.stage.chats.renderer import Rendering, rendered, tried
-from mixlake.stage.chats.sandbox import Template
 from mixlake.stage.chats.spans import Habits
 
 SYSTEM_COLUMN = "system"  # where ShareGPT's files have the system's turn

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from mixlake.stage.chats.sandbox import Message
+from mixlake.stage.chats.records import Message
 from mixlake.stage.chats.spans import Habits
 
 SYSTEM_ROLES = ("system", "developer")

@@ -7,14 +7,17 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from mixlake.errors import UsageError, WorkerDied, first_line
-from mixlake.stage.chats.sandbox import Sandbox, Template
+from mixlake.stage.chats.records import Template
 from mixlake.stage.chats.spans import CALLS, Habits, adapted, habits_of, loss_by_turn
 from mixlake.workers.child import Child
+
+if TYPE_CHECKING:
+    from mixlake.stage.chats.sandbox import Sandbox
 
 T = TypeVar("T")
 
@@ -103,7 +106,9 @@ def _lift_limits() -> None:
 
 
 @lru_cache(maxsize=8)
-def _compiled(template: Template) -> tuple[Sandbox, Habits]:
+def _compiled(template: Template) -> tuple["Sandbox", Habits]:
+    from mixlake.stage.chats.sandbox import Sandbox
+
     _limit_memory(0)
     signal.setitimer(signal.ITIMER_PROF, _SECONDS)  # its signal ends the process, even within one long call
     try:
@@ -130,7 +135,7 @@ def _render_all(template: Template, loss: str, chats: list[bytes]) -> bytes:
         _lift_limits()
 
 
-def _render(sandbox: Sandbox, habits: Habits, loss: str, chat: bytes) -> Rendering:
+def _render(sandbox: "Sandbox", habits: Habits, loss: str, chat: bytes) -> Rendering:
     signal.setitimer(signal.ITIMER_PROF, _SECONDS + _SECONDS_PER_BYTE * len(chat))
     messages, tools = msgspec.json.decode(chat)
     try:

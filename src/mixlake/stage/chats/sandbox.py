@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import accumulate
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from jinja2 import TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
@@ -16,26 +16,10 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-Message = dict[str, Any]
-Span = tuple[int, int]  # of a text's characters
+from mixlake.stage.chats.records import Message, Output, Template
 
 TODAY = datetime(2025, 1, 1)  # for templates that print the date, which would otherwise change the rows every day
 _DICT_ATTRIBUTES = frozenset(dir(dict))
-
-
-class Template(NamedTuple):
-    """A template's text, and as JSON the variables that it is given, such as `eos_token`."""
-
-    text: str
-    variables: str
-
-
-class Output(NamedTuple):
-    """What a template wrote."""
-
-    text: str
-    written: list[tuple[int, int, int]]  # in order: a message's index, and the start and end of a stretch for it
-    marked: list[Span]  # by `{% generation %}`
 
 
 def _report(name: str, variable: str, lineno: int) -> nodes.Node:

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 from os.path import commonprefix
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mixlake.errors import first_line
-from mixlake.stage.chats.sandbox import Message, Output, Sandbox, Span
+from mixlake.stage.chats.records import Message, Output, Span
+
+if TYPE_CHECKING:
+    from mixlake.stage.chats.sandbox import Sandbox
 
 CALLS = "tool calls"  # beside the roles, this is what a chat may have that a template cannot show
 _THINKING = "<think>"  # some cues open the reasoning, which is the assistant's own part of the turn
@@ -34,7 +37,7 @@ class Habits:
     unproved: dict[str, str] = field(default_factory=dict)
 
 
-def loss_by_turn(sandbox: Sandbox, header: str, messages: list[Message], output: Output) -> dict[int, list[Span]]:
+def loss_by_turn(sandbox: "Sandbox", header: str, messages: list[Message], output: Output) -> dict[int, list[Span]]:
     """The spans of each assistant's turn: what the template marks, or else all that it writes after the header."""
     text, found = output.text, dict[int, list[Span]]()
     turns = [turn for turn in output.written if messages[turn[0]]["role"] == "assistant"]
@@ -76,7 +79,7 @@ _ASK, _REPLY = _turn("user", "Zask"), _turn("assistant", "Zreply")
 _TWO_ROUNDS = [_turn("user", "Zfirst"), _turn("assistant", "Zearly"), _ASK, _REPLY]
 
 
-def habits_of(sandbox: Sandbox) -> Habits:
+def habits_of(sandbox: "Sandbox") -> Habits:
     """Try the template on chats whose every word is unique, so that each can be looked for in the output."""
     habits = Habits()
 

@@ -10,7 +10,7 @@ from mixlake.errors import UsageError, first_line
 from mixlake.extensions.tokenizers import FetchedTokenizer, fetch_tokenizer
 from mixlake.recipe.model import Recipe, Source
 from mixlake.recipe.paths import local_tokenizer
-from mixlake.stage.chats.sandbox import Template
+from mixlake.stage.chats.records import Template
 from mixlake.storage.digests import digest_of
 
 _MOST_TEMPLATE_BYTES = 1 << 20  # the longest that models ship have about 20,000
