@@ -137,6 +137,7 @@ def test_edits_apply_to_each_message_and_gates_judge_what_is_said(staged, tmp_pa
     cell = [turn("user", "bob@gmail.com"), call]
     [row] = staged([cell], WITH_TOOLS, edit=["emails", "loud.py:loud"], whitespace="collapse")
     assert "gmail" not in (row["text"] + row["dialogue"]).lower() and f"{START}assistant\nSO IT IS<call>" in row["text"]
+    assert cell[0]["content"] == "bob@gmail.com"
     assert json.loads(row["edits"])["emails"] == 2 and row["unedited_hash"]
     german = [turn("user", "Wie ist das Wetter heute?"), turn("assistant", "Heute scheint die Sonne den ganzen Tag.")]
     prompt = "You are a helpful assistant that answers all the questions which are put to it with care. " * 5

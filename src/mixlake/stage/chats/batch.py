@@ -1,6 +1,7 @@
 """A batch's chats, with what the source's template makes of them."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from functools import lru_cache
 from itertools import accumulate
 
@@ -38,6 +39,7 @@ class Chats:
         except UsageError as error:
             raise self._failure(0, error.args) from None
         padding = {name: (source.format or format_of(name)) in ("parquet", "arrow") for name in set(batch.files)}
+        is_edited = source.clean.edit or source.clean.whitespace == "collapse"
         names = (source.messages, source.tools, SYSTEM_COLUMN)
         columns = [batch.columns.get(name or "") or [None] * len(batch) for name in names]
         for row, (cell, tools, system, file) in enumerate(zip(*columns, batch.files, strict=True)):
@@ -47,7 +49,8 @@ class Chats:
                 found[row] = BadRow("no_text", "missing or null")
                 continue
             try:
-                self.chats[row] = chat_in(cell, tools, system, habits, padding[file])
+                # The edits change messages in place, and a batch is staged again after a row has failed.
+                self.chats[row] = chat_in(deepcopy(cell) if is_edited else cell, tools, system, habits, padding[file])
             except (Malformed, RecursionError) as error:
                 detail = str(error) if isinstance(error, Malformed) else "the messages are nested too deeply"
                 found[row] = BadRow("unreadable", detail, _preview(cell))

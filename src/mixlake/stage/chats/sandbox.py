@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from jinja2 import TemplateError, nodes
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
+from jinja2.runtime import LoopContext
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
@@ -20,6 +21,7 @@ from mixlake.stage.chats.records import Message, Output, Template
 
 TODAY = datetime(2025, 1, 1)  # for templates that print the date, which would otherwise change the rows every day
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_ATTRIBUTES = frozenset(("first", "last", "index", "index0"))
 
 
 def _report(name: str, variable: str, lineno: int) -> nodes.Node:
@@ -50,9 +52,11 @@ class _ReportingLoops(NodeTransformer):
 
 class _Environment(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`message.role` is most of what templates do, and Jinja would first raise and catch an AttributeError."""
+        """`message.role` and `loop.first` are most of what templates do, and Jinja's checks would double the time."""
         if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute]
+        if type(obj) is LoopContext and attribute in _LOOP_ATTRIBUTES:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
 

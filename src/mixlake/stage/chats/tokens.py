@@ -44,6 +44,7 @@ def _any_of(spellings: list[str]) -> str:
 class ChatTokenizer:
     def __init__(self, path: Path, sha256: str, id_type: type[np.integer]) -> None:
         self._file, self._id_type = (path, sha256), id_type
+        self._width = np.dtype(id_type).itemsize
         self._tokenizer = load_tokenizer(path, sha256, special_tokens=True)
         self._ids = {token: self._tokenizer.token_id(token) or 0 for token in special_tokens_of(path)}
         self._special = re.compile(f"({_any_of(list(self._ids))})")
@@ -89,7 +90,8 @@ class ChatTokenizer:
 
         A token that lies partly in a span has loss.
         """
-        found, width = [], np.dtype(self._id_type).itemsize
+        found, width, place = [], self._width, 0
+        remembered = {} if chat.stand_ins else self._remembered
         for number, edge in enumerate(chat.loss):
             if edge == len(chat.text):
                 found.append(end - first)
@@ -97,14 +99,16 @@ class ChatTokenizer:
             before = bisect_left(chars, edge) - 1
             char, token = (chars[before], tokens[before]) if before >= 0 else (0, first)
             stretch = chat.text[char:edge]
-            own = (not chat.stand_ins and self._remembered.get(stretch)) or self._bytes_of(stretch, chat.stand_ins)
+            own = remembered.get(stretch) or self._bytes_of(stretch, chat.stand_ins)
             if data.startswith(own, token * width):
                 token += len(own) // width
             else:
                 ours = np.frombuffer(own, self._id_type)[: end - token]
                 differs = ours != np.frombuffer(data, self._id_type, len(ours), token * width)
                 token += int(np.append(differs, True).argmax()) + number % 2
-            found.append(max([min(token, end) - first, *found[-1:]]))  # two spans may meet within a token
+            if token - first > place:  # two spans may meet within a token
+                place = min(token, end) - first
+            found.append(place)
         return found
 
     def _bytes_of(self, stretch: str, stand_ins: Mapping[int, str]) -> bytes:
