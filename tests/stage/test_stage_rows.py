@@ -35,7 +35,7 @@ def test_the_columns_of_a_cut_document(tmp_path, tokenizer_path):
             "n_chars": len(" ".join(text.split())),
             "meta": '{"m.a": [1], "url": "u"}',
             **dict.fromkeys(["gate", "gate_detail", "reason", "detail", "duplicate_of_source", "duplicate_of_ordinal"]),
-            **{"copies": 1, "edits": None, "url": None, "id": None},
+            **{"copies": 1, "edits": None, "url": None, "id": None, "n_loss_tokens": 9},
         }
     ]
     assert any("cut 1 document" in warning for warning in lake.warnings)

@@ -101,7 +101,7 @@ def test_chats(draft, kept):
         "b.parquet": parquet({"prompt": [PROSE[1]], "conversations": [turns("from", "value", PROSE[1])]}),
         "c.json": json.dumps([{"instruction": PROSE[2], "input": "", "output": "Yes."}]),
         "e.jsonl": jsonl([{"messages": turns("role", "content", [{"type": "text", "text": PROSE[3]}])}]),
-        "f.jsonl": jsonl([{"conversation": turns("speaker", "text", PROSE[4], "Ann")}]),
+        "f.jsonl": jsonl([{"conversation": turns("speaker", "value", PROSE[4], "Ann")}]),
     }
     recipe, said = draft(files)
     assert said.count('chats in "messages"') == 2 and 'chats in "conversations"' in said

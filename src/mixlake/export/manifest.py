@@ -87,7 +87,8 @@ def manifest_of(
     }
     manifest: Manifest = {
         "format": format.name,
-        "format_version": FORMAT_VERSION,
+        # Earlier releases would read these without their masks, so they must refuse them.
+        "format_version": FORMAT_VERSION if encoding.has_masks or encoding.chat_eos is not None or encoding.pack else 1,
         "plan": tables.plan.digest,
         "snapshot": snapshot.id,
         "tokenizer": {
