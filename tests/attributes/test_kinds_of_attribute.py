@@ -65,7 +65,7 @@ def test_every_kind_is_seen_everywhere(made, tmp_path):
 
     first, german, made_up, gated, other = lake.sql("FROM documents ORDER BY source DESC, ordinal").to_pylist()
     names = [each["name"] for each in attributes]
-    assert list(first)[-len(names) - 2 :] == [*names, "url", "id"]
+    assert list(first)[-len(names) - 3 :] == [*names, "url", "id", "n_loss_tokens"]
     assert (first["lang"]["code"], german["lang"]["code"], german["other"]["code"]) == ("en", "de", "de")
     assert first["q"]["words"] == len(texts[0].split()) and other["q"] is other["per_word"] is None
     assert (first["shape"], german["shape"]) == (

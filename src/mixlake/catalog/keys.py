@@ -46,8 +46,9 @@ def stage_settings(source: Source, tokenizer_sha256: str, pins: Mapping[str, str
     unused += ["max_chars"] if clean.long == "split" else []
     unused += [] if clean.language else ["min_language_score"]
     edits = [(edit_name(spec), version, pins_of(spec, pins)) for spec, version in clean.edits]
-    settings = non_default(source, (*LOCATION_KEYS, *_KEYS_OUTSIDE_STAGE)) | non_default(clean, unused)
+    settings = non_default(source, (*LOCATION_KEYS, *_KEYS_OUTSIDE_STAGE, "chat_template")) | non_default(clean, unused)
     models = [pins_of(spec, pins) for spec in clean.models]
+    models += [[pins.get(source.template_pin, "")]] if source.has_template else []
     return digest_of(settings, clean.rules, edits, models, tokenizer_sha256)[:32]
 
 

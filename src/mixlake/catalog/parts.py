@@ -23,6 +23,7 @@ ROW_GROUP_BYTES = 8 << 20
 _MADE_FROM = {
     "url": ("key",),
     "signature": ("text",),
+    "n_loss_tokens": ("n_tokens",),
     "piece_hashes": ("piece_tokens", "tokens"),
 }  # if a file lacks them
 _TOKEN_IDS = "tokens.list.element"
@@ -117,6 +118,8 @@ def read_group(file: pq.ParquetFile, group: int | range, columns: Sequence[str])
 def _filled_in(name: str, rows: pa.RecordBatch) -> pa.Array:
     if name == "url":  # a key may be one
         return pc.if_else(pc.match_substring_regex(rows["key"], URL_START), rows["key"], None)
+    if name == "n_loss_tokens":
+        return rows["n_tokens"]
     if name == "signature":
         return signatures_of(rows["text"].fill_null(""))
     values: list[list[int] | None] = [None] * len(rows)

@@ -79,6 +79,7 @@ _export_options = options(
     click.option("--no-eos", is_flag=True, help="Leave the format's EOS out."),
     click.option("--wide-ids", is_flag=True, help="Let the format flat hold uint32 ids, which nanoGPT misreads."),
     click.option("--columns", metavar="A,B", help="More columns of `kept`, in parquet, jsonl and hf."),
+    click.option("--pack", type=int, metavar="N", help="In hf, pack the documents into rows of at most N ids."),
     click.option("--val-by", metavar="EXPR", help="Also write validation in parts, one for each value: source, say."),
 )
 

@@ -124,11 +124,13 @@ def build(change: Transaction, job: Job, target: ExportTarget) -> Built:
             job.progress.warn(warning.text)
         return built
 
+    target.options.check_sources(job.recipe.sources)
     return building.build(change, job, Goal(exported, check_tokenizer=partial(target.check_tokenizer, job.lake)))
 
 
 def try_build(change: Transaction, job: Job, target: ExportTarget) -> Forecast:
     """Check the recipe and its inputs, and say what a build would do."""
+    target.options.check_sources(job.recipe.sources)
     with job.progress.step("check the recipe's inputs"):
         return forecast(job, change.catalog, wanted_by(job, change.catalog, partial(target.check_tokenizer, job.lake)))
 

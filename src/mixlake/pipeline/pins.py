@@ -14,6 +14,7 @@ from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction
 from mixlake.recipe.model import Recipe, with_origin
 from mixlake.recipe.origin import GivenFunction, Origin, is_hub_file
 from mixlake.recipe.portable import needed_by, portable_path
+from mixlake.stage.chats.templates import template_pin_finders
 from mixlake.storage.digests import sha256_of, stamp_of
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
@@ -52,7 +53,8 @@ def pin_finders(recipe: Recipe, lake: LakeFiles, network: bool = True) -> dict[s
 
     models = [spec for spec in _models(recipe) if network or not is_hub_file(spec, recipe.folder)]
     functions = {portable_path(spec): partial(of_function, find) for spec, find in _functions(recipe)}
-    return functions | {portable_path(spec): partial(of_model, spec) for spec in models}
+    of_models = {portable_path(spec): partial(of_model, spec) for spec in models}
+    return {**functions, **template_pin_finders(recipe, network), **of_models}
 
 
 def with_pins(recipe: Recipe, lake: LakeFiles, known: Sequence[Mapping[str, str]], workers: Workers) -> Recipe:

@@ -17,7 +17,7 @@ _FUNCTION_KEYS = {"python", "columns", "version", "interpreter", "workers"}
 _EXAMPLES_KEYS = {"text", "text_sql", "where"}
 # Groups of keys that exclude each other. An entry that sets a key of one group inherits none of the other groups.
 _ALTERNATIVES: dict[str, list[list[set[str]]]] = {
-    "source": [[{"path"}, _HUB_KEYS], [{"text"}, {"text_sql"}]],
+    "source": [[{"path"}, _HUB_KEYS], [{"text"}, {"text_sql"}, {"messages", "tools", "chat_template", "loss"}]],
     "benchmark": [[{"path"}, _HUB_KEYS]],
     "exclude": [[{"path"}, _HUB_KEYS, {"domains"}]],
     "attribute": [

@@ -12,6 +12,7 @@ OTHER_TOKENIZER_FILES = (  # what a model's folder may hold in place of a tokeni
     *("tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "tekken.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "tokenizer_config.json"),
 )
+_HUB_MODEL = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _MODEL_KEYS = ("model", "fasttext", "language_model")
 _FUNCTION_KEYS = ("python", "edit")
 
@@ -21,7 +22,7 @@ def local_tokenizer(name: str, folder: Path) -> Path | None:
     path = folder / os.path.expanduser(name)
     if any((path / file).exists() for file in ("tokenizer.json", *OTHER_TOKENIZER_FILES)):
         return path / "tokenizer.json"
-    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name) and not name.endswith(".json")
+    is_hub_id = _HUB_MODEL.fullmatch(name) and not name.endswith(".json")
     return None if is_hub_id and not path.is_file() else path
 
 
@@ -40,8 +41,11 @@ def with_paths(
             return {**value, **with_paths(value, change, is_path)}
         if not isinstance(value, str) or (key in _MODEL_KEYS and not is_path(value)):
             return value
+        if key == "chat_template" and _HUB_MODEL.fullmatch(value) and not value.endswith(".jinja"):  # or "plain"
+            return value
         if key in _FUNCTION_KEYS:
             return change(file) + value[len(file) :] if (file := function_file(value)) else value
         return change(value)
 
-    return {key: changed(key, table[key]) for key in ("path", "domains", *_MODEL_KEYS, *_FUNCTION_KEYS) if key in table}
+    keys = ("path", "domains", "chat_template", *_MODEL_KEYS, *_FUNCTION_KEYS)
+    return {key: changed(key, table[key]) for key in keys if key in table}

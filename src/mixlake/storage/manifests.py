@@ -8,7 +8,7 @@ from mixlake.errors import DamageError, UsageError, first_line
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.versions import refuse_newer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only exports with chats or packed rows have it
 MANIFESTS = ("manifest.json", "manifest32.json")
 
 
