@@ -1,7 +1,4 @@
-import subprocess
-import sys
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 
@@ -87,10 +84,3 @@ def made(tmp_path):
         return build(tmp_path, sources, options, **{"tokenizer": tokenizer, "mix": {"val_stride": 0}} | tables)
 
     return make
-
-
-@pytest.fixture(scope="session")
-def launcher():
-    command = [sys.executable, Path(__file__).parent / "faults/launcher.py"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield process

@@ -35,11 +35,24 @@ def _forker():
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
+def start(arguments, outputs, cwd=None, **fault):
+    """Start a command that appends to the files `outputs`, and give its process id. See `forking.doom` for `fault`."""
+    job = {"arguments": list(map(str, arguments)), "cwd": os.path.abspath(cwd or "."), "environment": dict(os.environ)}
+    print(json.dumps(job | {"outputs": list(map(str, outputs)), "fault": fault}), file=_forker().stdin, flush=True)
+    return next_status()
+
+
+def next_status():
+    """Wait until the command that `start` started stops or ends."""
+    return int(_forker().stdout.readline())
+
+
 def _forked(arguments, cwd):
     with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as error:
-        job = {"arguments": arguments, "cwd": os.path.abspath(cwd or "."), "environment": dict(os.environ)}
-        print(json.dumps(job | {"outputs": [out.name, error.name]}), file=_forker().stdin, flush=True)
-        return subprocess.CompletedProcess(arguments, int(_forker().stdout.readline()), out.read(), error.read())
+        start(arguments, [out.name, error.name], cwd)
+        return subprocess.CompletedProcess(
+            arguments, os.waitstatus_to_exitcode(next_status()), out.read(), error.read()
+        )
 
 
 def mixlake(*arguments, cwd=None, code=0, **options):

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from making import WORDS, contents, documents, listed_files, prose, write_jsonl, write_recipe, write_tokenizer
 from msgspec.structs import replace
+from running import next_status, start
 
 from mixlake import EmptyMixError, Lake, StaleError
 from mixlake.catalog.codec import load_catalog
@@ -150,13 +151,10 @@ class History:
 
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("ERASURE_SEEDS", "0 3").split())))
 @pytest.mark.slow
-def test_a_random_history_of_takedowns(tmp_path, launcher, seed):
+def test_a_random_history_of_takedowns(tmp_path, seed):
     def run_until_killed(arguments, count):
-        job = {"arguments": list(map(str, arguments)), "log": str(tmp_path / "log"), "signal": signal.SIGKILL}
-        job |= {"at": "", "count": count, "before": False, "processes": False, "file_limit": None}
-        print(json.dumps(job), file=launcher.stdin, flush=True)
-        launcher.stdout.readline()
-        return os.waitstatus_to_exitcode(int(launcher.stdout.readline()))
+        start(arguments, [os.devnull] * 2, signal=signal.SIGKILL, count=count)
+        return os.waitstatus_to_exitcode(next_status())
 
     history = History(tmp_path, rng := random.Random(seed), run_until_killed)
     changes = [history.edit_the_list] * 3 + [history.change_a_file] * 2 + [history.lose_a_file, history.collect]

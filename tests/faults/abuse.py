@@ -18,6 +18,7 @@ from making import (
     write_tokenizer,
     write_toml,
 )
+from running import next_status, start
 
 from mixlake import Lake
 
@@ -47,9 +48,9 @@ def write_corpus(folder):
 class Site:
     """A recipe, with a lake and an export of its own."""
 
-    def __init__(self, folder, recipe, launcher):
+    def __init__(self, folder, recipe):
         folder.mkdir(exist_ok=True)
-        self.folder, self.recipe, self._launcher = folder, recipe, launcher
+        self.folder, self.recipe = folder, recipe
         self.path, self.out, self.warnings = folder / "lake", folder / "out", []
 
     @property
@@ -72,7 +73,7 @@ class Site:
 
     def copy(self, name):
         """Another site with the same recipe, and a copy of the lake."""
-        other = Site(self.folder.with_name(str(name)), self.recipe, self._launcher)
+        other = Site(self.folder.with_name(str(name)), self.recipe)
         shutil.copytree(self.path, other.path, symlinks=True)
         return other
 
@@ -100,27 +101,21 @@ class Site:
     def run(self, **options):
         """Build in a process of its own, which is killed at rename number `count`. Gives its exit code."""
         self._start(signal.SIGKILL, **options)
-        return os.waitstatus_to_exitcode(self._status())
+        return os.waitstatus_to_exitcode(next_status())
 
     @contextmanager
     def paused(self, **options):
         """A build that stands still at a rename until the block ends. Its exit code is then `self.code`."""
         pid = self._start(signal.SIGSTOP, **options)
-        assert os.WIFSTOPPED(self._status()), self.log
+        assert os.WIFSTOPPED(next_status()), self.log
         try:
             yield pid
         finally:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGCONT)
-            self.code = os.waitstatus_to_exitcode(self._status())
+            self.code = os.waitstatus_to_exitcode(next_status())
 
-    def _start(self, signal, at="", count=0, before=False, processes=False, file_limit=None, command=None):
-        command = command or ["build", self.recipe, "--out", self.out, "--workers", 1 + processes]
-        arguments = [*command, "--lake", self.path]
-        job = {"arguments": list(map(str, arguments)), "log": str(self.folder / "log"), "signal": signal}
-        job |= {"at": at, "count": count, "before": before, "processes": processes, "file_limit": file_limit}
-        print(json.dumps(job), file=self._launcher.stdin, flush=True)
-        return int(self._launcher.stdout.readline())
-
-    def _status(self):
-        return int(self._launcher.stdout.readline())
+    def _start(self, signal, command=None, **fault):
+        command = command or ["build", self.recipe, "--out", self.out, "--workers", 1 + fault.get("processes", False)]
+        (log := self.folder / "log").write_text("")
+        return start([*command, "--lake", self.path], [log, log], signal=signal, **fault)

@@ -5,9 +5,9 @@ from abuse import Site, write_corpus
 
 
 @pytest.fixture(scope="session")
-def undisturbed_site(tmp_path_factory, launcher):
+def undisturbed_site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
-    site = Site(folder, write_corpus(folder / "inputs"), launcher)
+    site = Site(folder, write_corpus(folder / "inputs"))
     assert site.run() == 0, site.log
     assert len(site.parts()) >= 3
     return site
@@ -20,8 +20,8 @@ def undisturbed(undisturbed_site):
 
 
 @pytest.fixture
-def new_site(tmp_path, launcher, undisturbed_site):
-    return lambda name: Site(tmp_path / str(name), undisturbed_site.recipe, launcher)
+def new_site(tmp_path, undisturbed_site):
+    return lambda name: Site(tmp_path / str(name), undisturbed_site.recipe)
 
 
 @pytest.fixture

@@ -2,9 +2,6 @@
 
 import gzip
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from faults import abuse
@@ -32,14 +29,6 @@ FILES = {
 
 
 @pytest.fixture(scope="module")
-def launcher(s3):  # noqa: F811
-    """Started after the S3 server, whose address and dummy keys it inherits."""
-    command = [sys.executable, Path(abuse.__file__).with_name("launcher.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield process
-
-
-@pytest.fixture(scope="module")
 def places(tmp_path_factory, s3):  # noqa: F811
     folder = save(tmp_path_factory.mktemp("crawl"), FILES)
     s3.pipe({f"corpus/crawl/{name}": data for name, data in FILES.items()})
@@ -51,12 +40,12 @@ def places(tmp_path_factory, s3):  # noqa: F811
     ("name", "place"),
     [*(("a.warc.gz", place) for place in ("disk", "web", "plain web", "s3")), ("b.tar.gz", "web"), ("c.zip", "s3")],
 )
-def test_a_killed_build_under_a_budget_ends_as_one_from_the_disk(tmp_path, launcher, places, name, place):
+def test_a_killed_build_under_a_budget_ends_as_one_from_the_disk(tmp_path, places, name, place):
     def site(label, where):
         write_tokenizer(tmp_path)
         source = {"path": f"{places[where]}/{name}", "tokens": 9000, "whitespace": "collapse"}
         recipe = write_recipe(tmp_path / label, {"web": source}, tokenizer=str(tmp_path / "tokenizer.json"))
-        return abuse.Site(tmp_path / label, recipe, launcher)
+        return abuse.Site(tmp_path / label, recipe)
 
     killed, calm = site("killed", place), site("calm", "disk")
     assert killed.run(at="/parts/", count=2) == -signal.SIGKILL, killed.log

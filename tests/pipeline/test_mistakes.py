@@ -6,7 +6,8 @@ import pytest
 from making import build, contents, documents, rows, write_jsonl, write_recipe
 from running import hub_tokenizer, mixlake, mixlake_json
 
-from mixlake import Lake, MixlakeError, Recipe, SourceError, UsageError
+from mixlake import Lake, MixlakeError, Recipe, SourceError, StaleError, UsageError
+from mixlake.errors import StaleError
 from mixlake.stage.gates import GATES, Gate
 from mixlake.storage.locks import sole_writer
 
@@ -187,3 +188,14 @@ def test_a_gate_that_is_added_as_the_docs_say_is_known_to_why_and_the_report(tmp
     [fate] = snapshot.why("a:1")["documents"]
     assert (fate["reason"], fate["detail"]) == ("first", "no luck")
     assert "is the first row" in snapshot.report()
+
+
+def test_a_forgotten_overwrite_is_refused_before_the_work(tmp_path, tokenised):
+    sources = {"a": {"rows": documents(9)}}
+    build(tmp_path, sources)
+    tokenised.clear()
+    for changed, options in ((sources | {"b": {"rows": documents(9, seed=1)}}, {}), (sources, {"format": "jsonl"})):
+        with pytest.raises(StaleError, match="holds another export"):
+            build(tmp_path, changed, options | {"overwrite": False})
+    assert not any(row["text"] in tokenised for row in documents(9, seed=1))
+    build(tmp_path, sources, {"overwrite": False})

@@ -99,6 +99,8 @@ TOMBSTONES = pa.schema({"list": pa.string(), "entry": pa.uint64(), "takes_twins"
 PIECES = pa.schema([*_IDENTITY, ("piece", pa.int32()), ("n_tokens", pa.int32()), ("token_hash", pa.uint64())])
 SKETCHES = pa.schema([*_IDENTITY, ("bands", pa.list_(pa.uint64()))])
 TOKEN_HASHES = pa.schema([*_IDENTITY, ("split_hash", pa.uint64()), ("token_hash", pa.uint64())])
+# A classifier: a row for each bucket that has a weight. `weights` has one for each fold, or else for each output.
+WEIGHTS = pa.schema({"bucket": pa.int32(), "weights": pa.list_(pa.float32())})
 IDENTITIES = pa.schema(_IDENTITY)
 PLAN = pa.schema(
     [

@@ -49,6 +49,8 @@ _SQL_TYPES = {
     "uint64": "UBIGINT",
 }
 
+_NEW_VIEW = re.compile(r"^(CREATE OR REPLACE VIEW [\w.]+) AS", re.MULTILINE)
+
 
 def _sql_type(kind: pa.DataType) -> str:
     return f"{_sql_type(kind.value_type)}[]" if pa.types.is_list(kind) else _SQL_TYPES[str(kind)]
@@ -169,7 +171,8 @@ def open_views(
 ) -> Iterator[Connection]:
     """A DuckDB connection that has the snapshot's views, with the attributes that are `named`."""
     with blaming_damage(tables.lake, tables.files), connect(resources, scratch) as connection:
-        connection.execute(views_script(tables, named))
+        # Checking every view against its files would take 20 ms, and the callers use only a few.
+        connection.execute(_NEW_VIEW.sub(r"\1 WITH (defer_binding) AS", views_script(tables, named)))
         yield connection
 
 

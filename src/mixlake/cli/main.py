@@ -17,35 +17,40 @@ from mixlake.text.controls import harmless
 from mixlake.workers.signals import watch_signals
 from mixlake.workers.startup import tune_process
 
-# Each command's module in this package, in the order of `--help`.
-COMMANDS = {
-    "demo": "starting",
-    "init": "starting",
-    "build": "building",
-    "stage": "building",
-    "plan": "building",
-    "export": "building",
-    "sql": "querying",
-    "status": "querying",
-    "mixes": "comparing",
-    "diff": "comparing",
-    "why": "explaining",
-    "report": "explaining",
-    "explore": "exploring",
-    "verify": "verifying",
-    "publish": "sharing",
-    "push": "sharing",
-    "pull": "sharing",
-    "cache": "caching",
-    "gc": "building",
-    "pack": "arrays",
-    "index-tars": "arrays",
+# Each command's module in this package, under its heading in `--help`.
+SECTIONS = {
+    "Build a mix": {"demo": "starting", "init": "starting", "build": "building", "verify": "verifying"},
+    "Take one step at a time": {"stage": "building", "plan": "building", "export": "building"},
+    "See what happened": {
+        "status": "querying",
+        "sql": "querying",
+        "why": "explaining",
+        "explore": "exploring",
+        "report": "explaining",
+        "diff": "comparing",
+    },
+    "Keep and share a lake": {
+        "mixes": "comparing",
+        "gc": "building",
+        "push": "sharing",
+        "pull": "sharing",
+        "publish": "sharing",
+        "cache": "caching",
+    },
+    "Arrays, for data that is not text": {"pack": "arrays", "index-tars": "arrays"},
 }
+COMMANDS = {name: module for section in SECTIONS.values() for name, module in section.items()}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in SECTIONS.items():
+            commands = {name: command for name in names if (command := self.get_command(ctx, name))}
+            with formatter.section(heading):
+                formatter.write_dl([(f"{name:<10}", each.get_short_help_str(200)) for name, each in commands.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:

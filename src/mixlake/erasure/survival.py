@@ -80,6 +80,7 @@ SURVIVAL = {
         "share",
         "epochs",
     ),
+    "WEIGHTS": _whole("bucket", "weights"),
     "ITEMS": _whole("item", "column", "text"),
     "PROTECTED": _whole("protected"),
     "ENTRIES": _whole("list", "row", "hash", "key"),

@@ -50,15 +50,17 @@ def claim(output: OutputFolder, identity: dict[str, object], names: list[str], o
         return
     in_the_way = [name for name in (*MANIFESTS, *names, *marker.files) if os.path.lexists(out / name)]
     if in_the_way and not overwrite:
-        raise StaleError(
-            f"{out} holds another export"
-            + (f": {_difference(marker.identity, identity)}" if marker.identity else f" ({in_the_way[0]})"),
-            "replace it with --overwrite, or choose another folder with --out",
-        )
+        why = f": {_difference(marker.identity, identity)}" if marker.identity else f" ({in_the_way[0]})"
+        raise another_export(out, why)
     for name in {*marker.files, *names}:
         if name.endswith(".idx"):
             remove_cache(out / name)
     output.take(names, identity)
+
+
+def another_export(out: Path, why: str) -> StaleError:
+    way_out = "replace it with --overwrite, or choose another folder with --out"
+    return StaleError(f"{out} holds another export{why}", way_out)
 
 
 def _shards_in(out: Path, format: Format) -> Iterator[str]:

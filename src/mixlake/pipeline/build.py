@@ -54,6 +54,7 @@ class Goal(Generic[T]):
     result: Callable[[Job, Tables], T]  # called with the new snapshot; the name moves only if this succeeds
     needs_plan: bool = True
     check_tokenizer: Callable[[TokenizerPin], object] = lambda pin: None
+    check_work: Callable[[Job, Catalog, Wanted], object] = lambda *_: None  # may refuse before any row is read
 
 
 def run(
@@ -95,6 +96,7 @@ def build(change: Transaction, job: Job, goal: Goal[T]) -> T:
     try:
         with machine_errors(job.lake.folder):
             _begin(change, job, wanted)
+            goal.check_work(job, change.catalog, wanted)
             wanted = _take(change, job, steps.trained(job, wanted))
             draft = wanted.draft
             for draft, is_settled in _judged_drafts(change, job, wanted):

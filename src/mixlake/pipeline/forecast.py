@@ -46,6 +46,17 @@ class Forecast(TypedDict):
 def forecast(job: Job, catalog: Catalog, wanted: Wanted) -> Forecast:
     if wanted.errors:
         raise combined(wanted.recipe.sources, wanted.errors)
+    sources, attributes = work_ahead(job, catalog, wanted)
+    return Forecast(name=job.name, stale=changes_since_built(job, catalog), sources=sources, attributes=attributes)
+
+
+def changes_since_built(job: Job, catalog: Catalog) -> list[str]:
+    if not ((mix := catalog.mixes.get(job.name)) and mix.present):
+        return ["the mix has not been built"]
+    return freshness(resolve(job.lake, catalog, job.name), sources=True, network=True, recipe=job.recipe).reasons
+
+
+def work_ahead(job: Job, catalog: Catalog, wanted: Wanted) -> tuple[list[SourceForecast], list[AttributeForecast]]:
     known = [stage for stage, _ in catalog.stages_for(job.name)]
     runs = {input.source.name: list(_within_budget(input, Shelf(input, known).runs())) for input in wanted.inputs}
     attributes = []
@@ -60,11 +71,7 @@ def forecast(job: Job, catalog: Catalog, wanted: Wanted) -> Forecast:
                 attribute=attribute.name, reused_rows=reused, rows_to_score=sum(part.rows for part in parts) - reused
             )
         )
-    stale = ["the mix has not been built"]
-    if (mix := catalog.mixes.get(job.name)) and mix.present:
-        stale = freshness(resolve(job.lake, catalog, job.name), sources=True, network=True, recipe=job.recipe).reasons
-    sources = [_of_source(input, runs[input.source.name]) for input in wanted.inputs]
-    return Forecast(name=job.name, stale=stale, sources=sources, attributes=attributes)
+    return [_of_source(input, runs[input.source.name]) for input in wanted.inputs], attributes
 
 
 def _within_budget(input: SourceInput, runs: Iterator[Run]) -> Iterator[Run]:

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
+from mixlake.catalog.holds import exported_snapshot, plan_exported_to
 from mixlake.catalog.model import Catalog, SnapshotRecord, TokenizerPin
 from mixlake.catalog.reading import reading_chosen, reading_everything
 from mixlake.catalog.snapshots import Tables, resolve
@@ -15,6 +16,7 @@ from mixlake.catalog.views import open_views
 from mixlake.erasure.losses import refuse_erased
 from mixlake.erasure.outcomes import list_outcomes
 from mixlake.errors import StaleError
+from mixlake.export.claiming import another_export
 from mixlake.export.exporter import check_folder, export_plan
 from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
@@ -25,13 +27,15 @@ from mixlake.messages.progress import Event, Progress
 from mixlake.pipeline import build as building
 from mixlake.pipeline.build import Goal
 from mixlake.pipeline.collecting import Garbage, collect, garbage_of
-from mixlake.pipeline.forecast import Forecast, forecast
+from mixlake.pipeline.forecast import Forecast, changes_since_built, forecast, work_ahead
 from mixlake.pipeline.freshness import freshness
 from mixlake.pipeline.job import Job
 from mixlake.pipeline.present_lists import check_present_lists
-from mixlake.pipeline.wanted import wanted_by
-from mixlake.storage.folders import PathLike, export_folder
+from mixlake.pipeline.wanted import Wanted, wanted_by
+from mixlake.storage.folders import EXPORT_MARKER, PathLike, export_folder
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.storage.manifests import manifest_path
+from mixlake.storage.output import read_marker
 from mixlake.workers.executors import Workers
 from mixlake.workers.resources import Resources
 
@@ -104,6 +108,23 @@ class ExportTarget:
     def check_tokenizer(self, lake: LakeFiles, pin: TokenizerPin) -> None:
         self.options.resolve(Vocabulary.pinned(pin, lake))
 
+    def check_replaceable(self, job: Job, catalog: Catalog, wanted: Wanted) -> None:
+        """Refuse a folder whose export the build is about to depart from, before the rows are read or scored."""
+        folder = export_folder(self.out, self.options.format_name, job.name)
+        if self.overwrite or wanted.errors or not manifest_path(folder):
+            return
+        if (marker := read_marker(folder / EXPORT_MARKER)) and marker.identity.get(
+            "format"
+        ) != self.options.format_name:
+            raise another_export(folder, f": it is in the format {marker.identity.get('format')}")
+        if not (id := exported_snapshot(catalog, None, plan_exported_to(folder))):
+            return
+        exported, (sources, attributes) = resolve(job.lake, catalog, id), work_ahead(job, catalog, wanted)
+        scores = job.recipe.filters != exported.recipe.filters and any(each["rows_to_score"] for each in attributes)
+        is_work = scores or any(each["files_to_read"] for each in sources)
+        if is_work and all(map(job.lake.is_intact, exported.files)) and (why := changes_since_built(job, catalog)):
+            raise another_export(folder, f": {why[0]}")
+
     def folder(self, tables: Tables) -> Path:
         return export_folder(self.out, self.options.format_name, tables.default_name)
 
@@ -125,7 +146,8 @@ def build(change: Transaction, job: Job, target: ExportTarget) -> Built:
         return built
 
     target.options.check_sources(job.recipe.sources)
-    return building.build(change, job, Goal(exported, check_tokenizer=partial(target.check_tokenizer, job.lake)))
+    check_tokenizer = partial(target.check_tokenizer, job.lake)
+    return building.build(change, job, Goal(exported, True, check_tokenizer, target.check_replaceable))
 
 
 def try_build(change: Transaction, job: Job, target: ExportTarget) -> Forecast:

@@ -10,7 +10,7 @@ from mixlake.kernels import minhash
 from mixlake.storage.arrays import mapped
 from mixlake.text.minhash import bands_of
 from mixlake.text.strings import offsets_of
-from mixlake.text.words import words_of
+from mixlake.text.words import scramble, words_of
 
 SIGNATURE_BYTES = 128
 _BANDS = 32  # of four bytes. Texts that are 0.8 similar share one in all but one case of twenty million
@@ -30,6 +30,15 @@ def as_matrix(signatures: pa.Array) -> np.ndarray:
         signatures.buffers()[1] or b"", np.uint8, (signatures.offset + len(signatures)) * SIGNATURE_BYTES
     )
     return data.reshape(-1, SIGNATURE_BYTES)[signatures.offset :]
+
+
+def signature_bands(signatures: pa.Array, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each signature, a hash of each `width` of its bytes; and whether it is not null."""
+    count, rows = SIGNATURE_BYTES // width, as_matrix(signatures)
+    bands = np.tile(np.arange(count, dtype=np.uint64) << np.uint64(8), (len(rows), 1))
+    for place in range(width):
+        bands = scramble(bands + rows[:, place : count * width : width])
+    return bands, signatures.is_valid().to_numpy(zero_copy_only=False)
 
 
 class SignatureIndex:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mixlake.attributes.protocol import chunks, passed_rows
-from mixlake.attributes.sketch import Sketch, compared_words
+from mixlake.attributes.sketch import COMPARED_COLUMNS, compared_words
 from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.messages.progress import Meter
 from mixlake.storage.arrays import mapped
@@ -61,7 +61,7 @@ def _write_shingles(lake: LakeFiles, folder: Path, task: tuple[int, TokenizerPin
     ordinals = np.load(folder / f"{index}-ordinals.npy")
     sizes = []
     with open(folder / f"{index}-shingles", "wb") as file:
-        for rows in passed_rows(lake, part, Sketch.columns, tokenizer, ordinals):
+        for rows in passed_rows(lake, part, COMPARED_COLUMNS, tokenizer, ordinals):
             for chunk in chunks(rows):
                 shingles, offsets = compared_words(chunk).spans.grams()
                 for start, end in pairwise(offsets.tolist()):

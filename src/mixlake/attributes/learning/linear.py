@@ -16,12 +16,11 @@ from mixlake.catalog.keys import table_key
 from mixlake.catalog.kinds import Kind
 from mixlake.catalog.model import Trained
 from mixlake.catalog.parts import read_table
+from mixlake.catalog.schemas import WEIGHTS
 from mixlake.kernels import linear
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.words import Grams
 
-# A row for each bucket that has a weight. `weights` has one for each fold, or else one for each of the model's outputs.
-WEIGHTS = pa.schema({"bucket": pa.int32(), "weights": pa.list_(pa.float32())})
 FEWEST_WORDS = 8  # a shorter text counts as this long, so that one word cannot give an extreme score
 
 

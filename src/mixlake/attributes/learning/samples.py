@@ -19,10 +19,10 @@ from mixlake.inputs.files import FailedChecksum, InputFile, ReadOptions
 from mixlake.inputs.row_ranges import WholeFile
 from mixlake.messages.progress import Meter
 from mixlake.recipe.model import Source
-from mixlake.stage.batch import Batch
+from mixlake.stage.batch import Batch, RowFailed
 from mixlake.stage.columns import staging_options
 from mixlake.stage.documents import Documents
-from mixlake.stage.edit import EditFailed, edit
+from mixlake.stage.edit import edit
 from mixlake.stage.extract import extract
 from mixlake.stage.gates import apply_gates
 from mixlake.stage.reader import BatchReader
@@ -61,7 +61,7 @@ def _passing(documents: Documents) -> Iterator[tuple[int, int, np.ndarray]]:
     extract(documents)
     try:
         edit(documents)
-    except EditFailed as failure:
+    except RowFailed as failure:
         raise failure.error from None
     apply_gates(documents)
     hashes, offsets = words_of(documents.array).hashed
