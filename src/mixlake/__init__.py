@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from mixlake.snapshot import Snapshot
     from mixlake.verification.folders import verify
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BusyError",

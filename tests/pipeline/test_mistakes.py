@@ -7,7 +7,6 @@ from making import build, contents, documents, rows, write_jsonl, write_recipe
 from running import hub_tokenizer, mixlake, mixlake_json
 
 from mixlake import Lake, MixlakeError, Recipe, SourceError, StaleError, UsageError
-from mixlake.errors import StaleError
 from mixlake.stage.gates import GATES, Gate
 from mixlake.storage.locks import sole_writer
 

@@ -1,6 +1,6 @@
 """Store a tiny lake and its exports in the current formats, with their sources.
 
-    python tests/released/freeze.py tests/released/v2
+    python tests/released/freeze.py tests/released/v3
 
 Run it once for each new format version. What it has stored is never changed afterwards.
 """
@@ -39,6 +39,7 @@ SOURCES = {
         {"text": "dear friend the plums are ripe and the ladder is mended"},
         {"text": "we walked to the lighthouse and counted the steps"},
         {"text": "send the blue wool and two sheets of stamps to ada@mill.org"},
+        *({"text": " ".join(FERRY.split()[start::-1][:10])} for start in range(9, 19)),  # enough to hold some out
     ],
 }
 FILES = {
@@ -71,6 +72,17 @@ extends = "anneal.toml"
 mix = { after = "anneal", after_tokens = 30 }
 phase = [{ name = "further", tokens = 30 }]
 """,
+    "tune.toml": """\
+name = "tune"
+tokenizer = "words.json"
+mix = { val_stride = 0 }
+source = [
+    { name = "chats", path = "chats.jsonl", messages = "messages", chat_template = "turns.jinja" },
+    { name = "letters", path = "letters.jsonl" },
+]
+attribute = [{ name = "topic", use = "classifier", path = "topics.jsonl", column = "topic" }]
+""",
+    "turns.jinja": "{% for each in messages %}{{ each.role }} {{ each.content }} <eos> {% endfor %}",
     "scorers.py": 'def size(texts):\n    return [{"words": len(text.split())} for text in texts]\n',
     "stars.csv": "key,stars\nn1,5\nn7,2\n",
 }
@@ -84,17 +96,29 @@ def write_inputs():
     for name, text in FILES.items():
         Path(name).write_text(text)
     tables = SOURCES | {"quiz": [{"question": QUESTION}], "takedowns": [{"key": "n5"}]}
+    notes, letters = ([row["text"] for row in rows] for rows in SOURCES.values())
+    tables["chats"] = [
+        {"messages": [{"role": "user", "content": asked}, {"role": "assistant", "content": said}]}
+        for asked, said in zip(notes[1:4], letters[2:5], strict=True)
+    ]
+    tables["topics"] = [
+        {"text": f"{text} {number}", "topic": topic}
+        for topic, text in (("travel", FERRY), ("home", notes[1]))
+        for number in range(15)
+    ]
     for name, rows in tables.items():
         Path(f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     words = sorted({word for rows in SOURCES.values() for row in rows for word in row["text"].split()})
     model = {"type": "WordLevel", "unk_token": "?", "vocab": {word: n for n, word in enumerate(["?", "<eos>", *words])}}
     parts = dict.fromkeys(["truncation", "padding", "normalizer", "post_processor", "decoder"])
     tokenizer = {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "WhitespaceSplit"}, "model": model}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    parts["added_tokens"] = [{"id": 1, "content": "<eos>", "special": True, **flags}]
     Path("words.json").write_text(json.dumps(tokenizer | parts))
     Path("tokenizer_config.json").write_text('{"eos_token": "<eos>"}')
     Path("audit").mkdir()
     Path("audit/notes.u8").write_bytes(bytes([0, 0, 1, 0]))
-    Path("audit/letters.u8").write_bytes(bytes(3))
+    Path("audit/letters.u8").write_bytes(bytes(13))
     summary = {"criterion": "birds", "k": 1, "sources": {"notes": {}}, "scanned_sources": list(SOURCES)}
     Path("audit/filter.json").write_text(json.dumps(summary))
 
@@ -112,6 +136,8 @@ def freeze(target):
         os.chdir(folder)
         write_inputs()
         lake = Lake("lake")
+        lake.build("tune.toml", format="hf", pack=32, out="packed")
+        lake.export("bin", "masked", mix="tune")
         lake.build("anneal.toml", format="megatron", out="phases")
         lake.plan("further.toml")
         lake.build("recipe.toml", merge_budget_tokens=20, out="shards")

@@ -81,10 +81,23 @@ def test_each_stored_snapshot_is_whole_before_and_after_the_upgrade(tmp_path, to
             lake.plan(mix=name)
         assert not any(tokenised)
         lake.build(stored / "anneal.toml", out=stored / "anew", exclude_dir="")
-        assert sum("staged anew" in note for note in lake.notes) == 2
+        assert sum("staged anew" in note for note in lake.notes) == (2 if stored.name == "v2" else 0)
         lake.export("megatron", stored / "again", mix=stored / "phases")
         assert contents(stored / "again") == contents(stored / "phases")
-    assert len(snapshots) == 4
+    assert len(snapshots) >= 4
+
+
+def test_stored_chats_and_a_stored_classifier(tmp_path):
+    stored = shutil.copytree(HERE / "v3", tmp_path / "copy", symlinks=True)
+    lake = Lake(stored / "lake")
+    for folder, options in (("packed", {"format": "hf", "pack": 32}), ("masked", {"format": "bin"})):
+        assert package.verify(stored / folder, lake=lake.path).ok
+        lake.export(out=stored / f"{folder} again", mix="tune", **options)
+    assert contents(stored / "masked again") == contents(stored / "masked")
+    assert lake.status(mix="tune")["classifiers"][0]["labels"] == ["home", "travel"]
+    reader = ShardReader(stored / "masked")
+    with_loss = lake.sql("SELECT sum(coalesce(n_loss_tokens, n_tokens))::INTEGER AS n FROM kept", mix="tune")["n"]
+    assert sum(reader.mask(at).sum() for at in range(len(reader))) == with_loss[0].as_py()
 
 
 def test_a_stored_lake_is_planned_anew_without_its_sources(stored):
