@@ -78,7 +78,7 @@ def test_each_stored_snapshot_is_whole_before_and_after_the_upgrade(tmp_path, to
         now = contents(lake.path)
         assert all(now[name] == tables[name] for name in now.keys() & tables.keys() - {"lake.json"})
         for name in ("anneal", "further"):
-            lake.plan(mix=name)
+            lake.plan(mix=name, exclude_dir="")
         assert not any(tokenised)
         lake.build(stored / "anneal.toml", out=stored / "anew", exclude_dir="")
         assert sum("staged anew" in note for note in lake.notes) == (2 if stored.name == "v2" else 0)
