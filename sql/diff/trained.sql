@@ -9,7 +9,9 @@ matched AS (
     GROUP BY ALL
 ),
 placed AS (
-    SELECT source, ordinal AS ordinal_before, shard, token_offset, place FROM before.internal.plan_files WHERE split = 'train'
+    SELECT source AS source_before, ordinal AS ordinal_before, shard, token_offset, place
+    FROM before.internal.plan_files
+    WHERE split = 'train'
 )
 SELECT
     source, file, row, key,
@@ -22,7 +24,7 @@ SELECT
     token_offset AS "offset",
     count(*) OVER () AS places
 FROM placed
-JOIN barred USING (source, ordinal_before)
+JOIN barred USING (source_before, ordinal_before)
 LEFT JOIN matched USING (source, ordinal_after, detail_after)
 ORDER BY place
 LIMIT $most;

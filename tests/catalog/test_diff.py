@@ -114,3 +114,12 @@ def test_a_dry_run_gives_the_diff_and_moves_no_name(lake):
     ]
     assert tried["after"]["snapshot"] == lake.snapshot().id
     assert {"source": "forums", "reason_after": "unread", "documents": 60}.items() <= done["changes"][-1].items()
+
+
+def test_the_places_of_a_leak_are_found_after_its_source_is_renamed(made, tmp_path):
+    write_jsonl(tmp_path / "pages.jsonl", pages := documents(20))
+    write_jsonl(tmp_path / "quiz.jsonl", pages[6:7])
+    [place] = places_in(made({"old": {"path": "pages.jsonl"}}).snapshot())["old", 7]
+    quiz = {"name": "quiz", "path": "quiz.jsonl", "columns": ["text"]}
+    trained = made({"new": {"path": "pages.jsonl"}}, benchmark=[quiz]).snapshot().diff("default~1")["trained"]
+    assert [(each["source"], each["row"], each["shard"], each["offset"]) for each in trained] == [("new", 7, *place)]
