@@ -77,6 +77,19 @@ def test_what_an_earlier_run_trained_on_never_validates(tmp_path):
     assert validated and validated == [each for each in validated if each[0] > 60]
 
 
+def test_a_near_copy_of_what_an_earlier_run_trained_on_does_not_validate_once_that_is_erased(tmp_path):
+    seen = [row | {"id": f"seen{at}"} for at, row in enumerate(documents(30, words=(80, 120)))]
+    lake = build(tmp_path, {"a": {"rows": seen}}, mix={"val_stride": 0})
+    write_jsonl(tmp_path / "gone.jsonl", [{"key": row["id"]} for row in seen])
+    later = [*({"text": row["text"] + " again"} for row in seen), *documents(40, 1)]
+    tables = {
+        "mix": {"after": "default", "val_stride": 3},
+        "exclude": [{"name": "gone", "path": "gone.jsonl", "erase": True, "twins": False}],
+    }
+    build(tmp_path, {"b": {"rows": later}}, {"mix": "anneal", "out": tmp_path / "anneal"}, **tables)
+    assert rows(lake, "SELECT min(ordinal) > 30 FROM plan WHERE split = 'val'") == [(True,)]
+
+
 def ablation(folder, **options):
     """A mix that lacks one source of its base, and has near copies of the other's documents under new ordinals."""
     web, code = documents(90, words=(80, 120)), documents(60, 1)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mixlake.attributes.protocol import DECODED, Chunk, chunks, passed_rows
-from mixlake.catalog.model import Part
+from mixlake.catalog.model import Part, TokenizerPin
 from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
 from mixlake.messages.progress import Progress
@@ -21,7 +21,7 @@ from mixlake.workers.executors import Workers
 
 _SIMILAR = 0.8
 _WORTH_MEASURING = 76  # bytes of a signature; documents that are 0.8 similar agree in 102, give or take 5
-_LIKELY = 96
+_LIKELY = 96  # from this agreement on, a pair that cannot be measured counts as twins
 # These two bound the work for each document, so that a crowd of look-alikes costs linear time.
 _MOST_TRIED = 256  # of those that share a band
 _MOST_MEASURED = 256  # if more are likely twins, the document counts as having one
@@ -111,15 +111,28 @@ def _measured(
     """The portion and the ordinal of each document in question that has a twin."""
     documents, numbers = np.unique(pairs[:, :4].reshape(-1, 2), axis=0, return_inverse=True)
     bounds = documents[:, 0].searchsorted(np.arange(len(portions) + 1))
-    chosen = (
-        (each[0].tokenizer, each[2], documents[bounds[at] : bounds[at + 1], 1]) for at, each in enumerate(portions)
-    )
+    lake = portions[0][0].lake
+    chosen = [
+        (tables.tokenizer, part, documents[bounds[at] : bounds[at + 1], 1])
+        for at, (tables, _, part, _) in enumerate(portions)
+    ]
     with progress.step("read the possible twins of validation documents", unit="files") as meter:
-        store_shingles(portions[0][0].lake, chosen, folder, workers, meter)
+        store_shingles(lake, chosen, folder, workers, meter)
     shingles, twinned = StoredShingles(folder), []
     firsts, seconds = numbers.reshape(-1, 2).T + 1
+    # An earlier run may have trained on a document that has since been erased, of which only the signature is left.
+    is_erased = np.concatenate([[False], *(_are_erased(lake, *each) for each in chosen)])
+    is_presumed = is_erased[seconds] & (pairs[:, 4] >= _LIKELY)
     for start, end in pairwise([*np.flatnonzero(np.diff(firsts, prepend=0)).tolist(), len(pairs)]):
         has_too_many = end - start > _MOST_MEASURED and pairs[end - 1, 4] >= _LIKELY
-        if has_too_many or any(shingles.similarity(firsts[start], each) >= _SIMILAR for each in seconds[start:end]):
+        is_similar = (shingles.similarity(firsts[start], each) >= _SIMILAR for each in seconds[start:end])
+        if has_too_many or is_presumed[start:end].any() or any(is_similar):
             twinned.append((int(pairs[start, 0]), int(pairs[start, 1])))
     return twinned
+
+
+def _are_erased(lake: LakeFiles, tokenizer: TokenizerPin, part: Part, ordinals: np.ndarray) -> np.ndarray:
+    if not (part.erased and len(ordinals)):
+        return np.zeros(len(ordinals), bool)
+    batches = passed_rows(lake, part, (), tokenizer, ordinals)
+    return np.concatenate([rows["text_hash"].is_null().to_numpy(zero_copy_only=False) for rows in batches])
