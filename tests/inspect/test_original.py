@@ -1,5 +1,6 @@
 """`why --original` reads a row again from its input file."""
 
+import chatting
 import pytest
 from making import documents, open_lake, write_jsonl, write_recipe
 
@@ -77,6 +78,15 @@ def test_an_erased_row_and_a_changed_file_are_refused_and_a_renamed_file_is_foun
     write_jsonl(lake.path.parent / "web/b.jsonl", documents(2, seed=9))
     with pytest.raises(SourceError, match="has changed since"):
         original(lake, "web:10000000002")
+
+
+def test_a_chat_whose_spacing_was_collapsed_is_shown_as_its_file_has_it(tmp_path):
+    said = [f"{PROSE}\n", f"{PROSE}Write to ann@example.net "]
+    chats = [{"messages": [chatting.turn("user", "Where?"), chatting.turn("assistant", each)]} for each in said]
+    sources = {"chat": chatting.source(tmp_path, chats, whitespace="collapse", edit=["emails"])}
+    (lake := open_lake(tmp_path)).stage(write_recipe(tmp_path, sources))
+    for number, content in enumerate(said, 1):
+        assert content + chatting.END in original(lake, f"chat:{number}")["text"]
 
 
 def test_every_quality_rule_has_a_meaning_and_a_value(tmp_path):

@@ -23,7 +23,7 @@ from mixlake.stage.batch import Batch
 from mixlake.stage.chats.templates import template_of
 from mixlake.stage.columns import staging_options, wanted_columns
 from mixlake.stage.documents import Documents
-from mixlake.stage.edit import edit
+from mixlake.stage.edit import collapse_messages, edit
 from mixlake.stage.extract import extract, mark_html
 from mixlake.stage.identity import file_read
 from mixlake.stage.tools import Tools
@@ -72,12 +72,16 @@ def original_of(tables: Tables, name: str, ordinal: int, memory: int) -> Origina
     extract(documents)
     if row["hash"] is None:
         return Original(text=unextracted or row["text"] or "", edits=[], rule=None)
-    if documents.hashes[0] != (row["unedited_hash"] or row["hash"]):
+    text, hash_as_read = documents.texts[0], documents.hashes[0]
+    edits = list(_edits_made(documents, row))
+    collapse_messages(documents)
+    # The stage has the hash of the text as it was read only if an edit changed that.
+    is_same = hash_as_read == row["unedited_hash"] if row["unedited_hash"] else documents.hashes[0] == row["hash"]
+    if not is_same:
         raise SourceError(
             f"row {ordinal % FILE_STRIDE:,} of {file.name} does not read as it did when it was staged",
             "another release has staged it; `mixlake build` stages it anew",
         )
-    text, edits = documents.texts[0], list(_edits_made(documents, row))
     gated = documents.prose[0].as_py() if documents.hashes[0] == row["hash"] else None
     return Original(text=text, edits=edits, rule=broken_rule(source, row, gated))
 

@@ -22,7 +22,7 @@ from mixlake.recipe.model import Source
 from mixlake.stage.batch import Batch, RowFailed
 from mixlake.stage.columns import staging_options
 from mixlake.stage.documents import Documents
-from mixlake.stage.edit import edit
+from mixlake.stage.edit import collapse_messages, edit
 from mixlake.stage.extract import extract
 from mixlake.stage.gates import apply_gates
 from mixlake.stage.reader import BatchReader
@@ -56,14 +56,19 @@ def _batches(source: Source, files: Sequence[InputFile], options: ReadOptions) -
         raise reader.error
 
 
-def _passing(documents: Documents) -> Iterator[tuple[int, int, np.ndarray]]:
-    """The index, hash and words of each row that staging would pass, and that has a word."""
-    extract(documents)
+def _gated(batch: Batch, source: Source, tools: Tools) -> Documents:
+    """The batch after the steps of staging that come before the tokenizer."""
     try:
-        edit(documents)
+        documents = Documents(batch, source, tools)
+        for step in (extract, edit, collapse_messages, apply_gates):
+            step(documents)
     except RowFailed as failure:
         raise failure.error from None
-    apply_gates(documents)
+    return documents
+
+
+def _passing(documents: Documents) -> Iterator[tuple[int, int, np.ndarray]]:
+    """The index, hash and words of each row that has passed the gates, and that has a word."""
     hashes, offsets = words_of(documents.array).hashed
     halves = (hashes >> np.uint64(32)).astype(np.uint32)
     for row, (start, end) in enumerate(pairwise(offsets.tolist())):
@@ -84,7 +89,7 @@ class Examples:
         column = next(iter(source.keep_columns), None)
         with closing(_batches(source, files, options)) as batches:  # type: ignore[type-var]
             for batch, size in batches:
-                documents = Documents(batch, source, Tools())
+                documents = _gated(batch, source, Tools())
                 cells = batch.columns.get(column or "") or [None] * len(batch)
                 for row, hash, words in _passing(documents):
                     if not column or cells[row] not in (None, ""):
@@ -144,7 +149,7 @@ def drawn(draw: Draw) -> list[Text]:
             ranks = scramble(np.array(batch.ordinals, np.uint64) % np.uint64(FILE_STRIDE) ^ seed).tolist()
             worst = texts[-1].rank if len(texts) == draw.count else math.inf
             if rows := [row for row, rank in enumerate(ranks) if rank < worst]:
-                for row, hash, words in _passing(Documents(_only(batch, rows), draw.source, draw.tools)):
+                for row, hash, words in _passing(_gated(_only(batch, rows), draw.source, draw.tools)):
                     texts.append(Text(ranks[rows[row]], hash, _middle(words, draw.longest).copy()))
                 texts = sorted(texts, key=lambda each: each.rank)[: draw.count]
             if (size := size + batch.size) >= draw.size:
