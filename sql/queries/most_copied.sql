@@ -7,7 +7,7 @@ SELECT
     count(*) FILTER (reason = 'key_dup') AS by_key,
     count(*) FILTER (reason = 'near_dup') AS by_similarity
 FROM dropped
-WHERE duplicate_of_source IS NOT NULL
+WHERE reason IN ('exact_dup', 'key_dup', 'near_dup')
 GROUP BY duplicate_of_source, duplicate_of_ordinal
 ORDER BY copies DESC, 1, 2
 LIMIT 100;

@@ -1,8 +1,9 @@
 -- The web sites with the most rows.
 WITH sited AS (
-    SELECT regexp_extract(lower(key), $pattern, 1) AS domain, reason, n_tokens
-    FROM internal.verdicts ANTI JOIN withheld USING (source, ordinal)
-    WHERE key IS NOT NULL
+    SELECT regexp_extract(lower(url), $pattern, 1) AS domain, reason, n_tokens
+    FROM (SELECT source, ordinal, url FROM internal.stage_files WHERE url IS NOT NULL)
+    JOIN internal.verdicts USING (source, ordinal)
+    ANTI JOIN withheld USING (source, ordinal)
 )
 SELECT
     domain,

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from making import rows
+from making import documents, rows, write_jsonl
 from troubled_lake import BOOKS, WEB, build_troubled, run_json, shared
 
 from mixlake.workers.database import SQL_FOLDER
@@ -94,6 +94,17 @@ def test_odd_documents(lake):
 def test_top_domains(lake):
     [(tokens,)] = rows(lake, "SELECT sum(n_tokens)::BIGINT FROM kept WHERE source = 'web' AND ordinal IN (1, 11)")
     assert ask(lake, "top_domains") == [("example.net", 1, 500), ("example.org", 2, tokens)]
+
+
+def test_domains_are_those_of_urls_and_a_listed_row_is_not_among_the_most_copied(made, tmp_path):
+    pages = [row | {"id": f"k{at}", "link": f"https://www.site.org/{at}"} for at, row in enumerate(documents(3))]
+    write_jsonl(tmp_path / "gone.jsonl", [{"key": "k0"}])
+    web = {"rows": [*pages, pages[0] | {"id": "copy"}], "key": "id", "url": "link"}
+    lake = made({"web": web}, exclude=[{"name": "gone", "path": "gone.jsonl"}])
+    assert rows(lake, "SELECT duplicate_of_ordinal FROM dropped WHERE key = 'copy'") == [(1,)]
+    assert ask(lake, "most_copied") == []
+    assert [row[:2] for row in ask(lake, "top_domains")] == [("site.org", 2)]
+    assert '<td class="name">site.org</td>' in lake.snapshot().report()
 
 
 def test_shard_mix(lake):

@@ -118,8 +118,6 @@ class Selection:
         conditions = ["truncated"] if text("cut") else []
         if key := text("key"):
             conditions.append(f"key = {literal(key)}")
-        if domain := text("domain"):
-            conditions.append(f"regexp_extract(lower(key), {literal(DOMAIN)}, 1) = {literal(domain)}")
         if twin := text("twin"):
             source, _, ordinal = twin.partition(":")
             conditions.append(f"duplicate_of_source = {literal(source)}")
@@ -162,6 +160,9 @@ class Selection:
             yield Condition(
                 f"({naming(self._session, name)})", members=lambda session: f"FROM {named_rows(session, name)}"
             )
+        if domain := text("domain"):
+            is_there = f"regexp_extract(lower(url), {literal(DOMAIN)}, 1) = {literal(domain)}"
+            yield Condition.on("internal.stage_files", is_there, is_there)
         if edit := text("edit"):
             edited = f"list_contains(json_keys(edits), {literal(edit)})"
             yield Condition.on("internal.stage_files", edited, edited)

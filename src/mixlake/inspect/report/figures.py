@@ -23,7 +23,7 @@ from mixlake.workers.resources import Resources
 Rows = list[Any]
 
 BINS_PER_DECADE = 6
-DOMAIN = r"^https?://(?:[^/?#]*@)?(?:www\.)?([^/:?#]+)"  # finds the web site in a key in lower case
+DOMAIN = r"^https?://(?:[^/?#]*@)?(?:www\.)?([^/:?#]+)"  # finds the web site in a URL that is in lower case
 _STRETCHES = 100
 _NGRAMS = 10
 _DOMAINS = 15
