@@ -28,6 +28,7 @@ def lake(tmp_path_factory):
     return build(tmp_path_factory.mktemp("passages"), sources, mix={"val_stride": 0})
 
 
+@pytest.mark.filterwarnings("error")
 def test_an_inexact_passage_is_found_best_first(lake):
     with pytest.raises(UsageError, match="--like"):
         lake.snapshot().why(text=INEXACT)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from mixlake.attributes.protocol import DECODED, passed_rows
 from mixlake.catalog.snapshots import Tables
 from mixlake.messages.quantities import counted
-from mixlake.workers.database import Connection, records, run
+from mixlake.workers.database import Connection, records, run, script
 
 PlaceFrom = Callable[[str, int], int | None]  # where a text next has what was sought, from some place on
 _PIECES = pa.schema({"source": pa.string(), "ordinal": pa.int64(), "piece": pa.int32()})
@@ -28,7 +28,7 @@ class Exposure(TypedDict):
 
 def exposure(tables: Tables, db: Connection, place_from: PlaceFrom) -> Exposure:
     """For the rows of the table `found`. Of a split or cut document, only the part that has the match counts."""
-    partial = run(db, "why/partly_trained").to_arrow_table()
+    partial = db.sql(script("why/partly_trained")).to_arrow_table()
     db.register("partly_trained", partial)
     db.register("holding_pieces", pa.Table.from_pylist(list(_holding_pieces(tables, partial, place_from)), _PIECES))
     [found] = records(run(db, "why/exposure"))
