@@ -1,3 +1,4 @@
+-- An outside table's value for each staged row that has one, in order. The two are joined on the stage column $on.
 SET VARIABLE joined_on = $on;
 
 CREATE VIEW wanted AS

@@ -1,3 +1,4 @@
+-- How often the rows of `found` train, and from which token on. Of those in `partly_trained`, only `holding_pieces` count.
 WITH train AS (
     SELECT source, ordinal, coalesce(piece, 0) AS piece, place, n_tokens FROM internal.plan_files WHERE split = 'train'
 ),

@@ -18,7 +18,6 @@ from mixlake.catalog.model import Catalog
 from mixlake.errors import DamageError, SourceError, UsageError
 from mixlake.hub.portable import portable, with_local_recipes
 from mixlake.inputs.files import InputFile
-from mixlake.inspect.weighty_words import weighty_words
 from mixlake.kernels import linear
 
 TOPICS = {"sea": ["sailor", "harbour", "river"], "home": ["candle", "mirror", "window"], "none": ["copper", "engine"]}
@@ -108,7 +107,7 @@ def test_examples_give_a_score_its_quality_and_its_words(site):
     sea, rest = ([score for key, score in scores if key.startswith("sea") == side] for side in (True, False))
     assert found["value"] > 0.85 and auc(sea, rest) > 0.9 and 0 <= min(rest) < max(sea) <= 1
     with site.lake.snapshot()._hold() as held:
-        (_, raising), (_, lowering) = weighty_words(held, "good").lists
+        (_, raising), (_, lowering) = held.weighty_words("good").lists
     assert set(raising[:3]) == set(TOPICS["sea"]) and "zanzibar" not in raising and set(lowering) <= set(COMMON)
     for file in (file for file in site.lake.path.rglob("*") if file.is_file()):
         assert "zanzibar" not in (
@@ -134,7 +133,8 @@ def test_a_row_scores_no_lower_for_having_been_a_negative(site, monkeypatch):
     write_jsonl(site.folder / "examples.jsonl", [{"text": each} for each in texts[:100]])
     for file in range(2):
         write_jsonl(site.folder / f"web/{file}.jsonl", [{"text": each} for each in texts[100 + file :: 2]])
-    monkeypatch.setattr(training, "_NEGATIVES", (300, 300))
+    monkeypatch.setattr(training, "_FEWEST_DRAWN", 300)
+    monkeypatch.setattr(training, "_MOST_DRAWN", 300)
     drawn, real = [], training._negatives
     monkeypatch.setattr(training, "_negatives", lambda *arguments: drawn.extend(real(*arguments)) or list(drawn))
     site.stage()
@@ -211,7 +211,7 @@ def test_an_erasure_takes_a_negatives_score_and_words_and_leaves_the_other_score
 
     def shown():
         with site.lake.snapshot()._hold() as held:
-            return str(weighty_words(held, "good").lists)
+            return str(held.weighty_words("good").lists)
 
     site.stage()
     before = rows(site.lake, SCORES)

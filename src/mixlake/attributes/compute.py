@@ -25,7 +25,10 @@ from mixlake.messages.progress import Progress
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
 from mixlake.workers.executors import WORTH_PROCESSES, Lane, Workers
 
-Parts = Mapping[str, Sequence[Part]]  # by source
+PartsBySource = Mapping[str, Sequence[Part]]
+
+# Compiled attributes seldom hold the interpreter's lock. In choosing threads or processes, this many bytes count as 1.
+_COMPILED_PER_PYTHON_BYTE = 256
 
 
 @dataclass(frozen=True)
@@ -45,19 +48,14 @@ class AttributeRunner:
     """Works out what a catalog lacks of some attributes. `files` is what the catalog should record, by key."""
 
     def __init__(self, lake: LakeFiles, catalog: Catalog, scratch: Path, workers: Workers, progress: Progress) -> None:
-        self._lake, self._catalog, self._scratch, self._workers, self._progress = (
-            lake,
-            catalog,
-            scratch,
-            workers,
-            progress,
-        )
+        self._lake, self._catalog, self._scratch = lake, catalog, scratch
+        self._workers, self._progress = workers, progress
         self.files = dict(catalog.attributes)
         self._entries: dict[str, dict[str, Computed]] = {}
         self._failures: dict[tuple[str, str], FailedRow] = {}  # by key and stage file
 
     def compute(
-        self, attributes: Sequence[Attribute], parts: Parts, tokenizer: TokenizerPin
+        self, attributes: Sequence[Attribute], parts: PartsBySource, tokenizer: TokenizerPin
     ) -> Iterator[list[FailedRow]]:
         """Yield each time that a stage file has been done, with what failed in it. An attribute follows its inputs."""
         for key in (each.key for each in attributes):
@@ -80,7 +78,7 @@ class AttributeRunner:
         return entry.stops_at is not None and not (attribute.function and attribute.function.why_not_runnable)
 
     def _compute_level(
-        self, attributes: Sequence[Attribute], parts: Parts, tokenizer: TokenizerPin
+        self, attributes: Sequence[Attribute], parts: PartsBySource, tokenizer: TokenizerPin
     ) -> Iterator[list[FailedRow]]:
         every = [(source, part) for source, own in parts.items() for part in own]
         wanted: dict[tuple[str, Part], dict[str, Attribute]] = {}
@@ -111,7 +109,7 @@ class AttributeRunner:
         ]
         size = sum(task.part.text_bytes for task in tasks)
         names = [each.name for each in running if each.name]
-        python_bytes = _python_bytes(running, size) or size * self._workers.count // 256
+        python_bytes = _python_bytes(running, size) or size * self._workers.count // _COMPILED_PER_PYTHON_BYTE
         with (
             self._progress.step(f"work out {', '.join(names)}" if names else "scan", size, "B") as meter,
             blaming_functions(_functions(running)),
@@ -139,7 +137,7 @@ class AttributeRunner:
         parts = {part.id: part for part in (*listed, *(part for _, part in present))}
         return [(parts[id], entry) for id, entry in entries.items() if id in parts]
 
-    def table(self, attribute: Attribute, parts: Parts, schema: pa.Schema, last: Mapping[str, int]) -> pa.Table:
+    def table(self, attribute: Attribute, parts: PartsBySource, schema: pa.Schema, last: Mapping[str, int]) -> pa.Table:
         """What `compute` has given, in order. Of a source that is in `last`, only the rows up to that ordinal."""
         found = [schema.empty_table()]
         for source, part, entry in self._computed(attribute, parts):
@@ -148,16 +146,16 @@ class AttributeRunner:
                 found.append(rows.filter(pc.less_equal(rows["ordinal"], last.get(source, part.end))))
         return pa.concat_tables(found)
 
-    def _computed(self, attribute: Attribute, parts: Parts) -> Iterator[tuple[str, Part, Computed]]:
+    def _computed(self, attribute: Attribute, parts: PartsBySource) -> Iterator[tuple[str, Part, Computed]]:
         entries = self._entries[attribute.key]
         for source, own in parts.items():
             yield from ((source, part, entries[part.id]) for part in own if attribute.applies_to(source, part))
 
-    def values(self, attribute: Attribute, parts: Parts) -> Values:
+    def values(self, attribute: Attribute, parts: PartsBySource) -> Values:
         found = Values.of(entry for _, _, entry in self._computed(attribute, parts))
         return replace(found, kind=merged(attribute.kind, found.kind))
 
-    def failures(self, attributes: Sequence[Attribute], parts: Parts) -> Iterator[FailedRow]:
+    def failures(self, attributes: Sequence[Attribute], parts: PartsBySource) -> Iterator[FailedRow]:
         """The failures that `compute` met in these stage files, including a type that changes between two files."""
         for attribute in attributes:
             key, kind = attribute.key, None

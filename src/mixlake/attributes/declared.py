@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from mixlake.attributes.classifier import Classifier
 from mixlake.attributes.external import ExternalTable
+from mixlake.attributes.fasttext import FastText
 from mixlake.attributes.function import PythonFunction
 from mixlake.attributes.language import Language
 from mixlake.attributes.learning.linear import Learned
@@ -28,11 +28,9 @@ from mixlake.storage.lake_files import LakeFiles
 
 E = TypeVar("E", bound=Expression)
 
-_TAKEN = {*schemas.PUBLIC_STAGE_COLUMNS, *schemas.JUDGED_COLUMNS, *schemas.PLAN.names} - {
-    "place",
-    *schemas.LAST_COLUMNS,
-}
-_INTERNAL = {"text_hash"}
+# The names that an attribute cannot have. No view shows `place`, and an attribute may hide one of `LAST_COLUMNS`.
+_TAKEN = {*schemas.PUBLIC_STAGE_COLUMNS, *schemas.JUDGED_COLUMNS, *schemas.PLAN.names, "text_hash"}
+_TAKEN -= {"place", *schemas.LAST_COLUMNS}
 
 
 @dataclass
@@ -48,7 +46,7 @@ def declarations(recipe: Recipe, lake: LakeFiles, models: Mapping[str, Trained],
     """
     columns: list[Attribute] = []
     for entry in recipe.attributes:
-        if entry.name.lower() in _TAKEN | _INTERNAL:
+        if entry.name.lower() in _TAKEN:
             raise UsageError(f"{entry.title} has the name of a column of the views", "give it another")
         if isinstance(entry, ByExamples):
             columns.append(Learned(models.get(entry.name), name=entry.name, sources=entry.sources))
@@ -83,7 +81,7 @@ def _attribute(
         case BuiltIn(model=model):
             return Language(model_file(model, origin, lake.digests) if model else None, **shared)
         case ByClassifier():
-            return Classifier(model_file(entry.fasttext, origin, lake.digests), entry.label, **shared)
+            return FastText(model_file(entry.fasttext, origin, lake.digests), entry.label, **shared)
         case BySql():
             return _expression(SqlColumn, entry.sql, earlier, **shared)
         case ByFunction():

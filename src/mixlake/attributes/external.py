@@ -29,7 +29,7 @@ from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.workers.database import connect, run
 
-_MOST_COUNTED = 10_000  # different values of a column, in telling numbers from text
+_MOST_COUNTED = 10_000  # the different values that are counted to tell whether a column holds numbers or text
 _CELLS = dict.fromkeys(("", "na", "n/a", "nan", "null", "none")) | {"true": True, "false": False}
 
 

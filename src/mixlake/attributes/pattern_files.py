@@ -20,10 +20,11 @@ _PATTERN = np.dtype([("hash", np.uint64), ("text", np.uint32)])
 _SORTED_AT_ONCE = 1 << 19  # patterns
 _BYTES_AT_ONCE = 1 << 20
 _MOST_RANGE_BITS = 7  # each range of hashes has a file open
-_MOST_NUMBERS = 2  # in a gram of the overlap
+_MOST_NUMBERS = 2  # a gram with more numbers does not count for the overlap, since all numbers are alike there
 _WEIGHT_UNIT = 2.0**32  # weights are whole numbers, so that their sums do not depend on the order
 
-Grams = tuple[np.ndarray, np.ndarray, np.ndarray]  # hashes, their texts, and what the Bloom filter is to hold
+# The hashes of some grams, the text of each, and the hashes that the Bloom filter is to hold.
+_IndexEntries = tuple[np.ndarray, np.ndarray, np.ndarray]
 Weigh = Callable[[np.ndarray], np.ndarray]  # from how many items have a gram to its weight, which is 0 to leave it out
 
 
@@ -107,7 +108,9 @@ def _shapes(spans: Spans) -> tuple[np.ndarray, np.ndarray]:
     return hashes[counts], texts[counts]
 
 
-def _write_index(folder: Path, texts: _Texts, grams: Iterable[Grams], left_out: np.ndarray, weigh: Weigh) -> None:
+def _write_index(
+    folder: Path, texts: _Texts, grams: Iterable[_IndexEntries], left_out: np.ndarray, weigh: Weigh
+) -> None:
     """Write the distinct grams of each text in the order of their hashes, with their weights and each text's total."""
     folder.mkdir()
     words = int(texts.lengths[texts.is_original & ~texts.is_joined].sum())

@@ -105,9 +105,21 @@ class Overlaps:
         return rows, rows[:, 2] / self.totals[rows[:, 1]]
 
 
+def count_items(items: np.ndarray, protected: np.ndarray) -> dict[str, int]:
+    """How many `items` there are, and how many are `unprotected`, since none of their strings can be recognised.
+
+    Both arrays have an entry for each string of the benchmark.
+    """
+    count = len(np.unique(items))
+    return {"items": count, "unprotected": count - len(np.unique(items[protected]))}
+
+
 @dataclass(frozen=True)
 class Patterns:
-    """Both rules. The texts are an item's strings and then, if it has several, all of them joined."""
+    """A benchmark's n-grams and its overlaps.
+
+    The texts are an item's strings and then, if it has several, all of them joined.
+    """
 
     items: np.ndarray  # of each text
     is_joined: np.ndarray
@@ -134,10 +146,7 @@ class Patterns:
         return (is_known | np.isin(self.items, self.items[is_known & self.is_joined]))[~self.is_joined]
 
     def item_counts(self) -> dict[str, int]:
-        """How many `items` there are, and how many are `unprotected`, since none of their strings can be recognised."""
-        items = self.items[~self.is_joined]
-        count = len(np.unique(items))
-        return {"items": count, "unprotected": count - len(np.unique(items[self.protected]))}
+        return count_items(self.items[~self.is_joined], self.protected)
 
     def find(self, documents: Words, min_matches: int = 1) -> Found:
         rows = self.ngrams.find(documents, min_matches)

@@ -29,7 +29,7 @@ DECODED = "(decoded)"  # a column that can be asked for: a truncated document's 
 _CHUNK_BYTES = 1 << 21  # with less, threads spend their time handing over the interpreter's lock
 _CHUNK_ROWS = 4096
 _WIDE_COLUMNS = {"text", "tokens", "meta", "key", DECODED}
-_NARROW_GROUPS = 16
+_NARROW_GROUPS = 16  # the row groups that are read at once when no column is wide
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,8 @@ class Attribute(ABC):
     @cached_property
     def decided_by(self) -> frozenset[str]:
         """The stage columns that its values depend on, through its inputs too."""
-        limited = ["source"] * any(each.sources is not None for each in self.inputs)
+        # An input that is limited to some sources is null in the others, so the row's source matters too.
+        limited = ["source"] if any(each.sources is not None for each in self.inputs) else []
         return frozenset([*self.columns, *limited]).union(*(each.decided_by for each in self.inputs))
 
     @property

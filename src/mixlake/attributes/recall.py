@@ -13,7 +13,7 @@ from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import Stored
 from mixlake.workers.database import connect, run
 
-_STAND_INS = {"text": ("hash", "text_hash")}  # columns that are equal where a wide one is
+_STAND_INS = {"text": ("hash", "text_hash")}  # texts are compared by their hashes, so that none is read
 
 
 def recalled(attribute: Attribute, known: Sequence[tuple[Part, Computed]], context: Context) -> Path | None:

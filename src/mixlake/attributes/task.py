@@ -29,7 +29,7 @@ class Task:
 
 def run_task(lake: LakeFiles, tokenizer: TokenizerPin, task: Task) -> list[tuple[Computed, tuple[str, ...]]]:
     """For each attribute, its catalog entry and the lines of its error: none if it succeeded or an input failed."""
-    works = [_Work(lake, each, task) for each in task.attributes]
+    computations = [_Computation(lake, each, task) for each in task.attributes]
     inputs = {name: values.read(lake, task.part.id) for name, values in task.inputs.items()}
     columns = [name for each in task.attributes for name in each.columns]
     for rows in passed_rows(lake, task.part, columns, tokenizer, with_gated=task.attributes[0].sees_gated_rows):
@@ -37,9 +37,9 @@ def run_task(lake: LakeFiles, tokenizer: TokenizerPin, task: Task) -> list[tuple
             rows = rows.drop_columns([name] * (name in rows.schema.names))  # an attribute may be called `url`
             rows = rows.append_column(name, values.at(rows["ordinal"].to_numpy()))
         for chunk in chunks(rows):
-            for work in works:
-                work.take(chunk)
-    return [(work.stored(task.part), work.cause) for work in works]
+            for computation in computations:
+                computation.take(chunk)
+    return [(computation.stored(task.part), computation.cause) for computation in computations]
 
 
 def write_values(lake: LakeFiles, table: pa.Table) -> Stored | None:
@@ -48,7 +48,7 @@ def write_values(lake: LakeFiles, table: pa.Table) -> Stored | None:
     )
 
 
-class _Work:
+class _Computation:
     """One attribute's way through a stage file. It ends at the first row that fails, or for which an input did."""
 
     def __init__(self, lake: LakeFiles, attribute: Attribute, task: Task) -> None:

@@ -20,15 +20,8 @@ LOCATION_KEYS = ("path", "hub", "config", "split", "revision")
 # These say which rows are read, or what becomes of them later. Every other key of a source shapes its rows.
 _KEYS_OUTSIDE_STAGE = ("name", "tokens", "weight", "max_epochs", "file_order", "damaged_files", "license", "origin")
 PLAN_VERSION = 2
-_KEYS_OUTSIDE_COPY = (
-    "ngram",
-    "min_words",
-    "min_matches",
-    "erase",
-    "twins",
-    "sources",
-    "domains",
-)  # these do not change the copy
+# These say how a benchmark or an exclusion list is applied, and so do not change the lake's copy of it.
+_KEYS_OUTSIDE_COPY = ("ngram", "min_words", "min_matches", "erase", "twins", "sources", "domains")
 
 
 def table_key(kind: str, version: int, settings: Mapping[str, Any], *inputs: Any) -> str:

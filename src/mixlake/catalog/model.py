@@ -37,7 +37,7 @@ class Part(Stored, frozen=True, kw_only=True):
     text_bytes: int
     key_columns: tuple[str, ...] = ()
     extra_columns: tuple[str, ...] = ()  # those that not every stage file has
-    erased: int = 0  # how many of its rows
+    erased: int = 0  # the number of its rows that have been erased
     is_outdated: bool = False  # whether it lacks a row that has since been restored, so that no new stage may take it
 
     @property
@@ -98,7 +98,7 @@ class Stage(Record, frozen=True, kw_only=True):
     files: FilesRead = FilesRead()
     parts: Parts = Parts()
     # It has every row after the ordinal `start`, up to `cursor`. Row 0 of a file stands for the end of the one before.
-    start: int = 0  # in a snapshot it is 0. `files` begins with the one that it lies in
+    start: int = 0  # 0 in a snapshot. The first of `files` is the input file that has this ordinal
     cursor: int = 0
     checked: int = 0  # the checksums that cover the rows up to this ordinal have passed
     cut_by_time: bool = False  # whether --sec-per-source stopped it
@@ -159,8 +159,8 @@ class Protection(Record, frozen=True, kw_only=True):
 
     key: str
     table: Stored
-    unprotected: int
-    items: int = 0
+    unprotected: int  # the number of items that cannot be recognised
+    items: int = 0  # 0 in a lake of format 2, which did not record it
 
 
 class ListCopy(Record, frozen=True, kw_only=True):
@@ -206,7 +206,8 @@ class Trained(Record, frozen=True, kw_only=True):
     """A classifier's model. Its table has weights by hash, and no word of any text."""
 
     key: str  # covers the settings, the examples and the files that the negatives were drawn from
-    settings: str  # these five recognise it without opening the examples or the sources
+    # The next five fields recognise the model without opening the examples or the sources.
+    settings: str
     address: Address
     commit: str | None
     examples_digest: str
@@ -277,7 +278,7 @@ class RecipeRecord(Record, frozen=True, kw_only=True):
     """A resolved recipe, the flags that go with it, and where it came from."""
 
     content: dict[str, Any]
-    edits: dict[str, Any] = {}  # the `Overrides`
+    edits: dict[str, Any] = {}  # the flags that override the recipe, as the fields of `Overrides`
     exclude_dir: str | None = None  # "" if the user has said that there are no masks
     defaults: dict[str, Any] = {}  # those that its file was read with, where they are not today's
     name: str = DEFAULT_MIX  # the recipe's own, which --mix may have overridden
@@ -300,8 +301,8 @@ class SnapshotRecord(Record, frozen=True, kw_only=True):
     columns: tuple[Column, ...] = ()
     classifiers: dict[str, Trained] = {}  # by the attribute's name
     conditions: dict[str, str] = {}  # the key of each exclusion's `where`, by its title
-    after: str | None = None  # the snapshot that it goes on from
-    val_from: str | None = None  # and the one whose validation split it has
+    after: str | None = None  # the id of the snapshot that `mix.after` stands for
+    val_from: str | None = None  # the id of the snapshot whose validation split it has
     verdicts: tuple[Verdicts, ...] = ()
     masks: Masks | None = None
     plan: Plan | None = None
@@ -335,7 +336,7 @@ class MixRecord(Record, frozen=True, kw_only=True):
     failed: SnapshotRecord | None = None  # the run since `present` that has not succeeded
     stages: tuple[Stage, ...] = ()  # those that its runs have written and `present` does not hold, the latest first
     verdicts: tuple[Verdicts, ...] = ()  # that its runs have made on the way, and no snapshot holds
-    classifiers: dict[str, Trained] = {}  # likewise, by the attribute's name
+    classifiers: dict[str, Trained] = {}  # that its runs have trained, by the attribute's name
 
 
 class Catalog(Record, frozen=True, kw_only=True):

@@ -20,12 +20,13 @@ from mixlake.text.strings import offsets_of, range_hashes
 from mixlake.text.urls import URL_START
 
 ROW_GROUP_BYTES = 8 << 20
+# The columns from which `_filled_in` works out each of these, for a stage file that lacks it.
 _MADE_FROM = {
     "url": ("key",),
     "signature": ("text",),
     "n_loss_tokens": ("n_tokens",),
     "piece_hashes": ("piece_tokens", "tokens"),
-}  # if a file lacks them
+}
 _TOKEN_IDS = "tokens.list.element"
 
 
@@ -116,7 +117,7 @@ def read_group(file: pq.ParquetFile, group: int | range, columns: Sequence[str])
 
 
 def _filled_in(name: str, rows: pa.RecordBatch) -> pa.Array:
-    if name == "url":  # a key may be one
+    if name == "url":  # a key that is a URL stands in for it
         return pc.if_else(pc.match_substring_regex(rows["key"], URL_START), rows["key"], None)
     if name == "n_loss_tokens":
         return rows["n_tokens"]

@@ -17,6 +17,10 @@ from mixlake.storage.files import temporary
 from mixlake.storage.lake_files import DamagedTable, LakeFiles, Stored
 from mixlake.storage.locks import writing_in
 
+# Checkpoints take about a twentieth of a run's time. The longest pause between them bounds the work that a kill costs.
+_PAUSE_PER_COMMIT_SECOND = 20
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
+
 
 class Transaction:
     """Give `catalog` a new value, then `commit`. What is not committed is forgotten, and its files are swept."""
@@ -27,7 +31,7 @@ class Transaction:
         self.catalog = self.committed or Catalog.new()
         self.scratch = temporary(lake.folder)
         self.on_commit: Callable[[bool], None] = lambda milestone: None
-        self.is_provisional = False  # while it is, commits and sweeps wait
+        self.is_provisional = False  # while this is set, `commit` and `sweep` do nothing
         self.was_upgraded = False
         self._links = Links(lake)
         self._next_checkpoint = 0.0
@@ -56,15 +60,12 @@ class Transaction:
         for stored in moved:  # giving a file another name changes its stamp
             self.lake.trust(stored)
         self.lake.digests.save()
-        self._next_checkpoint = time.monotonic() + max(0.5, min(30, 20 * (time.monotonic() - started)))
+        pause = _PAUSE_PER_COMMIT_SECOND * (time.monotonic() - started)
+        self._next_checkpoint = time.monotonic() + max(_SHORTEST_PAUSE_SECONDS, min(_LONGEST_PAUSE_SECONDS, pause))
         self.on_commit(milestone)
 
-    def checkpoint(self) -> None:
-        """Commit, unless the last commit was so recent that commits would take a noticeable share of the time."""
-        if self.is_checkpoint_due():
-            self.commit()
-
     def is_checkpoint_due(self) -> bool:
+        """Whether the last commit is so long ago that another would take no noticeable share of the time."""
         return time.monotonic() >= self._next_checkpoint
 
     def prune_attributes(self) -> None:
@@ -116,7 +117,7 @@ class Transaction:
 def transaction(lake: LakeFiles, frees_room: bool = False) -> Iterator[Transaction]:
     """Lock the lake against other writers, and sweep it before and after. An older lake is upgraded first.
 
-    One that `frees_room` starts even if nothing can be written.
+    A command that `frees_room` gets its transaction even if the disk is too full to write anything.
     """
     with writing_in(lake.folder, "--lake"):
         change = Transaction(lake)

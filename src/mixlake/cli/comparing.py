@@ -12,7 +12,7 @@ from mixlake.messages.quantities import counted, show_count, show_size
 from mixlake.recipe.changes import describe
 
 if TYPE_CHECKING:
-    from mixlake.inspect.diff import Diff, Move, Share, Trained
+    from mixlake.inspect.diff import Diff, Move, Share, TrainedPlace
     from mixlake.inspect.mixes import KeptSnapshot
 
 _PLACES_SHOWN = 20
@@ -124,7 +124,7 @@ def show_diff(diff: "Diff") -> None:
         for place in (each for each in diff["trained"] if "match" in each):
             from mixlake.cli.fates import show_match
 
-            show_match(f"{place['source']}: {place['file']}, row {place['row']:,}", place["match"])
+            show_match(_origin(place), place["match"])
 
 
 def _move_cells(move: "Move") -> list[str]:
@@ -151,7 +151,7 @@ def _origin(row: Any) -> str:
     return f"{row['source']}: {row['file']}, row {row['row']:,}"
 
 
-def _place_cells(place: "Trained") -> list[str]:
+def _place_cells(place: "TrainedPlace") -> list[str]:
     items = (
         f" item {', '.join(map(str, place['items'][:5]))}{', …' * (len(place['items']) > 5)}" if place["items"] else ""
     )

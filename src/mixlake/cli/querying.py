@@ -72,9 +72,9 @@ def sql(
 
 
 def _read_query(file: Path) -> str:
-    from mixlake.workers.database import SQL_FOLDER
+    from mixlake.inspect.query import ready_queries
 
-    ready = {path.stem: path for path in sorted((SQL_FOLDER / "queries").glob("*.sql"))}
+    ready = ready_queries()
     try:
         data = (
             file if file.exists() and not file.is_dir() else ready.get(str(file).removesuffix(".sql"), file)

@@ -29,6 +29,10 @@ from mixlake.workers.database import run
 from mixlake.workers.executors import Workers
 from mixlake.workers.resources import Resources
 
+_StageFile = tuple[str, int, Part]  # its source, the ordinal after which it starts, and the file itself
+
+_PYTHON_BYTES_PER_ROW = 64  # for choosing threads or processes: a search hashes each row's names in Python
+
 
 @dataclass(frozen=True)
 class Erasure:
@@ -49,7 +53,7 @@ def erased(lake: LakeFiles, catalog: Catalog, scratch: Path, workers: Workers, p
         size = sum(part.rows for *_, part in whole)
         done = {
             old.id: each
-            for (*_, old), each in workers.each(partial(_rewritten, lake, finder), whole, 64 * size)
+            for (*_, old), each in workers.each(partial(_rewritten, lake, finder), whole, _PYTHON_BYTES_PER_ROW * size)
             if each
         }
         new_parts = {id: lake.trust(part) for id, (part, _) in done.items() if part != spans[id][2]}
@@ -75,12 +79,9 @@ def erased(lake: LakeFiles, catalog: Catalog, scratch: Path, workers: Workers, p
     return Erasure(catalog, sum(map(len, gone.values())), [spans[id][2] for id in gone], damaged)
 
 
-Span = tuple[str, int, Part]  # a stage file, after its source and the ordinal after which it starts
-
-
-def _spans(lake: LakeFiles, catalog: Catalog) -> dict[str, Span]:
+def _spans(lake: LakeFiles, catalog: Catalog) -> dict[str, _StageFile]:
     """Every stage file, by its id. What only a damaged page lists is swept."""
-    spans: dict[str, Span] = {}
+    spans: dict[str, _StageFile] = {}
     for stage in dict.fromkeys(catalog.all_stages()):
         with suppress(DamagedTable):
             spans |= {part.id: (stage.source, start, part) for start, part in stage.spans(lake)}
@@ -100,7 +101,9 @@ def _with_fingerprints(lake: LakeFiles, catalog: Catalog, scratch: Path, workers
                 read[part] = max(last, read.get(part, 0))
     catcher, table = tombstones.catcher(lake, record).ready(scratch), tombstones.read_tombstones(lake, record)
     spans = [span for span in read.items() if lake.is_intact(span[0])]
-    found = workers.each(partial(_caught, lake, catcher), spans, 64 * sum(part.rows for part in read))
+    found = workers.each(
+        partial(_caught, lake, catcher), spans, _PYTHON_BYTES_PER_ROW * sum(part.rows for part in read)
+    )
     caught = pa.concat_tables([schemas.LISTED.empty_table(), *(each for _, each in found)])
     return tombstones.with_more(lake, record, [tombstones.of_caught(table, caught)]) or record
 
@@ -125,7 +128,7 @@ def _inherited(lake: LakeFiles, catalog: Catalog) -> Iterator[pa.Table]:
                 yield tombstones.for_entries(name, hashes.to_numpy(), False)
 
 
-def _rewritten(lake: LakeFiles, finder: Finder, span: Span) -> tuple[Part, np.ndarray] | None:
+def _rewritten(lake: LakeFiles, finder: Finder, span: _StageFile) -> tuple[Part, np.ndarray] | None:
     """The stage file without what the tombstones cover, and the ordinals that this has cost. None if it is damaged."""
     source, start, part = span
     try:
@@ -155,14 +158,20 @@ def _without_values(lake: LakeFiles, entry: Computed, ordinals: np.ndarray, dama
     except DamagedTable:
         damaged.append(entry.table)
         return entry
-    if survives_whole(table.schema):  # the older snapshots keep it, and a condition may now be unable to tell
+    if survives_whole(table.schema):
+        # The older snapshots keep reading this table. A condition may give another answer for a row without its text,
+        # so the entry says that all rows from the first on are still to be computed.
         return replace(entry, stops_at=1)
     rest = write_values(lake, table.filter(~np.isin(table["ordinal"].to_numpy(), ordinals)))
     return replace(entry, table=rest and lake.trust(rest))
 
 
 def _without_evidence(
-    lake: LakeFiles, catalog: Catalog, gone: Mapping[str, np.ndarray], broken: Mapping[str, Span], damaged: list[Stored]
+    lake: LakeFiles,
+    catalog: Catalog,
+    gone: Mapping[str, np.ndarray],
+    broken: Mapping[str, _StageFile],
+    damaged: list[Stored],
 ) -> Catalog:
     """The catalog with no benchmark's words that an erased row shares, or a row of a `broken` stage file."""
 

@@ -84,9 +84,8 @@ class Twins(Attribute):
     """The rows that have a listed row's hash or URL, or nearly its text."""
 
     list_name: str
-    listed: pa.Table | None = field(
-        compare=False
-    )  # `LISTED`, with no identity for a row that is known from a tombstone
+    # Rows of `LISTED`. One that is known only from a tombstone has no source or ordinal.
+    listed: pa.Table | None = field(compare=False)
     finder: Finder | None = None  # once prepared, in place of `listed`
 
     columns: ClassVar = prints.COLUMNS
@@ -145,7 +144,7 @@ def found_in(lake: LakeFiles, attribute: Listed | Twins, span: tuple[Part, int])
 
 
 def judged_spans(tables: Tables) -> Iterator[tuple[str, tuple[Part, int]]]:
-    """Each of a snapshot's stage files with the last ordinal in it that has a verdict, after its source."""
+    """For each of a snapshot's stage files: its source, and the file with the last ordinal that has a verdict."""
     for each in tables.snapshot.verdicts:
         yield from ((each.source, (part, min(part.end, each.last_ordinal))) for part in tables.parts[each.source])
 

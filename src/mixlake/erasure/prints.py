@@ -82,7 +82,10 @@ def fingerprints_of(rows: pa.RecordBatch) -> list[pa.Array]:
 
 @dataclass(frozen=True)
 class Finder:
-    """Finds the rows that some entries and fingerprints cover. Its arrays are mapped files, which workers share."""
+    """Finds the rows that some entries and fingerprints cover. Its arrays are mapped files, which workers share.
+
+    A mark is one such entry or fingerprint.
+    """
 
     folder: Path
     has_domains: bool
@@ -141,6 +144,6 @@ def _valid(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 
 def _pairs(columns: Sequence[pa.Array | pa.ChunkedArray]) -> tuple[np.ndarray, np.ndarray]:
-    """Each value in these columns of prints that is not null, after the index of its row."""
+    """The prints in these columns that are not null, as two arrays: the index of each one's row, and the prints."""
     values = [each.drop_null().to_numpy().astype(np.uint64) for each in columns]
     return np.concatenate(list(map(_valid, columns))), np.concatenate(values)

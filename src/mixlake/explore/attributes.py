@@ -13,12 +13,11 @@ from mixlake.explore.selection import in_stretches, rows_with
 from mixlake.explore.visit import Visit, text
 from mixlake.explore.workspace import Session
 from mixlake.inspect.distributions import Distribution, Field, distribution
-from mixlake.inspect.weighty_words import weighty_words
 from mixlake.workers.database import records, run
 
 _NEAREST = 4
 _VALUES_SHOWN = 24
-BOXES = 300  # a value beyond these is typed in
+BOXES = 300  # the commonest values each get a checkbox, and a rarer one has to be typed in
 _SLIDER_STEPS = 100  # at least
 
 
@@ -32,7 +31,7 @@ def attribute(visit: Visit, name: str) -> str:
     with visit.workspace.session(visit.held) as session:
         rows = rows_with(visit, session, field)
         spread, values = session.results.get(field, lambda: _spread(visit, session, field, rows))
-        words = session.results.get(("words", field.attribute), lambda: weighty_words(visit.held, field.attribute))
+        words = session.results.get(("words", field.attribute), lambda: visit.held.weighty_words(field.attribute))
         rule = _rule(visit, spread)
         effects, sides = [], []
         if rule.is_set:

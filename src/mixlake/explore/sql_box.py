@@ -12,7 +12,7 @@ from mixlake.explore.pages import kept_snapshots
 from mixlake.explore.query_worker import Query, Result
 from mixlake.explore.sandbox import public_views
 from mixlake.explore.visit import Gone, Visit, choice, text
-from mixlake.workers.database import SQL_FOLDER
+from mixlake.inspect.query import ready_queries
 
 SECONDS = 30.0
 SHOWN_ROWS = 500
@@ -20,7 +20,7 @@ DOWNLOAD_ROWS = 1_000_000
 
 
 def sql(visit: Visit) -> ResponseReturnValue:
-    ready = {path.stem: path.read_text(encoding="utf-8") for path in sorted((SQL_FOLDER / "queries").glob("*.sql"))}
+    ready = {name: path.read_text(encoding="utf-8") for name, path in ready_queries().items()}
     query = _typed() or ready.get(choice("ready", list(ready)) or "", "")
     result, error = None, None
     try:

@@ -69,7 +69,7 @@ class Sample(TypedDict):
     text: str
 
 
-class Trained(TypedDict):
+class TrainedPlace(TypedDict):
     """A place where a document trained that is now excluded or contaminated."""
 
     source: str
@@ -95,7 +95,7 @@ class Diff(TypedDict):
     shares: list[Share]
     pools: list[PoolChange]  # empty unless a side has pools or phases
     samples: list[Sample]
-    trained: list[Trained]  # the first thousand
+    trained: list[TrainedPlace]  # the first thousand
     trained_count: int
     same_validation: bool | None  # whether both have the same validation split; None if one has no plan
 
@@ -121,7 +121,7 @@ def diff_of(before: Tables, after: Tables, resources: Resources, progress: Progr
         shares=[_share(name, old, new) for name in order if old or new],
         pools=cast(list[PoolChange], pools),
         samples=[_with_text(sample, StagedRows(before), StagedRows(after)) for sample in samples],
-        trained=cast(list[Trained], trained),
+        trained=cast(list[TrainedPlace], trained),
         trained_count=max(counts, default=0),
         same_validation=_validation(before, resources) == _validation(after, resources) if old and new else None,
     )

@@ -26,6 +26,7 @@ from mixlake.inspect.query import script_for
 from mixlake.inspect.report.figures import Figures, gather
 from mixlake.inspect.staged_rows import RowGroup, StagedRows
 from mixlake.inspect.text_ends import cut_at, piece_ends
+from mixlake.inspect.weighty_words import WeightyWords, weighty_words
 from mixlake.recipe.overrides import Overrides
 from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import Stored
@@ -68,9 +69,7 @@ class HeldSnapshot:
 
     @cached_property
     def files(self) -> list[Stored]:
-        """All that the views read."""
-        values = [file for each in self._tables.values.values() for file, _ in each.files()]
-        return [*self._tables.all_parts, *self._tables.snapshot.small_files(), *values]
+        return self._tables.files
 
     @cached_property
     def fingerprint(self) -> str:
@@ -95,6 +94,9 @@ class HeldSnapshot:
 
     def figures(self) -> Figures:
         return gather(self._tables, self._resources)
+
+    def weighty_words(self, attribute: str) -> WeightyWords | None:
+        return weighty_words(self._tables, attribute)
 
     def fate(self, db: Connection, identity: Identity) -> Fate | None:
         """What `why` gives for a row, or None if it has no verdict. `db` must have the views."""

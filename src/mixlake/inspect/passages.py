@@ -41,9 +41,9 @@ class Passage:
 
     def holders(self, tables: Tables, resources: Resources) -> pa.Table:
         """The stage rows that hold it, with their `overlap`."""
-        parts = [part for own in tables.parts.values() for part in own]
         with Workers(resources) as workers:
-            found = [each for _, own in workers.each(partial(self._in_part, tables.lake), parts) for each in own]
+            searched = workers.each(partial(self._in_part, tables.lake), tables.all_parts)
+            found = [each for _, own in searched for each in own]
         return pa.Table.from_batches(found, _HOLDING)
 
     def _in_part(self, lake: LakeFiles, part: Part) -> list[pa.RecordBatch]:

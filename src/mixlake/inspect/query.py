@@ -13,13 +13,18 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import VIEWS, blaming_damage, quoted, views_script
 from mixlake.errors import UsageError
 from mixlake.extensions.sql import names_read_by
-from mixlake.workers.database import Connection, connect, script
+from mixlake.workers.database import SQL_FOLDER, Connection, connect, script
 from mixlake.workers.resources import Resources
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 _BATCH_ROWS = 2048
 _BATCH_BYTES = 16 << 20
+
+
+def ready_queries() -> dict[str, Path]:
+    """The files of sql/queries/, by the names that users give."""
+    return {path.stem: path for path in sorted((SQL_FOLDER / "queries").glob("*.sql"))}
 
 
 def script_for(tables: Tables, before: Tables | None = None, named: Container[str] | None = None) -> str:

@@ -16,12 +16,13 @@ from mixlake.attributes.learning.linear import dense_weights
 from mixlake.attributes.protocol import chunks, passed_rows
 from mixlake.catalog.model import Part, Trained
 from mixlake.catalog.snapshots import Tables
-from mixlake.inspect.held import HeldSnapshot
 from mixlake.kernels import linear
 from mixlake.text.words import words_of
 
-_DOCUMENTS, _FILES, _CHARS = 2000, 32, 3000  # that are looked at, and of each document
-_FEWEST_DOCUMENTS = 3  # with a word that is shown; a rarer one's weight may be that of another word in its bucket
+# The sample has the first `_CHARS` characters of about `_DOCUMENTS` documents, from at most `_FILES` stage files.
+_DOCUMENTS, _FILES, _CHARS = 2000, 32, 3000
+# A word is shown only if this many documents have it. A rarer one's weight may be that of another word in its bucket.
+_FEWEST_DOCUMENTS = 3
 _SHOWN = 20
 _LONGEST_WORD = 40
 
@@ -32,9 +33,8 @@ class WeightyWords:
     lists: list[tuple[str, list[str]]]  # each with its heading, and the heaviest word first
 
 
-def weighty_words(held: HeldSnapshot, attribute: str) -> WeightyWords | None:
-    """None unless the attribute is a classifier. Labels get a list each, and a number one for each way."""
-    tables = held._tables
+def weighty_words(tables: Tables, attribute: str) -> WeightyWords | None:
+    """None unless the attribute is a classifier. Each label gets a list; a number gets two, up and down."""
     if (model := tables.snapshot.classifiers.get(attribute)) is None:
         return None
     counts = Counter(word for words in _sample(tables, attribute) for word in set(words))

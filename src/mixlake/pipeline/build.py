@@ -104,9 +104,8 @@ def build(change: Transaction, job: Job, goal: Goal[T]) -> T:
             job.workers.end_lanes()
             refuse_kept_erased(job.tables(change.catalog, draft), job.workers.resources)
             refuse_doubtful(job.tables(change.catalog, draft), job.workers.resources)
-            with suppress(
-                *() if goal.needs_plan else (ContaminationError,)
-            ):  # the plan will refuse masks that do not fit
+            # `stage` goes on without masks that do not fit, since the plan will refuse them.
+            with nullcontext() if goal.needs_plan else suppress(ContaminationError):
                 draft = steps.with_masks(job, change.catalog, draft)
             if goal.needs_plan:
                 draft = _take(change, job, steps.planned(job, change.catalog, draft))
@@ -151,7 +150,8 @@ def _begin(change: Transaction, job: Job, wanted: Wanted) -> None:
         table = tombstones.read_tombstones(lake, change.catalog.tombstones)
         kept = tombstones.named_by(table, _present_entries(job, change.catalog, own))
         change.catalog = erasing.restored(lake, change.catalog, kept, job.scratch, job.workers)
-    if any([_note_changes(job, change.catalog, input) for input in wanted.inputs]):  # noqa: C419
+    staged_again = [input for input in wanted.inputs if _note_changes(job, change.catalog, input)]
+    if staged_again:
         useful = [
             stage
             for stage, _ in change.catalog.stages_for(job.name)
@@ -172,11 +172,8 @@ def _judged_drafts(change: Transaction, job: Job, wanted: Wanted) -> Iterator[tu
     """
     draft, errors = wanted.draft, wanted.errors
     assert draft.tokenizer
-    inputs = [
-        dataclasses.replace(input, redact=redact)
-        for redact in [_redaction(job, change.catalog)]
-        for input in wanted.inputs
-    ]
+    redact = _redaction(job, change.catalog)
+    inputs = [dataclasses.replace(input, redact=redact) for input in wanted.inputs]
     supply: Supply = (
         AsStaged(job, wanted.recipe, draft.tokenizer)
         if job.request.replans

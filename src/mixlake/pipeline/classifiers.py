@@ -70,7 +70,7 @@ def model_or_lesson(
 
 
 def _known(catalog: Catalog, name: str) -> list[tuple[str, Trained, bool]]:
-    """Each model, after its attribute's name and before whether it is the mix `name`'s own. Those come first."""
+    """For each model: its attribute's name, the model, and whether the mix `name` has it. The mix's come first."""
     own = [mix.classifiers for each, mix in catalog.mixes.items() if each == name]
     own += [each.classifiers for each in catalog.snapshots_of(name)]
     every = [each.classifiers for each in catalog.all_snapshots()] + [mix.classifiers for mix in catalog.mixes.values()]

@@ -15,7 +15,7 @@ from mixlake.stage.tools import WEB_FORMATS
 from mixlake.workers.database import Connection, run
 from mixlake.workers.resources import Resources
 
-_FEW_ROWS, _SMALL_SHARE = 10, 0.01  # a source may have up to either of these unreadable
+_FEW_ROWS, _SMALL_SHARE = 10, 0.01  # the larger of the two is how many rows of a source may be unreadable
 
 
 def refuse_doubtful(tables: Tables, resources: Resources) -> None:

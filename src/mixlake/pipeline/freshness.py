@@ -30,7 +30,7 @@ from mixlake.storage.lake_files import LakeFiles
 from mixlake.verdicts.lists import is_copy_of
 from mixlake.verdicts.masks import masks_changed
 
-_KEYS_SHOWN = 5
+_MOST_SHOWN = 5  # of the changed keys, and of the damaged files
 
 
 @dataclass
@@ -85,7 +85,7 @@ def freshness(
                 _look_at_sources(tables, recipe, found, remote_sources)
                 found.damaged += [
                     f"{each.path} is damaged or missing" for each in tables.files if not lake.is_intact(each)
-                ][:_KEYS_SHOWN]
+                ][:_MOST_SHOWN]
     if not found.stale and snapshot.plan is None:
         found.stale += _unjudged(tables) or ["there is no plan yet"]
     return found
@@ -103,7 +103,7 @@ def _changed_recipe(tables: Tables, built: Recipe, recipe: Recipe) -> list[str]:
     verdicts = tables.snapshot.verdicts
     if recorded_overrides(tables.snapshot.recipe).has_enough(each.kept_tokens for each in verdicts):
         built, recipe = (with_sources(each, each.sources[: len(verdicts)]) for each in (built, recipe))
-    return [f"the recipe has changed: {describe(each)}" for each in changed_keys(built, recipe)[:_KEYS_SHOWN]]
+    return [f"the recipe has changed: {describe(each)}" for each in changed_keys(built, recipe)[:_MOST_SHOWN]]
 
 
 def _changed_inputs(tables: Tables, recipe: Recipe, network: bool, found: Freshness) -> Iterator[str]:

@@ -13,14 +13,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from mixlake.attributes.compute import AttributeRunner, FailedRow, Parts
+from mixlake.attributes.compute import AttributeRunner, FailedRow, PartsBySource
 from mixlake.attributes.declared import declarations
 from mixlake.attributes.learning import training
 from mixlake.attributes.protocol import Attribute
 from mixlake.attributes.sql import ExcludeCondition
 from mixlake.catalog.changes import Work
 from mixlake.catalog.keys import snapshot_id
-from mixlake.catalog.model import Catalog, Column, SnapshotRecord, Stage, Tombstones
+from mixlake.catalog.model import Catalog, Column, Part, SnapshotRecord, Stage, Tombstones
 from mixlake.catalog.schemas import LISTED
 from mixlake.erasure import tombstones
 from mixlake.erasure.matching import Listed, twins_of
@@ -45,13 +45,12 @@ class Catch:
     tombstones: Tombstones | None  # the lake's, with the fingerprints of the rows that they have caught
 
     def has_same_rows(self, other: "Catch") -> bool:
-        return [each.key for each in self.lists] == [
-            each.key for each in other.lists
-        ] and self.tombstones == other.tombstones
+        ours, theirs = ([each.key for each in catch.lists] for catch in (self, other))
+        return ours == theirs and self.tombstones == other.tombstones
 
 
 def _computed(
-    job: Job, runner: AttributeRunner, attributes: Sequence[Attribute], parts: Parts, draft: SnapshotRecord
+    job: Job, runner: AttributeRunner, attributes: Sequence[Attribute], parts: PartsBySource, draft: SnapshotRecord
 ) -> Step[list[FailedRow]]:
     """Work out what these stage files lack. Raises as soon as a row fails that a budget is sure to reach."""
     assert draft.tokenizer
@@ -119,7 +118,10 @@ def judged(
     lists: Sequence[Attribute],
     topped_up: Collection[str],
 ) -> Step[SnapshotRecord]:
-    """The draft with attributes and verdicts. All is tried of the sources `topped_up`, which have fallen short."""
+    """The draft with attributes and verdicts.
+
+    The sources `topped_up` have fallen short of their budgets before, so their whole stage is judged at once.
+    """
     by_source, columns = {stage.source: stage for stage in stages}, wanted.declared.columns
     draft = replace(wanted.draft, stages=by_source)
     recipe = with_sources(wanted.recipe, [source for source in wanted.recipe.sources if source.name in by_source])
@@ -130,10 +132,7 @@ def judged(
     reach = dict.fromkeys(by_source, _GROWTH) | dict.fromkeys(topped_up, sys.maxsize)
     while len(verdicts) < len(stages):
         counts = {
-            source.name: 1
-            + bisect_left(
-                list(accumulate(part.tokens for part in whole.parts[source.name])), reach[source.name] * source.tokens
-            )
+            source.name: _files_holding(whole.parts[source.name], reach[source.name] * source.tokens)
             for source in recipe.sources
             if source.tokens
         }
@@ -159,6 +158,11 @@ def judged(
         conditions={each.title: each.key for each in wanted.declared.conditions if isinstance(each, ExcludeCondition)},
         verdicts=tuple(verdicts),
     )
+
+
+def _files_holding(parts: Sequence[Part], tokens: int) -> int:
+    """How many of the leading stage files it takes to have this many tokens."""
+    return 1 + bisect_left(list(accumulate(part.tokens for part in parts)), tokens)
 
 
 def _refuse_reached(failures: Sequence[FailedRow], source: str, last_ordinal: int) -> None:

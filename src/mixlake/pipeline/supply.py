@@ -26,7 +26,8 @@ from mixlake.text.tokenizer import IS_FAST, SLOW_WARNING
 STAGE_FIRST = "run `mixlake stage` first, or `mixlake build`"
 # Reading a little too far is cheaper than another round of verdicts. The margin doubles with each top-up of a source.
 _MARGIN = 0.05
-_MOST_GROWTH = 8
+_MOST_DOUBLINGS = 8
+_MOST_GROWTH = 8  # a top-up makes a stage at most this many times as long, however little of it has been kept
 
 
 class Supply(Protocol):
@@ -125,7 +126,7 @@ class FromSources:
             if own.meets_budget:
                 stager.target = 0
             elif own.budget:
-                margin = 1 + _MARGIN * 2 ** min(self.topped_up[own.source], 8)
+                margin = 1 + _MARGIN * 2 ** min(self.topped_up[own.source], _MOST_DOUBLINGS)
                 stager.target = stager.tokens * min(_MOST_GROWTH, margin * own.budget / max(own.kept_tokens, 1)) + 1
                 self.topped_up[own.source] += 1
         if len(verdicts) < count or any(stager.wanted_bytes() for stager in stagers):

@@ -20,7 +20,8 @@ from mixlake.verdicts.shingles import Chosen, StoredShingles, store_shingles
 from mixlake.workers.executors import Workers
 
 _SIMILAR = 0.8
-_WORTH_MEASURING = 76  # bytes of a signature; documents that are 0.8 similar agree in 102, give or take 5
+# The next two count the bytes in which two signatures agree. Documents that are 0.8 similar have 102, give or take 5.
+_WORTH_MEASURING = 76
 _LIKELY = 96  # from this agreement on, a pair that cannot be measured counts as twins
 # These two bound the work for each document, so that a crowd of look-alikes costs linear time.
 _MOST_TRIED = 256  # of those that share a band

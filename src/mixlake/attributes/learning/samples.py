@@ -31,7 +31,8 @@ from mixlake.text.words import scramble, words_of
 
 MOST_EXAMPLES = 200_000
 _EXAMPLE_WORDS = 24_000_000
-_MOST_READ = 2_000_000  # examples without a column. With one, all are read, since the files may be in order of it
+# Reading stops after this many examples, unless they have a column to learn: the files may be sorted by that.
+_MOST_READ = 2_000_000
 
 
 class Text(NamedTuple):

@@ -34,8 +34,9 @@ from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 _VERSION = 1
 _FEWEST_EXAMPLES, _FEWEST_NEGATIVES, _MOST_LABELS = 20, 10, 256
-# The sources give as many rows as there are examples, within these bounds, and this many words.
-_NEGATIVES, _NEGATIVE_WORDS = (10_000, 100_000), 12_000_000
+# The sources give as many negatives as there are examples, within these bounds.
+_FEWEST_DRAWN, _MOST_DRAWN = 10_000, 100_000
+_NEGATIVE_WORDS = 12_000_000  # in all the negatives together
 _FILES_DRAWN_FROM, _BYTES_DRAWN_FROM = 32, 512 * 10**6
 _LEAST_BYTES = 32 * 10**6  # where each file is one document, it takes more files to give a sample
 
@@ -58,7 +59,7 @@ def files_to_draw_from(files: Sequence[InputFile], examples: Sequence[InputFile]
     taken = {file.location for file in examples}
     others = shuffled(sorted((file for file in files if file.location not in taken), key=lambda file: file.location))
     sizes = list(accumulate(file.size for file in others))
-    enough = min(1 + bisect_left(sizes, _LEAST_BYTES // sources), _NEGATIVES[0] // sources)
+    enough = min(1 + bisect_left(sizes, _LEAST_BYTES // sources), _FEWEST_DRAWN // sources)
     return others[: max(2, _FILES_DRAWN_FROM // sources, enough)]
 
 
@@ -201,7 +202,7 @@ def _targets(
 def _negatives(lesson: Lesson, examples: Sequence[Text], workers: Workers, progress: Progress) -> list[Text]:
     """Each source gives the same number of rows, if it has them, and each of its files a share by its size."""
     entry, sources = lesson.entry, [(source, files) for source, files in lesson.negatives if files]
-    wanted, draws = int(np.clip(len(examples), *_NEGATIVES)), []
+    wanted, draws = int(np.clip(len(examples), _FEWEST_DRAWN, _MOST_DRAWN)), []
     for source, files in sources:
         tools, options = Tools.of(source), read_options(source, workers.resources.memory)
         size = sum(file.size for file in files)

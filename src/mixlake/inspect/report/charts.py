@@ -11,23 +11,21 @@ from mixlake.messages.quantities import show_count
 from mixlake.verdicts.reasons import reasons
 
 _BINS_PER_LABEL = 6
-_KEPT_COLOUR = "#3f9b6d"
-# Counted back from the last reason: masks, then duplicates in blue and removals in red. The gates before those are
-# warm, grey or dark, and take their colours in turn.
-_LAST_COLOURS = ("#e58fb8", "#6db9e6", "#8464c9", "#3268c4", "#e0705a", "#d93a3a", "#8f2d56")
+# Removals are red and duplicates blue.
+_COLOURS = {
+    "kept": "#3f9b6d",
+    "excluded": "#8f2d56",
+    "contaminated": "#d93a3a",
+    "rejected": "#e0705a",
+    "exact_dup": "#3268c4",
+    "key_dup": "#8464c9",
+    "near_dup": "#6db9e6",
+    "masked": "#e58fb8",
+}
+# The reasons of staging take these in turn, so a new gate needs no entry.
 _GATE_COLOURS = (
-    "#4a4038",
-    "#7a5c45",
-    "#6b7280",
-    "#a3abb8",
-    "#cdd2da",
-    "#ecc25a",
-    "#b5a23a",
-    "#c98f6b",
-    "#ec8a36",
-    "#f2dc9e",
-    "#9c6b1f",
-    "#8f9a7a",
+    *("#4a4038", "#7a5c45", "#6b7280", "#a3abb8", "#cdd2da", "#ecc25a"),
+    *("#b5a23a", "#c98f6b", "#ec8a36", "#f2dc9e", "#9c6b1f", "#8f9a7a"),
 )
 PALETTE = ("#3268c4", "#ec8a36", "#3f9b6d", "#c9486b", "#8464c9", "#ecc25a", "#49b3c2", "#8c6a4f", "#9aa3b2")
 
@@ -43,15 +41,7 @@ class Bin(NamedTuple):
 
 
 def colour_of(reason: str) -> str:
-    if reason == "kept":
-        return _KEPT_COLOUR
-    names = list(reasons())
-    from_end = names[::-1].index(reason)
-    return (
-        _LAST_COLOURS[from_end]
-        if from_end < len(_LAST_COLOURS)
-        else _GATE_COLOURS[names.index(reason) % len(_GATE_COLOURS)]
-    )
+    return _COLOURS.get(reason) or _GATE_COLOURS[list(reasons()).index(reason) % len(_GATE_COLOURS)]
 
 
 def grouped(rows: Rows, column: str) -> dict[str, Rows]:

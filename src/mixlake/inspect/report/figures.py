@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import pyarrow.parquet as pq
 
 from mixlake.attributes.matches import load_patterns
+from mixlake.attributes.patterns import count_items
 from mixlake.catalog.model import ListCopy
+from mixlake.catalog.parts import read_table
 from mixlake.catalog.schemas import IDENTITIES
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views, view_over
@@ -125,17 +126,17 @@ def gather_report(tables: Tables, resources: Resources) -> tuple[Figures, Sample
 def _benchmarks(tables: Tables, db: Connection) -> Rows:
     found = {row["benchmark"]: row for row in records(run(db, "report/benchmarks"))}
     return [
-        found.get(name, {"benchmark": name, "documents": 0, "items": 0}) | _items(tables, copy)
+        found.get(name, {"benchmark": name, "documents": 0, "items": 0}) | _item_counts(tables, copy)
         for name, copy in tables.snapshot.benchmarks.items()
     ]
 
 
-def _items(tables: Tables, copy: ListCopy) -> dict[str, int]:
-    """An item is a row of the benchmark, which may hold several texts. It is protected if any of them is."""
-    items = pq.ParquetFile(tables.lake.local(copy.table)).read(["item"])[0].to_numpy()
+def _item_counts(tables: Tables, copy: ListCopy) -> dict[str, int]:
+    """They are counted from the tables, since the catalogs of earlier formats do not have them."""
+    lake = tables.lake
     if copy.protection:
-        protected = pq.ParquetFile(tables.lake.local(copy.protection.table)).read(["protected"])[0].to_numpy()
+        items = pq.ParquetFile(lake.local(copy.table)).read(["item"])[0].to_numpy()
+        counts = count_items(items, read_table(lake, copy.protection.table)["protected"].to_numpy())
     else:
-        protected = load_patterns(tables.lake, copy.table, tables.recipe.contamination).protected
-    entries = len(np.unique(items))
-    return {"entries": entries, "unprotected": entries - len(np.unique(items[protected]))}
+        counts = load_patterns(lake, copy.table, tables.recipe.contamination).item_counts()
+    return {"entries": counts["items"], "unprotected": counts["unprotected"]}

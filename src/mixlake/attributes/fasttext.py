@@ -15,7 +15,7 @@ from mixlake.text.fasttext import full_label, labels, probabilities
 
 
 @dataclass(frozen=True)
-class Classifier(Attribute):
+class FastText(Attribute):
     model: ModelFile
     label: str
 
