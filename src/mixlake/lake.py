@@ -18,7 +18,7 @@ from mixlake.recipe.model import Recipe
 from mixlake.recipe.names import plain_name
 from mixlake.recipe.overrides import Overrides
 from mixlake.snapshot import Snapshot
-from mixlake.storage.folders import PathLike, lake_folder, local_path
+from mixlake.storage.folders import PathLike, lake_folder, local_path, refuse_remote_export
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.resources import Resources
 
@@ -51,7 +51,7 @@ class Lake:
 
     `recipe` is a `Recipe` or the path of one; left out, it is the one that the mix was last built from.
     `mix` is a name for `build`, `stage`, `plan` and `publish`. Elsewhere it may also be NAME~1, NAME~failed, a
-    snapshot's id or an export's folder. Left out, it is the recipe's name, or the mix last built.
+    snapshot's id or an export's folder or URL. Left out, it is the recipe's name, or the mix last built.
     `progress` is called with each `Event`; without it, warnings go to the logger "mixlake".
     """
 
@@ -128,6 +128,7 @@ class Lake:
             format,
             out,
             overwrite,
+            public,
             columns,
             eos=eos,
             bos=bos,
@@ -223,8 +224,9 @@ class Lake:
         tokenizer: PathLike | None = None,
         mix: PathLike | None = None,
         allow_excluded: bool = False,
+        public: bool = False,
     ) -> "Manifest":
-        """Write a snapshot's plan to `out`, and return the manifest."""
+        """Write a snapshot's plan to `out`, a folder or a bucket's URL, and return the manifest."""
         from mixlake.pipeline import jobs
 
         name = None if tokenizer is None else os.fspath(tokenizer)
@@ -233,6 +235,7 @@ class Lake:
             format,
             out,
             overwrite,
+            public,
             columns,
             eos=eos,
             bos=bos,
@@ -292,6 +295,7 @@ class Lake:
         """Upload a mix's kept and dropped rows as a Hub dataset, or write them to the folder `dry_run`."""
         from mixlake.hub.publish import Publisher
 
+        refuse_remote_export(with_export or "", "--with-export")
         if squash and dry_run is not None:
             raise UsageError("--squash changes the repo, and --dry-run does not touch it", "leave one of them out")
         with reading(self._files(), mix) as [tables]:

@@ -13,9 +13,10 @@ from mixlake.catalog.values import Values
 from mixlake.errors import StaleError, UsageError, suggestion
 from mixlake.messages.progress import Progress
 from mixlake.recipe.model import Recipe, with_sources
-from mixlake.storage.folders import PathLike
+from mixlake.storage.folders import PathLike, is_url
 from mixlake.storage.lake_files import LakeFiles, Stored
 from mixlake.storage.manifests import load_manifest
+from mixlake.storage.places import Place, place_of
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Tables:
     snapshot: SnapshotRecord
     label: str  # how the user referred to it
     mix: str | None = None  # the name that points at it, if it was reached by that name
-    export: Path | None = None  # the export that it was reached by
+    export: Place | None = None  # the export that it was reached by
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -120,7 +121,8 @@ class Tables:
 def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
     """The snapshot that `ref` stands for. Raises UsageError if there is none.
 
-    `ref` is a mix's name, NAME~1, NAME~failed, a snapshot's id or an export's folder. None is the mix last built.
+    `ref` is a mix's name, NAME~1, NAME~failed, a snapshot's id or an export's folder or URL.
+    None is the mix last built.
     """
     if ref is None:
         if catalog.last_mix is None:
@@ -145,6 +147,8 @@ def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
         for snapshot in catalog.all_snapshots():
             if snapshot.id == ref:
                 return Tables(lake, catalog, snapshot, f"the snapshot {ref}")
+    if is_url(text):
+        return _resolve_export(lake, catalog, place_of(text, "the export"))
     if os.path.isdir(text):
         return _resolve_export(lake, catalog, Path(text))
     raise UsageError(
@@ -154,7 +158,7 @@ def resolve(lake: LakeFiles, catalog: Catalog, ref: PathLike | None) -> Tables:
     )
 
 
-def _resolve_export(lake: LakeFiles, catalog: Catalog, folder: Path) -> Tables:
+def _resolve_export(lake: LakeFiles, catalog: Catalog, folder: Place) -> Tables:
     """The snapshot that the export in `folder` was made from."""
     manifest = load_manifest(folder)
     found = exported_snapshot(catalog, manifest.get("snapshot"), manifest.get("plan"))

@@ -7,7 +7,6 @@ import click
 
 from mixlake.cli import completing
 from mixlake.cli.command import (
-    OUT_FOLDER,
     PATH,
     Outcome,
     command,
@@ -23,7 +22,7 @@ from mixlake.cli.summary import show_forecast, show_summary
 from mixlake.cli.terminal import Display, say
 from mixlake.export.manifest_types import Manifest
 from mixlake.messages.quantities import show_size
-from mixlake.storage.folders import export_folder
+from mixlake.storage.places import export_place
 
 if TYPE_CHECKING:
     from mixlake import Lake
@@ -62,7 +61,7 @@ _stage_options = options(
         metavar="MIRROR",
         help="Restore from this Hub repo or bucket URL, and keep pushing to it.",
     ),
-    click.option("--public", is_flag=True, help="Allow --mirror to be public."),
+    click.option("--public", is_flag=True, help="Allow the mirror, or a bucket in --out, to be public."),
 )
 _export_options = options(
     click.option(
@@ -72,7 +71,12 @@ _export_options = options(
         shell_complete=completing.formats,
         help="bin (default), bin32, megatron, ds, llmc, flat, olmo, hf, nanochat, parquet or jsonl.",
     ),
-    click.option("--out", type=OUT_FOLDER, metavar="DIR", help="Default: export/<format>, or export/<mix>-<format>."),
+    click.option(
+        "--out",
+        type=click.Path(),
+        metavar="DIR",
+        help="A folder or a bucket's URL. Default: export/<format>, or export/<mix>-<format>.",
+    ),
     click.option("--overwrite", is_flag=True, help="Replace another export in --out."),
     click.option("--eos", metavar="TOKEN", help="Use this EOS token, not the tokenizer's own."),
     click.option("--bos", metavar="TOKEN", help="Put this token before each document."),
@@ -138,12 +142,14 @@ def plan(display: Display, dry_run: bool, **arguments: Any) -> Outcome:
 @click.option(
     "--allow-excluded", is_flag=True, help="Export an older snapshot although its mix's lists now exclude rows of it."
 )
+@click.option("--public", is_flag=True, help="Allow a bucket in --out to be public.")
 @options(ref_option, _run_options)
 def export(display: Display, **arguments: Any) -> Outcome:
     """Write the plan as a trainer's files."""
     lake = open_lake(display, arguments)
     manifest = lake.export(**arguments)
-    out = str(arguments["out"] or export_folder(None, arguments["format"], _name_of(lake, arguments["mix"], manifest)))
+    name = "" if arguments["out"] is not None else _name_of(lake, arguments["mix"], manifest)
+    out = str(export_place(arguments["out"], arguments["format"], name))
     return Outcome({"out": out} | _figures(manifest), lambda: show_export(manifest, out))
 
 

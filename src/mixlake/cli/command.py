@@ -55,7 +55,7 @@ ref_option = click.option(
     "--mix",
     metavar="REF",
     shell_complete=completing.mixes,
-    help="A mix's name, NAME~1, a snapshot's id or an export's folder. Default: the mix last built.",
+    help="A mix's name, NAME~1, a snapshot's id or an export's folder or URL. Default: the mix last built.",
 )
 memory_option = click.option("--memory", metavar="SIZE", help="For all processes together: 1GB or more.")
 resource_options = options(

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @command()
-@click.argument("folder", type=PATH, metavar="DIR")
+@click.argument("folder", type=click.Path(), metavar="DIR")
 @click.option(
     "--lake", type=PATH, metavar="DIR", help="For an export: compare every document with its plan in this lake."
 )
@@ -26,11 +26,11 @@ if TYPE_CHECKING:
 @click.option("--teacher-array", "teacher", metavar="NAME", help="Default: teacher.")
 @click.option("--token-map", metavar="FILE", help="Default: token_id_map.npy.")
 def verify(
-    display: Display, folder: Path, lake: Path | None, mix: str | None, memory: str | None, **npz: Any
+    display: Display, folder: str, lake: Path | None, mix: str | None, memory: str | None, **npz: Any
 ) -> Outcome:
     """Audit an export, a lake or an npz dataset.
 
-    Reads every byte, prints every fault, and exits with 1 if there is one.
+    DIR may be the URL of an export in a bucket. Reads every byte, prints every fault, and exits with 1 if there is one.
     """
     from mixlake import verify
 

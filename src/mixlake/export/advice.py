@@ -10,7 +10,9 @@ from mixlake.export.formats.flat import META
 from mixlake.export.formats.llmc import MODDED_CROPS
 from mixlake.export.formats.parquet import AXOLOTL_CROP, NANOCHAT_CROP, TRL_CROP
 from mixlake.export.manifest_types import Manifest, ShardEntry
+from mixlake.storage.folders import is_url
 
+_FETCH = 'import sys, fsspec; fs, at = fsspec.url_to_fs(sys.argv[1]); fs.get(at + "/", sys.argv[2], recursive=True)'
 _GPT2_EOS = 50256  # also its last id
 _USUAL_STEP = 524_288  # tokens, as in llm.c's script for 8 GPUs
 _FEWEST_STEPS = 100  # in a phase, so that the short step at its end, which trainers drop, is under 1% of it
@@ -24,7 +26,11 @@ _NANOCHAT_KEEPS = 0.95  # of the tokens, at that length and with what stays in i
 
 def advice_for(manifest: Manifest, out: str) -> Iterator[str]:
     """Lines for the user. A setting starts with its trainer's name, and what explains it is indented."""
-    return _ADVICE[manifest["format"]](manifest, out)
+    if is_url(out):
+        url, out = out.rstrip("/"), os.path.join("export", out.rstrip("/").rpartition("/")[2])
+        fetch = "aws s3 sync" if url.startswith("s3://") else f"python -c {shlex.quote(_FETCH)}"
+        yield f"Fetch it first, into an empty folder: {fetch} {shlex.quote(url)} {_in_shell(out)}"
+    yield from _ADVICE[manifest["format"]](manifest, out)
 
 
 def _quoted(*steps: str) -> str:

@@ -1,8 +1,6 @@
 """Take a folder for an export: resume what is there, or start where no other export would be lost unasked."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from mixlake.errors import DamageError, StaleError
 from mixlake.export.extra_files import EXTRA_FILES
@@ -13,6 +11,7 @@ from mixlake.export.options import FORMATS, is_shard_file
 from mixlake.messages.quantities import counted
 from mixlake.storage.manifests import MANIFESTS, load_manifest, manifest_path
 from mixlake.storage.output import OutputFolder, stays_inside
+from mixlake.storage.places import Place, matching
 
 _DIFFERENCES = {
     "plan": "it was made from another plan",
@@ -30,7 +29,7 @@ _DIFFERENCES = {
 
 def claim(output: OutputFolder, identity: dict[str, object], names: list[str], overwrite: bool) -> None:
     """`identity` says what the files `names` are made from."""
-    out, marker = output.folder, output.marker
+    out, marker = output.place, output.marker
     # A copy of an export often lacks the hidden marker. Its manifest then tells which shards are its own.
     marker.files = marker.files or dict.fromkeys(_shards_in_manifest(out))
     if strays := sorted(set(_shards_in(out, FORMATS[str(identity["format"])])) - {*marker.files, *names}):
@@ -40,38 +39,33 @@ def claim(output: OutputFolder, identity: dict[str, object], names: list[str], o
             "mixlake deletes only files that it listed: remove them, or choose another folder with --out",
         )
     new = [name for name in names if name not in marker.files]
-    if (
-        marker.identity == identity
-        and set(marker.files) <= set(names)
-        and not any(os.path.lexists(out / name) for name in new)
-    ):
+    if marker.identity == identity and set(marker.files) <= set(names) and not any(map(output.has, new)):
         marker.files |= dict.fromkeys(new)
         output.save()
         return
-    in_the_way = [name for name in (*MANIFESTS, *names, *marker.files) if os.path.lexists(out / name)]
+    in_the_way = [name for name in (*MANIFESTS, *names, *marker.files) if output.has(name)]
     if in_the_way and not overwrite:
         why = f": {_difference(marker.identity, identity)}" if marker.identity else f" ({in_the_way[0]})"
         raise another_export(out, why)
     for name in {*marker.files, *names}:
         if name.endswith(".idx"):
-            remove_cache(out / name)
+            remove_cache(output.folder / name)
     output.take(names, identity)
 
 
-def another_export(out: Path, why: str) -> StaleError:
+def another_export(out: Place, why: str) -> StaleError:
     way_out = "replace it with --overwrite, or choose another folder with --out"
     return StaleError(f"{out} holds another export{why}", way_out)
 
 
-def _shards_in(out: Path, format: Format) -> Iterator[str]:
+def _shards_in(out: Place, format: Format) -> Iterator[str]:
     """The files in `out` that this format's trainer would take for shards."""
     patterns = [name for split in ("train", "val") for name in format.names(split, "*" * (split in format.sharded))]
     for pattern in [format.reads_all] if format.reads_all else patterns:
-        found = (path.relative_to(out).as_posix() for path in out.glob(pattern))
-        yield from (name for name in found if format.reads_all or format.split_and_number(name))
+        yield from (name for name in matching(out, pattern) if format.reads_all or format.split_and_number(name))
 
 
-def _shards_in_manifest(out: Path) -> list[str]:
+def _shards_in_manifest(out: Place) -> list[str]:
     try:
         manifest = load_manifest(out) if manifest_path(out) else {}
         listed = {each["file"] for each in listed_files(manifest) if stays_inside(each["file"])}

@@ -1,7 +1,8 @@
-"""Write the plan into a folder, resuming whatever an earlier run finished."""
+"""Write the plan into a folder or a bucket, resuming whatever an earlier run finished."""
 
 import shutil
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from mixlake.catalog.holds import plan_exported_to, record_export
 from mixlake.catalog.legacy.upgrade import takes_export_records
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
-from mixlake.errors import StaleError, UsageError, first_line
+from mixlake.errors import SourceError, StaleError, UsageError, first_line, machine_errors
 from mixlake.export.claiming import claim
 from mixlake.export.documents import ExportInput, prepare_documents
 from mixlake.export.extra_files import TOKENIZER, extra_files
@@ -18,24 +19,36 @@ from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.layout import Shard, shards_of
 from mixlake.export.manifest import funnel_of, lengths_of, manifest_of
 from mixlake.export.manifest_types import Manifest
-from mixlake.export.options import ExportOptions, Vocabulary, format_for
+from mixlake.export.options import ExportOptions, Vocabulary, format_for, is_shard_file
 from mixlake.export.routing import Tasks, run_tasks, tasks_for
 from mixlake.export.stream import check_chats_fit, more_columns, names_for, open_stream
 from mixlake.export.tasks import Destination
 from mixlake.export.trainers import check_for_trainers
 from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.storage.digests import digest_of
-from mixlake.storage.files import remove_temporaries, write_bytes, write_json
+from mixlake.storage.files import json_bytes, remove_temporaries
 from mixlake.storage.folders import EXPORT_MARKER
+from mixlake.storage.lake_files import LakeFiles
 from mixlake.storage.output import OutputFolder, output_folder
+from mixlake.storage.places import BucketPath, Place
+from mixlake.storage.uploads import bucket_output
 from mixlake.workers.database import Connection
 from mixlake.workers.executors import Workers
 
 _WORK = ".mixlake-work"
 
 
-def check_folder(out: Path, lake: Path) -> None:
-    if (out.exists() and not out.is_dir()) or out.resolve() == lake.resolve():
+def check_place(out: Place, lake: Path, public: bool) -> None:
+    """Refuse, before any work, a place that cannot take an export. `public` allows a bucket that anyone can read."""
+    if isinstance(out, BucketPath):
+        out.bucket.names()  # fails if the bucket or the keys are wrong
+        if not public and out.bucket.is_public():
+            raise UsageError(
+                f"the bucket of {out} is public, so anyone could read what is written to it",
+                "add --public if that is meant, or name a private bucket",
+            )
+    elif (out.exists() and not out.is_dir()) or out.resolve() == lake.resolve():
         what = "a file" if out.is_file() else "the lake"
         raise UsageError(f"{out} is {what}, not a folder for an export", "choose another with --out")
 
@@ -43,7 +56,7 @@ def check_folder(out: Path, lake: Path) -> None:
 def export_plan(
     tables: Tables,
     options: ExportOptions,
-    out: Path,
+    out: Place,
     overwrite: bool,
     workers: Workers,
     progress: Progress,
@@ -63,7 +76,6 @@ def export_plan(
     sources = [source for side, _ in tables.sides for source in side.recipe.sources]
     encoding = options.for_sources(encoding, eos_id, sources, tables.recipe.mix.seed)
     format = format_for(options.format_name, encoding)
-    check_folder(out, lake.folder)
     filters = {f"filter/{name}": stored for name, stored in masks.by_name.items()} if masks else {}
     lake.require_intact(*filters.values())
     with ExitStack() as holding_folder:
@@ -79,28 +91,54 @@ def export_plan(
             funnel = funnel_of(sides[0].db)
             extras = extra_files(options, vocabulary, shards)
             identity = _identity(tables, options, vocabulary, encoding, shards)
-            output = holding_folder.enter_context(output_folder(out, EXPORT_MARKER))
-            replaced = plan_exported_to(out)
+            output = holding_folder.enter_context(_holding(out, lake))
+            replaced = plan_exported_to(output.place)
             claim(output, identity, [*(name for each in shards for name in each.names), *filters, *extras], overwrite)
             _hold_snapshot(tables, out, replaced, holds_lake, progress)
             for name, data in extras.items():
-                write_bytes(out / name, data)
-            tokenizer = (out.absolute() / TOKENIZER, vocabulary.sha256) if options.tokenizer else None
+                output.write(name, data)
+            tokenizer = (output.folder.absolute() / TOKENIZER, vocabulary.sha256) if options.tokenizer else None
             tasks = [_tasks_of(side, format, tokenizer, output, workers, progress) for side in sides]
             lengths = lengths_of(sides[0].db, format, encoding)  # by now, `stream` has those of --tokenizer
         for each in filter(None, tasks):  # DuckDB has given its memory back
             run_tasks(each, output, workers, progress)
         for side in sides:
-            shutil.rmtree(out / side.work, ignore_errors=True)
+            shutil.rmtree(output.folder / side.work, ignore_errors=True)
         shards = [shard for side in sides for shard in side.shards]
         for name, stored in filters.items():
-            write_bytes(out / name, lake.read(stored))
-        output.save()
+            output.write(name, lake.read(stored))
+        output.settle()
         manifest = manifest_of(
             tables, funnel, lengths, options, vocabulary, encoding, eos_id, shards, output.marker, extras
         )
-        write_json(out / format.manifest, manifest)
+        output.write(format.manifest, json_bytes(manifest))
+    if isinstance(out, BucketPath) and tables.catalog.tombstones:
+        _warn_of_old_versions(out, progress)
     return manifest
+
+
+@contextmanager
+def _holding(out: Place, lake: LakeFiles) -> Iterator[OutputFolder]:
+    if isinstance(out, Path):
+        with output_folder(out, EXPORT_MARKER) as output:
+            yield output
+    else:
+        with (
+            machine_errors(lake.folder),
+            lake.uploading(str(out)) as folder,
+            bucket_output(out, folder, EXPORT_MARKER) as output,
+        ):
+            yield output
+
+
+def _warn_of_old_versions(out: BucketPath, progress: Progress) -> None:
+    """A versioned bucket keeps the shards that --overwrite has deleted."""
+    with suppress(SourceError):  # a key may be allowed to write, and not to see versions
+        if old := [each for each in out.bucket.old_versions() if not each.is_marker and is_shard_file(each.path)]:
+            progress.warn(
+                f"the bucket keeps {counted(len(old), 'old version')} of shards in {out}, such as {old[0].path}, which"
+                " may hold erased text; delete them with the store's own tools, or with a lifecycle rule"
+            )
 
 
 @dataclass
@@ -151,7 +189,7 @@ def _tasks_of(
     out, tables, encoding = output.folder.absolute(), side.tables, side.encoding
     missing = {shard.start for shard in side.shards if not all(map(output.is_finished, shard.names))}
     if missing:
-        (out / format.manifest).unlink(missing_ok=True)
+        output.remove([format.manifest])
     copies = out / side.work / digest_of(output.marker.identity)[:16]
     origin = ExportInput(tables.lake, encoding, format.columns + encoding.more_columns, copies, tokenizer)
     if missing or tokenizer:
@@ -163,7 +201,7 @@ def _tasks_of(
         return None
     destination = Destination(origin, out, format.name, copies.parent / "bounds.npy")
     with progress.step("route the documents"):
-        return tasks_for(side.db, tables, destination, side.shards, missing, workers)
+        return tasks_for(side.db, tables, destination, side.shards, missing, output.spool_room(), workers)
 
 
 def _identity(
@@ -198,7 +236,7 @@ def _clear_work(work: Path, copies: Path) -> None:
         remove_temporaries(folder) if folder == copies else shutil.rmtree(folder)
 
 
-def _hold_snapshot(tables: Tables, out: Path, replaced: object, holds_lake: bool, progress: Progress) -> None:
+def _hold_snapshot(tables: Tables, out: Place, replaced: object, holds_lake: bool, progress: Progress) -> None:
     lake, id = tables.lake, tables.snapshot.id
     cause = "it keeps no such records until it is next written"
     if takes_export_records(tables.catalog):

@@ -15,7 +15,9 @@ from mixlake.export.stream import open_stream
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
 from mixlake.recipe.portable import NOT_SHOWN
+from mixlake.storage.folders import PathLike, is_url
 from mixlake.storage.manifests import load_manifest, manifest_path
+from mixlake.storage.places import Place, place_of
 from mixlake.workers.database import Connection, run
 
 # Their names tell the format, so they can be found without their export.
@@ -45,10 +47,18 @@ class _Layout:
     encoding: Encoding
 
 
-def export_holding(shard: Path) -> Path | None:
-    """The export that a file lies in, unless it has been copied away from its manifest."""
-    folders = shard.absolute().parents[:3] if shard.is_file() else ()
-    return next((folder for folder in folders if manifest_path(folder)), None)
+def export_holding(shard: PathLike) -> Path | str | None:
+    """The folder or the URL of the export that a file lies in. None for a local file that is away from its manifest."""
+    if not is_url(shard):
+        folders = Path(shard).absolute().parents[:3] if Path(shard).is_file() else ()
+        return next((folder for folder in folders if manifest_path(folder)), None)
+    url = str(place_of(shard, "--at"))
+    for above in (url.rsplit("/", count)[0] for count in (1, 2, 3)):
+        if above.partition("://")[2].strip("/") and manifest_path(place_of(above, "--at")):
+            return above
+    raise UsageError(
+        f"{url} lies in no finished export", "give the URL of a shard, as in URL/mix/shard-0003.bin:120000"
+    )
 
 
 def is_validation(shard: str) -> bool:
@@ -98,7 +108,7 @@ def place_in(db: Connection, tables: Tables, shard: str, offset: int) -> Positio
     return Position(split, numbered[1], name, source, ordinal, piece, epoch, token, token != within - before, row)
 
 
-def _exported(db: Connection, folder: Path) -> _Layout:
+def _exported(db: Connection, folder: Place) -> _Layout:
     manifest = load_manifest(folder)
     try:
         format, separators = FORMATS[manifest["format"]], manifest["layout"]["separators"]

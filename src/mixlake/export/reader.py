@@ -18,6 +18,7 @@ from mixlake.export.formats.base import Encoding, ShardFiles
 from mixlake.export.formats.bin import HEADER_BYTES, header_problem, ids_start
 from mixlake.export.formats.masks import ENDS, MASK
 from mixlake.messages.progress import Progress
+from mixlake.storage.folders import refuse_remote_export
 from mixlake.storage.manifests import load_manifest
 
 _OPEN_SHARDS = 64  # each map holds a file descriptor
@@ -52,6 +53,7 @@ class ShardReader:
     """
 
     def __init__(self, dir: str | os.PathLike[str], split: str = "train") -> None:
+        refuse_remote_export(dir, "ShardReader")
         self._folder = Path(dir).absolute()
         manifest = load_manifest(self._folder)
         if manifest.get("format") not in ("bin", "bin32"):

@@ -1,9 +1,8 @@
 """Size an export's tasks to the memory, and run them."""
 
-import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
@@ -14,9 +13,10 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.export.documents import ExportInput
 from mixlake.export.layout import DOCUMENT_OVERHEAD, Bucket, Shard, jobs_of
 from mixlake.export.options import FORMATS
-from mixlake.export.stretches import finish, stretches_of
+from mixlake.export.stretches import hand_over, stretches_of
 from mixlake.export.tasks import Buckets, Destination, GatherTask, WriteTask, gather, write
 from mixlake.messages.progress import Progress
+from mixlake.messages.quantities import counted
 from mixlake.storage.digests import digest_of
 from mixlake.storage.output import OutputFolder
 from mixlake.workers.database import Connection, run
@@ -31,7 +31,7 @@ _FEWEST_BUCKETS = 64  # small buckets reuse freed memory, while each large one p
 class Tasks:
     destination: Destination
     gather_tasks: list[GatherTask]
-    write_tasks: list[WriteTask]
+    rounds: list[list[WriteTask]]  # each has its own documents gathered, so that the disk holds only those
 
 
 def tasks_for(
@@ -40,16 +40,19 @@ def tasks_for(
     destination: Destination,
     shards: list[Shard],
     missing: set[int],
+    spool_room: int | None,
     workers: Workers,
 ) -> Tasks:
-    """The tasks that write the shards whose starts are `missing`. Each one's route is saved in the work folder."""
+    """The tasks that write the shards whose starts are `missing`. Each one's route is saved in the work folder.
+
+    With `spool_room`, they are arranged so that the disk need not hold the whole export.
+    """
     work, origin = destination.bounds.parent, destination.origin
     if not any(work.glob("*.arrow")):  # spools that a killed run left are laid out for all the shards
         shards = [shard for shard in shards if shard.start in missing]
     text_bytes = _column_bytes_per_token(tables, origin)
-    room = workers.resources.working_memory // (
-        origin.encoding.stored.itemsize + origin.encoding.has_masks + text_bytes
-    )
+    token_bytes = origin.encoding.stored.itemsize + origin.encoding.has_masks + text_bytes
+    room = workers.resources.working_memory // token_bytes
     total = sum(shard.tokens + DOCUMENT_OVERHEAD * (shard.end - shard.start) for shard in shards)
     even_share = max(_SMALLEST_BUCKET, total // max(_FEWEST_BUCKETS, 8 * workers.count))
     capacity = min(room // (_COPIES * workers.resources.processes), even_share)
@@ -77,11 +80,27 @@ def tasks_for(
             gather_tasks.append(GatherTask(list(routes), work / f"{name}.npz", spool))
     for stale in set(work.glob("*.arrow")) - {each.spool for each in gather_tasks}:
         stale.unlink()
-    return Tasks(destination, gather_tasks, list(_write_tasks(destination, jobs, missing)))
+    write_tasks = list(_write_tasks(destination, jobs, missing, apart=spool_room is not None))
+    rounds = [write_tasks] if in_memory or spool_room is None else _rounds(write_tasks, spool_room // token_bytes)
+    return Tasks(destination, gather_tasks, rounds)
+
+
+def _rounds(tasks: list[WriteTask], capacity: int) -> list[list[WriteTask]]:
+    """The tasks in order, in groups whose buckets together weigh no more than `capacity`."""
+    rounds: list[list[WriteTask]] = []
+    weight = 0
+    for task in tasks:
+        own = sum(bucket.weight for _, bucket in task.buckets)
+        if not rounds or weight + own > capacity:
+            rounds.append([])
+            weight = 0
+        rounds[-1].append(task)
+        weight += own
+    return rounds
 
 
 def _write_tasks(
-    destination: Destination, jobs: list[tuple[list[Shard], list[Bucket]]], missing: set[int]
+    destination: Destination, jobs: list[tuple[list[Shard], list[Bucket]]], missing: set[int], apart: bool
 ) -> Iterator[WriteTask]:
     origin, numbers = destination.origin, count()
     for shards, buckets in jobs:
@@ -89,7 +108,7 @@ def _write_tasks(
         if not any(shard.start in missing for shard in shards):
             continue
         if len(buckets) > 1 and FORMATS[destination.format_name].in_stretches:
-            stretches = stretches_of(shards[0], buckets, origin.encoding, origin.work)
+            stretches = stretches_of(shards[0], buckets, origin.encoding, origin.work, apart)
             yield from (WriteTask(shards, [own], stretch) for own, stretch in zip(numbered, stretches, strict=True))
         else:
             yield WriteTask(shards, numbered)
@@ -129,27 +148,37 @@ def _groups(tables: Tables, origin: ExportInput, capacity: int) -> Iterator[list
 
 def run_tasks(tasks: Tasks, output: OutputFolder, workers: Workers, progress: Progress) -> None:
     """Write the shards, and record each in the folder's marker."""
-    destination, gather_tasks, write_tasks = tasks.destination, tasks.gather_tasks, tasks.write_tasks
-    waiting = [each for each in gather_tasks if not (each.spool and each.spool.exists())]
-    gathered: list[Buckets] = []
+    destination, has_rounds = tasks.destination, len(tasks.rounds) > 1
+    spools = [each.spool for each in tasks.gather_tasks if each.spool]
     listing = destination.bounds.with_name("spools.txt")
-    if names := [each.spool.name for each in gather_tasks if each.spool]:
-        listing.write_text("\n".join(names))
+    if spools:
+        listing.write_text("\n".join(each.name for each in spools))
+    if has_rounds:
+        progress.note(f"the disk has little room, so the stage is read {counted(len(tasks.rounds), 'time')}")
+    unwritten = Counter(each.shards[0].start for write_tasks in tasks.rounds for each in write_tasks)
     with workers.sharing(destination.out):
-        with progress.step("gather documents", sum(len(each.parts) for each in waiting), "stage files") as meter:
-            for gathering, spool in workers.each(partial(gather, destination), waiting):
-                gathered.append(spool)
-                meter.advance(len(gathering.parts))
-        unwritten = Counter(each.shards[0].start for each in write_tasks)
-        with progress.step("write shards", sum(each.tokens for each in write_tasks), "tokens") as meter:
-            saved = time.monotonic()
-            task = partial(write, destination, listing if names else gathered)
-            for writing, written in workers.each(task, write_tasks, on_disk=not names):
-                unwritten[(shard := writing.shards[0]).start] -= 1
-                if writing.stretch and not unwritten[shard.start]:
-                    written = finish(shard, writing.stretch.target.paths, destination.out)
-                output.marker.files.update(written)
-                meter.advance(writing.tokens)
-                if written and (writing.stretch or time.monotonic() - saved > 1):
-                    output.save()
-                    saved = time.monotonic()
+        for write_tasks in tasks.rounds:
+            buckets = range(write_tasks[0].buckets[0][0], write_tasks[-1].buckets[-1][0] + 1) if has_rounds else None
+            gathered = _gathered(tasks, buckets, workers, progress)
+            with progress.step("write shards", sum(each.tokens for each in write_tasks), "tokens") as meter:
+                task = partial(write, destination, listing if spools else gathered)
+                for writing, written in workers.each(task, write_tasks, on_disk=not spools):
+                    unwritten[(shard := writing.shards[0]).start] -= 1
+                    if writing.stretch:
+                        hand_over(shard, writing.stretch, not unwritten[shard.start], output)
+                    output.add(written)
+                    meter.advance(writing.tokens)
+            for spool in spools if has_rounds else ():
+                spool.unlink()
+
+
+def _gathered(tasks: Tasks, buckets: range | None, workers: Workers, progress: Progress) -> list[Buckets]:
+    waiting = [
+        replace(each, buckets=buckets) for each in tasks.gather_tasks if not (each.spool and each.spool.exists())
+    ]
+    gathered = []
+    with progress.step("gather documents", sum(len(each.parts) for each in waiting), "stage files") as meter:
+        for gathering, spool in workers.each(partial(gather, tasks.destination), waiting):
+            gathered.append(spool)
+            meter.advance(len(gathering.parts))
+    return gathered

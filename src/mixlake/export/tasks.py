@@ -40,6 +40,7 @@ class GatherTask:
     parts: list[Part]
     route: Path  # a .npz with each part's planned ordinals, pieces, places and lengths
     spool: Path | None  # None keeps it in memory
+    buckets: range | None = None  # if only these are wanted; the others are left empty
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def gather(destination: Destination, task: GatherTask) -> Buckets:
     buckets = np.searchsorted(place, np.load(destination.bounds)).tolist()
 
     def partitioned(bucket: int) -> pa.RecordBatch:
-        start, end = buckets[bucket]
+        start, end = buckets[bucket] if task.buckets is None or bucket in task.buckets else (0, 0)
         return documents.take(row[start:end]).append_column(_PLACE, pa.array(place[start:end]))
 
     if task.spool is None:

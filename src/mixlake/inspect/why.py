@@ -23,6 +23,7 @@ from mixlake.inspect.phrases import phrase_patterns
 from mixlake.inspect.staged_rows import StagedRows
 from mixlake.inspect.text_ends import chars_for, tokenizer_of
 from mixlake.messages.quantities import counted, parse_count
+from mixlake.storage.folders import is_url
 from mixlake.storage.manifests import load_manifest
 from mixlake.workers.database import Connection, run
 from mixlake.workers.resources import Resources
@@ -185,7 +186,7 @@ class Inquiry:
 
     def _file_of(self, name: str) -> str:
         """The file that SHARD stands for. A bare number or a name of the format `bin` is looked up in the export."""
-        if self.tables.export and export_holding(Path(name)):
+        if self.tables.export and (is_url(name) or export_holding(name)):
             return name
         if not (match := _SHARD.fullmatch(name)):
             return name
@@ -248,6 +249,6 @@ def _parse_place(place: str) -> tuple[str, int]:
     )
 
 
-def export_of(place: str) -> Path | None:
+def export_of(place: str) -> Path | str | None:
     """The export that SHARD:OFFSET lies in, if SHARD is a file that has not been copied away from its manifest."""
-    return export_holding(Path(_parse_place(place)[0]))
+    return export_holding(_parse_place(place)[0])

@@ -34,7 +34,9 @@ def garbage_of(lake: LakeFiles, catalog: Catalog, drop: PathLike | None = None) 
     """Previous snapshots, unfinished tables and what `drop` names: a mix, or the exports' hold on a snapshot."""
     holds = export_holds(lake, catalog)
     released, mixes = [hold for hold in holds if hold.snapshot is None], catalog.mixes
+    # These are known by their records alone, since there may be no manifest left to read.
     gone = [hold for hold in holds if drop and Path(drop).resolve() in hold.places and not os.path.lexists(drop)]
+    gone += [hold for hold in holds if drop and hold.url == os.fspath(drop).rstrip("/")]
     if gone and drop not in mixes:
         released += gone
     elif drop is not None:

@@ -17,7 +17,7 @@ from mixlake.erasure.losses import refuse_erased
 from mixlake.erasure.outcomes import list_outcomes
 from mixlake.errors import StaleError
 from mixlake.export.claiming import another_export
-from mixlake.export.exporter import check_folder, export_plan
+from mixlake.export.exporter import check_place, export_plan
 from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.inspect.diff import Diff, diff_of
@@ -32,10 +32,11 @@ from mixlake.pipeline.freshness import freshness
 from mixlake.pipeline.job import Job
 from mixlake.pipeline.present_lists import check_present_lists
 from mixlake.pipeline.wanted import Wanted, wanted_by
-from mixlake.storage.folders import EXPORT_MARKER, PathLike, export_folder
+from mixlake.storage.folders import EXPORT_MARKER, PathLike
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.storage.manifests import manifest_path
-from mixlake.storage.output import read_marker
+from mixlake.storage.output import read_marker, refuse_other_kind
+from mixlake.storage.places import BucketPath, Place, export_place
 from mixlake.workers.executors import Workers
 from mixlake.workers.resources import Resources
 
@@ -75,7 +76,7 @@ def _result(tables: Tables, stale: list[str], resources: Resources, progress: Pr
 
 
 class Built(Result):
-    """A build's summary, with the export's folder and manifest."""
+    """A build's summary, with the export's folder or URL, and its manifest."""
 
     out: str
     manifest: Manifest
@@ -86,7 +87,7 @@ class ExportTarget:
     """What to export, and where."""
 
     options: ExportOptions
-    out: PathLike | None
+    out: Place | None  # None for the folder that is named after the format and the mix
     overwrite: bool
 
     @classmethod
@@ -96,21 +97,24 @@ class ExportTarget:
         format: str,
         out: PathLike | None,
         overwrite: bool,
+        public: bool,
         columns: str | Sequence[str] | None,
         **settings: Any,
     ) -> "ExportTarget":
         """Check the export's arguments before any work. `settings` are the other fields of `ExportOptions`."""
         names = [name.strip() for name in (columns.split(",") if isinstance(columns, str) else columns or ())]
         options = ExportOptions(format, columns=tuple(filter(None, names)), **settings)
-        check_folder(export_folder(out, format), lake)
-        return cls(options, out, overwrite)
+        check_place(place := export_place(out, format), lake, public)
+        return cls(options, None if out is None else place, overwrite)
 
     def check_tokenizer(self, lake: LakeFiles, pin: TokenizerPin) -> None:
         self.options.resolve(Vocabulary.pinned(pin, lake))
 
     def check_replaceable(self, job: Job, catalog: Catalog, wanted: Wanted) -> None:
         """Refuse a folder whose export the build is about to depart from, before the rows are read or scored."""
-        folder = export_folder(self.out, self.options.format_name, job.name)
+        folder = self.place(job.name)
+        folder = folder.listed() if isinstance(folder, BucketPath) else folder
+        refuse_other_kind(folder, EXPORT_MARKER)
         if self.overwrite or wanted.errors or not manifest_path(folder):
             return
         if (marker := read_marker(folder / EXPORT_MARKER)) and marker.identity.get(
@@ -125,8 +129,8 @@ class ExportTarget:
         if is_work and all(map(job.lake.is_intact, exported.files)) and (why := changes_since_built(job, catalog)):
             raise another_export(folder, f": {why[0]}")
 
-    def folder(self, tables: Tables) -> Path:
-        return export_folder(self.out, self.options.format_name, tables.default_name)
+    def place(self, mix: str) -> Place:
+        return self.out or export_place(None, self.options.format_name, mix)
 
 
 def build(change: Transaction, job: Job, target: ExportTarget) -> Built:
@@ -134,7 +138,7 @@ def build(change: Transaction, job: Job, target: ExportTarget) -> Built:
 
     def exported(job: Job, tables: Tables) -> Built:
         held: list[Event] = []  # the callback is only ever called on this thread
-        folder = target.folder(tables)
+        folder = target.place(tables.default_name)
         with ThreadPoolExecutor(1) as aside:  # on a core that the export's first queries leave idle
             summary = aside.submit(_result, tables, [], job.workers.resources, Progress(held.append))
             manifest = export_plan(
@@ -224,7 +228,9 @@ def export(
             refuse_erased(side, resources, splits)
         check_present_lists(tables, allow_excluded, resources, progress)
         with Workers(resources, scheduler) as workers:
-            return export_plan(tables, target.options, target.folder(tables), target.overwrite, workers, progress)
+            return export_plan(
+                tables, target.options, target.place(tables.default_name), target.overwrite, workers, progress
+            )
 
 
 def _is_exportable(snapshot: SnapshotRecord) -> bool:

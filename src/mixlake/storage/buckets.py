@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from fsspec.config import conf
 from fsspec.core import url_to_fs
@@ -28,6 +28,7 @@ _S3 = ("s3", "s3a")
 _PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)  # S3 answers 409 while two conditional writes race
 _PASSING_CODES = ("RequestTimeout", "BadDigest", "IncompleteBody", "XAmzContentSHA256Mismatch")  # their status is 400
 _LASTING_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.ENOTDIR, errno.EISDIR)
+_VERSION_KEYS = ("ETag", "etag", "md5Hash", "mtime", "last_modified", "created")  # as various stores name it
 _EVERYONE = ("/AllUsers", "/AuthenticatedUsers")
 
 
@@ -41,6 +42,19 @@ class Unsupported(SourceError):
 
 class _Exists(SourceError):
     """An object that was to be created is there already."""
+
+
+@dataclass(frozen=True)
+class Object:
+    """An object as the store describes it. Its `stamp` changes when its content does."""
+
+    size: int
+    stamp: str
+
+    @classmethod
+    def of(cls, details: dict[str, Any]) -> "Object":
+        version = next((str(details[key]).strip('"') for key in _VERSION_KEYS if details.get(key)), "")
+        return cls(details["size"], f"{details['size']}:{version}")
 
 
 @dataclass(frozen=True)
@@ -90,21 +104,30 @@ class Bucket:
     def names(self) -> list[str]:
         """The files and folders that lie directly below the URL."""
         with suppress(Absent):
-            found = self._call("list", "", lambda at: self._fresh().ls(at, detail=False))
+            found = self.call("list", "", lambda at: self._fresh().ls(at, detail=False))
             return sorted(filter(None, (name.removeprefix(self._root).strip("/") for name in found)))
         return []
 
     def sizes(self, folder: str = "") -> dict[str, int]:
-        """The size of each object below `folder`, at any depth."""
+        return {path: each.size for path, each in self.objects(folder).items()}
+
+    def objects(self, folder: str = "") -> dict[str, Object]:
+        """Each object below `folder`, at any depth."""
 
         def find(at: str) -> dict[str, Any]:
             # The generic walk would pass over a folder that it cannot list. s3fs does not, and lacks the option.
             return self._fresh().find(at, detail=True, **({} if self.is_s3 else {"on_error": "raise"}))
 
         with suppress(Absent):
-            found = self._call("list", folder, find).items()
-            return {name.removeprefix(f"{self._root}/"): each["size"] for name, each in found if name[-1] != "/"}
+            found = self.call("list", folder, find).items()
+            return {name.removeprefix(f"{self._root}/"): Object.of(each) for name, each in found if name[-1] != "/"}
         return {}
+
+    def object(self, path: str) -> Object | None:
+        with suppress(Absent):
+            details = self.call("read", path, lambda at: self._fresh().info(at))
+            return Object.of(details) if details["type"] == "file" else None
+        return None
 
     def read(self, path: str, size: int) -> Iterator[bytes]:
         """The content of an object of `size` bytes, in pieces."""
@@ -112,7 +135,7 @@ class Bucket:
             yield self.read_range(path, start, min(size, start + _RANGE_BYTES))
 
     def read_range(self, path: str, start: int, stop: int) -> bytes:
-        return self._call("read", path, lambda at: self._system.cat_file(at, start=start, end=stop))
+        return self.call("read", path, lambda at: self._system.cat_file(at, start=start, end=stop))
 
     def put(self, path: str, content: Path | bytes) -> None:
         """Write an object, over any that is there."""
@@ -124,7 +147,16 @@ class Bucket:
             else:
                 self._system.put_file(str(content), at)
 
-        self._call("write", path, write)
+        self.call("write", path, write)
+
+    def open_for_writing(self, path: str) -> BinaryIO:
+        """The file system's own file. Pass each use of it to `call`, with one attempt."""
+
+        def opened(at: str) -> BinaryIO:
+            self._make_parent(at)
+            return self._system.open(at, "wb")
+
+        return self.call("write", path, opened)
 
     def create(self, path: str, data: bytes) -> bool:
         """Write an object only if there is none. False means that one is there, perhaps from an unanswered attempt."""
@@ -135,7 +167,7 @@ class Bucket:
                 file.write(data)
 
         with suppress(_Exists):
-            self._call("write", path, write)
+            self.call("write", path, write)
             return True
         return False
 
@@ -153,7 +185,7 @@ class Bucket:
     def remove(self, path: str) -> None:
         """Delete an object, if it is there. s3fs's deletion in bulk would hide a refusal."""
         with suppress(Absent):
-            self._call("delete", path, self._system.rm_file)
+            self.call("delete", path, self._system.rm_file)
 
     def is_public(self) -> bool:
         """Whether S3 says that anyone may use the bucket. A store that does not say is taken to be private."""
@@ -164,16 +196,17 @@ class Bucket:
         grantees = [each.get("Grantee", {}).get("URI", "") for each in answers.get("Grants", ())]
         return answers.get("PolicyStatus", {}).get("IsPublic") or any(each.endswith(_EVERYONE) for each in grantees)
 
-    def old_versions(self, folder: str) -> list[Version]:
+    def old_versions(self, folder: str = "") -> list[Version]:
         """What S3 keeps below `folder` beside the present objects. A store that has no versions gives none."""
         versions, after = [], dict[str, str]()
         with suppress(Unsupported):
             while self.is_s3:
-                page = self._s3("list the versions of", f"{folder}/", "list_object_versions", "Prefix", **after)
+                page = self.call_s3(
+                    "list the versions of", folder and f"{folder}/", "list_object_versions", "Prefix", **after
+                )
                 old = [(each, False) for each in page.get("Versions", ()) if not each["IsLatest"]]
                 for each, is_marker in (*old, *((each, True) for each in page.get("DeleteMarkers", ()))):
-                    path = f"{self._root.partition('/')[0]}/{each['Key']}".removeprefix(f"{self._root}/")
-                    versions.append(Version(path, each["VersionId"], is_marker))
+                    versions.append(Version(self.path_of(each["Key"]), each["VersionId"], is_marker))
                 if not page.get("IsTruncated"):
                     break
                 after = {
@@ -185,12 +218,17 @@ class Bucket:
         """Delete these for good. The markers go last, since removing one brings back the version beneath it."""
         for each in sorted(versions, key=lambda each: each.is_marker):
             with suppress(Absent):
-                self._s3("delete an old version of", each.path, "delete_object", "Key", VersionId=each.id)
+                self.call_s3("delete an old version of", each.path, "delete_object", "Key", VersionId=each.id)
 
-    def _s3(self, verb: str, path: str, method: str, path_argument: str, **arguments: str) -> dict[str, Any]:
+    def call_s3(self, verb: str, path: str, method: str, path_argument: str, **arguments: Any) -> dict[str, Any]:
+        """The answer to a method of S3's own, which takes the key of `path` as its `path_argument`."""
         bucket, _, key = f"{self._root}/{path}".partition("/")
         arguments |= {"Bucket": bucket, path_argument: key}
-        return self._call(verb, path, lambda _: self._system.call_s3(method, **arguments))
+        return self.call(verb, path, lambda _: self._system.call_s3(method, **arguments))
+
+    def path_of(self, key: str) -> str:
+        """The path from the URL of one of S3's own keys."""
+        return f"{self._root.partition('/')[0]}/{key}".removeprefix(f"{self._root}/")
 
     def _fresh(self) -> Any:
         self._system.invalidate_cache()
@@ -200,7 +238,7 @@ class Bucket:
         if not self.is_s3:  # S3 has no folders, and s3fs would make the bucket
             self._system.makedirs(at.rpartition("/")[0], exist_ok=True)
 
-    def _call(self, verb: str, path: str, attempt: Callable[[str], T]) -> T:
+    def call(self, verb: str, path: str, attempt: Callable[[str], T], attempts: int = ATTEMPTS) -> T:
         """The result of `attempt`, which is given the file system's own name for `path`."""
         failure, failures = f"cannot {verb} {self.url}/{path}".rstrip("/"), 0
         while not self._cancelled.is_set():
@@ -212,9 +250,9 @@ class Bucket:
                 cause, failures = _cause(error), failures + 1
                 if lasting := self._lasting(error, f"{failure}: {cause}"):
                     raise lasting from None
-            if failures >= ATTEMPTS:
+            if failures >= attempts:
                 raise SourceError(
-                    f"{failure}: {cause} ({failures} attempts)",
+                    f"{failure}: {cause}" + f" ({failures} attempts)" * (failures > 1),
                     "check the address and the network, and run this again; finished work is kept",
                 )
             seconds = FIRST_PAUSE * 2 ** (failures - 1) * random.uniform(1, 1.3)

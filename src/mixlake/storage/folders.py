@@ -3,8 +3,12 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mixlake.errors import UsageError
+
+if TYPE_CHECKING:
+    from mixlake.storage.places import Place
 
 PathLike = str | os.PathLike[str]
 
@@ -17,9 +21,21 @@ ARRAYS_MARKER = ".mixlake-arrays"
 MIRROR_MARKER = ".mixlake-mirror"
 
 
+def is_url(path: PathLike) -> bool:
+    """A `Path` makes one slash of a URL's two, and that still counts."""
+    return bool(re.match(r"[A-Za-z][A-Za-z0-9+.:-]+:/", os.fspath(path)))
+
+
+def refuse_remote_export(path: PathLike, reader: str) -> None:
+    if is_url(path):
+        raise UsageError(
+            f"{reader} takes an export's folder, not a URL", "fetch its files first, as with `aws s3 sync URL FOLDER`"
+        )
+
+
 def local_path(path: PathLike, what: str) -> Path:
     """`path`, if mixlake can keep files there. `what` names it in the error, as in "--out"."""
-    if re.match(r"[A-Za-z][A-Za-z0-9+.:-]+:/", os.fspath(path)):  # `Path` has made one slash of a URL's two
+    if is_url(path):
         shown = re.sub(r"(?<=/)[^/:]*:.*@|\?.*", "", os.fspath(path))  # less any password or signature
         raise UsageError(
             f"{what} is the URL {shown}, but mixlake writes only to a file system",
@@ -49,5 +65,5 @@ def export_folder(out: PathLike | None, format: str, mix: str = DEFAULT_MIX) -> 
     return local_path(default if out is None else out, "--out")
 
 
-def is_lake(folder: Path) -> bool:
+def is_lake(folder: "Place") -> bool:
     return (folder / CATALOG).exists() or (folder / CATALOG_BACKUP).exists()

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shutil
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -13,9 +14,9 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from mixlake.errors import DamageError, UsageError
+from mixlake.errors import BusyError, DamageError, UsageError
 from mixlake.storage import locks
-from mixlake.storage.digests import Digests, sha256_of, stamp_of
+from mixlake.storage.digests import Digests, digest_of, sha256_of, stamp_of
 from mixlake.storage.files import drafting, remove_temporaries, rename_durably, temporary, write_bytes
 from mixlake.storage.folders import CATALOG, CATALOG_BACKUP, is_lake
 
@@ -30,6 +31,7 @@ OWN_PATH = re.compile(
 _READERS = ".readers"
 _LEASES = ".leases"
 _EXPORTS = ".exports"
+_UPLOAD = ".upload-"
 # A reader locks `.readers` only until it has loaded the catalog and written its lease, which takes less than this.
 _LEASING_SECONDS = 0.5
 
@@ -188,6 +190,7 @@ class LakeFiles:
         flat = (self.folder / name for name in _FLAT_FOLDERS)
         for folder in (*self._folders("parts"), *self._folders("stage"), *flat):
             remove_temporaries(folder)
+        self._remove_dead_uploads()
 
     def link(self, links: Mapping[str, Stored]) -> None:
         """Make each of these paths a symbolic link to its file."""
@@ -238,6 +241,26 @@ class LakeFiles:
             with suppress(FileNotFoundError):
                 if not locks.is_shared(path) and time.time() - path.stat().st_mtime > 60:
                     path.unlink()
+
+    # The work folders of exports to a bucket
+
+    @contextmanager
+    def uploading(self, url: str) -> Iterator[Path]:
+        """An empty folder for the export to `url`. It lies in the lake if it can, where a cluster's workers see it."""
+        self._remove_dead_uploads()
+        is_writable = os.access(self.folder, os.W_OK)
+        folder = self.folder / f"{_UPLOAD}{digest_of(url)[:16]}" if is_writable else Path(tempfile.mkdtemp())
+        with locks.sole_writer(folder, url):
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _remove_dead_uploads(self) -> None:
+        """A killed export leaves documents there, which an erasure must not miss."""
+        for folder in self.folder.glob(_UPLOAD + "[0-9a-f]" * 16):
+            with suppress(BusyError, OSError), locks.sole_writer(folder):
+                shutil.rmtree(folder)
 
     # The side files in which exports are recorded
 

@@ -11,7 +11,7 @@ from mixlake.storage.files import remove_temporaries
 from mixlake.storage.folders import local_path
 
 
-def lock_or_refuse(descriptor: int, path: Path) -> None:
+def lock_or_refuse(descriptor: int, path: Path | str) -> None:
     """Take the exclusive lock on an open file or folder. Raises BusyError if another process has it."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -22,19 +22,22 @@ def lock_or_refuse(descriptor: int, path: Path) -> None:
 
 
 @contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """Lock `folder` against other writers. The lock is on the folder itself, so it adds no file to it."""
+def sole_writer(folder: Path, name: str = "") -> Iterator[None]:
+    """Lock `folder` against other writers. The lock is on the folder itself, so it adds no file to it.
+
+    `name` stands for the folder in the error.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
-            lock_or_refuse(descriptor, folder)
+            lock_or_refuse(descriptor, name or folder)
         except OSError:
             # NFS locks only what is open for writing, which a folder cannot be.
             lock_file = os.open(folder / ".mixlake-lock", os.O_RDWR | os.O_CREAT, 0o666)
             os.close(descriptor)
             descriptor = lock_file
-            lock_or_refuse(descriptor, folder)
+            lock_or_refuse(descriptor, name or folder)
         yield
     finally:
         os.close(descriptor)

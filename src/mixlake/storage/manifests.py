@@ -2,31 +2,36 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 from mixlake.errors import DamageError, UsageError, first_line
 from mixlake.storage.folders import EXPORT_MARKER
+from mixlake.storage.places import Place, matching
 from mixlake.storage.versions import refuse_newer
 
 FORMAT_VERSION = 2  # only exports with chats or packed rows have it
 MANIFESTS = ("manifest.json", "manifest32.json")
 
 
-def manifest_path(folder: Path) -> Path | None:
+@overload
+def manifest_path(folder: Path) -> Path | None: ...
+@overload
+def manifest_path(folder: Place) -> Place | None: ...
+def manifest_path(folder: Place) -> Place | None:
     return next((folder / name for name in MANIFESTS if (folder / name).is_file()), None)
 
 
-def exports_inside(folder: Path) -> str:
+def exports_inside(folder: Place) -> str:
     """A line for an error about a folder that is not an export, though some of its own folders are."""
-    inner = [str(each) for each in sorted(folder.glob("*/")) if (each / EXPORT_MARKER).exists()]
+    inner = [str((folder / name).parent) for name in matching(folder, f"*/{EXPORT_MARKER}")]
     return f"did you mean {' or '.join(inner)}?" if inner else ""
 
 
-def refuse_newer_export(document: dict[str, Any], folder: Path) -> None:
+def refuse_newer_export(document: dict[str, Any], folder: Place) -> None:
     refuse_newer(f"the export in {folder}", document.get("format_version"), FORMAT_VERSION)
 
 
-def load_manifest(folder: Path) -> dict[str, Any]:
+def load_manifest(folder: Place) -> dict[str, Any]:
     """The parsed manifest of the export in `folder`. Raises if it is absent, damaged or of a newer format."""
     path = manifest_path(folder)
     if path is None:

@@ -21,6 +21,7 @@ from mixlake.messages.quantities import counted
 from mixlake.recipe.portable import NOT_SHOWN
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
 from mixlake.storage.manifests import manifest_path
+from mixlake.storage.places import Place, ref_to
 from mixlake.verification.audit import Audit
 from mixlake.verification.digests import digest_stage
 from mixlake.verification.inventory import Inventory, ShardId
@@ -92,9 +93,9 @@ def expected_by(
     )
 
 
-def check_for_erasures(lake: LakeFiles, folder: Path, resources: Resources, audit: Audit) -> None:
+def check_for_erasures(lake: LakeFiles, folder: Place, resources: Resources, audit: Audit) -> None:
     """Record a fault if `lake` has the export's snapshot, and has erased one of its documents."""
-    with suppress(MixlakeError), reading(lake, folder) as [tables]:
+    with suppress(MixlakeError), reading(lake, ref_to(folder)) as [tables]:
         for side, splits in tables.sides:
             _has_erased(side, splits, resources, (manifest_path(folder) or folder).name, audit)
 

@@ -15,6 +15,7 @@ from mixlake.export.formats.base import ShardFiles
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.storage.places import Place, fetching, ref_to
 from mixlake.verification.against_lake import Expected, compare_documents, expected_by, planned_lengths
 from mixlake.verification.audit import Audit, Checksums
 from mixlake.verification.digests import digest_file, digests_of
@@ -26,28 +27,30 @@ from mixlake.workers.resources import Resources
 
 
 def verify_export(
-    folder: Path, lake: LakeFiles | None, ref: str | None, resources: Resources, progress: Progress
+    folder: Place, lake: LakeFiles | None, ref: str | None, resources: Resources, progress: Progress
 ) -> Audit:
     """Read every byte of the export. The audit's samples are documents, and its figures count both splits.
 
     In `lake`, the documents are compared with the snapshot `ref`, or else with the one that the manifest names.
     """
-    audit = Audit(folder.resolve().name, nouns=("shard", "document"))
+    audit = Audit((folder.resolve() if isinstance(folder, Path) else folder).name, nouns=("shard", "document"))
     with ExitStack() as stack:
         if lake:
             lake.require()
-        inventory = read_inventory(folder, audit)
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mixlake-")))
+        local = folder if isinstance(folder, Path) else scratch / "fetched"
+        inventory = read_inventory(folder, local, audit)
         if inventory is None:
             return audit
         audit.vocab_size = inventory.encoding.vocab_size
         tables = None
         try:
-            [tables] = stack.enter_context(reading(lake, ref or folder)) if lake else [None]
+            [tables] = stack.enter_context(reading(lake, ref or ref_to(folder))) if lake else [None]
         except StaleError:
             audit.fault(
                 inventory.manifest, f"was not made from the plan of any snapshot in {lake}, so no document was compared"
             )
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mixlake-")))
+        stack.enter_context(fetching(folder, (each.file for each in inventory.extra_files), local))
         db = stack.enter_context(connect(resources, scratch))
         intact, expected = _check_extra_files(inventory, audit), list[Expected]()
         if tables and inventory.own_tokenizer and TOKENIZER not in intact:
@@ -66,12 +69,16 @@ def verify_export(
         exported = scratch / "exported.parquet"
         total = sum(each.bytes or 0 for entry in inventory.shards.values() for each in (entry, *entry.companions))
         with digest_file(exported) as digests, progress.step("verifying", total, "B") as meter:
-            checksums = Checksums(folder, inventory.manifest, audit, meter)
+            checksums = Checksums(local, inventory.manifest, audit, meter)
             checker = _ShardChecker(inventory, expected, checksums, digests, audit, progress)
-            delimited = set(filter(checker.check, inventory.shards))
+            delimited = set()
+            for shard, entry in inventory.shards.items():
+                with fetching(folder, (each.file for each in (entry, *entry.companions)), local):
+                    delimited |= {shard} if checker.check(shard) else set()
             if expected and tables and tables.snapshot.masks:
                 for name, stored in tables.snapshot.masks.by_name.items():
-                    Checksums(folder, "the lake", audit, meter).check(f"filter/{name}", stored.size, stored.sha256)
+                    with fetching(folder, [f"filter/{name}"], local):
+                        Checksums(local, "the lake", audit, meter).check(f"filter/{name}", stored.size, stored.sha256)
         audit.shards_sha256 = checksums.shards_sha256
         with progress.step("comparing documents"):
             _check_splits(db, exported, inventory, delimited, audit)

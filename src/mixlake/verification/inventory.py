@@ -19,6 +19,7 @@ from mixlake.export.options import FORMATS, format_for
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.manifests import MANIFESTS, exports_inside, manifest_path, refuse_newer_export
 from mixlake.storage.output import stays_inside
+from mixlake.storage.places import Place, matching
 from mixlake.verification.audit import Audit
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
@@ -95,7 +96,7 @@ class _Manifest(Struct):
 class Inventory:
     """What an export claims to hold."""
 
-    folder: Path
+    folder: Path  # where its files are opened; those of a bucket are there only while they are fetched
     manifest: str  # its file's name
     format: Format
     encoding: Encoding
@@ -107,7 +108,7 @@ class Inventory:
     own_tokenizer: str | None  # the sha256 of the one that --tokenizer named
 
 
-def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
+def read_inventory(folder: Place, local: Path, audit: Audit) -> Inventory | None:
     """Parse and check the manifest. Gives None if it is unusable, and records why in `audit`."""
     path = manifest_path(folder)
     if path is None:
@@ -167,7 +168,7 @@ def read_inventory(folder: Path, audit: Audit) -> Inventory | None:
             audit.fault(path.name, f"lists {each.file}, which no export has")
     audit.shards = len(manifest.shards) + len(manifest.val_shards)
     return Inventory(
-        folder,
+        local,
         path.name,
         format,
         encoding,
@@ -230,10 +231,9 @@ def _usable(splits: dict[str, list[Entry]], format: Format, name: str, audit: Au
     return shards
 
 
-def _shard_files(folder: Path, own: Format | None) -> Iterator[str]:
+def _shard_files(folder: Place, own: Format | None) -> Iterator[str]:
     """The files that a trainer's glob would take for shards, in whichever format."""
     formats = [*filter(None, [own]), *(format for format in FORMATS.values() if not format.reads_all)]
     names = (Path(name) for each in formats for split in ("train", "val", "val/*") for name in each.named(split, "0"))
     for pattern in sorted({str(name.parent / f"*{name.suffix}") for name in names}):
-        found = (path.relative_to(folder) for path in sorted(folder.glob(pattern)) if path.is_file())
-        yield from (path.as_posix() for path in found if not any(step.startswith(".") for step in path.parts))
+        yield from (name for name in matching(folder, pattern) if "/." not in f"/{name}")
