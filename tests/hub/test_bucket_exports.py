@@ -168,6 +168,9 @@ def test_the_parts_of_a_killed_upload_are_deleted_and_no_others(s3, lake):
     lake.export("flat", s3.url)
     for name in ("train.bin", "mine.bin"):
         s3.client.create_multipart_upload(Bucket=s3.bucket, Key=f"Lake/{name}")
+    with pytest.raises(StaleError):
+        lake.export("bin", s3.url)
+    assert len(s3.client.list_multipart_uploads(Bucket=s3.bucket)["Uploads"]) == 2  # they may be a live export's
     lake.export("flat", s3.url)
     assert [each["Key"] for each in s3.client.list_multipart_uploads(Bucket=s3.bucket)["Uploads"]] == ["Lake/mine.bin"]
 

@@ -1,5 +1,6 @@
 """Write the plan into a folder or a bucket, resuming whatever an earlier run finished."""
 
+import json
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,7 +28,7 @@ from mixlake.export.trainers import check_for_trainers
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
 from mixlake.storage.digests import digest_of
-from mixlake.storage.files import json_bytes, remove_temporaries
+from mixlake.storage.files import remove_temporaries
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.storage.output import OutputFolder, output_folder
@@ -111,7 +112,7 @@ def export_plan(
         manifest = manifest_of(
             tables, funnel, lengths, options, vocabulary, encoding, eos_id, shards, output.marker, extras
         )
-        output.write(format.manifest, json_bytes(manifest))
+        output.write(format.manifest, (json.dumps(manifest, indent=2, ensure_ascii=False) + "\n").encode())
     if isinstance(out, BucketPath) and tables.catalog.tombstones:
         _warn_of_old_versions(out, progress)
     return manifest

@@ -5,14 +5,12 @@ A file is first written as a draft, under a temporary name, and is then synced a
 
 import ctypes
 import errno
-import json
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 TEMPORARY_NAME = re.compile(r"\.mixlake-[0-9a-f]{16}\.tmp")
 _sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # Linux alone has it
@@ -81,12 +79,3 @@ def write_bytes(path: Path, data: bytes) -> None:
         return
     with atomic(path) as draft:
         draft.write_bytes(data)
-
-
-def json_bytes(value: Any) -> bytes:
-    """Indented JSON."""
-    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode()
-
-
-def write_json(path: Path, value: Any) -> None:
-    write_bytes(path, json_bytes(value))

@@ -42,7 +42,7 @@ class BucketOutput(OutputFolder):
         self._growing: dict[str, _Growing] = {}
         self._last_marker = self._read(place / marker_name)
         super().__init__(folder, marker_name, place)
-        abandon_unfinished(self._bucket, self.marker.files)
+        self._inherited = set(self.marker.files)  # until the first save, which a refused export does not reach
 
     def spool_room(self) -> int | None:
         return shutil.disk_usage(self.folder).free // 2
@@ -75,6 +75,7 @@ class BucketOutput(OutputFolder):
     def add_stretch(self, name: str, size: int, file: Path, start: int, stop: int) -> None:
         """`file` has the bytes from `start` to `stop` of `name`, at that offset. It is deleted once they are sent."""
         if name not in self._growing:
+            self.remove([name])  # so that a damaged copy cannot be taken for this upload's result
             self._growing[name] = _Growing(Multipart(self._bucket, name, size))
         growing = self._growing[name]
         growing.waiting[start] = file, stop
@@ -146,6 +147,8 @@ class BucketOutput(OutputFolder):
         if data != self._last_marker:
             self._bucket.put(self._marker_name, data)
             self._last_marker = data
+        abandon_unfinished(self._bucket, self._inherited)
+        self._inherited.clear()
 
     def _taken_over(self) -> BusyError:
         return BusyError(
