@@ -269,7 +269,8 @@ def test_the_manifest_names_its_snapshot_and_gains_that_without_overwrite(lake):
 @pytest.mark.parametrize("flag", ["--lake", "--out"])
 def test_a_url_is_no_place_to_write(lake, flag):
     before = sorted(Path().iterdir())
-    assert "only to a file system" in mixlake("build", "recipe.toml", flag, "s3://bucket/x", code=2).stderr
+    url = "s3://bucket/x" if flag == "--lake" else "hf://datasets/me/x"
+    assert "is the URL" in mixlake("build", "recipe.toml", flag, url, code=2).stderr
     with pytest.raises(UsageError, match="is the URL"):
         package.Lake(Path("gs://bucket/x")) if flag == "--lake" else lake.export(out="hf://datasets/me/x")
     assert sorted(Path().iterdir()) == before

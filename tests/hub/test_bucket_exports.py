@@ -12,11 +12,11 @@ from contextlib import ExitStack
 import pyarrow as pa
 import pytest
 from clusters import Dask
-from making import build, contents, documents, open_lake, write_jsonl, write_recipe
+from making import build, contents, documents, open_lake, write_jsonl, write_recipe, write_toml
 from test_erasure_on_the_hub import RECIPE, erase
 from test_erasure_on_the_hub import SOURCES as WITH_SECRET
 
-from mixlake import Lake, ShardReader, verify
+from mixlake import Lake, Recipe, ShardReader, verify
 from mixlake.cli.main import main
 from mixlake.errors import BusyError, SourceError, StaleError, UsageError
 from mixlake.export import routing
@@ -216,6 +216,27 @@ def test_a_takedown_names_the_export_and_then_its_old_versions(s3, tmp_path):
     lake.build(out=s3.url, overwrite=True)
     assert [each for each in lake.warnings if s3.url in each and "old version" not in each] == []
     assert any("old version" in each for each in lake.warnings) and stored(s3) == contents(tmp_path / "out")
+
+
+def test_the_record_of_an_export_outlives_the_machine(s3, tmp_path):
+    mirror = {"mirror": s3.url + "-mirror"}
+    first = build(tmp_path, WITH_SECRET, {"out": s3.url} | mirror, **RECIPE).snapshot().id
+    build(tmp_path, WITH_SECRET, {"merge_budget_tokens": 500} | mirror, **RECIPE)
+    shutil.rmtree(tmp_path / "lake")
+    lake = erase(tmp_path, **mirror)
+    assert any(f"the export {s3.url} holds 1 document" in each for each in lake.warnings)
+    assert lake.snapshot(s3.url).id == first
+    second = lake.export(out=s3.url, overwrite=True)["snapshot"]
+    for name, drop in (("other", None), ("third", s3.url)):
+        lake.gc(drop=drop)
+        lake.push(mirror["mirror"])
+        (other := Lake(tmp_path / name)).pull(mirror["mirror"])
+        assert {each["snapshot"]: each["exports"] for each in other.mixes()} == {second: [] if drop else [s3.url]}
+
+
+def test_a_base_recipe_in_another_folder_may_name_a_url(tmp_path):
+    write_recipe(tmp_path / "base", SOURCES, mix={"after": "s3://lab/run"})
+    assert Recipe.load(write_toml(tmp_path / "recipe.toml", extends="base/recipe.toml")).mix.after == "s3://lab/run"
 
 
 def test_the_work_folder_of_a_killed_export_is_swept_and_a_live_one_is_not(lake):

@@ -1,4 +1,7 @@
-"""An export holds its snapshot, by a side file in the lake, until it is overwritten or dropped."""
+"""An export holds its snapshot, by a side file in the lake, until it is overwritten or dropped.
+
+An export in a bucket outlives the machine, so a push moves its record into the catalog.
+"""
 
 import os
 from contextlib import suppress
@@ -28,7 +31,7 @@ class _ExportRecord(msgspec.Struct):
 class Hold:
     """An export that keeps a snapshot in the lake."""
 
-    record: str  # the side file's name
+    record: str  # the side file's name, or "" if the catalog has the record
     places: tuple[Path, ...]  # where the export was written: as seen from the lake, and as an absolute path
     plan: str
     snapshot: str | None = field(compare=False)  # None if the snapshot has been dropped
@@ -92,7 +95,9 @@ def export_holds(lake: LakeFiles, catalog: Catalog) -> list[Hold]:
             else:
                 places = Path(os.path.normpath(lake.folder.resolve() / record.from_lake)), Path(record.folder)
                 found.append(Hold(name, places, record.plan, snapshot))
-    return found
+    newer = {hold.url for hold in found}
+    pushed = ((url, id) for url, id in catalog.exports.items() if url not in newer)
+    return found + [Hold("", (), "", id if id in catalog.snapshots else None, url) for url, id in pushed]
 
 
 def held_snapshots(lake: LakeFiles, catalog: Catalog) -> list[str]:

@@ -351,6 +351,7 @@ class Catalog(Record, frozen=True, kw_only=True):
     snapshots: dict[str, SnapshotRecord] = {}
     attributes: dict[str, AttributeFiles] = {}  # by key
     mask_subjects: dict[str, str] = {}  # by audit and mask: the digest of the documents that it was first applied to
+    exports: dict[str, str] = {}  # the snapshot at each URL. A push moves these here from their side files
     tombstones: Tombstones | None = None  # None until a list erases
 
     @classmethod

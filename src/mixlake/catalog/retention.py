@@ -27,7 +27,7 @@ def only_snapshots(catalog: Catalog, snapshots: Iterable[SnapshotRecord]) -> Cat
     chosen = {str(number): snapshot for number, snapshot in enumerate(snapshots)}
     keys = {key for snapshot in chosen.values() for key in snapshot.attributes}
     attributes = {key: files for key, files in catalog.attributes.items() if key in keys}
-    return replace(catalog, mixes={}, snapshots=chosen, attributes=attributes, mask_subjects={})
+    return replace(catalog, mixes={}, exports={}, snapshots=chosen, attributes=attributes, mask_subjects={})
 
 
 def paged_lists(catalog: Catalog) -> Iterator[Paged]:

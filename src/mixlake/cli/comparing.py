@@ -57,8 +57,8 @@ def _show_mixes(kept: list["KeptSnapshot"]) -> None:
 def diff(display: Display, before: str, after: str | None, mix: str | None, **arguments: Any) -> Outcome:
     """Show what has changed from one snapshot to another.
 
-    BEFORE and AFTER are each a mix's name, NAME~1, a snapshot's id or an export's folder. AFTER defaults to the mix
-    last built.
+    BEFORE and AFTER are each a mix's name, NAME~1, a snapshot's id or an export's folder or URL. AFTER defaults to
+    the mix last built.
     """
     if after and mix:
         raise UsageError("AFTER and --mix name the same thing", "leave one of them out")

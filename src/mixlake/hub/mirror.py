@@ -111,6 +111,7 @@ def _push_now(
     overwrite: bool = False,
     squash: bool = False,
 ) -> Changes:
+    replica.enter_exports()
     offer = Offer.of(change)
     replica.offer(offer)
     with progress.step(f"push {store.name}", unit="B") as meter:

@@ -1,4 +1,4 @@
-"""The catalog as it is pushed: the present snapshots and unfinished tables, without local paths or credentials."""
+"""The catalog as it is pushed: its present and exported snapshots and unfinished tables, with nothing local."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +20,7 @@ def portable(catalog: Catalog) -> Catalog:
         name: replace(mix, previous=None, recipe=_record(mix.recipe), classifiers=_models(mix.classifiers))
         for name, mix in catalog.mixes.items()
     }
-    catalog = with_kept_snapshots(replace(catalog, checksum="", mirrors={}, mixes=mixes), ())
+    catalog = with_kept_snapshots(replace(catalog, checksum="", mirrors={}, mixes=mixes), catalog.exports.values())
     catalog = map_stages(catalog, lambda stage: replace(stage, address=Address(portable=stage.address.portable)))
     if old := catalog.tombstones:
         catalog = replace(catalog, tombstones=replace(old, lists_to_enter=tuple(map(_list, old.lists_to_enter))))

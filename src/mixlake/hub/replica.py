@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from mixlake.catalog.codec import decode_catalog, encode_catalog
-from mixlake.catalog.holds import held_snapshots
+from mixlake.catalog.holds import export_holds, held_snapshots
 from mixlake.catalog.model import Catalog, Part
 from mixlake.catalog.retention import files_of, with_kept_snapshots
 from mixlake.catalog.transaction import Transaction
@@ -198,6 +198,17 @@ class Replica:
                 self._store.download(state, stored.path, file, check)
             rename_durably(draft, path)
         return stored
+
+    def enter_exports(self) -> None:
+        """Move the records of exports in buckets from their side files into the catalog, which is what is pushed."""
+        change = self._change
+        if new := [hold for hold in export_holds(change.lake, change.catalog) if hold.url and hold.record]:
+            entered = {hold.url: hold.snapshot for hold in new if hold.url and hold.snapshot}
+            change.update(exports=change.catalog.exports | entered)
+            change.commit()
+            for hold in export_holds(change.lake, change.catalog):
+                if hold in new and hold.snapshot:  # unless another export has just replaced it
+                    change.lake.remove_export_record(hold.record)
 
     def offer(self, offer: Offer) -> None:
         """Record that the store may come to hold `offer`. Call it on the writer's thread, before `push`."""

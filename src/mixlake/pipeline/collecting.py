@@ -46,14 +46,15 @@ def garbage_of(lake: LakeFiles, catalog: Catalog, drop: PathLike | None = None) 
     mixes = {name: _finished(lake, catalog, mix) for name, mix in mixes.items() if mix.present}
     last_mix = catalog.last_mix if catalog.last_mix in mixes else next(reversed(mixes), None)
     held = (hold.snapshot for hold in holds if hold not in released)
-    after = with_kept_snapshots(replace(catalog, mixes=mixes, last_mix=last_mix), held)
+    exports = {url: id for url, id in catalog.exports.items() if all(hold.url != url for hold in released)}
+    after = with_kept_snapshots(replace(catalog, mixes=mixes, last_mix=last_mix, exports=exports), held)
     used = {key for snapshot in after.snapshots.values() for key in snapshot.attributes}
     after = replace(after, attributes={key: files for key, files in after.attributes.items() if key in used})
     return Garbage(catalog, after, released, bytes_of(files_of(lake, catalog), files_of(lake, after)))
 
 
 def collect(change: Transaction, garbage: Garbage, progress: Progress) -> None:
-    for hold in garbage.released:
+    for hold in (hold for hold in garbage.released if hold.record):
         change.lake.remove_export_record(hold.record)
     change.catalog = garbage.after
     try:

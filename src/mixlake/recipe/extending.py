@@ -161,5 +161,5 @@ def _rebased(data: dict[str, Any], origin: Path, folder: Path) -> dict[str, Any]
             table["interpreter"] = os.path.join(".", moved(interpreter)) if interpreter[0] != "~" else interpreter
     for key in SNAPSHOT_KEYS:
         if isinstance(mix := data.get("mix"), dict) and isinstance(ref := mix.get(key), str) and "/" in ref:
-            mix[key] = os.path.join(".", moved(ref))
+            mix[key] = ref if "://" in ref else os.path.join(".", moved(ref))
     return data
