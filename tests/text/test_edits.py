@@ -104,6 +104,15 @@ def test_addresses_go_from_any_surroundings_and_nothing_else_changes():
         assert applied(ips, applied(emails, once)) == once
 
 
+@pytest.mark.parametrize("before", ["\n", "\t", "\r", "\x1b"])
+def test_an_escape_before_an_address_stays_whole(before):
+    text = json.dumps(f"to{before}ann@mail.org{before}@click.group")
+    assert json.loads(once := applied(emails, text)) == applied(emails, json.loads(text)) != json.loads(text)
+    assert applied(emails, once) == once
+    text = json.dumps(f"from{before}8.8.4.4")
+    assert json.loads(applied(ips, text)) == f"from{before}{plain_gates.ip_stand_in('8.8.4.4')}"
+
+
 def test_versions_and_private_addresses_stay():
     rng = random.Random(0)
     versions = ["v{}", "version {}", "Version: {}", "numpy=={}", "lib-{}.tar.gz", "Chrome/{}", "{}.5", "1.{}", "{}-rc1"]

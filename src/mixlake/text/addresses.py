@@ -20,6 +20,8 @@ _LETTER = "A-Za-zÀ-ÖØ-öø-ɏΑ-ωЀ-ԯ"
 _DOMAIN = re.compile(rf"@(?!\dx\.)(?:[{_LETTER}0-9-]{{1,63}}\.){{1,8}}(?:xn--[a-z0-9-]+|[{_LETTER}]{{2,63}})")
 _NAME_BACKWARDS = re.compile(rf"[{_LETTER}0-9_.%+'-]*[{_LETTER}0-9]")
 _LONGEST_NAME = 64
+# JSON and code spell some characters so. The letters and digits of such an escape are no part of an address after it.
+_ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-fA-F]{4})")
 _TOP_LEVEL_DOMAINS = {*tld_set, "example", "invalid", "onion", "test"}  # IANA's, and the reserved ones
 _NEXT_SENTENCE = re.compile(r"\.[A-Z][a-z]+\Z")  # as in `ann@mail.org.Then`, where a space is missing
 # These are tried where the domain ends: a name that goes on, a call of a method that is also a domain, and a path.
@@ -31,7 +33,8 @@ _SSH_BEFORE = re.compile(r"\b(?:ssh|sftp)(?:://| (?:-\w+ (?:\d+ )?)*)\Z")
 _EMAIL_STAND_IN = re.compile(r"person\d{1,3}@example\.com")
 
 _IP = re.compile(
-    r"\b(?:(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d|-(?:rc|alpha|beta|dev))"
+    r"(?:\b|(?<=\\[nrt])|(?<=\\u[\da-f]{4}))"  # at a word's start, or after an escape
+    r"(?:(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?!\w|\.\d|-(?:rc|alpha|beta|dev))"
     r"|(?<![\da-f]{4}:)(?<!::)[23][\da-f]{3}:[\da-f]{1,4}(?:::?[\da-f]{1,4}\b){0,6}+(?:::)?+"
     r"(?=(?::\d{1,5})?+(?!\w|:[\da-f])))",  # logs write a port after it, with no brackets
     re.ASCII | re.IGNORECASE,
@@ -77,7 +80,10 @@ def _emails_in(text: str) -> Found:
     for domain in _DOMAIN.finditer(text):
         at = domain.start()
         name = _NAME_BACKWARDS.match(text[max(end, at - _LONGEST_NAME) : at][::-1])
-        if name and (last := _end_of_domain(domain)) and not _is_code(text, start := at - name.end(), last):
+        start = at - name.end() if name else at
+        if escape := _ESCAPE.match(text, max(start - 1, 0)):
+            start = escape.end()
+        if start < at and (last := _end_of_domain(domain)) and not _is_code(text, start, last):
             end = last
             if not _EMAIL_STAND_IN.fullmatch(text, start, end):
                 yield start, end, f"person{_number(text[start:end])}@example.com"
