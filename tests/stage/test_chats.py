@@ -114,6 +114,42 @@ def test_the_nulls_that_parquet_adds_to_structs_are_not_rendered(staged, tmp_pat
     assert staged(padded, WITH_TOOLS, file="a.parquet")[0]["text"] == staged(cells, WITH_TOOLS)[0]["text"]
 
 
+def test_the_nulls_of_a_parquet_member_are_not_rendered_either(staged):
+    padded, bare = (
+        [HI[0], turn("assistant", "", tool_calls=[CALL | {"arguments": each}])] for each in ({"a": None}, {})
+    )
+    [member] = staged([padded], WITH_TOOLS, file="a.zip/b.parquet", format="archive")
+    assert member["text"] == staged([bare], WITH_TOOLS)[0]["text"]
+
+
+def test_a_chat_that_where_drops_need_not_suit_the_template(staged):
+    cells, kinds = [HI, [HI[0], turn("assistant", "", tool_calls=[CALL])]], {"kind": ["talk", "calls"]}
+    assert [row["gate"] for row in staged(cells, columns=kinds, where="kind = 'talk'")] == [None, "filtered"]
+    with pytest.raises(UsageError, match=r"row 2 of a\.jsonl.*leaves out tool calls"):
+        staged(cells, columns=kinds, where="kind = 'calls'")
+
+
+def test_addresses_are_replaced_in_all_that_a_template_may_write(staged):
+    template = WITH_TOOLS.replace("{{ m.role }}", "{{ m.role }} {{ m.name }}")
+    call = turn("assistant", "", tool_calls=[CALL | {"arguments": {"8.8.4.4": "block"}}])
+    cell, tools = [turn("user", "Hi", name="ann@gmail.com"), call], [TOOL | {"description": "Ask bob@gmail.com"}]
+    [row] = staged([cell], template, {"tools": [tools]}, tools="tools", edit=["emails", "ips"])
+    assert "gmail" not in row["text"] and "8.8.4.4" not in row["text"] + row["dialogue"]
+    assert json.loads(row["edits"]) == {"emails": 2, "ips": 1} and "bob@" in tools[0]["description"]
+
+
+def test_a_model_in_a_folder_gives_its_template_to_a_recipe_that_extends_from_elsewhere(tmp_path):
+    (model := tmp_path / "base" / "instruct").mkdir(parents=True)
+    (model / "tokenizer.json").write_bytes(tiny_tokenizer().read_bytes())
+    (model / "chat_template.jinja").write_text(CHATML)
+    (model.parent / "base.toml").write_text(
+        '[[source]]\nname = "a"\npath = "a.jsonl"\nmessages = "messages"\nchat_template = "instruct"\n'
+    )
+    [source] = Recipe.from_dict({"extends": "base/base.toml"}, tmp_path).sources
+    assert source.chat_template == "base/instruct"
+    assert Tools.of(source).chat_template.text == CHATML
+
+
 def test_the_column_system_is_the_first_turn(staged):
     assert staged([HI], columns={"system": ["Rules"]})[0]["text"].startswith(f"{START}system\nRules")
 

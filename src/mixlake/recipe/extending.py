@@ -156,7 +156,10 @@ def _rebased(data: dict[str, Any], origin: Path, folder: Path) -> dict[str, Any]
         data["tokenizer"] = moved(tokenizer)
     tables = [data.get("clean"), *(entry for kind in MERGED_BY_NAME for entry in _entries_in(data, kind))]
     for table in (table for table in tables if isinstance(table, dict)):
-        table.update(with_paths(table, moved, lambda model: not is_hub_file(model, origin)))
+        paths = with_paths(table, moved, lambda model: not is_hub_file(model, origin))
+        if isinstance(template := table.get("chat_template"), str) and local_tokenizer(template, origin):
+            paths["chat_template"] = moved(template)  # a model's folder may have a name like a Hub model's
+        table.update(paths)
         if isinstance(interpreter := table.get("interpreter"), str) and "/" in interpreter:
             table["interpreter"] = os.path.join(".", moved(interpreter)) if interpreter[0] != "~" else interpreter
     for key in SNAPSHOT_KEYS:

@@ -14,7 +14,7 @@ from mixlake.extensions.functions import FunctionFailed, UserFunction
 from mixlake.inputs.rows import PREVIEW_CHARS
 from mixlake.stage.batch import RowFailed
 from mixlake.stage.chats.batch import Chats
-from mixlake.stage.chats.records import Message
+from mixlake.stage.chats.messages import Chat
 from mixlake.stage.documents import Documents
 from mixlake.text.addresses import emails, ips
 from mixlake.text.lines import Edited, c4_lines, c4_punctuation
@@ -24,6 +24,7 @@ Edit = Callable[[pa.Array], Edited]
 
 _PERSONAL: dict[str, Edit] = {"emails": emails, "ips": ips}  # these also apply to previews and `meta`
 _BUILT_IN: dict[str, Edit] = {"c4_lines": c4_lines, "c4_punctuation": c4_punctuation, **_PERSONAL}
+_SAID = ("content", "reasoning_content")  # a message's `thinking` is a copy of the second
 _LAST_WORD = re.compile(r"[\w.%+'@:-]+\Z")
 
 
@@ -32,7 +33,7 @@ class _Texts:
 
     def __init__(self, documents: Documents) -> None:
         self._documents, self.texts = documents, documents.texts
-        self.rows: Sequence[int] = range(documents.count)  # that each text belongs to
+        self.rows: Sequence[int] = range(documents.count)  # for each text, the row that it belongs to
 
     def array(self) -> pa.Array:
         return self._documents.array
@@ -42,50 +43,53 @@ class _Texts:
 
 
 class _Messages(_Texts):
-    """Each message's content and reasoning, or with `of_calls` each string among the arguments of its calls."""
+    """Each message's content and reasoning."""
 
-    def __init__(self, chats: Chats, rows: list[int], of_calls: bool) -> None:
-        found = [(row, at) for row in rows for each in chats.chats[row].messages for at in _places(each, of_calls)]
-        self.rows, self._places = [row for row, _ in found], [at for _, at in found]
-        self.texts = [holder[key] for holder, key in self._places]
+    def __init__(self, chats: Chats, rows: list[int]) -> None:
+        found = [(row, each, key) for row in rows for each in chats.chats[row].messages for key in _SAID if key in each]
+        self.rows, self._places = [row for row, _, _ in found], [(message, key) for _, message, key in found]
+        self.texts = [message[key] for message, key in self._places]
 
     def array(self) -> pa.Array:
         return pa.array(self.texts, pa.string())
 
     def rewrite(self, texts: Mapping[int, str]) -> None:
         for index, text in texts.items():
-            holder, key = self._places[index]
-            holder[key] = text
+            message, key = self._places[index]
+            message[key] = text
             if key == "reasoning_content":
-                holder["thinking"] = text
+                message["thinking"] = text
 
 
-def _places(message: Message, of_calls: bool) -> Iterator[tuple[Any, Any]]:
-    """Where a message has text: each dict or list, with the key."""
-    if not of_calls:
-        return ((message, key) for key in ("content", "reasoning_content") if key in message)
-    return (at for call in message.get("tool_calls", ()) for at in _strings_at(call["function"], "arguments"))
+class _Details(_Messages):
+    """Every other string that a template may write: those in calls, in tools, and in fields such as `name`."""
+
+    def __init__(self, chats: Chats, rows: list[int]) -> None:
+        self._chats, known = chats.chats, ("role", "thinking", *_SAID)
+        found = []
+        for row in rows:
+            messages, tools = self._chats[row]
+            fields = [value for each in messages for key, value in each.items() if key not in known]
+            found += [(row, text) for text in _strings_in([fields, tools])]
+        self.rows, self.texts = [row for row, _ in found], [text for _, text in found]
+
+    def rewrite(self, texts: Mapping[int, str]) -> None:
+        replacements = {self.texts[index]: text for index, text in texts.items()}
+        for row in {self.rows[index] for index in texts}:
+            self._chats[row] = Chat(*_replaced(list(self._chats[row]), replacements))
 
 
-def _strings_at(holder: Any, key: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(value := holder[key], str):
-        yield holder, key
-    elif isinstance(value, dict | list):
-        for inner in value if isinstance(value, dict) else range(len(value)):
-            yield from _strings_at(value, inner)
-
-
-def _subjects(documents: Documents, edit_name: str) -> list[_Texts]:
+def _subjects(documents: Documents, is_personal: bool) -> list[_Texts]:
     if not documents.chats:
         return [_Texts(documents)]
     rows = np.flatnonzero(documents.passing).tolist()
-    return [_Messages(documents.chats, rows, of_calls) for of_calls in {False, edit_name in _PERSONAL}]
+    return [_Messages(documents.chats, rows), *([_Details(documents.chats, rows)] if is_personal else [])]
 
 
 def collapse_messages(documents: Documents) -> None:
     """`whitespace = "collapse"` for chats, whose templates need their own line ends."""
     if documents.chats and documents.source.clean.whitespace == "collapse":
-        [subject] = _subjects(documents, "")
+        [subject] = _subjects(documents, is_personal=False)
         subject.rewrite(dict(enumerate(collapse(subject.array()).strings().to_pylist())))
         documents.take(documents.chats.render(dict.fromkeys(subject.rows)))
 
@@ -98,7 +102,7 @@ def edit(documents: Documents) -> None:
     changes: dict[int, Counter[str]] = defaultdict(Counter)
     chars: dict[int, Counter[str]] = defaultdict(Counter)
     for name, function in documents.tools.edits:
-        for subject in (each for each in _subjects(documents, name) if each.texts):
+        for subject in (each for each in _subjects(documents, name in _PERSONAL) if each.texts):
             edited = _by_function(function, documents, subject) if function else _BUILT_IN[name](subject.array())
             for at in edited.texts:
                 changes[subject.rows[at]][name] += int(edited.changes[at])
@@ -125,10 +129,10 @@ def _hide_beside_text(documents: Documents, edits: Sequence[Edit]) -> None:
     for row, preview in zip(previews, _applied(edits, whole), strict=True):
         documents.bad_rows[row] = documents.bad_rows[row]._replace(preview=preview)
     if documents.source.keep_columns:
-        metas, found = list(map(json.loads, documents.columns["meta"])), list[str]()
-        _with_strings(metas, lambda each: found.append(each) or each)  # type: ignore[func-returns-value]
+        metas = list(map(json.loads, documents.columns["meta"]))
+        found = list(_strings_in(metas))
         hidden = dict(zip(found, _applied(edits, found), strict=True))
-        documents.columns["meta"] = [json.dumps(_with_strings(each, hidden.get), ensure_ascii=False) for each in metas]
+        documents.columns["meta"] = [json.dumps(_replaced(each, hidden), ensure_ascii=False) for each in metas]
 
 
 def _applied(edits: Sequence[Edit], texts: list[str]) -> list[str]:
@@ -138,21 +142,28 @@ def _applied(edits: Sequence[Edit], texts: list[str]) -> list[str]:
     return texts
 
 
-def _with_strings(value: Any, change: Callable[[str], Any]) -> Any:
-    """A JSON value with `change` applied to each of its strings."""
+def _strings_in(value: Any) -> Iterator[str]:
+    """Each string of a JSON value, the keys too."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for inner in [*value, *value.values()] if isinstance(value, dict) else value:
+            yield from _strings_in(inner)
+
+
+def _replaced(value: Any, replacements: Mapping[str, str]) -> Any:
+    """A copy of a JSON value, with some of its strings replaced."""
     if isinstance(value, dict):
-        return {change(key): _with_strings(item, change) for key, item in value.items()}
+        return {replacements.get(key, key): _replaced(item, replacements) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_strings(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
+        return [_replaced(item, replacements) for item in value]
+    return replacements.get(value, value) if isinstance(value, str) else value
 
 
 def _by_function(function: UserFunction, documents: Documents, subject: _Texts) -> Edited:
     edited = Edited({}, np.zeros(len(subject.texts), np.int64), np.zeros(len(subject.texts), np.int64))
-    chosen, call = (
-        np.flatnonzero(documents.passing[subject.rows]).tolist(),
-        partial(_call, function, documents, subject),
-    )
+    chosen = np.flatnonzero(documents.passing[subject.rows]).tolist()
+    call = partial(_call, function, documents, subject)
     try:
         texts = call(chosen) if chosen else []
     except FunctionFailed as error:

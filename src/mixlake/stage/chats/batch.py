@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate
+from typing import Any
 
 import msgspec
 
@@ -38,7 +39,8 @@ class Chats:
             habits = habits_for(self._template, source.loss_on) if self._template else Habits(wants_json_arguments=True)
         except UsageError as error:
             raise self._failure(0, error.args) from None
-        padding = {name: (source.format or format_of(name)) in ("parquet", "arrow") for name in set(batch.files)}
+        stated = None if source.format == "archive" else source.format
+        pads = {name: (stated or format_of(name)) in ("parquet", "arrow") for name in set(batch.files)}
         is_edited = source.clean.edit or source.clean.whitespace == "collapse"
         names = (source.messages, source.tools, SYSTEM_COLUMN)
         columns = [batch.columns.get(name or "") or [None] * len(batch) for name in names]
@@ -50,7 +52,7 @@ class Chats:
                 continue
             try:
                 # The edits change messages in place, and a batch is staged again after a row has failed.
-                self.chats[row] = chat_in(deepcopy(cell) if is_edited else cell, tools, system, habits, padding[file])
+                self.chats[row] = chat_in(deepcopy(cell) if is_edited else cell, tools, system, habits, pads[file])
             except (Malformed, RecursionError) as error:
                 detail = str(error) if isinstance(error, Malformed) else "the messages are nested too deeply"
                 found[row] = BadRow("unreadable", detail, _preview(cell))
@@ -87,10 +89,16 @@ class Chats:
             renderings = rendered(self._template, self._source.loss_on, list(chats.values()))
         except UsageError as error:
             raise RowFailed(0, UsageError(*self._source.labelled(error.args))) from None
-        for row, rendering in zip(chats, renderings, strict=True):
-            if rendering.refusal:
-                raise self._failure(row, rendering.refusal)
+        for at, row in enumerate(chats):
+            if refusal := renderings[at].refusal:
+                if not self._source.where or self._where[row] is True:
+                    raise self._failure(row, refusal)
+                renderings[at] = _plain(self.chats[row])  # `where` will drop it, so it needs only some text
         return renderings
+
+    @cached_property
+    def _where(self) -> list[Any]:
+        return self._batch.where(self._source.where or "")
 
     def dialogue(self, row: int) -> str:
         """What is said in a chat, without the system's turns and the template's own words, which many chats share."""
