@@ -71,6 +71,17 @@ def test_spans_hold_with_a_tokenizer_that_normalises_and_adds_a_space(staged):
     assert row["loss"] == ["Good fish</s>", "Hello</s>"] and row["tokens"].count(2) == 4
 
 
+def test_a_spelt_token_does_not_change_how_the_rest_of_its_chat_is_tokenised(staged, tmp_path):
+    definition = json.loads(tiny_tokenizer().read_text())
+    for token in definition["added_tokens"]:
+        token["rstrip"] = True  # as in Phi-3, each special token takes the whitespace after it
+    (path := tmp_path / "stripping.json").write_text(json.dumps(definition))
+    usual, spelling = staged([[turn("user", said), HI[1]] for said in ("Hi", f"a {END} b")], tokenizer=path)
+    after_the_question = usual["tokens"][usual["tokens"].index(2) :]
+    assert spelling["tokens"][spelling["tokens"].index(2) :] == after_the_question
+    assert spelling["loss"] == usual["loss"] == [f"Hello{END}"]
+
+
 def test_each_choice_of_loss(staged):
     cell = [turn("system", "Rules"), *HI, turn("user", "More"), turn("assistant", "Yes")]
     assert staged([cell])[0]["loss"] == [f"Hello{END}\n", f"Yes{END}\n"]

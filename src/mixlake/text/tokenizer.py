@@ -54,7 +54,7 @@ class Tokenizer:
             reached = {special[id] for id in special.keys() & set(spelt.tolist())} - {unknown}
             if reached and self._special_as_text:
                 hidden = set(special.values()) - {unknown}
-                self._encoder = _prepared(tokenizers.Tokenizer.from_str(_without(text, hidden)), True)
+                self._encoder = _prepared(tokenizers.Tokenizer.from_str(_respelt(text, hidden)[0]), True)
         except Exception as error:  # the library raises the base class
             raise SourceError(
                 f"tokenizers {tokenizers.__version__} cannot load {name}: {first_line(error)}",
@@ -161,21 +161,30 @@ def _prepared(inner: Any, special_as_text: bool) -> Any:
     return inner
 
 
-def _without(definition: str, tokens: set[str]) -> str:
-    """The definition with these tokens respelt as something that no text holds. Every id stays as it is."""
+def _respelt(definition: str, tokens: set[str]) -> tuple[str, dict[str, str]]:
+    """The definition with these tokens spelt as no text spells them, and their new spellings. No id changes."""
     settings, salt = json.loads(definition), hashlib.sha256(definition.encode()).hexdigest()
-    respelt = {token: f"\U0010fffd{salt}{number}" for number, token in enumerate(sorted(tokens))}
+    respelt = {token: f"\U0010fffd{number}x{salt}" for number, token in enumerate(sorted(tokens))}
     model = settings["model"]
     if isinstance(model["vocab"], dict):
         model["vocab"] = {respelt.get(token, token): id for token, id in model["vocab"].items()}
     else:
         model["vocab"] = [[respelt.get(token, token), score] for token, score in model["vocab"]]
+    if model.get("unk_token") in respelt:
+        model["unk_token"] = respelt[model["unk_token"]]
     if "merges" in model:
         pairs = (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
         model["merges"] = [pair for pair in pairs if tokens.isdisjoint([*pair, "".join(pair)])]
     for added in settings["added_tokens"]:
         added["content"] = respelt.get(added["content"], added["content"])
-    return json.dumps(settings | {"post_processor": None})
+    return json.dumps(settings | {"post_processor": None}), respelt
+
+
+@lru_cache(maxsize=1)
+def respelt_tokenizer(path: Path) -> tuple[Tokenizer, dict[str, str]]:
+    """A tokenizer that takes the special tokens' usual spellings for text, and the spellings that it knows them by."""
+    definition, spellings = _respelt(path.read_text("utf-8-sig"), set(special_tokens_of(path)))
+    return Tokenizer(definition.encode(), str(path), special_tokens=True), spellings
 
 
 @lru_cache(maxsize=2)

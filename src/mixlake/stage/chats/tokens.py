@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 
 from mixlake.text.strings import offsets_of
-from mixlake.text.tokenizer import load_tokenizer, special_tokens_of
+from mixlake.text.tokenizer import load_tokenizer, respelt_tokenizer, special_tokens_of
 
 _FIRST_STAND_IN = 0x100000  # a plane of characters for private use
 _REMEMBERED_CHARS, _REMEMBERED_STRETCHES = 100, 1000
@@ -43,7 +43,7 @@ def _any_of(spellings: list[str]) -> str:
 
 class ChatTokenizer:
     def __init__(self, path: Path, sha256: str, id_type: type[np.integer]) -> None:
-        self._file, self._id_type = (path, sha256), id_type
+        self._path, self._id_type = path, id_type
         self._width = np.dtype(id_type).itemsize
         self._tokenizer = load_tokenizer(path, sha256, special_tokens=True)
         self._ids = {token: self._tokenizer.token_id(token) or 0 for token in special_tokens_of(path)}
@@ -120,6 +120,7 @@ class ChatTokenizer:
     def _ids_of(self, text: str, stand_ins: Mapping[int, str]) -> np.ndarray:
         if not stand_ins:
             return self._tokenizer.encode([text], self._id_type)[0]
-        pieces, as_text = self._special.split(text), load_tokenizer(*self._file)
-        ids, lengths = as_text.encode([piece.translate(stand_ins) for piece in pieces[::2]], self._id_type)
-        return np.insert(ids, offsets_of(lengths)[1:-1], [self._ids[token] for token in pieces[1::2]])
+        # The text goes in whole, since a special token may take the spaces beside it, and a text's start may get one.
+        tokenizer, spellings = respelt_tokenizer(self._path)
+        respelt = self._special.sub(lambda match: spellings[match[0]], text)
+        return tokenizer.encode([respelt.translate(stand_ins)], self._id_type)[0]
