@@ -29,8 +29,8 @@ class DiskFull(MachineError):
 class WorkerDied(MachineError):
     """A worker process ended in mid-task."""
 
-    cause = ""  # the signal or the exit code
-    signal = 9  # that ended it; 0 if it exited
+    cause = ""  # for a message: the signal's name, or the exit code
+    signal = 9  # the number of the signal that ended it, by default SIGKILL; 0 if it exited
 
 
 class DamageError(MixlakeError):

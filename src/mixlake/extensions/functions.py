@@ -20,7 +20,7 @@ from mixlake.extensions.importing import called, module_of, summary, users_trace
 from mixlake.extensions.needed_files import imported_by, noting_files
 from mixlake.recipe.attributes import ByFunction
 from mixlake.recipe.origin import GivenFunction, Origin, function_file
-from mixlake.recipe.portable import needed_by, portable_path
+from mixlake.recipe.portable import needed_pins, portable_path
 from mixlake.storage.digests import digest_of, stamp_of
 from mixlake.workers.executors import Lane
 from mixlake.workers.guests import GUESTS, Guest
@@ -47,7 +47,7 @@ class UserFunction:
     why_not_runnable: tuple[str, ...] = ()
     needed: tuple[str, ...] = ()  # the digests of the other files that it needs
     interpreter: str | None = None  # the Python that runs it, if that is not mixlake's
-    workers: int | None = None  # the most copies of it
+    workers: int | None = None  # the most processes that may run it at once
 
     @property
     def digest(self) -> str:
@@ -166,8 +166,7 @@ def user_function(spec: str, origin: Origin, is_elsewhere: bool = False) -> User
 
     If it `is_elsewhere`, another interpreter runs it, and only that one knows its installed packages.
     """
-    needed = (digest for name, digest in origin.pins.items() if name.startswith(needed_by(spec)))
-    return replace(_found(spec, origin, is_elsewhere), needed=tuple(sorted(needed)))
+    return replace(_found(spec, origin, is_elsewhere), needed=tuple(needed_pins(spec, origin.pins)))
 
 
 def _found(spec: str, origin: Origin, is_elsewhere: bool) -> UserFunction:
@@ -240,11 +239,9 @@ def blaming_functions(specs: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except WorkerDied as error:
-        if not specs:
+        if not specs or error.signal == signal.SIGTERM:
             raise
         named = " or ".join(f"{spec} ({owner})" for owner, spec in specs.items())
-        if error.signal == signal.SIGTERM:
-            raise
         if error.signal == signal.SIGKILL:
             raise WorkerDied(
                 f"a worker process was killed while it ran {named}",

@@ -85,14 +85,8 @@ def columns_in(expression: str, key: str) -> tuple[str, ...]:
     ):
         raise UsageError(f"{key} must be one expression over a row's own columns, with no subquery", expression)
     if functions := [each["function_name"] for each in nodes if each.get("class") == "FUNCTION"]:
-        unsteady = (
-            sandbox()
-            .execute(
-                _NONDETERMINISTIC_FUNCTION,
-                [[name for name in functions if name != "error"]],
-            )
-            .fetchall()[0][0]
-        )
+        asked = [name for name in functions if name != "error"]  # DuckDB calls it volatile, though it only raises
+        [(unsteady,)] = sandbox().execute(_NONDETERMINISTIC_FUNCTION, [asked]).fetchall()
         if unsteady or "unnest" in functions:
             raise UsageError(
                 f"{key} calls {unsteady or 'unnest'}(), so a row's value would depend on more than that row",

@@ -25,7 +25,7 @@ class FetchedTokenizer:
         return hashlib.sha256(self.definition).hexdigest()
 
     def eos_named(self) -> list[str | int]:
-        """The tokens or ids that the first of its configs to name any call EOS, best first."""
+        """What its configs call EOS, best first. The ids in config.json count only if the others name no token."""
         named = [*self._eos_in("tokenizer_config.json"), *self._eos_in("special_tokens_map.json")]
         return list(dict.fromkeys(named or self._eos_in("config.json")))
 
@@ -41,17 +41,20 @@ class FetchedTokenizer:
         if name == "config.json":
             ids = self.settings(name).get("eos_token_id")
             return [each for each in (ids if isinstance(ids, list) else [ids]) if type(each) is int]
-        token = self.settings(name).get("eos_token")
+        return [] if (token := self._token_in(name, "eos_token")) is None else [token]
+
+    def _token_in(self, config: str, key: str) -> str | None:
+        """A config gives a token as its spelling, or as an object with that under `content`."""
+        token = self.settings(config).get(key)
         token = token.get("content") if isinstance(token, dict) else token
-        return [token] if isinstance(token, str) else []
+        return token if isinstance(token, str) else None
 
     def token_names(self) -> dict[str, str]:
         """How the configs spell `bos_token`, `eos_token` and the like, which chat templates use."""
         names: dict[str, str] = {}
         for kind in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"):
             for config in ("tokenizer_config.json", "special_tokens_map.json"):
-                token = self.settings(config).get(f"{kind}_token")
-                if isinstance(token := token.get("content") if isinstance(token, dict) else token, str):
+                if (token := self._token_in(config, f"{kind}_token")) is not None:
                     names.setdefault(f"{kind}_token", token)
         if "eos_token" not in names:  # GPT-2's configs give only ids
             added = {each["id"]: each["content"] for each in json.loads(self.definition).get("added_tokens", ())}

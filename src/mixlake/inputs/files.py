@@ -56,7 +56,7 @@ class ReadOptions:
     escape: str | Literal[False] | None = None
     separator: str | None = None
     skip_rows: int = 0  # the rows up to this number are not needed, so a reader may leave them out to save time
-    # An archive's members are opened where the caller cannot see them, so these four are applied to each there.
+    # An archive's members are opened where the caller cannot see them, so these four options are applied to each there.
     member_format: str | None = None
     salvage: bool = False
     is_training: bool = False  # whether the rows are a source's
@@ -99,7 +99,7 @@ class InputFile:
             stamp = stamp_of(self.location)
         except OSError as error:
             raise self._unreachable(error) from None
-        if stamp.split(":")[:2] != self.stamp.split(":")[:2]:
+        if stamp.split(":")[:2] != self.stamp.split(":")[:2]:  # the size and the time of the last write
             raise SourceError(
                 f"{self.location} changed while it was being read", "let its writer finish, then run this again"
             )

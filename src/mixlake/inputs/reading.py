@@ -1,6 +1,6 @@
 """Read a file of any format. A new format is one reader and one line in `READERS`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -175,8 +175,13 @@ def missing_column(file: InputFile, need: Sequence[str], names: Sequence[str], k
     )
 
 
-def require_columns(file: InputFile, options: ReadOptions, needs: Sequence[Sequence[str]], key: str) -> None:
-    """Refuse a file of which no row can be read, or no row has a needed column."""
-    unmet, names = find_columns(file, options, needs)
+def require_needs(file: InputFile, options: ReadOptions, needs: Mapping[tuple[str, ...], str]) -> None:
+    """Refuse a file of which no row can be read, or no row meets a need. Each need comes with its recipe key."""
+    unmet, names = find_columns(file, options, list(needs))
     if unmet:
-        raise missing_column(file, unmet[0], names or [], key)
+        raise missing_column(file, unmet[0], names or [], needs[tuple(unmet[0])])
+
+
+def require_columns(file: InputFile, options: ReadOptions, needs: Sequence[Sequence[str]], key: str) -> None:
+    """Like `require_needs`, where one recipe key asks for them all."""
+    require_needs(file, options, dict.fromkeys(map(tuple, needs), key))

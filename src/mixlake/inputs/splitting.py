@@ -30,7 +30,7 @@ from mixlake.inputs.rows import BadRow, Rows
 from mixlake.storage.files import temporary
 
 T = TypeVar("T")
-Batch = TypeVar("Batch", Rows, Records)
+Spoolable = TypeVar("Spoolable", Rows, Records)
 Block = TypeVar("Block", Rows, Records, LineBlock)
 
 _USUAL_COMPRESSION = 3
@@ -182,7 +182,7 @@ class Splitter:
         if errors:
             raise errors[0]
 
-    def _spooled(self, batches: Iterator[Batch], file: InputFile, after: int) -> Iterator[RowRange]:
+    def _spooled(self, batches: Iterator[Spoolable], file: InputFile, after: int) -> Iterator[RowRange]:
         errors: list[MixlakeError] = []
         unread = _until_error((rows for rows in batches if rows.numbers[-1] > after), errors)
         for rows in unread:

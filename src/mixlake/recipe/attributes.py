@@ -28,7 +28,7 @@ class Declared:
 
     @property
     def title(self) -> str:
-        """Its name in messages. Other entries call that `label`, which here is a key of the recipe."""
+        """Its name in messages. Other entries call that `label`, but a fastText attribute has a recipe key so named."""
         return f'attribute "{self.name}"'
 
 

@@ -22,13 +22,7 @@ _ALTERNATIVES: dict[str, list[list[set[str]]]] = {
     "exclude": [[{"path"}, _HUB_KEYS, {"domains"}]],
     "attribute": [
         [{"path"}, _HUB_KEYS],
-        [
-            {"use", "model"},
-            _FUNCTION_KEYS,
-            {"fasttext", "label"},
-            {"sql"},
-            {"path", "on", "column", *_HUB_KEYS},
-        ],
+        [{"use", "model"}, _FUNCTION_KEYS, {"fasttext", "label"}, {"sql"}, {"path", "on", "column", *_HUB_KEYS}],
     ],
     "filter": [],
     # An attribute with `use = "classifier"` has both `use` and the keys of a table.
@@ -129,9 +123,8 @@ def _merged_entries(base: list[Any], own: list[Any], kind: str) -> list[Any]:
 def _keys_replaced_by(entry: Mapping[str, Any], base: Mapping[str, Any], kind: str) -> set[str]:
     """The inherited keys that give way to the entry's own, as `hub` does to `path`."""
     replaced: set[str] = set()
-    if entry.get("use", base.get("use")) == "classifier" and entry.keys().isdisjoint(
-        ("python", "fasttext", "sql", "on")
-    ):
+    is_of_another_kind = not entry.keys().isdisjoint(("python", "fasttext", "sql", "on"))
+    if entry.get("use", base.get("use")) == "classifier" and not is_of_another_kind:
         kind = "classifier"
     elif kind == "attribute":
         replaced |= _EXAMPLES_KEYS

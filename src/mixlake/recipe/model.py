@@ -170,7 +170,7 @@ class Recipe:
     phases: tuple[Phase, ...] = ()
     origin: Origin = field(default_factory=Origin, compare=False)
     bases: tuple[Path, ...] = field(default=(), compare=False)  # the files that it extends, the nearest first
-    written: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # its keys and the inherited
+    written: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # own and inherited keys
     # What it takes for keys that are not set, where that is not today's default. See `with_defaults`.
     defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
@@ -354,7 +354,7 @@ def with_defaults(recipe: Recipe, defaults: Mapping[str, Any]) -> Recipe:
 
 
 def of_sources(defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that shape a stage. Verdicts are always made by today's."""
+    """Those of a snapshot's defaults that shape its sources' stages, and not how benchmarks are matched."""
     return {key: value for key, value in defaults.items() if key not in keys_of(Contamination)}
 
 

@@ -90,7 +90,7 @@ def shown_settings(recipe: Recipe) -> dict[str, Any]:
 
 def _without_quotes(value: Any, key: str = "") -> Any:
     """The settings with some expressions hidden, since one may quote the very text that it keeps out."""
-    if key == "weights":  # its keys are names
+    if key == "weights":  # its keys name sources or pools, and one of those may be called "where"
         return value
     if key in _ALWAYS_HIDDEN or (key in _EXPRESSIONS and re.search(r"['$]", value)):
         return NOT_SHOWN
@@ -104,7 +104,12 @@ def needed_by(spec: str) -> str:
     return f"{portable_path(spec)} needs "
 
 
+def needed_pins(spec: str, pins: Mapping[str, str]) -> list[str]:
+    """The digests of the files that a function needs beside its own."""
+    return sorted(digest for name, digest in pins.items() if name.startswith(needed_by(spec)))
+
+
 def pins_of(spec: str, pins: Mapping[str, str]) -> list[str]:
     """The digest of a function or a model, if it is pinned, and then those of the files that it needs."""
     own = [pins[name]] if (name := portable_path(spec)) in pins else []
-    return own + sorted(digest for name, digest in pins.items() if name.startswith(needed_by(spec)))
+    return own + needed_pins(spec, pins)

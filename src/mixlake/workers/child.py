@@ -32,10 +32,8 @@ class Child:
 
     def __init__(self, preload: str = "") -> None:
         command = [sys.executable, "-c", _SERVE, str(os.getpid()), preload, *sys.path]
-        environment = {
-            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
-            **os.environ,
-        }  # huge pages for the tokenizer's tables
+        # The tokenizer reads its large tables faster from huge pages.
+        environment = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **os.environ}
         # A session of its own keeps the terminal's Ctrl-C from it: the parent ends it.
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True

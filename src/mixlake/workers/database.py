@@ -66,9 +66,8 @@ def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Conne
 def interrupted(error: BaseException | None) -> bool:
     """Whether a signal lies behind an error. DuckDB raises a RuntimeError for one that comes in mid-query."""
     while error:
-        if not isinstance(error, Exception) or (
-            isinstance(error, RuntimeError) and "interrupted" in str(error).lower()
-        ):
+        is_from_duckdb = isinstance(error, RuntimeError) and "interrupted" in str(error).lower()
+        if is_from_duckdb or not isinstance(error, Exception):
             return True
         error = error.__cause__ or error.__context__
     return False

@@ -22,7 +22,7 @@ class Lane(NamedTuple):
     """Workers that are set apart for some functions, and that keep those loaded until `end_lanes`."""
 
     name: str
-    most: int | None  # of its workers
+    most: int | None  # the most workers that it may have
 
 
 class Workers:
@@ -31,7 +31,7 @@ class Workers:
     def __init__(self, resources: Resources, scheduler: str | None = None) -> None:
         self.resources = resources
         self._cluster = Cluster(scheduler) if scheduler else None
-        self._threads: dict[int, Executor] = {}  # by their number
+        self._threads: dict[int, Executor] = {}  # a pool for each number of threads
         self._processes: Executor | None = None
         self._lanes: dict[Lane, Executor] = {}
 

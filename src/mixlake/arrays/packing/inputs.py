@@ -1,6 +1,5 @@
 """The records to pack, from files or from a query, as Arrow batches of one type."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from mixlake.arrays.packing.json_lines import TypeInference, read_lines, retyped
 from mixlake.arrays.packing.spec import PackSpec
 from mixlake.arrays.schemas import TypeConflict, merged, plain
 from mixlake.errors import SourceError, UsageError
-from mixlake.extensions.sql import sandbox
+from mixlake.extensions.sql import parsed
 from mixlake.inputs.files import InputFile, ReadOptions
 from mixlake.inputs.find.listing import list_files
 from mixlake.inputs.formats.arrow_files import open_parquet
@@ -127,6 +126,5 @@ def from_query(reader: pa.RecordBatchReader, query: str, progress: Progress) -> 
 
 
 def _is_ordered(query: str) -> bool:
-    tree = json.loads(sandbox().execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
-    last = (tree.get("statements") or [{}])[-1]
+    last = (parsed(query).get("statements") or [{}])[-1]
     return any(modifier["type"] == "ORDER_MODIFIER" for modifier in last.get("node", {}).get("modifiers", []))

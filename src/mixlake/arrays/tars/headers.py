@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from mixlake.errors import SourceError, first_line
 
+# In a header, bytes 0 to 100 are the name, 124 to 136 the size, 148 to 156 the checksum, 156 the kind of member,
+# 257 to 263 the mark "ustar", and 345 to 500 the name's folder.
 _BLOCK = 512
 _END = bytes(_BLOCK)
 _MAX_EXTENSION = 2**24

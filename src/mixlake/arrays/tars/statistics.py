@@ -11,7 +11,7 @@ from mixlake.errors import UsageError
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
 
-_STD_FLOOR = 0.25
+_STD_FLOOR = 0.25  # a trainer divides by the deviation, which would blow up a target that hardly varies
 
 
 class Moments:

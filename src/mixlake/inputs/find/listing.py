@@ -206,5 +206,5 @@ def _warn_of(files: Iterable[str], why: str, label: str, progress: Progress, way
 def _unpacks_to_nothing(file: InputFile) -> bool:
     if not file.is_remote and file.size <= _EMPTY_COMPRESSED_BYTES and is_named_compressed(file.name):
         with suppress(SourceError), ByteStream(file, ReadOptions()) as stream:
-            return stream.read(0) is not None
+            return stream.read(limit=0) is not None
     return False

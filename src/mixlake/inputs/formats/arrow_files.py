@@ -81,9 +81,8 @@ def read_arrow(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> 
         is_file = raw.read(6) == b"ARROW1"
         raw.seek(0)
         # A record batch may be larger than the memory, so a local file is mapped rather than read.
-        data = (
-            raw if type(file) is not InputFile else pa.BufferReader(mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ))
-        )
+        is_local = type(file) is InputFile
+        data = pa.BufferReader(mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ)) if is_local else raw
         reader = pa.ipc.open_file(data) if is_file else pa.ipc.open_stream(data)
         columns = needed_columns(reader.schema, wanted)
         first = 1

@@ -12,7 +12,7 @@ from mixlake.inputs.rows import DECIMAL, routes
 
 _DELIMITERS = ",;\t|"
 ONE_COLUMN = "\x1f"  # a delimiter that text does not hold: with one column, a comma is part of the cell
-_TITLE_LINES = 30
+_TITLE_LINES = 30  # the header is looked for in so many lines
 
 
 @dataclass(frozen=True)

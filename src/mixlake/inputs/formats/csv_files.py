@@ -15,10 +15,12 @@ from mixlake.inputs.formats.csv_dialect import ONE_COLUMN, Dialect, detect, dete
 from mixlake.inputs.formats.streams import ChunkReader, TextStream
 from mixlake.inputs.rows import BATCH_BYTES, PREVIEW_CHARS, BadRow, Rows, batched, routes, select, too_large
 
-_MAX_REREAD_LINES = 10**6  # lines read again, beyond 20 for each broken quote
+# After a broken quote, the lines that it swallowed are read again. Each such quote may swallow a few, and those beyond
+# that are limited for the whole file, or the time would grow with the square of its length.
+_FEW_LINES, _MAX_REREAD_LINES = 20, 10**6
 _LINES_TRIED = 200  # how far a broken row is followed, to see whether backslashes explain it
 
-Record = tuple[list[str] | BadRow, int]  # a row's cells, and its size
+SizedCells = tuple[list[str] | BadRow, int]  # a row's cells, and its size
 
 
 def _size_of(text: str) -> int:
@@ -67,8 +69,8 @@ class _Lines:
     def give_back(self) -> bool:
         """Have all but the row's first line read again. False if that has happened so often that it would never end."""
         self.again.extendleft(reversed(self.row[1:]))
-        self._rereads_left += 20 - len(self.row)
-        return self._rereads_left > 0 or len(self.row) <= 20
+        self._rereads_left += _FEW_LINES - len(self.row)
+        return self._rereads_left > 0 or len(self.row) <= _FEW_LINES
 
     def again_from_row(self) -> Iterator[str]:
         """The current row's lines and some that follow, which are then still to be read."""
@@ -124,7 +126,9 @@ def _dialect(head: str, file: InputFile, options: ReadOptions, wanted: Sequence[
     return dialect
 
 
-def _decoded_records(stream: TextStream, dialect: Dialect, file: InputFile, options: ReadOptions) -> Iterator[Record]:
+def _decoded_records(
+    stream: TextStream, dialect: Dialect, file: InputFile, options: ReadOptions
+) -> Iterator[SizedCells]:
     text = io.TextIOWrapper(io.BufferedReader(ChunkReader(iter(stream))), "utf-8", newline="")
     try:
         yield from _records(text, dialect, file, options)
@@ -153,7 +157,7 @@ def _refuse_backslashes(lines: _Lines, dialect: Dialect, file: InputFile) -> Non
             )
 
 
-def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile, options: ReadOptions) -> Iterator[Record]:
+def _records(text: io.TextIOWrapper, dialect: Dialect, file: InputFile, options: ReadOptions) -> Iterator[SizedCells]:
     for _ in range(dialect.header_lines):
         text.readline()
     lines = _Lines(text)

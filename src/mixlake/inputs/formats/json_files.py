@@ -57,7 +57,7 @@ def _as_record(element: bytes | BadRow | None) -> bytes | BadRow | None:
 
 
 def shape_of(head: bytes) -> str:
-    """ "lines", "array" or "objects", whatever the file's name says."""
+    """How the file holds its records, whatever its name says: as "lines", an "array", or indented "objects"."""
     text = _PREAMBLE.sub("", head[: 1 << 16].decode(errors="replace"), 1)
     lines = [line.strip() for line in text.split("\n", 200)[:200] if line.strip()]
     if not lines:
@@ -151,7 +151,7 @@ def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterato
     None says that a long record is under way, which those before it need not wait for.
     """
     floor = int(in_array)  # the depth at which records lie
-    scanner, record = Scanner(), _Record()
+    scanner, record = Scanner(), _Fragments()
     for chunk in chunks:
         if record.size > BATCH_BYTES:
             yield None
@@ -177,7 +177,7 @@ def _values(chunks: Iterable[bytes], file: InputFile, in_array: bool) -> Iterato
     yield from record.end(b"")
 
 
-class _Record:
+class _Fragments:
     """The fragments of a record that spans chunks."""
 
     def __init__(self) -> None:

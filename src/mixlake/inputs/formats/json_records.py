@@ -16,7 +16,7 @@ from mixlake.inputs.rows import BadRow, Rows, preview, routes, select, too_large
 
 MAX_DEPTH = 200
 _TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
-_LARGE = 1 << 22
+_LARGE = 1 << 22  # of a record with this many bytes, only the wanted fields are parsed
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _STRUCTURE = b'"[]{},'
 _IS_STRUCTURE = bytes(byte in _STRUCTURE for byte in range(256))

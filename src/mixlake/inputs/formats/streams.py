@@ -37,6 +37,7 @@ _HEAD = 1 << 16
 _READ_AHEAD = 3 * _HEAD  # the most that has been read past the end of a member
 _DICTIONARY_FRAME, _DICTIONARY = b"\x5d\x2a\x4d\x18", b"\x37\xa4\x30\xec"
 _MAX_DICTIONARY_BYTES = 1 << 24
+_MEMORY_BESIDE_WINDOW = 400 * 10**6  # of --memory, this much is left to the process that unpacks
 
 
 class ByteStream:
@@ -175,7 +176,7 @@ def _unpacked(
     file: InputFile, options: ReadOptions, raw: BinaryIO, compression: str | None, until: float = math.inf
 ) -> Iterator[bytes]:
     """The file's bytes in chunks, up to the end of the first member that reaches the stored byte `until`."""
-    window_log = min(31, (options.memory - 400 * 10**6).bit_length() - 1)
+    window_log = min(31, (options.memory - _MEMORY_BESIDE_WINDOW).bit_length() - 1)  # zstd's largest window is 2**31
     chunks: list[bytes] = []
     given = unpacked = verified = 0  # bytes: yielded, unpacked, and in members whose checksum has passed
     try:

@@ -8,7 +8,7 @@ from mixlake.inputs.files import MAX_ROW_BYTES, InputFile, ReadOptions
 from mixlake.inputs.formats.streams import TextStream
 from mixlake.inputs.rows import BadRow, Rows, batched, preview, select, too_large
 
-_MOST_SPACES = 100
+_MOST_SPACES = 100  # so many may follow a separator that is a line of its own
 
 
 def read_text(file: InputFile, options: ReadOptions, wanted: Sequence[str]) -> Iterator[Rows]:

@@ -14,7 +14,7 @@ from mixlake.inputs.formats.web_pages import MAX_PAGE_BYTES
 MAX_HEADER_BYTES = 1 << 18
 _MAX_CONTENT_BYTES = MAX_PAGE_BYTES + MAX_HEADER_BYTES
 _MAX_SHORTFALL_BYTES = 64  # less than any record's headers, so a length that is too long cannot pass for a short one
-_MAX_OPEN_RECORDS = 8  # whose later segments are awaited
+_MAX_OPEN_RECORDS = 8  # so many records may be waiting for their later segments
 _ROW_TYPES = ("response", "resource", "conversion")
 _START = b"WARC/"
 _ENDS = (b"\r\n\r\n", b"\n\n")

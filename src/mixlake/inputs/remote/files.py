@@ -13,7 +13,7 @@ from mixlake.inputs.remote.downloads import check_cancelled, retrying
 from mixlake.inputs.remote.readers import ParquetReader, RangeReader, ReadAhead, SequentialReader
 from mixlake.inputs.remote.retries import TransientError
 
-_REMEMBERED = 4 << 20
+_REMEMBERED = 4 << 20  # the most bytes that are cached of what checking a file's columns has read
 _SMALL_PARQUET = 1 << 16  # Arrow reads this much of any file to find its footer
 
 

@@ -61,7 +61,7 @@ def list_dataset(entry: Location, commit: str | None, progress: Progress) -> tup
             f"mixlake reads {', '.join(EXTENSIONS)}; for files with other extensions, set format",
         )
     _warn_of_conversion(entry, config, data, progress)
-    return [repo.file(path, format_to_read(path, entry.format or format_of(path)) or "") for path in data], repo.commit
+    return [repo.file(path, format_to_read(path, entry.format)) for path in data], repo.commit
 
 
 def _configs(repo: HubRepo) -> dict[str, dict[str, Any]]:

@@ -87,9 +87,10 @@ class _Shared:
     content: bytes | None = None
 
 
-_finding = threading.Lock()
+_finding = threading.Lock()  # without it, two threads that miss one of these caches would each get a `_Shared`
 _links = lru_cache(maxsize=4096)(lambda location, stamp: _Shared())
 _contents = lru_cache(maxsize=4)(lambda location, stamp: _Shared())  # each of at most 10 MB
+# For each URL, a list that is empty until `HubRepo.text` has put the answer in it.
 _texts: Callable[[str], list[str | None]] = lru_cache(maxsize=64)(lambda url: [])
 
 

@@ -33,7 +33,7 @@ class ReadAhead:
         return cls([range(size)], lambda: 0.0, Downloads())
 
 
-class _Run:
+class _Pipeline:
     """One of the ranges that are read ahead, and its blocks that are on their way."""
 
     def __init__(self, whole: range, read_ahead: ReadAhead, fetch: Fetch) -> None:
@@ -117,13 +117,13 @@ class RangeReader(_Reader):
     def __init__(self, fetch: Fetch, size: int, read_ahead: ReadAhead | None) -> None:
         super().__init__()
         self._fetch, self._size = fetch, size
-        self._runs = [_Run(whole, read_ahead, fetch) for whole in read_ahead.ranges] if read_ahead else []
-        for run in self._runs:
-            run.ask(run.whole.start, run.whole.start + 1)
+        self._pipelines = [_Pipeline(whole, read_ahead, fetch) for whole in read_ahead.ranges] if read_ahead else []
+        for pipeline in self._pipelines:
+            pipeline.ask(pipeline.whole.start, pipeline.whole.start + 1)
 
     def close(self) -> None:
-        for run in self._runs:
-            run.cancel()
+        for pipeline in self._pipelines:
+            pipeline.cancel()
         super().close()
 
     def _length(self) -> int:
@@ -132,8 +132,8 @@ class RangeReader(_Reader):
     def _read(self, start: int, stop: int) -> bytes:
         chunks, stop = [], min(stop, self._size)
         while start < stop:
-            run = next((run for run in self._runs if start in run.whole), None)
-            chunks.append(run.read(start, stop) if run else self._fetch(start, stop))
+            pipeline = next((pipeline for pipeline in self._pipelines if start in pipeline.whole), None)
+            chunks.append(pipeline.read(start, stop) if pipeline else self._fetch(start, stop))
             start += len(chunks[-1])
         return b"".join(chunks)
 

@@ -15,7 +15,7 @@ from fsspec.core import url_to_fs
 
 from mixlake.errors import SourceError, UsageError, first_line
 from mixlake.inputs.files import InputFile
-from mixlake.inputs.find.naming import format_of, format_to_read
+from mixlake.inputs.find.naming import format_to_read
 from mixlake.inputs.find.table_folders import refuse_remote_table
 from mixlake.inputs.find.walking import alternatives, is_named_by_extension
 from mixlake.inputs.remote.downloads import Downloads, retrying
@@ -203,7 +203,7 @@ class UrlWalker:
     def described(self, paths: Sequence[str], root: str, format: str | None) -> list[InputFile]:
         def describe(url: str) -> InputFile:
             name, details = self.name_of(url, root), self._details[url]
-            kind = format_to_read(name, format or format_of(name)) or ""
+            kind = format_to_read(name, format)
             if _is_web(url):
                 return web_file(name, url, kind, self._warn)
             stored = StoredFile(name, url, kind, details["size"], _stamp(details), True, FileCache(self._warn))
