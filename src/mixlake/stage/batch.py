@@ -10,8 +10,9 @@ from mixlake.errors import MixlakeError
 from mixlake.inputs.expressions import evaluate
 from mixlake.inputs.rows import BATCH_ROWS, BadRow, Rows
 
-# Each step pushes the others' code and tables out of the cache, so they take long turns: a tenth faster than at 1 MB.
-_FULL_BATCH_BYTES = 7 << 19
+# Each step of staging pushes the other steps' tables out of the processor's cache, and a larger batch pays for that
+# less often. With 3.5 MiB of text in a batch, staging is a tenth faster than with 1 MiB.
+_FULL_BATCH_BYTES = int(3.5 * 2**20)
 
 
 class RowFailed(Exception):
@@ -23,6 +24,8 @@ class RowFailed(Exception):
 
 @dataclass
 class Batch:
+    """Input rows before any step of staging. `Rows` describes the fields that it has too."""
+
     ordinals: list[int] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     columns: dict[str, list[Any]] = field(default_factory=dict)

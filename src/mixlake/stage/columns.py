@@ -20,7 +20,7 @@ from mixlake.text.urls import is_url
 
 AUTOMATIC_KEYS = ("url", "id", "file_path", "doc_id", "generation_id", "repo_name")
 _AUTOMATIC_URLS = ("url", "metadata.url", "meta.url")
-_FILES_SEARCHED = 20
+_FILES_SEARCHED = 20  # a named column must be in one of a source's first files, since some files may lack it
 
 Columns = Mapping[str, Sequence[Any]]
 
@@ -61,13 +61,14 @@ def reads_file_names(source: Source) -> bool:
     return bool(names & {"file_path", "id"})
 
 
-def _text_key(source: Source) -> str:
+def _text_setting(source: Source) -> str:
+    """The recipe key that says where the source's text is."""
     return "text_sql" if source.text_sql else "messages" if source.messages else "text"
 
 
 def needs_of_every_file(source: Source) -> dict[tuple[str, ...], str]:
     """The choices of columns without which a file would lose its text or pass a filter, each with the recipe's key."""
-    needs: dict[tuple[str, ...], str] = {text_columns(source): _text_key(source)} if text_columns(source) else {}
+    needs: dict[tuple[str, ...], str] = {text_columns(source): _text_setting(source)} if text_columns(source) else {}
     needs |= {(name,): "where" for name in _where_columns(source) if (name,) not in needs}
     return needs | ({_score_columns(source): "score"} if source.min_score is not None else {})
 
@@ -81,7 +82,7 @@ def check_columns(source: Source, files: Sequence[InputFile], options: ReadOptio
     """Refuse a source whose first files lack a column that the recipe names, or whose SQL cannot run."""
     if source.has_template:
         habits_for(template_of(source), source.loss_on)
-    needs: dict[Sequence[str], str] = {(name,): _text_key(source) for name in text_columns(source)}
+    needs: dict[Sequence[str], str] = {(name,): _text_setting(source) for name in text_columns(source)}
     needs |= {(name,): "where" for name in _where_columns(source)}
     needs |= {(name,): "keep_columns" for name in source.keep_columns}
     if source.key:
@@ -117,7 +118,7 @@ def _check_first_rows(source: Source, file: InputFile, options: ReadOptions) -> 
         rows = next(batches)
         # `{"text": […]}`, as pandas' `to_json` writes by default, would pass for one row that has no text.
         columnar = (
-            len(rows) == 1 and _text_key(source) == "text" and isinstance(rows.column(source.text)[0], list | dict)
+            len(rows) == 1 and _text_setting(source) == "text" and isinstance(rows.column(source.text)[0], list | dict)
         )
         if columnar and file.format == "json" and next(batches, None) is None:
             raise UsageError(

@@ -15,6 +15,7 @@ from mixlake.inputs.rows import PREVIEW_CHARS, BadRow, too_large
 from mixlake.recipe.model import Source
 from mixlake.stage.batch import Batch
 from mixlake.stage.chats.batch import Chats
+from mixlake.stage.chats.messages import dialogue_of
 from mixlake.stage.columns import row_metas, row_scores
 from mixlake.stage.tools import Tools
 from mixlake.text.whitespace import collapse
@@ -53,11 +54,12 @@ class Documents:
         """What is judged for its language, quality and likeness to others: the texts, or the chats' dialogues."""
         if not self.chats:
             return self.array
-        dialogue = self.chats.dialogue
-        return pa.array(["" if row in self.bad_rows else dialogue(row) for row in range(self.count)], pa.string())
+        chats, rows = self.chats.chats, range(self.count)
+        return pa.array(["" if row in self.bad_rows else dialogue_of(chats[row].messages) for row in rows], pa.string())
 
     @cached_property
     def _measured(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each text with its whitespace collapsed: the first 8 bytes of its sha256, and its length."""
         collapsed = collapse(self.array)
         view, ranges = collapsed.data.data, pairwise(collapsed.offsets.tolist())
         digests = b"".join([sha256(view[start:end]).digest() for start, end in ranges])
@@ -105,6 +107,7 @@ def _texts(batch: Batch, source: Source) -> tuple[list[str], dict[int, BadRow]]:
     else:
         values = list(batch.columns.get(source.text) or [None] * len(batch))
     bad_rows = dict(batch.bad_rows)
+    # A character takes at most 4 bytes, so a shorter string cannot be too large.
     for row in [row for row, value in enumerate(values) if type(value) is not str or len(value) > MAX_ROW_BYTES // 4]:
         if row not in bad_rows:
             values[row] = _text(values[row])

@@ -13,10 +13,11 @@ from mixlake.text.quality import failed_rules
 from mixlake.text.whitespace import collapse
 
 _ENGLISH_WORDS = (" the ", " and ", " of ", " to ", " that ", " is ", " in ", " for ", " with ", " as ")
+_ENGLISH_CHARS, _LEAST_ENGLISH_WORDS = 600, 3  # a text reads as English if its start has so many of those words
 
 
 class Gate(NamedTuple):
-    meaning: str  # of its reason, for `why` and the report
+    meaning: str  # what its reason means, for `why` and the report
     # Takes the indices of the rows still passing, and gives those that it drops, each with its evidence.
     drops: Callable[[Documents, np.ndarray], Iterable[tuple[int, str]]]
 
@@ -33,7 +34,7 @@ def _not_sampled(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, 
     if sample is None or sample >= 1:
         return ()
     numerator, denominator = sample.as_integer_ratio()
-    bound = np.uint64(-(-(numerator << 64) // denominator))
+    bound = np.uint64(-(-(numerator << 64) // denominator))  # `sample` times 2**64, rounded up, with no float's error
     return [(row, f"sample = {sample:g}") for row in rows[documents.hashes[rows] >= bound].tolist()]
 
 
@@ -53,9 +54,9 @@ def _low_score(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, st
 def _non_english(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:
     if not documents.source.clean.english:
         return ()
-    heads = pc.utf8_slice_codeunits(collapse(documents.prose).strings(), 0, 600).to_pylist()
+    heads = pc.utf8_slice_codeunits(collapse(documents.prose).strings(), 0, _ENGLISH_CHARS).to_pylist()
     found = ((row, sum(map(heads[row].lower().__contains__, _ENGLISH_WORDS))) for row in rows.tolist())
-    return [(row, f"{count} of the 10 common English words") for row, count in found if count < 3]
+    return [(row, f"{count} of the 10 common English words") for row, count in found if count < _LEAST_ENGLISH_WORDS]
 
 
 def _wrong_language(documents: Documents, rows: np.ndarray) -> Iterable[tuple[int, str]]:

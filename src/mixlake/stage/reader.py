@@ -9,7 +9,7 @@ from mixlake.catalog.model import FILE_STRIDE
 from mixlake.errors import MixlakeError, SourceError, UsageError
 from mixlake.inputs.files import DamagedFile, FailedChecksum, InputFile, ReadOptions
 from mixlake.inputs.formats.archives import contents_of
-from mixlake.inputs.reading import find_columns, missing_column, rest_of_file
+from mixlake.inputs.reading import require_needs, rest_of_file
 from mixlake.inputs.row_ranges import RowRange
 from mixlake.inputs.rows import Rows
 from mixlake.recipe.model import Source
@@ -41,9 +41,9 @@ class BatchReader:
 
     def __init__(self, source: Source, options: ReadOptions, start: int) -> None:
         self.cursor = start
-        self.position = 0  # how far into its stored file the cursor lies, at most
-        self.size_read = 0.0  # of the ranges' estimated sizes
-        self.size_skipped = 0.0  # of those too, for the rows before `start`
+        self.position = 0  # the cursor lies at most this many bytes into its stored file
+        self.size_read = 0.0  # the estimated bytes of text in the rows that it has read
+        self.size_skipped = 0.0  # the estimated bytes of text in the rows before `start`, which it passes over
         self.error: MixlakeError | None = None  # what ended the reading
         self.has_ended = False
         self.passed_over: list[str] = []  # the members of archives that are not data
@@ -106,9 +106,7 @@ class BatchReader:
 
     def _require(self, file: InputFile, needs: dict[tuple[str, ...], str]) -> None:
         try:
-            unmet, names = find_columns(file, self._options, list(needs))
-            if unmet:
-                raise missing_column(file, unmet[0], names or [], needs[tuple(unmet[0])])
+            require_needs(file, self._options, needs)
         except DamagedFile:
             if self._source.damaged_files != "salvage":
                 raise

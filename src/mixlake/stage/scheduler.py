@@ -12,16 +12,18 @@ from mixlake.workers.executors import WORTH_PROCESSES, Workers
 
 # A task's size, in bytes of text. A file that cannot be divided makes a longer one.
 _LARGEST_TASK = 64 << 20  # a second or two of work, and a stage file of about 60 MB
-_FIRST_TASK = 16 << 20  # until a task has been timed: what the slowest tokenizers manage in time
+_FIRST_TASK = 16 << 20  # used until a task has been timed; the slowest tokenizers do this in `_TASK_SECONDS`
 _TAIL_TASK = 3 << 20  # tasks shrink toward this near the end, so that the workers finish together
-_TASK_SECONDS = 8.0
+_BYTES_PER_TOKEN = 4  # about what English text takes
+_TASK_SECONDS = 8.0  # once a source has been timed, its tasks are sized to take at most this long
 _TASKS_AHEAD = 8  # for each worker, how many tasks may be waiting for an earlier one of their source
 _POLL_SECONDS = 1.0  # how often running tasks' reports are read
 
 
 def warm_up(workers: Workers, unread: Sequence[tuple[Source, Sequence[InputFile]]]) -> None:
     """Start the workers that these sources will need, so that they load while the tokenizer is fetched."""
-    workers.executor(sum(min(sum(map(text_size, files)), 4 * (source.tokens or 2**60)) for source, files in unread))
+    sizes = (min(sum(map(text_size, files)), _BYTES_PER_TOKEN * (source.tokens or 2**60)) for source, files in unread)
+    workers.executor(sum(sizes))
 
 
 def stage_to_targets(stagers: Sequence[Stager], workers: Workers) -> Generator[bool, None, None]:
@@ -29,13 +31,13 @@ def stage_to_targets(stagers: Sequence[Stager], workers: Workers) -> Generator[b
 
     It yields whenever the stages may be committed: True when a remote source has just ended.
     """
-    wanted = {stager: size for stager in stagers if (size := stager.wanted_bytes())}  # of those with work left
+    wanted = {stager: size for stager in stagers if (size := stager.wanted_bytes())}  # those with work left
     # A user's function may end its process, so it never runs in this one.
     runs_code = any(stager.source.clean.functions for stager in wanted)
     executor = workers.executor(int(sum(wanted.values())) + WORTH_PROCESSES * runs_code)
     largest = min(_LARGEST_TASK, workers.resources.memory // 32)  # an export holds whole stage files
     started: dict[Stager, None] = {}
-    in_time: float = _FIRST_TASK  # the size for a source that has not been timed yet
+    in_time: float = _FIRST_TASK  # what a worker does in `_TASK_SECONDS`, going by the source that was last timed
     next_poll = time.monotonic() + _POLL_SECONDS
     while wanted:
         count = workers.count
@@ -49,6 +51,7 @@ def stage_to_targets(stagers: Sequence[Stager], workers: Workers) -> Generator[b
             fair_share = sum(wanted.values()) / count
             size = min(largest, in_time, max(_TAIL_TASK, fair_share / 2))
             if stager.wanted_bytes():  # its time may have run out meanwhile
+                # A stage file has room for a quarter more, so that a task that is a little too large still makes one.
                 stager.submit(executor, size, fair_share, count, part_bytes=largest * 5 // 4)
         else:
             wait([state.future for state in running if state.future], _POLL_SECONDS, FIRST_COMPLETED)

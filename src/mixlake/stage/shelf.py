@@ -25,8 +25,12 @@ from mixlake.stage.input import SourceInput
 from mixlake.storage.digests import digest_of
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
 
-_MOST_CUTS = 16  # of one unit into runs. Each run is a stage file, so shuffled small files are staged anew
-_CONTENT_HASH = re.compile(r"[0-9a-f]{32}")  # a server's name for a version may be no more than a size and a time
+# A unit is cut into at most this many runs. Each run becomes a stage file, so many small input files that have changed
+# their order are staged anew rather than copied one by one.
+_MOST_CUTS = 16
+# A server may name a version by only its size and time. Without such a hash, a file is known only at its own place.
+_CONTENT_HASH = re.compile(r"[0-9a-f]{32}")
+_SHA256_DIGITS = 64
 _NAMING_FORMATS = ("text", "html", "archive")  # their rows' `file_path` and `id` are made from the file's name
 
 
@@ -38,7 +42,7 @@ class _Unit:
     start: int
     end: int
     part: Part | None  # None where the input has no rows
-    files: Sequence[FileRead]  # from the one that `start` lies in
+    files: Sequence[FileRead]  # its input files, from the one that `start` lies in
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Run:
     start: int
     end: int
     part: Part | None
-    shift: int = 0  # what the source's ordinals are higher by
+    shift: int = 0  # the source's ordinal for a row, less the unit's
     renamed: Mapping[int, tuple[str, str]] = field(default_factory=dict)  # by a file's old index, its old and new name
     names_rows: bool = False  # whether a file's name is in its rows' keys
     is_in_place: bool = False  # whether `part` has just these rows, with the right labels, and so needs no copy
@@ -64,13 +68,13 @@ class Shelf:
         self.stages = [each for each in dict.fromkeys(stages) if input.may_take_from(each)]
         self._by_content: dict[str, list[tuple[_Unit, int]]] = defaultdict(list)  # with the file's place in the unit
         self._sizes: set[int] = set()
-        self._hashed_sizes: set[int] = set()  # of the local files that are known to their end
+        # The sizes of the local files that are staged to their end. A remote file of such a size may be a copy of one.
+        self._hashed_sizes: set[int] = set()
         self.damaged: list[_Unit] = []
         seen = set()
         for unit in (unit for stage in self.stages for unit in _units_of(input.lake, stage)):
-            if (
-                identity := (unit.start, unit.end, unit.part, *unit.files[:1], unit.end <= unit.stage.checked)
-            ) not in seen or not unit.part:
+            identity = (unit.start, unit.end, unit.part, *unit.files[:1], unit.end <= unit.stage.checked)
+            if identity not in seen or not unit.part:
                 seen.add(identity)
                 self._add(unit)
 
@@ -81,7 +85,8 @@ class Shelf:
             for at, file in enumerate(unit.files):
                 self._by_content[file.digest].append((unit, at))
                 self._sizes.add(file.size)
-                if len(file.content) == 64 and (unit.start // FILE_STRIDE + at + 1) * FILE_STRIDE <= unit.end:
+                is_known_to_its_end = (unit.start // FILE_STRIDE + at + 1) * FILE_STRIDE <= unit.end
+                if len(file.content) == _SHA256_DIGITS and is_known_to_its_end:
                     self._hashed_sizes.add(file.size)
 
     def run_at(self, cursor: int) -> Run | None:
@@ -133,7 +138,7 @@ class Shelf:
         return self._by_content.get(digest, []) if digest else []
 
     def _digest(self, index: int) -> str | None:
-        """That of the source's file, or None if no unit can have it. Only a file of a known size is hashed."""
+        """The digest of the source's file, or None if no unit can have it. Only a file of a known size is hashed."""
         files = self._input.files
         if index >= len(files) or (file := files[index]).size not in self._sizes or file.damage:
             return None

@@ -41,10 +41,10 @@ class Stager:
         self.is_remote = any(file.is_remote for file in self.files)
         self.target: float = self.source.tokens or math.inf  # tokens past the gates to have in the stage
         self.error: MixlakeError | None = None  # what stops the source where its stage ends
-        self.bytes_per_second: float | None = None  # of one worker, once measured
+        self.bytes_per_second: float | None = None  # the pace of one worker, once it is measured
         self._input, self._lake, self._progress = input, input.lake, progress
         self._seconds, self._deadline = seconds, math.inf
-        self._tokens_seen, self._bytes_seen = 0, 0.0  # the estimated bytes that gave those tokens
+        self._tokens_seen, self._bytes_seen = 0, 0.0  # what its tasks have staged, and from about how much text
         self._text_before = [0, *accumulate(map(text_size, self.files))]
         self._packed_files = sum(map(is_packed, self.files))
         self._positions: dict[int, int] = {}  # by a file's index, how far into it the stage has got
@@ -175,6 +175,7 @@ class Stager:
                     self._note(start, new)
         self._append_finished()
         tasks = self._queue.tasks
+        # Nothing after an error, or after a paused task that will not go on, can reach the stage.
         is_stuck = self.error or (tasks and tasks[0].is_paused and not self.wanted_bytes())
         for state in tasks:
             if is_stuck or (state.is_long and self.tokens >= self.target):
@@ -273,7 +274,9 @@ class Stager:
         """Progress: in tokens toward a budget, or else in bytes of the files."""
         if self.source.tokens:
             return self.tokens + sum(state.tokens for state in self._queue.tasks)
-        return self._meter.total or 0 if self._meter and self.stage.exhausted else self._stored_bytes_done
+        if self._meter and self.stage.exhausted:
+            return self._meter.total or 0
+        return self._stored_bytes_done
 
     def _warn_of_members(self) -> None:
         names, self._passed_over = sorted(self._passed_over), {}

@@ -21,7 +21,7 @@ from mixlake.text.signatures import signatures_of
 from mixlake.text.strings import buffers, range_hashes
 from mixlake.text.tokenizer import Tokenizer
 
-StageRows = tuple[pa.RecordBatch, set[str]]  # with the input's columns that gave their keys
+StageRows = tuple[pa.RecordBatch, set[str]]  # the rows, and the input's columns that gave their keys
 
 
 def extra_columns_of(source: Source) -> tuple[str, ...]:
@@ -89,6 +89,7 @@ def _store_text(documents: Documents) -> None:
     data, bounds = buffers(stored)
     hashes = range_hashes(data, bounds[:-1], bounds[1:])
     if documents.source.loss_on != "all":
+        # One text with two loss masks is two different things to train on.
         edges = documents.columns["loss_tokens"]
         offsets = edges.offsets.to_numpy()
         hashes ^= range_hashes(edges.values.to_numpy(), offsets[:-1], offsets[1:])

@@ -65,9 +65,9 @@ class Staged:
     error: MixlakeError | None = None
     digests: dict[int, str] = field(default_factory=dict)  # of the input files that it has hashed, by index
     passed_over: tuple[str, ...] = ()  # the members of archives that are not data
-    position: int = 0  # how far into its stored file `end` lies, at most
-    size_read: float = 0  # of the ranges' estimated sizes
-    size_left: float = 0
+    position: int = 0  # `end` lies at most this many bytes into its stored file
+    size_read: float = 0  # the estimated bytes of text that it has read
+    size_left: float = 0  # the estimated bytes of text that it has still to read
     seconds: float = 0
 
 

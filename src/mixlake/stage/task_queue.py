@@ -42,11 +42,9 @@ class TaskQueue:
         ranges, room, end, is_cut = [], size, self.end, False
         for index, row_range in self._ranges:
             known = self._shelf.next_start(end)
-            if (
-                is_cut := known is not None
-                and known < end_of(index, row_range)
-                and not isinstance(row_range, Unreadable)
-            ):
+            # The range is cut short where rows begin that the shelf has.
+            is_cut = known is not None and known < end_of(index, row_range) and not isinstance(row_range, Unreadable)
+            if is_cut:
                 row_range = replace(row_range, last=(known or 0) % FILE_STRIDE)
             ranges.append((index, row_range))
             room, end = room - row_range.size, end_of(index, row_range)

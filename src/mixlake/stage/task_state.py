@@ -18,16 +18,16 @@ class TaskState:
 
     def __init__(self, start: int, ranges: Ranges, is_long: bool) -> None:
         self.ranges = ranges
-        self.known_rows: Run | None = None
+        self.known_rows: Run | None = None  # set if it takes its rows from the shelf, and reads none
         self.is_long = is_long  # whether it takes several stage files
         self.start = self.end = start  # `parts` hold the rows after the first of these cursors, up to the second
         self.goal = end_of(*ranges[-1]) if ranges else start
         self.parts: list[Part] = []  # finished, and not yet in the stage
-        self.tokens = 0  # in those
+        self.tokens = 0  # the tokens past the gates in `parts`
         self.size_left: float = sum(each.size for _, each in ranges)
         self.error: MixlakeError | None = None  # what stops the source at `end`
-        self.future: Future[Staged] | None = None  # while it runs
-        self._mailbox: Mailbox[Staged] | None = None  # unless it has been told to stop
+        self.future: Future[Staged] | None = None  # None unless it is running
+        self._mailbox: Mailbox[Staged] | None = None  # None once it has been told to stop
         self._reported = Staged(start)
 
     @classmethod

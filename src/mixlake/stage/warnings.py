@@ -20,7 +20,8 @@ from mixlake.text.tokenizer import special_tokens_of
 
 _ENGLISH_GATES = ("non_english", "low_quality")
 _SAMPLED_FILES = 4
-_GLANCE, _SAMPLE = 32, 2048  # rows from the head of each sampled file
+# How many rows are read from the head of each sampled file. A glance that finds nothing spares the full sample.
+_GLANCE, _SAMPLE = 32, 2048
 
 
 def stage_warnings(

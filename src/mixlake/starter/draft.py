@@ -27,7 +27,8 @@ T = TypeVar("T")
 
 _FILES_SAMPLED = 20  # where each file is one document; of tables, the first that can be read is enough
 _CRAWL_FILES_SAMPLED = 3
-_BYTES_CHECKED = 200 * 10**6  # of a group's text files, for their encoding
+_TABLES_TRIED = 3
+_BYTES_CHECKED = 200 * 10**6  # the encoding of a group's text files is checked up to this size
 _SAMPLE_CHARS = 100
 _GENERIC_NAMES = ("train", "data", "documents", "src")  # such a name is prefixed with its folder's
 
@@ -92,7 +93,9 @@ _ENGLISH_CODE = (
 )
 _OTHER_CODE = (_NO_PROSE_RULES, _ADDRESS_EDITS, '# language = ["de"]')
 _CODE_ELEMENT = re.compile(r"<(pre|code)[\s>]", re.IGNORECASE)
-_MUCH_CODE = 0.3  # of the pages. In manuals nine in ten have such an element, and in the news almost none
+# The share of pages with such an element from which a crawl is taken to have code. In manuals nine pages in ten have
+# one, and in the news almost none.
+_MUCH_CODE = 0.3
 _PLACEHOLDER = '[[source]]\nname = "web"\npath = "../data"  # a file, folder, glob or URL; or hub = "owner/dataset"\n'
 
 
@@ -180,7 +183,7 @@ def _sample(files: list[InputFile]) -> Sample:
     is_crawl = bool(files) and files[0].format == "warc"
     wanted = _FILES_SAMPLED if are_documents else _CRAWL_FILES_SAMPLED
     samples = []
-    for file in _spread(files, wanted) if are_documents or is_crawl else files[:3]:
+    for file in _spread(files, wanted) if are_documents or is_crawl else files[:_TABLES_TRIED]:
         samples.append(sample_of(file, ReadOptions()))
         if samples[-1].texts and not (are_documents or is_crawl):
             break

@@ -30,9 +30,9 @@ _BENCHMARK = re.compile(
     r"(?<![a-z])(benchmarks?|evals?|mmlu|mgsm|gsm8k|humaneval|truthful_?qa|hellaswag|lambada)(?![a-z])"
 )
 _HELD_OUT = re.compile(r"(?<![a-z])(test|valid|validation|truth)(?![a-z])")
-_FILES_LOOKED_AT = 50
+_FILES_LOOKED_AT = 50  # about so many of a group's files are read, to tell whether they are alike
 _MAX_SEPARATE_FILES = 5  # more loose files than this with one extension are taken for shards of one source
-_MOST_NAMED = 50  # files in a list of paths, and folders that each get an entry
+_MOST_SUBFOLDERS = 50  # if a folder has more, they are grouped by one glob and not one by one
 
 Role = Literal["training", "benchmark", "held out"]
 
@@ -44,7 +44,7 @@ class Group:
     paths: tuple[str, ...]  # files, a folder or a glob
     role: Role = "training"  # as far as the names tell
     is_code: bool = False
-    suffix: str = ""  # for its name
+    suffix: str = ""  # what its entry's name ends in
 
 
 def groups_in(given: str, warn: Callable[[str], None]) -> list[Group]:
@@ -127,7 +127,7 @@ class _Grouper:
         else:
             inner = [name for name in names if _subfolder(folder, name)]
             children = _grouped_by(inner, partial(_subfolder, folder))
-            is_wide = len(children) > _MOST_NAMED
+            is_wide = len(children) > _MOST_SUBFOLDERS
             for members in () if is_wide else children:
                 yield from self.groups(f"{folder}{_subfolder(folder, members[0])}/", members)
             yield from self._groups_of_files(

@@ -14,7 +14,7 @@ from mixlake.inputs.formats.csv_dialect import is_data_row
 from mixlake.inputs.formats.csv_files import NeedsEscape
 from mixlake.inputs.reading import read_rows
 from mixlake.inputs.rows import DECIMAL, EVERY_COLUMN, Rows, select, strings_by_path
-from mixlake.stage.chats.messages import CONTENT_KEYS, SPEAKER_KEYS, SYSTEM_ROLES, Malformed, chat_in, spoken
+from mixlake.stage.chats.messages import CONTENT_KEYS, SPEAKER_KEYS, Malformed, chat_in, dialogue_of
 from mixlake.stage.chats.spans import Habits
 
 _USUAL_TEXT = ("text", "content", "body", "document", "article", "story", "markdown", "raw_content", "code")
@@ -130,6 +130,7 @@ def _has_no_header(rows: Rows) -> bool:
 
 def _is_prose(text: str) -> bool:
     """Whether it is sentences or code, rather than an id, an address, a date or a checksum."""
+    # From Thai (U+0E00) on, Unicode has the scripts that are written without spaces. Eight letters pass for words.
     head = text[:2000]
     letters, digits = sum(map(str.isalpha, head)), sum(map(str.isdigit, head))
     has_words = len(head.split(maxsplit=3)) >= 3 or sum(char > "\u0e00" and char.isalpha() for char in head) >= 8
@@ -178,7 +179,7 @@ def _benchmark(rows: Rows, keys: dict[str, Any]) -> Sample | None:
         asks = 2 * sum("?" in cell or "？" in cell for cell in strings.get("0", ())) > len(rows)
         return Sample({"columns": ["0"]}, strings["0"]) if has_letter or (has_number and asks) else None
     steps = {step.strip().lower() for path in (*strings, *_values(rows)) for step in path.split(".")}
-    if any(name.lower() in _USUAL_TEXT[:2] for name in rows.names) or not any(map(_ANSWERS.fullmatch, steps)):
+    if any(name.lower() in ("text", "content") for name in rows.names) or not any(map(_ANSWERS.fullmatch, steps)):
         return None
     asked = [path for wanted in _QUESTIONS for path in strings if _last_step(path) == wanted]
     return Sample({"columns": [asked[0], *_answer_columns(rows, strings)]}, strings[asked[0]]) if asked else None
@@ -214,8 +215,7 @@ def _dialogue(cell: Any) -> str:
         messages = chat_in(cell, None, None, Habits(wants_json_arguments=True), pads_with_nulls=False).messages
     except (Malformed, RecursionError):
         return ""
-    said = [spoken(each) for each in messages if each["role"] not in SYSTEM_ROLES]
-    return "\n\n".join(said) if any(each["role"] == "assistant" for each in messages) else ""
+    return dialogue_of(messages) if any(each["role"] == "assistant" for each in messages) else ""
 
 
 def _turns_joined(rows: Rows, path: str, cells: list[Any]) -> Sample | None:

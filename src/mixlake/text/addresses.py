@@ -19,7 +19,7 @@ _LETTER = "A-Za-zÀ-ÖØ-öø-ɏΑ-ωЀ-ԯ"
 # Searching from the @ is many times faster than from each word. `icon@2x.png` is a file.
 _DOMAIN = re.compile(rf"@(?!\dx\.)(?:[{_LETTER}0-9-]{{1,63}}\.){{1,8}}(?:xn--[a-z0-9-]+|[{_LETTER}]{{2,63}})")
 _NAME_BACKWARDS = re.compile(rf"[{_LETTER}0-9_.%+'-]*[{_LETTER}0-9]")
-_LONGEST_NAME = 64
+_LONGEST_NAME = 64  # the most that RFC 5321 allows before the @
 # JSON and code spell some characters so. The letters and digits of such an escape are no part of an address after it.
 _ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-fA-F]{4})")
 _TOP_LEVEL_DOMAINS = {*tld_set, "example", "invalid", "onion", "test"}  # IANA's, and the reserved ones

@@ -13,7 +13,7 @@ from mixlake.text import fasttext
 from mixlake.text.language_codes import short_code
 from mixlake.text.strings import count_between, offsets_of
 
-_VERSION = 3  # of the sampling and scoring below
+_VERSION = 3  # raise it with any change to how texts are sampled or scored
 _WINDOWS, _WINDOW_BYTES = 6, 128  # what is read of a long text: stretches spread evenly over it
 _FASTTEXT_CHARS = 2000
 _BLOCK = 1024  # texts scored at once
@@ -93,6 +93,7 @@ def _prose(samples: list[bytes]) -> list[float]:
     is_symbol[1:] |= (data[:-1] == ord(".")) & is_letter[1:] & (data[1:] < 128)  # as in `self.name`
     is_symbol[offsets[:-1][np.diff(offsets) > 0]] = False  # a sample's first byte follows another sample's last
     letters, digits, symbols = (count_between(kind, offsets) for kind in (is_letter, _IS_DIGIT.take(data), is_symbol))
+    # A text counts fully up to a clutter of 0.05, and as a tenth from 0.12 on. Under 40 letters it counts for less.
     # News has under 2 symbols to 100 letters, prose about software about 4, and code over 10. A digit is a third.
     clutter = (symbols + digits / 3) / np.maximum(letters, 1)
     return (np.interp(clutter, [0.05, 0.12], [1, 0.1]) * np.minimum(letters / 40, 1)).tolist()
@@ -116,15 +117,15 @@ class _NaiveBayes:
 
         table, self._priors, classes, moves, rows, features = load_model(MODEL_DIR / MODEL_FILE)
         self._moves = np.asarray(moves, np.uint32)
-        self._first_move = np.asarray(rows).astype(np.int64) << 8  # of each state
-        self._feature = np.array(features, np.int32)  # that each state has just found, or -1
+        self._first_move = np.asarray(rows).astype(np.int64) << 8  # where each state's 256 moves start
+        self._feature = np.array(features, np.int32)  # the n-gram that each state has just found, or -1
         self._costs = np.empty(table.shape, np.uint8)
         for start in range(0, len(table), 4096):
             part = table[start : start + 4096].astype(np.float32)
             costs = np.rint((part.max(axis=1, keepdims=True) - part) * _STEPS_PER_NAT)
             self._costs[start : start + 4096] = np.minimum(costs, 255)
         counts = np.arange(_WINDOWS * (_WINDOW_BYTES + 1))
-        self._weights = np.rint(np.log1p(counts) * _STEPS_PER_WEIGHT).astype(np.uint8)  # of an n-gram, by its count
+        self._weights = np.rint(np.log1p(counts) * _STEPS_PER_WEIGHT).astype(np.uint8)  # by an n-gram's count
         # Serbian and Uzbek have a column for each of their two scripts.
         self.labels, self._label_of = np.unique([_DIALECTS.get(each, each) for each in classes], return_inverse=True)
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from mixlake.errors import MachineError, WorkerDied, first_line
 from mixlake.workers.child import Child
 
+_VERSION = 2  # raise it with any change to this file's results
 _MAX_TAGS = 100_000  # a news page has one to three thousand
 _MAX_ATTRIBUTES = 20_000
 _MAX_DEPTH = 512  # where browsers stop nesting; the time to extract grows with the square of the depth
@@ -59,9 +60,7 @@ def extractor_version(extractor: str) -> str | None:
     from importlib.metadata import PackageNotFoundError, version
 
     try:
-        return (
-            f"2 {extractor} {version(extractor)}"  # the first number is raised with any change to this file's results
-        )
+        return f"{_VERSION} {extractor} {version(extractor)}"
     except PackageNotFoundError:
         return None
 

@@ -6,7 +6,7 @@ from mixlake.kernels import minhash, words
 from mixlake.text.words import Words, scramble
 
 _BINS = 128
-_MISS_RATE = 1e-4  # of a pair 0.05 above the threshold
+_MISS_RATE = 1e-4  # how often the bands may miss a pair whose similarity is 0.05 above the threshold
 # For each bin, every bin's place in the order in which it borrows from them when no shingle fell into it.
 _DRAWS = scramble(np.arange(1, _BINS**2 + 1, dtype=np.uint64)).reshape(_BINS, _BINS)
 _LENDERS = _DRAWS.argsort(axis=1).argsort(axis=1).astype(np.uint8)

@@ -13,10 +13,10 @@ from mixlake.text.tokenizer import Tokenizer
 
 # A piece ends after one of these, the first if it can: a paragraph's end, a line's end, a space.
 _BOUNDARIES = [re.compile(pattern) for pattern in (r"\n(?:[^\S\n]*+\n)++", r"\n", r"\s")]
-_SHARED = 0.85  # of the length that a piece is expected to have; nearly every try starts with this much
-_LIKELY_LONG = 5  # characters for each token of the limit; a longer text is not first tokenised whole
+_SHARED = 0.85  # nearly every try at a piece starts with this share of its expected length, which is tokenised once
+_LIKELY_LONG = 5  # a text with more characters than this for each token of the limit is not first tokenised whole
 _OVERSHOOT = 16  # half a word can take more tokens than all of it, so the search looks this many past the limit
-_GUESSES = 5  # by proportion, before the search falls back on halving
+_GUESSES = 5  # the search guesses a piece's end by proportion so many times, and then goes on by halving
 
 
 class Piece(NamedTuple):

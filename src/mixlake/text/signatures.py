@@ -13,7 +13,7 @@ from mixlake.text.strings import offsets_of
 from mixlake.text.words import scramble, words_of
 
 SIGNATURE_BYTES = 128
-_BANDS = 32  # of four bytes. Texts that are 0.8 similar share one in all but one case of twenty million
+_BANDS = 32  # each has four bytes. Texts that are 0.8 similar share a band in all but one case of twenty million
 SIGNATURE = pa.binary(SIGNATURE_BYTES)
 
 

@@ -26,8 +26,8 @@ SLOW_WARNING = (
 )
 _AFTER_WORD = re.compile(r"(?<=\w)[ \n。，]")
 _SECTION_CHARS = 1 << 20
-_TRIES = 8  # of places to end a section at, before it is allowed to grow
-_CONTEXT_CHARS = 1000  # that are read on either side of a section's start; far more than any token has
+_TRIES = 8  # so many places to end a section at are tried, and then the section grows by `_SECTION_CHARS`
+_CONTEXT_CHARS = 1000  # so much is read on either side of a section's start, which is far more than any token has
 
 
 class _AddedTokens(msgspec.Struct):
@@ -206,7 +206,7 @@ def load_tokenizer(path: Path, sha256: str, name: str | None = None, special_tok
     """The tokenizer with this digest, compiled once in each process."""
     with _loading:
         if (key := (sha256, special_tokens)) not in _loaded:
-            if len(_loaded) >= 2:
+            if len(_loaded) >= 2:  # a build needs one with special tokens and one without
                 _loaded.clear()
             _loaded[key] = Tokenizer(path.read_bytes(), name or str(path), special_tokens)
         return _loaded[key]

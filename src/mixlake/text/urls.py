@@ -10,7 +10,7 @@ URL_START = r"(?i)^\s*https?://"
 _URL = re.compile(URL_START)
 # The host, which comes after any user; the port; the path; and the query.
 _PARTS = re.compile(URL_START + r"(?:[^/?#\\]*@)?(\[[^\]]*\]|[^/?#:\\\s]*)(?::(\d*))?([^?#]*)(\?[^#]*)?")
-_MOST_LABELS = 127
+_MOST_LABELS = 127  # the most that DNS allows in a name
 
 
 def is_url(value: object) -> bool:

@@ -31,9 +31,9 @@ _INVISIBLE = re.compile(
 
 # What becomes of a character. kernels/words.pyx has the same numbers, and the layout of an entry of `_forms`.
 _BETWEEN, _IN_WORD, _ALONE, _DELETED, _IN_CONTEXT = range(1, 6)
-_forms = np.zeros(0x110000, np.uint32)  # of each code point, filled as they are met
+_forms = np.zeros(0x110000, np.uint32)  # an entry for each code point, filled in when it is first met
 _JAMO = range(0x1160, 0x1200)  # Hangul's vowels and final consonants, which join what precedes them
-_LONGEST_REMEMBERED = 64  # bytes of a run; longer ones hardly come again
+_LONGEST_REMEMBERED = 64  # a run of more bytes than this hardly comes again, so its spelling is not cached
 
 
 def _kind(char: str) -> int:

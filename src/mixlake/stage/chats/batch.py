@@ -8,13 +8,13 @@ from typing import Any
 
 import msgspec
 
-from mixlake.errors import MixlakeError, UsageError
+from mixlake.errors import UsageError
 from mixlake.inputs.files import MAX_ROW_BYTES
 from mixlake.inputs.find.naming import format_of
 from mixlake.inputs.rows import PREVIEW_CHARS, BadRow, too_large
 from mixlake.recipe.model import Source
 from mixlake.stage.batch import Batch, RowFailed
-from mixlake.stage.chats.messages import SYSTEM_ROLES, Chat, Malformed, chat_in, spoken
+from mixlake.stage.chats.messages import Chat, Malformed, chat_in, spoken
 from mixlake.stage.chats.records import Template
 from mixlake.stage.chats.renderer import Rendering, rendered, tried
 from mixlake.stage.chats.spans import Habits
@@ -100,16 +100,12 @@ class Chats:
     def _where(self) -> list[Any]:
         return self._batch.where(self._source.where or "")
 
-    def dialogue(self, row: int) -> str:
-        """What is said in a chat, without the system's turns and the template's own words, which many chats share."""
-        return "\n\n".join([spoken(each) for each in self.chats[row].messages if each["role"] not in SYSTEM_ROLES])
-
     def _failure(self, row: int, lines: tuple[str, ...]) -> RowFailed:
-        error: MixlakeError = UsageError(f"{self._source.label}, {self._batch.place(row)}: {lines[0]}", *lines[1:])
-        return RowFailed(row, error)
+        return RowFailed(row, UsageError(f"{self._source.label}, {self._batch.place(row)}: {lines[0]}", *lines[1:]))
 
 
 def _plain(chat: Chat) -> Rendering:
+    """The messages with a blank line between them, and with loss on all."""
     said = list(map(spoken, chat.messages))
     text = "\n\n".join(filter(None, said))
     return Rendering(text, [0, *accumulate(len(each) + 2 if each else 0 for each in said[:-1])], [0, len(text)])

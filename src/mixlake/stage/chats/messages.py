@@ -8,10 +8,10 @@ import msgspec
 from mixlake.stage.chats.records import Message
 from mixlake.stage.chats.spans import Habits
 
-SYSTEM_ROLES = ("system", "developer")
+_SYSTEM_ROLES = ("system", "developer")
 SPEAKER_KEYS, CONTENT_KEYS = ("role", "from", "speaker"), ("content", "value", "text")
 _ROLES = {
-    **{role: role for role in (*SYSTEM_ROLES, "user", "assistant", "tool")},
+    **{role: role for role in (*_SYSTEM_ROLES, "user", "assistant", "tool")},
     **dict.fromkeys(("human", "prompter"), "user"),
     **dict.fromkeys(("gpt", "chatgpt", "bot", "chatbot", "model", "function_call"), "assistant"),
     **dict.fromkeys(("observation", "function", "function_response", "tool_response", "ipython"), "tool"),
@@ -35,33 +35,30 @@ class Chat(NamedTuple):
 
 
 def chat_in(cell: Any, tools: Any, system: Any, habits: Habits, pads_with_nulls: bool) -> Chat:
-    """`system` is ShareGPT's column of that name.
+    """The chat in a row's cells. `system` is the cell of ShareGPT's column of that name.
 
     A file that `pads_with_nulls` gives every struct the fields of all the others, as Parquet does.
     """
     turns = _parsed(_without_nulls(cell) if pads_with_nulls else cell, "the messages")
     if type(turns) is not list:
         raise Malformed("the messages are not a list")
-    messages = [
-        turn
-        if type(turn) is dict
-        and len(turn) == 2
-        and type(turn.get("content")) is str
-        and turn.get("role") in _USUAL_ROLES
-        else _message(turn, habits)
-        for turn in turns
-    ]
-    if system and isinstance(system, str) and messages and messages[0]["role"] not in SYSTEM_ROLES:
+    messages = [turn if _is_usual(turn) else _message(turn, habits) for turn in turns]
+    if system and isinstance(system, str) and messages and messages[0]["role"] not in _SYSTEM_ROLES:
         messages.insert(0, {"role": "system", "content": system})
     return Chat(messages, _tools(_without_nulls(tools) if pads_with_nulls else tools) if tools else None)
 
 
 def spoken(message: Message) -> str:
     """All that a message says, as text: its reasoning, its content and its calls."""
-    if len(message) == 2:
+    if len(message) == 2:  # it has only a role and content
         return message["content"]
     calls = [json.dumps(call["function"], ensure_ascii=False, default=str) for call in message.get("tool_calls", ())]
     return "\n\n".join(filter(None, [message.get("reasoning_content"), message["content"], *calls]))
+
+
+def dialogue_of(messages: list[Message]) -> str:
+    """What is said in a chat, without the system's turns and the template's own words, which many chats share."""
+    return "\n\n".join([spoken(each) for each in messages if each["role"] not in _SYSTEM_ROLES])
 
 
 def _parsed(value: Any, what: str) -> Any:
@@ -83,6 +80,12 @@ def _without_nulls(value: Any) -> Any:
 def _taken(fields: dict[str, Any], keys: tuple[str, ...]) -> Any:
     """The value of the first of these keys, all of which are removed."""
     return next(iter([fields.pop(key) for key in keys if key in fields]), None)
+
+
+def _is_usual(turn: Any) -> bool:
+    """Whether it is only a usual role and a text, as most turns are, and so can be taken as it is."""
+    is_pair = type(turn) is dict and len(turn) == 2
+    return is_pair and type(turn.get("content")) is str and turn.get("role") in _USUAL_ROLES
 
 
 def _message(turn: Any, habits: Habits) -> Message:

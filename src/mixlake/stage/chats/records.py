@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 Message = dict[str, Any]
-Span = tuple[int, int]  # of a text's characters
+Span = tuple[int, int]  # the start and the end of some characters in a text
 
 
 class Template(NamedTuple):
@@ -18,4 +18,4 @@ class Output(NamedTuple):
 
     text: str
     written: list[tuple[int, int, int]]  # in order: a message's index, and the start and end of a stretch for it
-    marked: list[Span]  # by `{% generation %}`
+    marked: list[Span]  # the spans that `{% generation %}` has marked for loss

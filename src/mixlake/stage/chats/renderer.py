@@ -13,7 +13,7 @@ import msgspec
 
 from mixlake.errors import UsageError, WorkerDied, first_line
 from mixlake.stage.chats.records import Template
-from mixlake.stage.chats.spans import CALLS, Habits, adapted, habits_of, loss_by_turn
+from mixlake.stage.chats.spans import CALLS, RUNAWAY, Habits, adapted, habits_of, loss_by_turn
 from mixlake.workers.child import Child
 
 if TYPE_CHECKING:
@@ -33,9 +33,9 @@ class Rendering(msgspec.Struct, array_like=True, gc=False):
     """A chat's text, or else why it has none."""
 
     text: str = ""
-    turns: list[int] = []  # where each message starts
-    loss: list[int] = []  # the start and the end of each span
-    fault: str = ""  # of the chat, which is then unreadable
+    turns: list[int] = []  # for each message, the character at which it starts
+    loss: list[int] = []  # the start and the end of each span of characters that has loss
+    fault: str = ""  # what is wrong with this one chat, which is then dropped as unreadable
     refusal: tuple[str, ...] = ()  # the lines of an error that stops the build
 
 
@@ -48,7 +48,7 @@ def tried(template: Template, loss: str) -> Habits:
 
 
 def rendered(template: Template, loss: str, chats: list[bytes]) -> list[Rendering]:
-    """Each chat is the JSON of its messages and its tools."""
+    """What the template makes of each chat, which is given as the JSON of its messages and its tools."""
     if not chats:
         return []
     return msgspec.msgpack.decode(_in_child(_render_all, template, loss, chats), type=list[Rendering])
@@ -64,7 +64,7 @@ def _in_child(function: Callable[..., T], *arguments: Any) -> T:
         _own.child.close()
         if isinstance(error, WorkerDied) and error.signal == signal.SIGPROF:
             raise UsageError(*_unending(f"runs for over {_SECONDS:g} seconds")) from None
-        if isinstance(error, MemoryError | RecursionError | OverflowError):
+        if isinstance(error, RUNAWAY):
             raise UsageError(*_unending("grows without end")) from None
         raise
 
@@ -74,7 +74,7 @@ def _unending(fault: str) -> tuple[str, str]:
 
 
 def _refusal(habits: Habits, subjects: set[str], loss: str) -> tuple[str, ...]:
-    """Why a chat that has these roles, and perhaps calls, cannot go through the template."""
+    """The error for a chat with these roles, and perhaps `CALLS`. Empty if it can go through the template."""
     for subject in sorted(subjects):
         if cause := habits.left_out.get(subject):
             return f"the chat template cannot be used: {cause}", _OTHER_TEMPLATE
@@ -94,7 +94,8 @@ def _unproved(cause: str) -> tuple[str, str]:
 
 
 def _limit_memory(size: int) -> None:
-    with suppress(OSError, ValueError), open("/proc/self/statm") as file:  # elsewhere, the limit on time must do
+    """Allow this process only as much more memory as `size` bytes of chats may need."""
+    with suppress(OSError, ValueError), open("/proc/self/statm") as file:  # without Linux, only the time is limited
         used, most = int(file.read().split()[0]) * resource.getpagesize(), resource.getrlimit(resource.RLIMIT_AS)[1]
         resource.setrlimit(resource.RLIMIT_AS, (used + _MEMORY_BYTES + _MEMORY_PER_BYTE * size, most))
 
@@ -114,7 +115,7 @@ def _compiled(template: Template) -> tuple["Sandbox", Habits]:
     try:
         sandbox = Sandbox(template)
         return sandbox, habits_of(sandbox)
-    except (MemoryError, RecursionError, OverflowError):
+    except RUNAWAY:
         raise
     except Exception as error:
         raise UsageError(f"the chat template cannot be used: {first_line(error)}", _OTHER_TEMPLATE) from None
@@ -141,16 +142,14 @@ def _render(sandbox: "Sandbox", habits: Habits, loss: str, chat: bytes) -> Rende
     try:
         output = sandbox.run(adapted(messages, habits), tools)
         output.text.encode()
-    except (MemoryError, RecursionError, OverflowError):
+    except RUNAWAY:
         raise
     except Exception as error:
         return Rendering(fault=f"the template: {first_line(error):.120}")
     if len(output.text) > _OUTPUT_CHARS + _OUTPUT_PER_BYTE * len(chat):
         return Rendering(refusal=_unending(f"writes {len(output.text):,} characters"))
     subjects = {CALLS if "tool_calls" in message else message["role"] for message in messages}
-    if not (subjects.isdisjoint(habits.left_out) and subjects.isdisjoint(habits.unproved)) and (
-        refusal := _refusal(habits, subjects, loss)
-    ):
+    if refusal := _refusal(habits, subjects, loss):
         return Rendering(refusal=refusal)
 
     turns = [0] * len(messages)
@@ -159,8 +158,8 @@ def _render(sandbox: "Sandbox", habits: Habits, loss: str, chat: bytes) -> Rende
     if loss == "all":
         return Rendering(output.text, turns, [0, len(output.text)])
     spans = loss_by_turn(sandbox, habits.header, messages, output)
-    due = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
-    if lacking := [index for index in due if index not in spans]:
+    replies = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    if lacking := [index for index in replies if index not in spans]:
         return Rendering(refusal=_unproved(f"it writes nothing for message {lacking[0] + 1}, which is the assistant's"))
-    edges = [edge for index in (due[-1:] if loss == "last" else due) for span in spans[index] for edge in span]
+    edges = [edge for index in (replies[-1:] if loss == "last" else replies) for span in spans[index] for edge in span]
     return Rendering(output.text, turns, edges)

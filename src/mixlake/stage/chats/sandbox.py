@@ -90,10 +90,12 @@ class Sandbox:
         self.variables = {**environment.globals, **json.loads(template.variables), "documents": None}
         self._template = environment.from_string(tree.set_environment(environment))
         self._chunks: list[str] = []
-        self._indexes: dict[int, int] = {}  # of the messages, by their `id`
-        self._turns: list[tuple[int, int]] = []  # from this many chunks on, the output is for this message, or for -1
+        self._indexes: dict[int, int] = {}  # by the `id` of a message, its index
+        # Each entry is a number of chunks and a message's index. The output from there on is for that message, or
+        # for none if the index is -1.
+        self._turns: list[tuple[int, int]] = []
         self._outer: list[int] = []  # the message that was current when each open loop began
-        self._edges: list[int] = []
+        self._edges: list[int] = []  # the number of chunks at each start and end of a `{% generation %}`
 
     def run(self, messages: list[Message], tools: list[Any] | None, prompt: bool = False) -> Output:
         """With `prompt`, the text ends with the cue for the assistant to speak."""

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from mixlake.stage.chats.sandbox import Sandbox
 
 CALLS = "tool calls"  # beside the roles, this is what a chat may have that a template cannot show
-_THINKING = "<think>"  # some cues open the reasoning, which is the assistant's own part of the turn
+RUNAWAY = (MemoryError, RecursionError, OverflowError)  # what a template raises when it grows without end
+_THINKING = "<think>"  # some templates write this with the header, but it is the assistant's own, and has loss
 _TOOL = {
     "type": "function",
     "function": {
@@ -53,6 +54,7 @@ def loss_by_turn(sandbox: "Sandbox", header: str, messages: list[Message], outpu
     for index, start, end in turns:
         if index not in found and (at := text.find(header, start, end)) >= 0:
             start = at + len(header)
+        # Some templates write EOS only once, after their loop over the messages.
         if end == output.written[-1][2] and text[end:].strip() == sandbox.variables.get("eos_token"):
             end = len(text)
         if start < end:
@@ -89,30 +91,30 @@ def habits_of(sandbox: "Sandbox") -> Habits:
     def shows(words: str, messages: list[Message], tools: list[Any] | None = None) -> bool:
         try:
             return words in run(messages, tools).text
-        except (MemoryError, RecursionError, OverflowError):
+        except RUNAWAY:
             raise
         except Exception:
             return False
 
-    def prove(subject: str, messages: list[Message], theirs: list[str], ours: list[str]) -> None:
-        """The words `theirs` must have no loss, and `ours` must."""
+    def prove(subject: str, messages: list[Message], heard: list[str], said: list[str]) -> None:
+        """Note any fault in how this chat is rendered. The words `said` must have loss, and those `heard` none."""
         try:
             output = run(messages, [_TOOL] if habits.shows_calls and subject in (CALLS, "tool") else None)
-        except (MemoryError, RecursionError, OverflowError):
+        except RUNAWAY:
             raise
         except Exception as error:
             habits.left_out[subject] = f"it fails on a simple chat: {first_line(error)}"
             return
         spans = [span for own in loss_by_turn(sandbox, habits.header, messages, output).values() for span in own]
         loss = "\0".join(output.text[start:end] for start, end in spans)
-        if not all(words in output.text for words in (*theirs, *ours)):
+        if not all(words in output.text for words in (*heard, *said)):
             habits.left_out[subject] = "it leaves out " + (CALLS if subject == CALLS else f"{subject} messages")
-        elif not all(words in loss for words in ours):
+        elif not all(words in loss for words in said):
             habits.unproved[subject] = "it does not write each of the assistant's turns in a loop over the messages"
-        elif any(words in loss for words in theirs):
+        elif any(words in loss for words in heard):
             habits.unproved[subject] = "it writes another message within the assistant's turn"
         elif not sandbox.marks_loss and any(
-            not loss.partition(words)[2].partition("\0")[0].strip() for words in ours if subject == "assistant"
+            not loss.partition(words)[2].partition("\0")[0].strip() for words in said if subject == "assistant"
         ):
             habits.unproved[subject] = "it gives the assistant's turn no token of its own to end with"
 
@@ -139,7 +141,10 @@ def habits_of(sandbox: "Sandbox") -> Habits:
 
 
 def _header(two_rounds: Output, asked: str, prompted: str) -> str:
-    """What stands before the assistant's words, as far as the template's own cue has it too."""
+    """What stands before the assistant's words, as far as the template's cue has it too.
+
+    The cue is what `add_generation_prompt` adds: `prompted` is the text `asked` with it.
+    """
     turn = "".join(two_rounds.text[start:end] for index, start, end in two_rounds.written if index == 1)
     opening = turn.partition("Zearly")[0].partition(_THINKING)[0]
     if prompted == asked:  # it has no cue

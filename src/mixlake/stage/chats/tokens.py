@@ -18,7 +18,8 @@ import numpy as np
 from mixlake.text.strings import offsets_of
 from mixlake.text.tokenizer import load_tokenizer, respelt_tokenizer, special_tokens_of
 
-_FIRST_STAND_IN = 0x100000  # a plane of characters for private use
+_FIRST_STAND_IN = 0x100000  # stand-ins come from Unicode's last plane, which is for private use
+# The ids of so many short stretches are remembered. A template's own words are short, and recur in every chat.
 _REMEMBERED_CHARS, _REMEMBERED_STRETCHES = 100, 1000
 
 
@@ -33,7 +34,7 @@ class Marked(NamedTuple):
 class Tokenised(NamedTuple):
     ids: np.ndarray  # of all the chats, end to end
     lengths: np.ndarray
-    loss: list[list[int]]  # for each chat, the start and the end of each span
+    loss: list[list[int]]  # for each chat, the start and the end of each span of tokens that has loss
     last_ids: list[int | None]  # the special token that each ends in, whitespace aside
 
 
@@ -64,10 +65,8 @@ class ChatTokenizer:
     def encode(self, chats: list[Marked]) -> Tokenised:
         ids, lengths = self._tokenizer.encode([chat.text for chat in chats], self._id_type)
         if any(chat.stand_ins for chat in chats):
-            each = np.split(ids, offsets_of(lengths)[1:-1])
-            each = [
-                self._ids_of(c.text, c.stand_ins) if c.stand_ins else own for c, own in zip(chats, each, strict=True)
-            ]
+            pairs = zip(chats, np.split(ids, offsets_of(lengths)[1:-1]), strict=True)
+            each = [self._ids_of(chat.text, chat.stand_ins) if chat.stand_ins else own for chat, own in pairs]
             ids, lengths = np.concatenate(each), np.array(list(map(len, each)), np.int64)
         offsets, data = offsets_of(lengths), ids.tobytes()
         places = np.flatnonzero(np.isin(ids, list(self._ids.values()), kind="table" if self._ids else None))
@@ -103,6 +102,7 @@ class ChatTokenizer:
             if data.startswith(own, token * width):
                 token += len(own) // width
             else:
+                # A token reaches across the edge. A span's start goes before that token, and its end after it.
                 ours = np.frombuffer(own, self._id_type)[: end - token]
                 differs = ours != np.frombuffer(data, self._id_type, len(ours), token * width)
                 token += int(np.append(differs, True).argmax()) + number % 2
