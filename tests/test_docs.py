@@ -90,8 +90,8 @@ def test_the_first_recipe_builds(demo, tmp_path):
 @pytest.mark.parametrize("page", [name for name in PAGES if TOML.search(PAGES[name])])
 def test_the_recipes_are_valid(page, tmp_path):
     (tmp_path / "recipe.toml").write_text('[[source]]\nname = "web"\npath = "web"\n')
-    for body in TOML.findall(PAGES[page]):
-        assert Recipe.from_dict({"extends": "recipe.toml"} | tomllib.loads(body), tmp_path).sources
+    for keys in map(tomllib.loads, TOML.findall(PAGES[page])):
+        assert Recipe.from_dict(keys if "source" in keys else {"extends": "recipe.toml"} | keys, tmp_path).sources
 
 
 def quoted(text):
