@@ -1,4 +1,4 @@
-"""What the trainers' own loaders turned out to need. docs/formats.md names the releases that were run."""
+"""What the trainers' own loaders turned out to need."""
 
 import json
 import pickle

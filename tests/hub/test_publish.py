@@ -62,7 +62,7 @@ def rows_in(files, pattern=""):
 
 def view_rows(lake, split, source):
     shown = """left(text, 200) AS text, NULL AS tokens, NULL AS meta,""" if split == "dropped" else ""
-    query = f"""SELECT * EXCLUDE (split_hash, gate, gate_detail, copies, edits, url, id)
+    query = f"""SELECT * EXCLUDE (split_hash, gate, gate_detail, copies, edits, url, id, n_loss_tokens)
         REPLACE ({shown} '0x' || lpad(lower(hex(hash)), 16, '0') AS hash)
         FROM documents WHERE {SPLITS[split]} ORDER BY list_position({list(SOURCES)}, source), ordinal"""
     return [row for row in lake.sql(query).to_pylist() if source in ("default", row["source"])]

@@ -36,7 +36,8 @@ def test_a_mistake_in_the_recipe(tmp_path, built, sources, tables, code, words):
     if code == 2 and "tokenizer" in tables:
         tables = {"tokenizer": str(hub_tokenizer(tables["tokenizer"]))}
     write_recipe(tmp_path, sources, "wrong.toml", **tables)
-    result = mixlake("build", "wrong.toml", "--out", "out", "--json", cwd=tmp_path, code=code)
+    flags = [] if "--overwrite" in words else ["--overwrite"]
+    result = mixlake("build", "wrong.toml", "--out", "out", "--json", *flags, cwd=tmp_path, code=code)
     error = json.loads(result.stdout)["error"]
     assert error["code"] == code
     assert all(word in error["message"] and word in result.stderr for word in words), result.stderr

@@ -132,6 +132,7 @@ def test_text_that_differs_only_in_whitespace_is_another_plan(tmp_path):
     sources = {"a": {"rows": [{"text": "one\ntwo"}]}}
     lake = build(tmp_path, sources, mix={"val_stride": 0})
     write_recipe(tmp_path, sources, mix={"val_stride": 0}, clean=LENIENT | {"whitespace": "collapse"})
+    lake.stage()
     with pytest.raises(StaleError, match="another plan"):
         lake.build(out=tmp_path / "out")
 

@@ -16,7 +16,7 @@ from mixlake.messages.quantities import show_size
 @click.option("--key", metavar="KEY", help="Find the rows with this key, such as a URL.")
 @click.option("--text", metavar="TEXT", help="Find the rows with this whole text, or else with this phrase.")
 @click.option("--like", metavar="TEXT", help="Find the rows that hold most of this passage, best first.")
-@click.option("--at", metavar="SHARD:OFFSET", help="Find the document at this token of a bin shard (number or file).")
+@click.option("--at", metavar="SHARD:OFFSET", help="Find the document at this token of a shard (its number or file).")
 @click.option("--original", is_flag=True, help="Read the row again from its file: its whole text, and what was edited.")
 @lake_option
 @ref_option

@@ -1,13 +1,14 @@
 """Print what an export holds, and the setting with which its trainer reads it."""
 
 from mixlake.cli.terminal import say
-from mixlake.export.advice import advice_for
 from mixlake.export.manifest_types import Manifest
 from mixlake.messages.quantities import counted, show_size
 
 
 def show_export(manifest: Manifest, out: str) -> None:
     """Print the size of the export in `out`, its phases, and how a trainer reads it."""
+    from mixlake.export.advice import advice_for  # it loads numpy, which `--help` must not wait for
+
     shards = manifest["shards"]
     size = sum(shard["bytes"] for shard in shards + manifest["val_shards"])
     say(

@@ -10,6 +10,7 @@ from pathlib import Path
 from mixlake.catalog.codec import load_catalog
 from mixlake.catalog.holds import plan_exported_to, record_export
 from mixlake.catalog.legacy.upgrade import takes_export_records
+from mixlake.catalog.parts import read_part
 from mixlake.catalog.snapshots import Tables
 from mixlake.catalog.views import open_views
 from mixlake.errors import SourceError, StaleError, UsageError, first_line, machine_errors
@@ -153,6 +154,18 @@ class _Side:
     work: str  # its folder in the export
 
 
+def _refuse_second_opening(tables: Tables, encoding: Encoding) -> None:
+    """A template that opens one chat with a token opens all of them with it, so the first stands for its source."""
+    for source in (each for each in tables.recipe.sources if each.has_template and encoding.before):
+        batches = (rows for part in tables.parts[source.name] for rows in read_part(tables.lake, part, ["tokens"]))
+        first = next((ids[0].as_py() for rows in batches for ids in rows["tokens"].drop_null() if len(ids)), None)
+        if first == encoding.before[-1]:
+            raise UsageError(
+                f"the template of {source.label} opens each chat with the token {first}, which would come twice",
+                "leave out --bos, or for a format that puts EOS first, add --no-eos",
+            )
+
+
 def _open_side(
     tables: Tables,
     splits: list[str],
@@ -163,6 +176,7 @@ def _open_side(
     progress: Progress,
 ) -> _Side:
     plan = tables.plan
+    _refuse_second_opening(tables, encoding)
     tables.lake.require_intact(plan.table, plan.masked, *(each.table for each in tables.snapshot.verdicts))
     if options.columns or options.val_by:
         tables.lake.require_intact(*tables.files)

@@ -48,7 +48,7 @@ def card(name: str, tables: Tables, contents: Contents) -> str:
     recipe = with_sources(tables.recipe, [each for each in tables.recipe.sources if each.name in contents.rows])
     kept = [row for row in contents.funnel if row["reason"] == "kept"]
     documents, tokens = sum(row["documents"] for row in kept), sum(row["tokens"] or 0 for row in kept)
-    stride, pin = recipe.mix.val_stride, tables.tokenizer
+    stride, pin = not tables.snapshot.val_from and recipe.mix.val_stride, tables.tokenizer
     sections = [
         "\n".join(_metadata(contents.rows)),
         f"# {name.partition('/')[2]}",

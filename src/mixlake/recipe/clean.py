@@ -39,7 +39,7 @@ def _rule_limits(value: Any) -> dict[str, float | bool]:
 
 @dataclass(frozen=True, kw_only=True)
 class Clean:
-    """How a source's text is extracted, edited, gated and truncated. docs/cleaning.md describes each key."""
+    """How a source's text is extracted, edited, gated and truncated. docs/recipe.md describes each key."""
 
     extract: str | Literal[False] | None = setting(or_false(choice("resiliparse", "trafilatura")), None)
     edit: tuple[str | dict[str, Any], ...] = setting(_edits, ())
