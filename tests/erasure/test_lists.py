@@ -7,6 +7,7 @@ from making import documents, prose, rows
 from running import mixlake
 
 from mixlake import SourceError, StaleError, UsageError
+from mixlake.text.urls import canonical
 
 PAGES = [row | {"url": f"https://site{at}.org/page"} for at, row in enumerate(documents(20), 1)]
 STORY = prose(random.Random(99), 300)
@@ -164,3 +165,7 @@ def test_a_borrowed_validation_split_may_not_hold_a_listed_row(made, tmp_path):
     (tmp_path / "gone.csv").write_text(f"url\n{url}\n")
     with pytest.raises(StaleError, match=r'val_from holds 1 document that the list "gone"'):
         made(web, mix={"val_from": "base"}, exclude=[LIST])
+
+
+def test_a_url_matches_however_its_accents_are_stored():
+    assert canonical("https://a.org/cafe\u0301") == canonical("https://a.org/caf%C3%A9") == "a.org/caf\xe9"

@@ -1,6 +1,7 @@
 """Web addresses as takedowns and block lists compare them."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -21,8 +22,9 @@ def canonical(url: str) -> str:
     """The URL without what does not tell pages apart: scheme, `www.`, a default port, escapes, last slash, fragment."""
     host, port, path, query = _parts(url)
     port = "" if port in ("", "80", "443") else f":{port}"
-    query = "" if query == "?" else unquote(query, errors="surrogateescape")
-    return host.removeprefix("www.") + port + unquote(path, errors="surrogateescape").rstrip("/") + query
+    path, query = (unquote(each, errors="surrogateescape") for each in (path, "" if query == "?" else query))
+    # macOS stores "é" as two characters, and so may a list that was made there.
+    return unicodedata.normalize("NFC", host.removeprefix("www.") + port + path.rstrip("/") + query)
 
 
 def domains_of(url: str) -> list[str]:
