@@ -15,7 +15,7 @@ from making import build, documents, rows, write_recipe
 from troubled_lake import CONTROLS, QUESTION, SPELT_OUT, build_hostile, build_troubled, run, run_json, shared
 
 from mixlake import Lake
-from mixlake.inspect.report.charts import colour_of
+from mixlake.inspect.report.charts import axis_labels, colour_of
 from mixlake.verdicts.reasons import reasons
 
 CHROMIUM_FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
@@ -104,6 +104,11 @@ def test_the_tables_give_the_lakes_figures(lake, text):
     assert page.table("overlap") == [["web", "3 (5.8%)"], ["books", "2 (6.2%)"]]
     assert page.table("contamination") == [["quiz", "", "3", "2", "3", "1"]]
     assert "max_chars and max_tokens cut 1 document" in text
+
+
+def test_an_axis_shows_no_digits_that_its_spacing_hides():
+    assert axis_labels([6.71e-05, 0.25, 0.5]) == ["0", "0.25", "0.5"]
+    assert axis_labels([0.001, 0.002, 0.003]) == ["0.001", "0.002", "0.003"]
 
 
 def test_the_histograms_count_every_kept_document_in_its_bin(lake, text):

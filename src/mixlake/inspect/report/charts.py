@@ -120,7 +120,7 @@ def axis_labels(numbers: list[float]) -> list[str]:
         power = int(math.log10(abs(number))) // 3 if 1000 <= abs(number) < 1e15 else 0
         return f"{float(f'{number / 1000**power:.{digits}g}'):.15g}{['', 'k', 'M', 'B', 'T'][power]}"
 
-    return list(map(label, numbers))
+    return [label(0 if abs(number) < step / 20 else number) for number in numbers]
 
 
 def figure(number: float) -> str:
