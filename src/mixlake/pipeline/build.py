@@ -249,7 +249,9 @@ def erase(
     change.commit(milestone=True)
     held = set(change.sweep(sparing=draft.small_files() if draft else ()))
     if done.rows:
-        progress.note(f"erased {counted(done.rows, 'row')} in {counted(len(done.replaced), 'stage file')}")
+        progress.note(
+            f"erased {counted(done.rows, 'row')} in {counted(len(done.replaced), 'stage file')}, over all snapshots"
+        )
     if paths := [each.path for each in done.replaced if each.path in held]:
         progress.warn(
             f"an open reader still holds {first_few(paths)}, with the erased text; run `mixlake gc` when it has ended"

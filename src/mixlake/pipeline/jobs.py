@@ -110,6 +110,24 @@ class ExportTarget:
     def check_tokenizer(self, lake: LakeFiles, pin: TokenizerPin) -> None:
         self.options.resolve(Vocabulary.pinned(pin, lake))
 
+    def check_work(self, job: Job, catalog: Catalog, wanted: Wanted) -> None:
+        self.check_replaceable(job, catalog, wanted)
+        self.warn_of_long_chats(job, catalog, wanted)
+
+    def warn_of_long_chats(self, job: Job, catalog: Catalog, wanted: Wanted) -> None:
+        """Only staging shows how long the chats are, so say beforehand which sources may not fit a packed row."""
+        if not (self.options.pack and (pin := wanted.draft.tokenizer)) or wanted.errors:
+            return
+        encoding, _ = self.options.resolve(Vocabulary.pinned(pin, job.lake))
+        most = self.options.pack - len(encoding.before) - len(encoding.after)
+        risky = {each.name for each in job.recipe.sources if each.messages and not 0 < each.clean.max_tokens <= most}
+        for row in work_ahead(job, catalog, wanted)[0] if risky else ():
+            if row["source"] in risky and row["files_to_read"]:
+                job.progress.warn(
+                    f'source "{row["source"]}": a chat that is too long for --pack will stop the export; '
+                    f"to drop such chats without staging it twice, stop now and set max_tokens = {most} there"
+                )
+
     def check_replaceable(self, job: Job, catalog: Catalog, wanted: Wanted) -> None:
         """Refuse a folder whose export the build is about to depart from, before the rows are read or scored."""
         folder = self.place(job.name)
@@ -151,7 +169,7 @@ def build(change: Transaction, job: Job, target: ExportTarget) -> Built:
 
     target.options.check_sources(job.recipe.sources)
     check_tokenizer = partial(target.check_tokenizer, job.lake)
-    return building.build(change, job, Goal(exported, True, check_tokenizer, target.check_replaceable))
+    return building.build(change, job, Goal(exported, True, check_tokenizer, target.check_work))
 
 
 def try_build(change: Transaction, job: Job, target: ExportTarget) -> Forecast:

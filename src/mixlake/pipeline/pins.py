@@ -8,13 +8,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from mixlake.catalog.model import SnapshotRecord
+from mixlake.catalog.recipes import recorded_recipe
 from mixlake.extensions.functions import UserFunction, blaming_functions, function_of, user_function
 from mixlake.extensions.models import model_file
 from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByFunction
 from mixlake.recipe.model import Recipe, with_origin
 from mixlake.recipe.origin import GivenFunction, Origin, is_hub_file
 from mixlake.recipe.portable import needed_by, portable_path
-from mixlake.stage.chats.templates import template_pin_finders
+from mixlake.stage.chats.templates import hub_template_pins, template_pin_finders
 from mixlake.storage.digests import sha256_of, stamp_of
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.executors import WORTH_PROCESSES, Workers
@@ -57,15 +59,26 @@ def pin_finders(recipe: Recipe, lake: LakeFiles, network: bool = True) -> dict[s
     return {**functions, **template_pin_finders(recipe, network), **of_models}
 
 
-def with_pins(recipe: Recipe, lake: LakeFiles, known: Sequence[Mapping[str, str]], workers: Workers) -> Recipe:
+def with_pins(
+    recipe: Recipe,
+    lake: LakeFiles,
+    known: Sequence[Mapping[str, str]],
+    earlier: Sequence[SnapshotRecord],
+    workers: Workers,
+) -> Recipe:
     """The recipe with the digests of all its code and models.
 
     Only importing a function shows what it needs. So that is taken from the `known` pins of earlier runs where
-    nothing has changed since, and otherwise a worker imports it.
+    nothing has changed since, and otherwise a worker imports it. A chat template on the Hub stays the one that the
+    `earlier` snapshots have.
     """
     if recipe.origin.is_pulled:
         return recipe
-    pins = {name: find() for name, find in pin_finders(recipe, lake).items()}
+    with_chats = (
+        each.recipe for each in earlier if any("messages" in source for source in each.recipe.content.get("source", ()))
+    )
+    held = hub_template_pins(recipe, (recorded_recipe(each, lake.folder) for each in with_chats))
+    pins = {name: held.get(name) or find() for name, find in pin_finders(recipe, lake).items()}
     for spec, find in _functions(recipe):
         function = find()
         if function.why_not_runnable:

@@ -52,7 +52,7 @@ def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPi
     pin = None if request.refresh else pinned_tokenizer(job.recipe, own, others)
     if request.replans and pin is None:
         raise StaleError("the tokenizer has changed" if own or others else "nothing is staged", STAGE_FIRST)
-    recipe = with_pins(job.recipe, lake, known, job.workers)
+    recipe = with_pins(job.recipe, lake, known, () if request.refresh else (*own, *others), job.workers)
     listings = {} if request.replans else _listings(job, catalog, recipe, errors)
     if pin and request.replans:
         stages_as_they_are(job, catalog, recipe.sources[: job.overrides.source_counts(len(recipe.sources))[0]], pin)

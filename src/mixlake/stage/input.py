@@ -40,4 +40,5 @@ class SourceInput:
         return Settings(self.lake, self.source, self.tokenizer, options, Tools.of(self.source), self.redact)
 
     def splitter(self, files: Sequence[InputFile], bytes_wanted: Callable[[], float] = lambda: inf) -> Splitter:
-        return Splitter(files, self.settings.options, wanted_columns(self.source), self.scratch, bytes_wanted)
+        options = staging_options(self.source, self.options)  # `settings` would fetch tools that no row may need
+        return Splitter(files, options, wanted_columns(self.source), self.scratch, bytes_wanted)

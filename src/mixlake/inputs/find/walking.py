@@ -13,6 +13,7 @@ from mixlake.inputs.files import InputFile, NoInput, ReadOptions
 from mixlake.inputs.find.naming import TOOL_FOLDERS, format_to_read
 from mixlake.inputs.find.table_folders import TableIndexes
 from mixlake.inputs.formats.streams import ByteStream
+from mixlake.recipe.portable import ELSEWHERE
 from mixlake.storage.digests import stamp_of
 from mixlake.storage.folders import CATALOG_BACKUP, EXPORT_MARKER, MIRROR_MARKER, PUBLICATION_MARKER
 
@@ -136,6 +137,11 @@ class Walker:
             else:
                 files.append(match)
                 self.by_extension.update([match] if is_named_by_extension(match, parts[-1]) else [])
+        if not files and ELSEWHERE in Path(root).parts:
+            raise NoInput(
+                f'{self._label}: "{pattern}" is a path of the machine that this lake was pulled from',
+                "to build, name the recipe's file; `mixlake plan` and `mixlake export` need no such files",
+            )
         if not files:
             close = nearest(parts[0], os.listdir(root)) if os.path.isdir(root) else None
             raise NoInput(

@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
 
-from mixlake.errors import UsageError, first_line
+from mixlake.errors import SourceError, UsageError, first_line
 from mixlake.extensions.tokenizers import FetchedTokenizer, fetch_tokenizer
 from mixlake.recipe.model import Recipe, Source
 from mixlake.recipe.paths import local_tokenizer
@@ -26,13 +26,31 @@ def template_pin_finders(recipe: Recipe, network: bool) -> dict[str, Callable[[]
     }
 
 
+def hub_template_pins(recipe: Recipe, earlier: Iterable[Recipe]) -> dict[str, str]:
+    """The digests that the `earlier` recipes have pinned for this one's templates on the Hub. The first one counts."""
+    known: dict[tuple[str, bool], str] = {}
+    for source in (source for each in earlier for source in each.sources):
+        if (place := _place_on_hub(source)) and (digest := source.recipe_origin.pins.get(source.template_pin)):
+            known.setdefault(place, digest)
+    return {each.template_pin: known[place] for each in recipe.sources if (place := _place_on_hub(each)) in known}
+
+
+def _place_on_hub(source: Source) -> tuple[str, bool] | None:
+    """The Hub model that has its template, and whether it takes the one for tools."""
+    if not source.has_template or _is_file(source) or local_tokenizer(_model_of(source), source.recipe_origin.folder):
+        return None
+    return _model_of(source), bool(source.tools)
+
+
 def template_of(source: Source) -> Template:
     """The template that the recipe has pinned, or else the one that it names."""
     template = _found(source)
     if source.recipe_origin.pins.get(source.template_pin) not in (None, digest_of(*template)):
         raise UsageError(
             f"{source.template_pin} is not the one that the mix was built with",
-            "put it back, or build the mix again from its recipe's file",
+            "to take the Hub's new one, and stage the chats again, build with --refresh"
+            if _place_on_hub(source)
+            else "put it back, or build the mix again from its recipe's file",
         )
     return template
 
@@ -65,7 +83,12 @@ def _found(source: Source) -> Template:
 
 @cache
 def _on_hub(name: str, setting: str) -> FetchedTokenizer:
-    return fetch_tokenizer(name, Path(os.devnull), setting=setting)
+    try:
+        return fetch_tokenizer(name, Path(os.devnull), setting=setting)
+    except SourceError as error:
+        raise SourceError(
+            *error.args[:2], f"reading chats needs that model's template; or set {setting} to a copy of its folder"
+        ) from None
 
 
 def _named(model: FetchedTokenizer, name: str) -> str | None:
