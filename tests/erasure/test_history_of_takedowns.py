@@ -114,9 +114,10 @@ class History:
 
     def fail(self):
         recipe = self.recipe(filter=[{"name": "none", "keep": "false"}])
-        self._has_begun()
+        if not (restore := self.rng.random() < 0.3):  # a restoring run that fails keeps nothing, so it finds no twin
+            self._has_begun()
         with pytest.raises(EmptyMixError):
-            self.lake.build(recipe, mix=self.name, out=self.folder / "never", restore=self.rng.random() < 0.3)
+            self.lake.build(recipe, mix=self.name, out=self.folder / "never", restore=restore)
 
     def kill(self):
         """What a killed run has erased is not known, but it must not bring anything back."""
@@ -124,8 +125,8 @@ class History:
         assert self._run_until_killed(arguments, self.rng.randrange(1, 30)) in (0, 6, -signal.SIGKILL)
 
     def lose_a_file(self):
-        if (self.lake.path / "lake.json").exists():
-            paths = sorted(path for path in listed_files(self.lake.path) if "tombstones" not in path)
+        listed = listed_files(self.lake.path) if (self.lake.path / "lake.json").exists() else []
+        if paths := sorted(path for path in listed if "tombstones" not in path):
             path = self.lake.path / self.rng.choice(paths)
             with suppress(FileNotFoundError):
                 path.unlink() if self.rng.random() < 0.5 else path.write_bytes(path.read_bytes() + b"rot")
