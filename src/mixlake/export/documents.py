@@ -186,12 +186,17 @@ def _pieces(rows: pa.RecordBatch, dtype: np.dtype) -> dict[str, pa.Array]:
         offsets = np.sort(np.concatenate([bounds, *boundaries])) if boundaries else bounds
         columns["tokens"] = from_buffers(ids.view(np.uint8), offsets * dtype.itemsize, pa.large_binary())
     if "text" in names:
-        (data, bounds), boundaries = buffers(rows["text"]), []
-        for at in split_rows:
-            characters = np.flatnonzero(data[bounds[at] : bounds[at + 1]] & 0xC0 != 0x80)  # where each starts in UTF-8
-            boundaries.append(bounds[at] + characters[np.cumsum(rows["piece_chars"][at].values.to_numpy()[:-1])])
-        columns["text"] = from_buffers(data, np.sort(np.concatenate([bounds, *boundaries])))
+        data, bounds = buffers(rows["text"])
+        ends = [end for at in split_rows for end in _ends(data, bounds[at], rows["piece_chars"][at].as_py()[:-1])]
+        columns["text"] = from_buffers(data, np.sort(np.append(bounds, np.array(ends, np.int64))))
     return columns
+
+
+def _ends(data: np.ndarray, start: int, piece_chars: list[int]) -> Iterator[int]:
+    """The byte at which each of a text's pieces ends. Another character must follow the last."""
+    for chars in piece_chars:
+        is_first_byte = data[start : start + 4 * chars + 1] & 0xC0 != 0x80  # of a character in UTF-8
+        yield (start := start + np.flatnonzero(is_first_byte)[chars])
 
 
 def _retokenise(origin: ExportInput, task: tuple[Part, bool]) -> None:
