@@ -1,7 +1,7 @@
 """Write and read stage files."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,14 @@ from mixlake.catalog.model import Part
 from mixlake.catalog.schemas import EXTRA_COLUMNS, stage_schema
 from mixlake.storage.files import start_syncing
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.storage.locks import in_turn
 from mixlake.text.signatures import signatures_of
 from mixlake.text.strings import offsets_of, range_hashes
 from mixlake.text.urls import URL_START
 
 ROW_GROUP_BYTES = 8 << 20
+# Writing a row group takes four times its size in memory, so the workers write such huge documents one at a time.
+_HUGE_GROUP_BYTES = 64 << 20
 # The columns from which `_filled_in` works out each of these, for a stage file that lacks it.
 _MADE_FROM = {
     "url": ("key",),
@@ -49,7 +52,8 @@ def write_part(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch])
         ) as writer,
     ):
         for group in _row_groups(batches):
-            writer.write_table(group, len(group))
+            with in_turn(path.parents[1]) if group.nbytes > _HUGE_GROUP_BYTES else nullcontext():
+                writer.write_table(group, len(group))
             start_syncing(sink.fileno())
 
 

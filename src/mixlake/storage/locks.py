@@ -75,6 +75,18 @@ def shared(path: Path, create: bool = True) -> Iterator[None]:
         os.close(descriptor)
 
 
+@contextmanager
+def in_turn(folder: Path) -> Iterator[None]:
+    """Wait until no other process is in such a block for `folder`. Where a folder cannot be locked, go ahead."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def is_shared(path: Path) -> bool:
     """Whether a reader holds `path` now. The test takes an instant, so it keeps no reader waiting."""
     try:
