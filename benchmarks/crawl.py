@@ -65,7 +65,8 @@ def agreement(texts: list[str], python: str, work: Path) -> dict[str, str]:
     given = {"gopher": texts, "repetition": texts, "c4": lines, "fineweb": [each["text"] for each in theirs]}
     same = {
         name: [
-            (rule is None) == each[name] for rule, each in zip(failed_rules(own, RULE_SETS[name]), theirs, strict=True)
+            (rule is None) == each[name]
+            for rule, each in zip(failed_rules(pa.array(own), RULE_SETS[name]), theirs, strict=True)
         ]
         for name, own in given.items()
     }
@@ -86,7 +87,9 @@ def cost_of_rules(texts: list[str]) -> float:
     """The processor time of the edits and of C4's and FineWeb's rules, over that of the floor."""
     base, started = processor_floor(texts), time.process_time()
     for start in range(0, len(texts), 600):
-        failed_rules(edited(texts[start : start + 600], c4_lines, emails, ips), RULE_SETS["c4"] | RULE_SETS["fineweb"])
+        failed_rules(
+            pa.array(edited(texts[start : start + 600], c4_lines, emails, ips)), RULE_SETS["c4"] | RULE_SETS["fineweb"]
+        )
     return (time.process_time() - started) / base
 
 

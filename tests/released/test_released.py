@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import pkgutil
+import re
 import shutil
 from dataclasses import is_dataclass
 from importlib import import_module
@@ -168,6 +169,19 @@ def test_the_public_surface_is_what_was_released():
             by_place = old[: old.index("*")] if "*" in old else [each for each in old if not each.startswith("**")]
             assert new[: len(by_place)] == by_place and set(old) <= set(new), line
             assert all("=" in each or each.startswith("*") for each in set(new) - set(old)), line
+
+
+def is_in_the_manual(line):
+    """Whether the manual shows the name that a line of `surface` is about."""
+    root = HERE.parents[1]
+    manual = "".join(page.read_text() for page in (root / "README.md", *root.glob("docs/**/*.md")))
+    name = line.split()[1] if line.split()[0] in ("key", "format", "reason", "view", "route", "mixlake") else line
+    *_, owner, last = ["", *re.split(r"[(:]", name)[0].split(".")]
+    return re.search(rf"(?<!\w){re.escape(owner if last == '__init__' else last)}(?!\w)", manual) is not None
+
+
+def test_only_what_the_manual_shows_is_pinned():
+    assert [line for line in (HERE / "surface.txt").read_text().splitlines() if not is_in_the_manual(line)] == []
 
 
 def parameters_in(line):

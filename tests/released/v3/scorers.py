@@ -1,0 +1,2 @@
+def size(texts):
+    return [{"words": len(text.split())} for text in texts]
