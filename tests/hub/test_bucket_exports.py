@@ -144,15 +144,16 @@ def test_a_forgotten_overwrite_is_refused_before_a_row_is_read(s3, lake, tmp_pat
 
 
 def test_an_expired_key_is_named_and_finished_uploads_are_kept(s3, lake, built):
-    fault = s3.fail((400, "ExpiredToken"), "PUT .*shard-0001", times=math.inf)
+    fault = s3.fail((400, "ExpiredToken"), "PUT .*val/shard-0000", times=math.inf)
     with pytest.raises(SourceError, match=r"(?s)ExpiredToken.*AWS_ACCESS_KEY_ID") as error:
         lake.export(out=s3.url)
     assert "AKIADUMMY" not in str(error.value) and "manifest.json" not in stored(s3)
     assert "unfinished" in verify(s3.url).faults[0]["problem"]
     fault.times = 0
+    landed = {f"PUT {name}" for name in stored(s3) if name.endswith(".bin")}
     writes(s3)
     lake.export(out=s3.url)
-    assert "PUT mix/shard-0000.bin" not in writes(s3) and stored(s3) == contents(built / "out")
+    assert landed and landed.isdisjoint(writes(s3)) and stored(s3) == contents(built / "out")
 
 
 @pytest.mark.parametrize("kind", ["landed", (503, "SlowDown")])
