@@ -107,7 +107,8 @@ class BucketOutput(OutputFolder):
         if not is_interrupted and (self._uploads or self._growing):
             with suppress(MixlakeError):  # the first error is the one to report
                 done = (future for future in self._uploads if not future.exception())
-                super().add({self._uploads[future][0]: future.result() for future in done}, at_once=True)
+                super().add({self._uploads[future][0]: future.result() for future in done})
+                self.save()
                 abandon_unfinished(self._bucket, self._growing)
         self._pool.shutdown(wait=not is_interrupted, cancel_futures=True)
         if is_interrupted:
