@@ -47,7 +47,7 @@ class Result:
 
 
 def answer(query: Query, resources: Resources, scratch: Path) -> Result:
-    with connect(resources, scratch) as db:
+    with connect(resources, scratch, private=True) as db:
         try:
             db.execute(query.views)
             sandbox.lock(db, query.paths)

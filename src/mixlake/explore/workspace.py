@@ -117,7 +117,7 @@ class Workspace:
 
 @contextmanager
 def workspace(resources: Resources) -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="mixlake-") as folder, connect(resources) as db:
+    with tempfile.TemporaryDirectory(prefix="mixlake-") as folder, connect(resources, private=True) as db:
         memory = int(resources.working_memory * _MEMORY_SHARE)
         threads = max(1, min(resources.workers, memory // _MEMORY_PER_THREAD))
         db.execute(f"SET memory_limit = '{memory}B'; SET threads = {threads}; SET parquet_metadata_cache = true")

@@ -77,7 +77,7 @@ def connected(
     named: Container[str] | None = None,
 ) -> Iterator[Connection]:
     files = [file for each in filter(None, (tables, before)) for file in each.files]
-    with blaming_damage(tables.lake, files), connect(resources, scratch) as connection:
+    with blaming_damage(tables.lake, files), connect(resources, scratch, private=True) as connection:
         connection.execute(script_for(tables, before, named))
         yield connection
 

@@ -2,8 +2,9 @@
 
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,16 @@ from mixlake.workers.resources import Resources
 from mixlake.workers.signals import on_signal
 
 Connection = duckdb.DuckDBPyConnection
+Settings = dict[str, Any]
 
 _PACKAGE = Path(__file__).parents[1]
 SQL_FOLDER = _PACKAGE / "sql" if (_PACKAGE / "sql" / "views.sql").exists() else _PACKAGE.parent.parent / "sql"
 
 _MEMORY_PER_THREAD = 200 * 10**6  # with less, a thread's sort or join buffers cannot spill
-OFFLINE: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+OFFLINE: Settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_BRIEF_SECONDS = 0.5
+_idle: list[Connection] = []
+_parsed: dict[str, list[duckdb.Statement]] = {}
 
 
 @cache
@@ -29,17 +34,61 @@ def script(name: str) -> str:
     return (SQL_FOLDER / f"{name}.sql").read_text(encoding="utf-8")
 
 
+def _opened(settings: Settings) -> Connection:
+    return duckdb.connect(config=OFFLINE | settings)
+
+
 @contextmanager
-def connect(resources: Resources, scratch: Path | None = None) -> Iterator[Connection]:
-    """An in-memory database that spills below `scratch`, or else below the system's temporary folder."""
+def _reused(settings: Settings) -> Iterator[Connection]:
+    """An empty database, which is one that an earlier block has left if there is any.
+
+    Opening one takes 20 ms, which is more than most steps of a small build do. One that has worked for long is
+    closed, since that is what gives its memory back.
+    """
+    try:
+        database = _idle.pop()
+    except IndexError:
+        database = _opened({"threads": 1, "async_threads": 0})
+    with ExitStack() as closing:
+        closing.enter_context(database)
+        with database.cursor() as connection:
+            connection.execute("RESET async_threads")
+            for name, value in settings.items():
+                connection.execute(f"SET {name} = ?", [value])
+            started = time.monotonic()
+            yield connection
+        if time.monotonic() - started < _BRIEF_SECONDS and _emptied(database):
+            closing.pop_all()
+            _idle.append(database)
+
+
+def _emptied(database: Connection) -> bool:
+    """Undo what the steps' SQL does, and end the database's threads. One that has spilled cannot leave its folder."""
+    with suppress(duckdb.NotImplementedException), database.cursor() as db:
+        attached = db.execute("SELECT database_name FROM duckdb_databases() WHERE NOT internal").fetchall()
+        db.execute("RESET temp_directory; RESET disabled_optimizers; RESET preserve_insertion_order")
+        db.execute("SET threads = 1; SET async_threads = 0")  # a forked child would wait for ever for such threads
+        db.execute("ATTACH ':memory:' AS interim; USE interim")
+        db.execute("".join(f'DETACH "{name}";' for (name,) in attached))
+        db.execute("ATTACH ':memory:' AS memory; USE memory; DETACH interim")
+        return True
+    return False
+
+
+@contextmanager
+def connect(resources: Resources, scratch: Path | None = None, *, private: bool = False) -> Iterator[Connection]:
+    """An empty in-memory database that spills below `scratch`, or else below the system's temporary folder.
+
+    A `private` one serves no other block, so it may run a user's SQL, change any setting, or be locked.
+    """
     spill = tempfile.mkdtemp(prefix="mixlake-", dir=scratch)
-    config: dict[str, Any] = OFFLINE | {
+    settings: Settings = {
         "memory_limit": f"{resources.working_memory}B",
         "threads": max(1, min(resources.workers, resources.working_memory // _MEMORY_PER_THREAD)),
         "temp_directory": spill,
     }
     try:
-        with duckdb.connect(config=config) as connection, on_signal(connection.interrupt):
+        with _opened(settings) if private else _reused(settings) as connection, on_signal(connection.interrupt):
             connection.execute("SET enable_progress_bar = false")
             yield connection
     except duckdb.OutOfMemoryException as error:
@@ -75,7 +124,9 @@ def interrupted(error: BaseException | None) -> bool:
 
 def run(connection: Connection, name: str, **values: Any) -> Connection:
     """Run the statements of `sql/<name>.sql`, binding each `$value`. The last one's result can be fetched."""
-    for statement in connection.extract_statements(script(name)):
+    if name not in _parsed:
+        _parsed[name] = connection.extract_statements(script(name))
+    for statement in _parsed[name]:
         parameters = {key: values[key] for key in statement.named_parameters}
         try:
             connection.execute(statement, parameters)
