@@ -28,6 +28,7 @@ def pytest_collection_modifyitems(config, items):
 def _own_environment():
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("MIXLAKE_LAKE", raising=False)
+        patch.setattr("os.fsync", lambda _: None)  # only a power cut could tell, and a killed process cannot
         # A test that names a bucket without starting a server for it must not reach beyond this machine.
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")

@@ -20,10 +20,16 @@ import_arrow_alone()
 from mixlake.catalog.transaction import Transaction  # noqa: E402
 from mixlake.cli.main import COMMANDS, run  # noqa: E402
 from mixlake.stage import batch, scheduler  # noqa: E402
-from mixlake.workers import executors  # noqa: E402
+from mixlake.workers import database, executors, resources  # noqa: E402
 
-for name in (*(f"cli.{each}" for each in COMMANDS.values()), "pipeline.jobs", "inspect.why", "verification.export"):
+for name in (*COMMANDS.values(), "results", "fates"):
+    import_module(f"mixlake.cli.{name}")
+for name in ("lake", "pipeline.jobs", "inspect.why", "verification.export"):
     import_module(f"mixlake.{name}")
+import_module("numpy.ma")
+with database.connect(resources.Resources(1, 10**9)):  # which leaves one open for each command
+    pass
+os.fsync = lambda _: None  # as in conftest.py
 assert "huggingface_hub" not in sys.modules, "it reads the environment once, when it is imported"
 
 
