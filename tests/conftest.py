@@ -1,5 +1,3 @@
-from collections import defaultdict
-
 import pytest
 
 from mixlake.workers.startup import tune_process
@@ -8,18 +6,13 @@ tune_process()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--third", type=int, metavar="N", help="of a slow test's cases, run only every third, from case N")
+    parser.addoption("--third", type=int, metavar="N", help="of the slow tests, run only every third, from number N")
 
 
 def pytest_collection_modifyitems(config, items):
-    """Every slow test keeps at least one case."""
     if (third := config.getoption("third")) is not None:
-        tests = defaultdict(list)
-        for item in (item for item in items if item.get_closest_marker("slow")):
-            tests[item.nodeid.partition("[")[0]].append(item)
-        left_out = {
-            case for cases in tests.values() for case in cases if case not in cases[third % min(3, len(cases)) :: 3]
-        }
+        slow = [item for item in items if item.get_closest_marker("slow")]
+        left_out = set(slow) - set(slow[third % 3 :: 3])
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
 

@@ -1,5 +1,6 @@
 """What mixlake must do, written the slow and obvious way. Nothing here imports mixlake."""
 
+import functools
 import itertools
 import math
 import struct
@@ -28,17 +29,20 @@ def decoder(path):
     return (tokenizer if tokenizers.__version__.startswith("0.") else tokenizer.compile()).decode
 
 
-def words(text):
-    def spaced(char):
-        if unicodedata.category(char)[0] not in "LMN":
-            return " "
-        alone = unicodedata.name(char, "").startswith(("CJK", "HIRAGANA", "KATAKANA", "THAI"))
-        return f" {char} " if alone else char
+@functools.cache
+def spaced(char):
+    if unicodedata.category(char)[0] not in "LMN":
+        return " "
+    alone = unicodedata.name(char, "").startswith(("CJK", "HIRAGANA", "KATAKANA", "THAI"))
+    return f" {char} " if alone else char
 
+
+def words(text):
     visible = "".join(char for char in text if char not in INVISIBLE)
     return "".join(map(spaced, unicodedata.normalize("NFKC", visible).casefold())).split()
 
 
+@functools.lru_cache(4096)
 def shingles(text):
     found = words(text)
     return set(grams(found, 5)) or ({tuple(found)} if found else set())

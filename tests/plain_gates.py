@@ -1,5 +1,6 @@
 """What staging must do to one row, written the slow and obvious way. Nothing here imports mixlake."""
 
+import functools
 import hashlib
 import ipaddress
 import itertools
@@ -136,6 +137,7 @@ def fails(rule, value, limit):
     return value < limit if rule.startswith("min_") else value > limit
 
 
+@functools.lru_cache(1024)
 def measures(text):
     """The quality measures of one text."""
     split = text.split()

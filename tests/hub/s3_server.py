@@ -1,5 +1,6 @@
 """moto's S3 on loopback, with a bucket of its own, and faults that a test can ask for."""
 
+import functools
 import logging
 import os
 import re
@@ -9,11 +10,13 @@ from dataclasses import dataclass
 from unittest import mock
 
 import boto3
+from botocore.loaders import create_loader
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 KEY, SECRET = "AKIADUMMYOFTHETESTS", "dummy-secret-of-the-tests"
+_one_loader = functools.cache(create_loader)  # each client would read the description of S3 again, for 0.2 s
 
 
 @dataclass
@@ -99,7 +102,10 @@ def serving():
         "no_proxy": "127.0.0.1",
     }
     try:
-        with mock.patch.dict(os.environ, variables, clear=True):
+        with (
+            mock.patch.dict(os.environ, variables, clear=True),
+            mock.patch("botocore.session.create_loader", _one_loader),
+        ):
             s3.client = boto3.Session().client("s3")
             s3.client.create_bucket(Bucket=s3.bucket)
             yield s3

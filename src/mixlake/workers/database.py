@@ -1,5 +1,6 @@
 """DuckDB, set up to stay within memory and off the network, and the SQL files that it runs."""
 
+import os
 import shutil
 import tempfile
 import time
@@ -48,7 +49,7 @@ def _reused(settings: Settings) -> Iterator[Connection]:
     try:
         database = _idle.pop()
     except IndexError:
-        database = _opened({"threads": 1, "async_threads": 0})
+        database = _opened(settings)
     with ExitStack() as closing:
         closing.enter_context(database)
         with database.cursor() as connection:
@@ -63,16 +64,24 @@ def _reused(settings: Settings) -> Iterator[Connection]:
 
 
 def _emptied(database: Connection) -> bool:
-    """Undo what the steps' SQL does, and end the database's threads. One that has spilled cannot leave its folder."""
+    """Undo what the steps' SQL does. A database that has spilled cannot leave its folder."""
     with suppress(duckdb.NotImplementedException), database.cursor() as db:
         attached = db.execute("SELECT database_name FROM duckdb_databases() WHERE NOT internal").fetchall()
         db.execute("RESET temp_directory; RESET disabled_optimizers; RESET preserve_insertion_order")
-        db.execute("SET threads = 1; SET async_threads = 0")  # a forked child would wait for ever for such threads
         db.execute("ATTACH ':memory:' AS interim; USE interim")
         db.execute("".join(f'DETACH "{name}";' for (name,) in attached))
         db.execute("ATTACH ':memory:' AS memory; USE memory; DETACH interim")
         return True
     return False
+
+
+def _end_idle_threads() -> None:
+    """A forked child has none of its parent's threads, and would wait for them for ever."""
+    for database in list(_idle):
+        database.execute("SET threads = 1; SET async_threads = 0")
+
+
+os.register_at_fork(before=_end_idle_threads)
 
 
 @contextmanager
