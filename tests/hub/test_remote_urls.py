@@ -194,6 +194,13 @@ def test_an_s3_folder_gives_the_shards_of_the_disk(s3, tmp_path, from_disk):
     assert result(tmp_path, path="s3://corpus/web") == from_disk
 
 
+def test_files_that_move_to_a_bucket_are_not_tokenised_again(s3, tmp_path, from_disk, tokenised):
+    assert result(tmp_path, path=str(save(tmp_path / "in", FILES))) == from_disk and len(tokenised) > 300
+    tokenised.clear()
+    assert result(tmp_path, path="s3://corpus/web") == from_disk
+    assert [each for each in tokenised if "<|" not in each] == []
+
+
 def test_s3_globs_and_files_are_named_as_on_a_disk(s3, tmp_path):
     save(tmp_path / "web", FILES | CLUTTER)
     for patterns in (["web/"], ["web/**/*.gz"], ["web/d*"], ["w?b/a.parquet"], ["web/deep/d.csv", "web/e.txt"]):

@@ -14,7 +14,7 @@ import pytest
 
 from mixlake.attributes.pattern_files import write_patterns
 from mixlake.attributes.patterns import Patterns
-from mixlake.kernels import language, lines, matching, quality
+from mixlake.kernels import language, linear, lines, matching, quality
 from mixlake.recipe.model import Contamination
 from mixlake.text.characters import classes
 from mixlake.text.minhash import bands_of
@@ -52,6 +52,7 @@ MODEL = (
     _rng.integers(0, 255, (20, 70), np.uint8),
     _rng.integers(0, 99, 30_000, np.uint8),
 )
+WEIGHTS = _rng.random((1, 1 << 6, 3), np.float32)
 
 
 def ranges(values, offsets, *more):
@@ -75,6 +76,10 @@ KERNELS = {
     "line ends": lambda *texts: ranges(*lines.kept_lines(*texts, classes(), least_words=1, last_marks=b".m")),
     "quality": lambda *texts: quality.counts(*texts, classes(), ["the"], 5, True).tolist(),
     "language": lambda *texts: language.costs(*texts, *MODEL)[0].tolist(),
+    "buckets": lambda *texts: ranges(*linear.buckets(*Words(*texts).hashed, 6)),
+    "sums": lambda data, offsets: linear.sums(
+        *Words(data, offsets).hashed, 6, WEIGHTS, np.zeros(len(offsets) - 1, np.int64)
+    ).tolist(),
 }
 
 
