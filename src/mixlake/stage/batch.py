@@ -55,6 +55,7 @@ class Batch:
         return self.untyped == rows.untyped and self.size < _FULL_BATCH_BYTES and len(self) < BATCH_ROWS
 
     def add(self, rows: Rows, file_name: str, file_index: int) -> None:
+        """Take the values out of `rows`, so that the readers which still hold those keep no huge text alive."""
         for name in self.columns.keys() | rows.columns.keys():
             self.columns.setdefault(name, [None] * len(self)).extend(rows.column(name))
         for name, array in rows.arrays.items():
@@ -66,3 +67,4 @@ class Batch:
         self.files += [rows.member or file_name] * len(rows)
         self.untyped = rows.untyped
         self.size += rows.size
+        rows.columns, rows.arrays = {}, {}

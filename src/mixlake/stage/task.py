@@ -166,6 +166,7 @@ class _Staging:
                     batch.bad_rows |= dict.fromkeys(range(good, len(batch)), BadRow("no_text", "not reached"))
                 else:
                     self._tokens, self._bytes = self._tokens + passed_tokens(rows), self._bytes + batch.size
+                    batch.columns, batch.arrays = {}, {}  # writing a huge document needs the room
                     yield rows.slice(0, good), key_columns
                     break
             is_late = time.monotonic() - self._started > task.seconds
