@@ -30,8 +30,8 @@ class GrowingLake:
         numbers = range(self._parts.count, self._parts.count + files)
         self._parts = self._parts.extended(self._change.lake, map(made_up_part, numbers))
         stage = Stage(source="web", key="", parts=self._parts)
-        self._change.put_mix("default", MixRecord(recipe=RecipeRecord(content={}), stages=(stage,)))
-        self._change.update(last_mix="default")
+        mix = MixRecord(recipe=RecipeRecord(content={}), stages=(stage,))
+        self._change.update(mixes={"default": mix}, last_mix="default")
         self._change.commit()
 
     def commit_one_more(self) -> None:

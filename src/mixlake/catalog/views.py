@@ -49,6 +49,7 @@ _SQL_TYPES = {
     "uint64": "UBIGINT",
 }
 
+_BYTES_OF_A_NARROW_ROW = 8
 _NEW_VIEW = re.compile(r"^(CREATE OR REPLACE VIEW [\w.]+) AS", re.MULTILINE)
 
 
@@ -65,10 +66,19 @@ def quoted(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _scan(lake: LakeFiles, files: Iterable[Stored]) -> str:
+def _scan(lake: LakeFiles, files: Iterable[Stored], options: str = "") -> str:
     """The call that reads these files. A view cannot take parameters, so their paths are quoted into it."""
     paths = ",\n    ".join(quoted(literal_path(lake.local(file))) for file in files)
-    return f"read_parquet([\n    {paths}\n], hive_partitioning = false)"
+    return f"read_parquet([\n    {paths}\n], hive_partitioning = false{options})"
+
+
+def _stage_scan(lake: LakeFiles, parts: Sequence[Part]) -> str:
+    """DuckDB holds a join's smaller side in memory, and would judge the stage by the rows of its first file alone.
+
+    So it is told of as many rows as would weigh as much as the text.
+    """
+    rows = sum(part.rows + part.text_bytes // _BYTES_OF_A_NARROW_ROW for part in parts)
+    return _scan(lake, parts, f", explicit_cardinality = {rows}")
 
 
 def view_over(name: str, lake: LakeFiles, files: Iterable[Stored | None], schema: pa.Schema) -> str:
@@ -90,7 +100,7 @@ def stage_view(name: str, lake: LakeFiles, parts: Sequence[Part], also: Sequence
     for own, alike in groupby(sorted(parts, key=lambda part: part.extra_columns), lambda part: part.extra_columns):
         lacking = [pa.field(column, kind) for column, kind in schemas.EXTRA_COLUMNS.items() if column not in own]
         filled = [_FILLED_IN.get(field.name) or _nulls([field])[0] for field in lacking]
-        queries.append(f"SELECT {', '.join(['*', *also, *filled])} FROM {_scan(lake, alike)}")
+        queries.append(f"SELECT {', '.join(['*', *also, *filled])} FROM {_stage_scan(lake, list(alike))}")
     return f"CREATE OR REPLACE VIEW {name} AS " + "\nUNION ALL BY NAME\n".join(queries) + ";"
 
 
