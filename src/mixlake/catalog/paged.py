@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 
 import msgspec
 
-from mixlake.storage.lake_files import OWN_PATH, LakeFiles, Stored
+from mixlake.storage.lake_files import OWN_PATH, LakeFiles, Stored, named_by_content
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class Paged(msgspec.Struct, Generic[T], frozen=True, kw_only=True, forbid_unknow
         """Write each damaged page again from its copy."""
         for page in self.pages(lake):
             if not all(map(lake.is_intact, page.older)):
-                _store(lake, page._older_bytes(lake))
+                lake.add_together(_copies(page._older_bytes(lake)))
 
     def read(self, lake: LakeFiles, start: int = 0) -> list[T]:
         """The entries from number `start` on."""
@@ -65,10 +65,13 @@ class Paged(msgspec.Struct, Generic[T], frozen=True, kw_only=True, forbid_unknow
         """The list with `entries` appended. Full pages are written to the lake."""
         waiting, older, done = (*self.newest, *entries), self.older, 0
         before = self.count - len(self.newest)
+        files: dict[Stored, bytes] = {}
         while len(waiting) - done > PAGE_ENTRIES:
             done += PAGE_ENTRIES
             page = type(self)(count=before + done, newest=waiting[done - PAGE_ENTRIES : done], older=older)
-            older = _store(lake, msgspec.json.encode(page))
+            older = tuple(copies := _copies(msgspec.json.encode(page)))
+            files |= copies
+        lake.add_together(files)
         return type(self)(count=before + len(waiting), newest=waiting[done:], older=older)
 
     def head(self, lake: LakeFiles, count: int) -> Self:
@@ -78,6 +81,6 @@ class Paged(msgspec.Struct, Generic[T], frozen=True, kw_only=True, forbid_unknow
         return type(self)(count=min(count, self.count), newest=newest, older=page.older)
 
 
-def _store(lake: LakeFiles, data: bytes) -> tuple[Stored, ...]:
-    """Write a page twice."""
-    return tuple(lake.add_bytes(f"catalog/{stem}", data, ".json") for stem in ("page", "copy"))
+def _copies(data: bytes) -> dict[Stored, bytes]:
+    """The two files of a page."""
+    return {named_by_content(f"catalog/{stem}", data, ".json"): data for stem in ("page", "copy")}

@@ -8,8 +8,8 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 TEMPORARY_NAME = re.compile(r"\.mixlake-[0-9a-f]{16}\.tmp")
@@ -73,9 +73,25 @@ def atomic(path: Path) -> Iterator[Path]:
         rename_durably(draft, path)
 
 
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Replace each file atomically. They reach the disk in one go, where writing them in turn would wait for each."""
+    with ExitStack() as stack:
+        drafts = {path: stack.enter_context(drafting(path.parent)) for path in files}
+        for path, data in files.items():
+            with open(drafts[path], "wb") as file:
+                file.write(data)
+                file.flush()
+                start_syncing(file.fileno())
+        for draft in drafts.values():
+            sync(draft)
+        for path, draft in drafts.items():
+            os.replace(draft, path)
+    for folder in {path.parent for path in files}:
+        sync(folder)
+
+
 def write_bytes(path: Path, data: bytes) -> None:
     """Replace `path` atomically. A file that already holds `data` is left untouched."""
     if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
-    with atomic(path) as draft:
-        draft.write_bytes(data)
+    write_together({path: data})

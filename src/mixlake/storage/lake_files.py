@@ -17,7 +17,7 @@ from msgspec import Struct
 from mixlake.errors import BusyError, DamageError, UsageError
 from mixlake.storage import locks
 from mixlake.storage.digests import Digests, digest_of, sha256_of, stamp_of
-from mixlake.storage.files import drafting, remove_temporaries, rename_durably, temporary, write_bytes
+from mixlake.storage.files import drafting, remove_temporaries, rename_durably, temporary, write_bytes, write_together
 from mixlake.storage.folders import CATALOG, CATALOG_BACKUP, is_lake
 
 TOKENIZER = "tokenizer.json"
@@ -51,6 +51,11 @@ class DamagedTable(DamageError):
     """A file of the lake is not what was written."""
 
     path: str
+
+
+def named_by_content(stem: str, data: bytes, suffix: str) -> Stored:
+    sha256 = hashlib.sha256(data).hexdigest()
+    return Stored(path=f"{stem}-{sha256[:16]}{suffix}", size=len(data), sha256=sha256)
 
 
 class LakeFiles:
@@ -95,13 +100,15 @@ class LakeFiles:
         return stored
 
     def add_bytes(self, stem: str, data: bytes, suffix: str) -> Stored:
-        sha256 = hashlib.sha256(data).hexdigest()
-        stored = Stored(path=f"{stem}-{sha256[:16]}{suffix}", size=len(data), sha256=sha256)
-        return (
-            stored
-            if self.is_intact(stored)
-            else self.trust(self.add(stem, lambda path: path.write_bytes(data), suffix))
-        )
+        self.add_together({(stored := named_by_content(stem, data, suffix)): data})
+        return stored
+
+    def add_together(self, files: Mapping[Stored, bytes]) -> None:
+        """Store those of these files that the lake does not have whole. Each was `named_by_content`."""
+        lacking = [stored for stored in files if not self.is_intact(stored)]
+        write_together({self.local(stored): files[stored] for stored in lacking})
+        for stored in lacking:
+            self.trust(stored)
 
     def add_table(self, stem: str, table: Any) -> Stored:
         """Store an Arrow table. Its checksum is part of keys, so the file must not depend on the table's chunks."""
