@@ -29,6 +29,12 @@ _MOST_MEASURED = 256  # if more are likely twins, the document counts as having 
 
 # A stage file of a snapshot, with the source that it is of and the ordinals of some of its documents, in order.
 Portion = tuple[Tables, str, Part, np.ndarray]
+_Search = tuple[
+    int, Chosen, np.ndarray
+]  # a portion's number, its documents, and the bars that earlier portions have set
+_NO_PAIRS = np.empty(
+    (0, 4), np.int64
+)  # a pair has an indexed document, another's portion and ordinal, and their agreement
 
 
 def resembling(
@@ -46,19 +52,20 @@ def resembling(
             yield signatures
 
     SignatureIndex.write(folder, indexed())
-    portions = list(few)
+    portions, place_of = list(few), np.concatenate(places)
+    of_indexed, of_others = _Likeliest(np.full(len(place_of), _WORTH_MEASURING, np.uint8)), [_NO_PAIRS]
 
-    def tasks() -> Iterator[tuple[int, Chosen]]:
+    def tasks() -> Iterator[_Search]:
         for tables, source, part, ordinals in many:
             portions.append((tables, source, part, ordinals[:0]))
-            yield len(portions) - 1, (tables.tokenizer, part, ordinals)
+            yield len(portions) - 1, (tables.tokenizer, part, ordinals), of_indexed.bars.copy()
 
-    # A pair has the portion and the ordinal of a document, those of its possible twin, and their agreement.
-    pairs, place_of = np.empty((0, 5), np.int64), np.concatenate(places)
-    for (number, _), found in workers.each(partial(_propose, lake, folder, of_few), tasks()):
-        sides = [place_of[found[:, 1]], np.stack([np.full(len(found), number), found[:, 0]], axis=1)]
-        new = np.concatenate([*(sides if of_few else sides[::-1]), found[:, 2:]], axis=1)
-        pairs = _best(np.concatenate([pairs, new]), 2) if len(new) else pairs
+    for _, found in workers.each(partial(_propose, lake, folder, of_few), tasks()):
+        (of_indexed.add if of_few else of_others.append)(found)
+    found = of_indexed.pairs() if of_few else np.concatenate(of_others)
+    sides = [place_of[found[:, 0]], found[:, 1:3]]
+    # The portion and the ordinal of a document, those of its possible twin, and their agreement.
+    pairs = np.concatenate([*(sides if of_few else sides[::-1]), found[:, 3:]], axis=1)
     twinned = _measured(pairs, portions, folder, workers, progress) if len(pairs) else []
     return pa.table([[portions[number][1] for number, _ in twinned], [each for _, each in twinned]], IDENTITIES)
 
@@ -82,27 +89,49 @@ def _signatures(lake: LakeFiles, chosen: Chosen) -> tuple[np.ndarray, np.ndarray
     return np.concatenate([each for each, _ in found]), np.concatenate([each for _, each in found])
 
 
-def _propose(lake: LakeFiles, folder: Path, of_indexed: bool, task: tuple[int, Chosen]) -> np.ndarray:
-    """Rows of (ordinal, indexed, agreement): the likeliest twins of each indexed document, or of each of the task's."""
-    index, (ordinals, signatures) = SignatureIndex(folder), _signatures(lake, task[1])
-    bars, kept = np.full(len(index), _WORTH_MEASURING, np.uint8), [np.empty((0, 3), np.int64)]
-    for found in index.alike(signatures, bars, _MOST_TRIED):
-        if of_indexed:
-            kept = [best := _best(np.concatenate([*kept, found[:, [1, 0, 2]]]), 1)]
-            last = best[_MOST_MEASURED:][best[_MOST_MEASURED:, 0] == best[: max(0, len(best) - _MOST_MEASURED), 0]]
-            bars[last[:, 0]] = last[:, 2]
-        else:
-            kept.append(_best(found, 1))
-    pairs = np.concatenate(kept)[:, [1, 0, 2] if of_indexed else [0, 1, 2]]
-    pairs[:, 0] = ordinals[pairs[:, 0]]
-    return pairs
+class _Likeliest:
+    """The likeliest twins of each indexed document. They are chosen anew whenever the pairs have doubled."""
+
+    def __init__(self, bars: np.ndarray) -> None:
+        self.bars = bars  # the agreement that a later document must exceed to be among them
+        self._pairs, self._new = [_NO_PAIRS], 0
+
+    def add(self, pairs: np.ndarray) -> None:
+        self._pairs.append(pairs)
+        self._new += len(pairs)
+        if self._new > len(self._pairs[0]):
+            self.pairs()
+
+    def pairs(self) -> np.ndarray:
+        best = _best(np.concatenate(self._pairs), 0)
+        self._pairs, self._new = [best], 0
+        last = best[_MOST_MEASURED:][best[_MOST_MEASURED:, 0] == best[: max(0, len(best) - _MOST_MEASURED), 0]]
+        self.bars[last[:, 0]] = last[:, 3]
+        return best
 
 
-def _best(pairs: np.ndarray, width: int) -> np.ndarray:
-    """Of the rows that share their first `width` columns, one more than are measured, by falling agreement."""
-    pairs = pairs[np.lexsort((*pairs.T[width:-1][::-1], -pairs[:, -1], *pairs.T[:width][::-1]))]
+def _propose(lake: LakeFiles, folder: Path, of_indexed: bool, task: _Search) -> np.ndarray:
+    """Pairs, for the likeliest twins of each indexed document, or else of each of the task's."""
+    number, chosen, bars = task
+    ordinals, signatures = _signatures(lake, chosen)
+    batches = (
+        np.stack([found[:, 1], np.full(len(found), number), ordinals[found[:, 0]], found[:, 2]], axis=1)
+        for found in SignatureIndex(folder).alike(signatures, bars, _MOST_TRIED)
+    )
+    if not of_indexed:
+        return np.concatenate([_NO_PAIRS, *(_best(pairs, 2) for pairs in batches)])
+    likeliest = _Likeliest(bars)
+    for pairs in batches:
+        likeliest.add(pairs)
+    return likeliest.pairs()
+
+
+def _best(pairs: np.ndarray, column: int) -> np.ndarray:
+    """Of the pairs that share this column, one more than are measured: by falling agreement, and then in order."""
+    others = [pairs[:, each] for each in (2, 1, 0) if each != column]
+    pairs = pairs[np.lexsort((*others, -pairs[:, 3], pairs[:, column]))]
     count = _MOST_MEASURED + 1
-    is_beyond = (pairs[count:, :width] == pairs[: max(0, len(pairs) - count), :width]).all(axis=1)
+    is_beyond = pairs[count:, column] == pairs[: max(0, len(pairs) - count), column]
     return np.concatenate([pairs[:count], pairs[count:][~is_beyond]])
 
 
