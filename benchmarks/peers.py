@@ -45,6 +45,10 @@ def main() -> None:
     options.add_argument("--old-tokenizers", help="the Python of an environment with mixlake and tokenizers 0.x")
     options.add_argument("--peer-runs", type=int, default=1, help="datatrove's runs take minutes each")
     arguments = options.parse_args()
+    if not arguments.datatrove and set(arguments.jobs) - {"loop", "old-tokenizers"}:
+        options.error("these jobs need --datatrove")
+    if not arguments.old_tokenizers and "old-tokenizers" in arguments.jobs:
+        options.error("that job needs --old-tokenizers")
     texts = distinct_copies(bodies(read_corpus(arguments.corpus)[1]), arguments.megabytes)
     questions = arguments.corpus.absolute() / "benchmarks/gsm8k_test.jsonl"
     with workspace() as folder:

@@ -111,6 +111,13 @@ def test_only_a_restore_that_succeeds_brings_rows_back(made, tmp_path):
         lake.plan(mix="old")
 
 
+def test_a_restore_that_leaves_the_export_as_it_is_needs_no_overwrite(made, tmp_path):
+    made(WEB, exclude=[ERASING])
+    before = shards_in(tmp_path / "out")
+    made(WEB, {"restore": True, "overwrite": False}, exclude=[ERASING | {"erase": False}])
+    assert shards_in(tmp_path / "out") == before and holders(tmp_path / "lake")
+
+
 def test_a_restore_spares_what_another_mix_lists(made, tmp_path):
     made(WEB, {"mix": "careful", "out": tmp_path / "careful"}, exclude=[ERASING])
     with pytest.raises(StaleError, match="would keep"):

@@ -96,7 +96,8 @@ def build(change: Transaction, job: Job, goal: Goal[T]) -> T:
     try:
         with machine_errors(job.lake.folder):
             _begin(change, job, wanted)
-            goal.check_work(job, change.catalog, wanted)
+            # What --restore reads again is not committed yet. It may well leave the export as it is.
+            goal.check_work(job, change.committed or change.catalog, wanted)
             wanted = _take(change, job, steps.trained(job, wanted))
             draft = wanted.draft
             for draft, is_settled in _judged_drafts(change, job, wanted):
