@@ -2,7 +2,8 @@
 
 import chatting
 import pytest
-from making import documents, open_lake, write_jsonl, write_recipe
+from crawls import write_crawl
+from making import documents, open_lake, rows, write_jsonl, write_recipe
 
 from mixlake import SourceError, UsageError
 from mixlake.cli.main import main
@@ -56,6 +57,17 @@ def test_each_edit_shows_what_it_took_out_and_no_function_runs(lake):
     ]
     assert changes(original(lake, "web:3")) == [("edits.py:shout", "quiet", "LOUD")]
     assert not (lake.path.parent / "ran").exists()
+
+
+def test_a_page_of_a_crawl_is_extracted_again(tmp_path):
+    (lake := open_lake(tmp_path)).stage(write_crawl(tmp_path))
+    [(ordinal,)] = rows(lake, "SELECT ordinal FROM kept WHERE url = 'http://site.example/1/7'")
+    found = original(lake, f"crawl:{ordinal}")
+    assert found["text"].startswith(documents(60, 1, words=(40, 80))[7]["text"])
+    assert [change[:2] for change in changes(found)] == [
+        ("c4_lines", "Read our cookie policy here."),
+        ("emails", "reader7@mail.test"),
+    ]
 
 
 def test_a_gated_row_has_its_whole_text_and_its_rule(lake, capsys):
