@@ -125,6 +125,20 @@ def test_a_restore_spares_what_another_mix_lists(made, tmp_path):
     assert holders(tmp_path / "lake") == []
 
 
+def test_a_restore_when_another_mix_has_lost_its_copy_of_a_list(made, tmp_path):
+    lake = made(WEB, careful := {"mix": "careful", "out": tmp_path / "careful"}, exclude=[ERASING])
+    next(lake.path.glob("verdicts/prints-*")).unlink()
+    with pytest.raises(StaleError, match="would keep"):
+        made(WEB, {"restore": True})
+    next(lake.path.glob("verdicts/entries-*")).unlink()
+    with pytest.raises(DamageError, match="build --mix careful"):
+        made(WEB, {"restore": True})
+    made(WEB, careful, exclude=[ERASING])
+    with pytest.raises(StaleError, match="would keep"):
+        made(WEB, {"restore": True})
+    assert holders(lake.path) == []
+
+
 def test_tombstones_outlive_a_dropped_mix_and_the_loss_of_one_copy(made, tmp_path):
     lake = made(WEB, {"mix": "gone"}, exclude=[ERASING])
     lake.gc(drop="gone")

@@ -119,7 +119,9 @@ class Twins(Attribute):
 
 def prints_of(lake: LakeFiles, copy: ListCopy) -> pa.Table:
     """The table `PRINTS` for a list's entries."""
-    return read_table(lake, copy.prints) if copy.prints else entry_prints(read_table(lake, copy.table))
+    if copy.prints and lake.is_intact(copy.prints):
+        return read_table(lake, copy.prints)
+    return entry_prints(read_table(lake, copy.table))
 
 
 def identities(fingerprints: pa.Table) -> np.ndarray:

@@ -26,7 +26,7 @@ from mixlake.erasure import erasing, tombstones
 from mixlake.erasure.prints import Finder
 from mixlake.erasure.survival import redacted
 from mixlake.erasure.tombstones import LostTombstones
-from mixlake.errors import ContaminationError, DiskFull, MixlakeError, machine_errors
+from mixlake.errors import ContaminationError, DamageError, DiskFull, MixlakeError, machine_errors
 from mixlake.inputs.find.naming import first_few
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted, show_size
@@ -292,7 +292,13 @@ def _present_entries(job: Job, catalog: Catalog, own: list[pa.Table]) -> list[pa
     found = [TOMBSTONES.empty_table(), *own]
     for name in (name for name in catalog.mixes if name != job.name):
         for snapshot in catalog.snapshots_of(name)[:1] + [each for each in [catalog.mixes[name].failed] if each]:
-            found += tombstones.of_lists(job.lake, recorded_recipe(snapshot.recipe).excludes, snapshot.exclusions)
+            try:
+                found += tombstones.of_lists(job.lake, recorded_recipe(snapshot.recipe).excludes, snapshot.exclusions)
+            except DamagedTable as error:
+                raise DamageError(
+                    f'{error.args[0]}, so --restore cannot tell what the mix "{name}" lists',
+                    f"run `mixlake build --mix {name}`, which makes it again, and then this command",
+                ) from None
     return found
 
 
