@@ -61,6 +61,20 @@ def tokenised(monkeypatch):
     return texts
 
 
+@pytest.fixture
+def small_units(monkeypatch):
+    """A file of 25 kB then gives several stage files."""
+    for name, value in (
+        ("stage.scheduler._LARGEST_TASK", 5000),
+        ("stage.stager.SMALLEST_READ", 1000),
+        ("stage.reader.SMALLEST_READ", 1000),
+        ("stage.batch._FULL_BATCH_BYTES", 1),
+        ("inputs.formats.streams._CHUNK", 4000),
+        ("inputs.formats.streams._HEAD", 2000),
+    ):
+        monkeypatch.setattr(f"mixlake.{name}", value)
+
+
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
     """Runs the first release's own command, as `running.mixlake` runs today's."""

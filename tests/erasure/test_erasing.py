@@ -7,13 +7,14 @@ import plain_gates
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from making import contents, documents, open_lake, rows, shards_in, write_jsonl
+from making import contents, documents, open_lake, rows, shards_in, tables_of, write_jsonl
 
 from mixlake import verify
 from mixlake.catalog import schemas
 from mixlake.erasure.survival import SURVIVAL, blanked
 from mixlake.errors import DamageError, StaleError, UsageError
 from mixlake.inputs.formats import text_files
+from mixlake.storage.lake_files import LakeFiles
 
 SECRET = "Zanzibar  keeps the copper ladder behind the quiet harbour window every winter, said Quillfeather."
 PAGES = [
@@ -136,6 +137,18 @@ def test_a_restore_when_another_mix_has_lost_its_copy_of_a_list(made, tmp_path):
     made(WEB, careful, exclude=[ERASING])
     with pytest.raises(StaleError, match="would keep"):
         made(WEB, {"restore": True})
+    assert holders(lake.path) == []
+
+
+def test_a_restore_gets_past_rot_in_another_mixs_prints_that_only_reading_shows(made, tmp_path):
+    lake = made(WEB, {"mix": "careful", "out": tmp_path / "careful"}, exclude=[ERASING])
+    files, prints = LakeFiles(lake.path), tables_of(lake.path).snapshot.exclusions["takedown"].prints
+    files.local(prints).write_bytes(b"rot")
+    files.trust(prints)
+    files.digests.save()
+    with pytest.raises(StaleError, match="would keep"):
+        made(WEB, {"restore": True})
+    files.local(prints).unlink()
     assert holders(lake.path) == []
 
 

@@ -7,7 +7,6 @@ import pytest
 from making import build, prose, write_jsonl
 
 from mixlake.plan import resemblance
-from mixlake.stage import batch, scheduler
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -25,17 +24,14 @@ def test_raising_the_bars_loses_none_of_the_likeliest(monkeypatch, seed):
     assert likeliest.pairs().tolist() == expected and offered < len(every) / 2
 
 
-def test_the_same_pairs_are_measured_for_any_stage_files(tmp_path, monkeypatch):
+def test_the_same_pairs_are_measured_for_any_stage_files(tmp_path, monkeypatch, request):
     rng, seen, measure = random.Random(0), [], resemblance._measured
     template = prose(rng, 80)
     path = write_jsonl(tmp_path / "in.jsonl", [{"text": f"{template} {prose(rng, 12)}"} for _ in range(400)])
     monkeypatch.setattr(resemblance, "_MOST_MEASURED", 5)
     monkeypatch.setattr(resemblance, "_measured", lambda *given: seen.append(given[0]) or measure(*given))
     build(tmp_path / "one", sources := {"web": {"path": str(path)}}, mix={"val_stride": 10})
-    monkeypatch.setattr(scheduler, "_LARGEST_TASK", 10_000)
-    monkeypatch.setattr(batch, "_FULL_BATCH_BYTES", 1)
-    monkeypatch.setattr("mixlake.inputs.formats.streams._CHUNK", 4000)
-    monkeypatch.setattr("mixlake.inputs.formats.streams._HEAD", 2000)
+    request.getfixturevalue("small_units")
     build(tmp_path / "many", sources, mix={"val_stride": 10})
     assert [len(np.unique(pairs[:, 2])) > 3 for pairs in seen] == [False, True]
     assert seen[0][:, [1, 3, 4]].tolist() == seen[1][:, [1, 3, 4]].tolist()

@@ -11,8 +11,6 @@ from making import build, contents, documents, open_lake, rows, stage_files, wri
 from running import mixlake
 
 from mixlake import Lake, verify
-from mixlake.inputs.formats import streams
-from mixlake.stage import batch, reader, scheduler, stager
 
 SCORER = """
 def size(texts, *more):
@@ -26,19 +24,6 @@ SCORED = {
         {"name": "more", "python": "scorer.py:size", "columns": ["text", "n_chars", "size"]},
     ]
 }
-
-
-@pytest.fixture
-def small_units(monkeypatch):
-    for module, name, value in (
-        (scheduler, "_LARGEST_TASK", 5000),
-        (stager, "SMALLEST_READ", 1000),
-        (reader, "SMALLEST_READ", 1000),
-        (batch, "_FULL_BATCH_BYTES", 1),
-        (streams, "_CHUNK", 4000),
-        (streams, "_HEAD", 2000),
-    ):
-        monkeypatch.setattr(module, name, value)
 
 
 def assert_as_fresh(folder):

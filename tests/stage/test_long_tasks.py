@@ -11,8 +11,7 @@ from making import contents, documents, open_lake, rows, stage_files, write_reci
 from mixlake import Lake, SourceError, verify
 from mixlake.catalog.codec import load_catalog
 from mixlake.catalog.model import FILE_STRIDE
-from mixlake.inputs.formats import streams
-from mixlake.stage import batch, reader, scheduler, stager, task
+from mixlake.stage import scheduler, task
 from mixlake.storage.lake_files import LakeFiles
 
 pytestmark = pytest.mark.slow
@@ -21,18 +20,9 @@ ROWS = 60  # in each file
 
 
 @pytest.fixture(autouse=True)
-def _small_sizes(monkeypatch):
+def _small_sizes(small_units, monkeypatch):
     """A file of 25 kB is then a long task, of several stage files."""
-    for module, name, value in (
-        (scheduler, "_LARGEST_TASK", 5000),
-        (scheduler, "_POLL_SECONDS", 0.01),
-        (stager, "SMALLEST_READ", 1000),
-        (reader, "SMALLEST_READ", 1000),
-        (batch, "_FULL_BATCH_BYTES", 1),
-        (streams, "_CHUNK", 4000),
-        (streams, "_HEAD", 2000),
-    ):
-        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(scheduler, "_POLL_SECONDS", 0.01)
 
 
 def write_source(folder, files=4, **keys):

@@ -26,7 +26,7 @@ from mixlake.erasure import erasing, tombstones
 from mixlake.erasure.prints import Finder
 from mixlake.erasure.survival import redacted
 from mixlake.erasure.tombstones import LostTombstones
-from mixlake.errors import ContaminationError, DamageError, DiskFull, MixlakeError, machine_errors
+from mixlake.errors import ContaminationError, DiskFull, MixlakeError, machine_errors
 from mixlake.inputs.find.naming import first_few
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted, show_size
@@ -295,10 +295,11 @@ def _present_entries(job: Job, catalog: Catalog, own: list[pa.Table]) -> list[pa
             try:
                 found += tombstones.of_lists(job.lake, recorded_recipe(snapshot.recipe).excludes, snapshot.exclusions)
             except DamagedTable as error:
-                raise DamageError(
+                error.args = (
                     f'{error.args[0]}, so --restore cannot tell what the mix "{name}" lists',
                     f"run `mixlake build --mix {name}`, which makes it again, and then this command",
-                ) from None
+                )
+                raise
     return found
 
 

@@ -29,12 +29,10 @@ _MOST_MEASURED = 256  # if more are likely twins, the document counts as having 
 
 # A stage file of a snapshot, with the source that it is of and the ordinals of some of its documents, in order.
 Portion = tuple[Tables, str, Part, np.ndarray]
-_Search = tuple[
-    int, Chosen, np.ndarray
-]  # a portion's number, its documents, and the bars that earlier portions have set
-_NO_PAIRS = np.empty(
-    (0, 4), np.int64
-)  # a pair has an indexed document, another's portion and ordinal, and their agreement
+# A portion's number, its documents, and the bars that earlier portions have set.
+_Search = tuple[int, Chosen, np.ndarray]
+# A pair has an indexed document, another's portion and ordinal, and their agreement.
+_NO_PAIRS = np.empty((0, 4), np.int64)
 
 
 def resembling(

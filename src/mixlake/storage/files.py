@@ -49,9 +49,16 @@ def start_syncing(descriptor: int) -> None:
 
 def rename_durably(draft: Path, path: Path) -> None:
     """Give a finished draft its name, so that both content and name survive a power cut."""
-    sync(draft)
-    os.replace(draft, path)
-    sync(path.parent)
+    _rename_together({path: draft})
+
+
+def _rename_together(drafts: Mapping[Path, Path]) -> None:
+    for draft in drafts.values():
+        sync(draft)
+    for path, draft in drafts.items():
+        os.replace(draft, path)
+    for folder in {path.parent for path in drafts}:
+        sync(folder)
 
 
 @contextmanager
@@ -82,12 +89,7 @@ def write_together(files: Mapping[Path, bytes]) -> None:
                 file.write(data)
                 file.flush()
                 start_syncing(file.fileno())
-        for draft in drafts.values():
-            sync(draft)
-        for path, draft in drafts.items():
-            os.replace(draft, path)
-    for folder in {path.parent for path in files}:
-        sync(folder)
+        _rename_together(drafts)
 
 
 def write_bytes(path: Path, data: bytes) -> None:
