@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
 from msgspec import structs
 
@@ -19,6 +20,7 @@ from mixlake.catalog.parts import store_part, whole_rows_of
 from mixlake.errors import SourceError
 from mixlake.inputs.files import InputFile
 from mixlake.inputs.find.naming import format_of
+from mixlake.inputs.remote.etags import part_sizes, stamp_in_bucket
 from mixlake.stage.columns import reads_file_names
 from mixlake.stage.identity import file_read
 from mixlake.stage.input import SourceInput
@@ -70,6 +72,7 @@ class Shelf:
         self._sizes: set[int] = set()
         # The sizes of the local files that are staged to their end. A remote file of such a size may be a copy of one.
         self._hashed_sizes: set[int] = set()
+        self._part_sizes: dict[int, set[int]] = defaultdict(set)  # by the size of a file that was read from a bucket
         self.damaged: list[_Unit] = []
         seen = set()
         for unit in (unit for stage in self.stages for unit in _units_of(input.lake, stage)):
@@ -85,6 +88,7 @@ class Shelf:
             for at, file in enumerate(unit.files):
                 self._by_content[file.digest].append((unit, at))
                 self._sizes.add(file.size)
+                self._part_sizes[file.size] |= part_sizes(file.content, file.size)
                 is_known_to_its_end = (unit.start // FILE_STRIDE + at + 1) * FILE_STRIDE <= unit.end
                 if len(file.content) == _SHA256_DIGITS and is_known_to_its_end:
                     self._hashed_sizes.add(file.size)
@@ -144,11 +148,19 @@ class Shelf:
             return None
         with suppress(SourceError):  # staging reports a file that cannot be read
             read = file_read(self._lake, file)
-            if file.is_remote and read.digest not in self._by_content and file.size in self._hashed_sizes:
-                sha256 = self._lake.digests.of(digest_of(file.location), file.stamp, partial(_downloaded_sha256, file))
-                return sha256 + read.digest.removeprefix(read.content)
-            return read.digest
+            contents = chain([read.content], self._elsewhere(file))
+            digests = (content + read.digest.removeprefix(read.content) for content in contents)
+            return next((each for each in digests if each in self._by_content), None)
         return None
+
+    def _elsewhere(self, file: InputFile) -> Iterator[str]:
+        """What a remote file's content would be known as on a disk, and a local one's in a bucket."""
+        known = self._lake.digests.of
+        if not file.is_remote:
+            for size in sorted(self._part_sizes[file.size]):
+                yield known(f"{file.location}\n{size}", file.stamp, partial(stamp_in_bucket, file, size))
+        elif file.size in self._hashed_sizes:
+            yield known(digest_of(file.location), file.stamp, partial(_downloaded_sha256, file))
 
     def _is_same(self, stage: Stage, known: FileRead, index: int) -> bool:
         """Whether the source's file gives the rows that `known` gave, apart from their labels."""
