@@ -191,8 +191,9 @@ class Snapshot:
 
 def _stale(tables: Tables, progress: Progress, sources: bool) -> list[str]:
     from mixlake.pipeline.freshness import freshness
+    from mixlake.pipeline.survey import Reach
 
-    stale = freshness(tables, sources).reasons
+    stale = freshness(tables, Reach.SOURCES if sources else Reach.RECIPE).reasons
     if stale:
         progress.warn(f"the lake is out of date: {stale[0]}")
     return stale

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import random
 import re
 import socket
 import sys
@@ -13,11 +14,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from making import build
 from remote_data import jsonl, jsonl_gz, parquet, records, result, save
 
-from mixlake.errors import SourceError, UsageError
+from mixlake.errors import SourceError, StaleError, UsageError
 from mixlake.inputs.find.locate import locate
 from mixlake.inputs.remote import retries
+from mixlake.inputs.remote.etags import part_sizes, stamp_in_bucket
 from mixlake.messages.progress import Progress
 from mixlake.recipe.model import Source
 
@@ -199,6 +202,41 @@ def test_files_that_move_to_a_bucket_are_not_tokenised_again(s3, tmp_path, from_
     tokenised.clear()
     assert result(tmp_path, path="s3://corpus/web") == from_disk
     assert [each for each in tokenised if "<|" not in each] == []
+
+
+def test_files_that_move_from_a_bucket_are_not_tokenised_again(s3, tmp_path, from_disk, tokenised):
+    assert result(tmp_path, path="s3://corpus/web") == from_disk and len(tokenised) > 300
+    tokenised.clear()
+    assert result(tmp_path, path=str(save(tmp_path / "in", FILES))) == from_disk
+    assert [each for each in tokenised if "<|" not in each] == []
+    changed = FILES["e.txt"][::-1]  # of the same size
+    result(tmp_path, path=str(save(tmp_path / "in", {"e.txt": changed})))
+    assert [each for each in tokenised if "<|" not in each] == [changed]
+
+
+@pytest.mark.parametrize(("mib", "part_mib"), [(11, 5), (16, 8), (9, 8), (3, 8), (21, 7)])
+def test_a_local_file_has_the_etag_of_its_upload_in_parts(s3, tmp_path, mib, part_mib):
+    data, place = random.Random(mib).randbytes(mib << 20), {"Bucket": "corpus", "Key": "parts/a.parquet"}
+    place["UploadId"] = s3.call_s3("create_multipart_upload", **place)["UploadId"]
+    size, upload = part_mib << 20, partial(s3.call_s3, "upload_part", **place)
+    parts = [
+        {"PartNumber": n, "ETag": upload(PartNumber=n, Body=data[at : at + size])["ETag"]}
+        for n, at in enumerate(range(0, len(data), size), 1)
+    ]
+    s3.call_s3("complete_multipart_upload", **place, MultipartUpload={"Parts": parts})
+    [remote], [local] = files_at("s3://corpus/parts"), files_at(str(save(tmp_path, {"a.parquet": data})))
+    assert remote.stamp in [stamp_in_bucket(local, size) for size in part_sizes(remote.stamp, remote.size)]
+
+
+def test_a_build_that_would_replace_its_export_for_a_new_object_is_refused_before_reading_it(s3, tmp_path, tokenised):
+    s3.pipe_file("corpus/daily/a.jsonl", jsonl(records(50)))
+    lake = build(tmp_path, {"web": {"path": "s3://corpus/daily"}})
+    s3.pipe_file("corpus/daily/b.jsonl", jsonl(records(50, 1)))
+    tokenised.clear()
+    assert lake.build(dry_run=True)["stale"] == ['the files of source "web" have changed']
+    with pytest.raises(StaleError, match='holds another export: the files of source "web" have changed'):
+        lake.build(out=tmp_path / "out")
+    assert not tokenised
 
 
 def test_s3_globs_and_files_are_named_as_on_a_disk(s3, tmp_path):

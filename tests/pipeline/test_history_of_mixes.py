@@ -54,9 +54,17 @@ class History:
         }
         return write_toml(self.folder / f"{self.rng.choice('xyz')}.toml", extends="recipe.toml", **changes | keys)
 
-    def build(self):
-        recipe, out = self.recipe(), self.folder / f"out{self.rng.randrange(4)}"
+    def build_again(self):
+        """With no edit to the recipe, only the inputs can make a mix out of date."""
+        self.build(self.folder / f"{self.rng.choice(list(self.ids))}.toml" if self.ids else None)
+
+    def build(self, recipe=None):
+        recipe, out = recipe or self.recipe(), self.folder / f"out{self.rng.randrange(4)}"
+        before, stale = self.ids.get(recipe.stem), self.lake.build(recipe, dry_run=True)["stale"]
+        assert not before or self.lake.status(mix=recipe.stem)["stale"] == stale
         self.ids[recipe.stem] = self.lake.build(recipe, out=out, overwrite=True)["snapshot"]
+        assert stale or self.ids[recipe.stem] == before
+        assert self.lake.status(mix=recipe.stem)["stale"] == []
         self.exports[out] = contents(out)
         fresh = self.folder / f"fresh{self.rng.random()}"
         Lake(fresh / "lake", progress=lambda _: None).build(recipe, out=fresh / "out")
@@ -114,7 +122,7 @@ def test_a_random_history(tmp_path, seed):
         history.change_a_file,
         history.collect,
     ]
-    steps = ([history.build, history.build, *others] * STEPS)[:STEPS]
+    steps = ([history.build, history.build_again, *others] * STEPS)[:STEPS]
     rng.shuffle(steps)
     for step in (history.build, *steps):
         step()

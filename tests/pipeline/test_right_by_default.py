@@ -288,6 +288,9 @@ def test_an_edit_runs_again_when_its_version_or_its_given_code_changes(tmp_path,
     for version, word, expected in ((1, "one", "one"), (1, "two", "one"), (2, "two", "two")):
         monkeypatch.setenv("WORD", word)
         assert text({"python": "code.py:edit", "version": version}) == expected
+    recipe = {"tokenizer": "tokenizer.json", "source": [{"name": "a", "path": "a.jsonl", "edit": ["emails"]}]}
+    [change] = open_lake(tmp_path).build(Recipe.from_dict(recipe, tmp_path), dry_run=True)["stale"]
+    assert change.endswith('edit: [{"python": "code.py:edit", "version": 2}] → ["emails"]')
     assert [text(lambda texts: ["three"]), text(lambda texts: ["four"])] == ["three", "four"]
 
 

@@ -142,7 +142,7 @@ def test_a_dry_run_says_what_a_build_would_do_and_changes_nothing(tmp_path, toke
     tokenised.clear()
     assert lake.build(dry_run=True) == {
         "name": "default",
-        "stale": ['the files of source "web" have changed'],
+        "stale": ['the files of source "web" have changed, from b.jsonl on'],
         "sources": [
             {
                 "source": "web",

@@ -18,8 +18,7 @@ from mixlake.errors import SourceError, UsageError, suggestion
 from mixlake.extensions.functions import function_of
 from mixlake.extensions.models import model_file
 from mixlake.extensions.sql import names_in
-from mixlake.inputs.find.locate import locate
-from mixlake.messages.progress import Progress
+from mixlake.inputs.find.locate import Lister
 from mixlake.recipe.attributes import BuiltIn, ByClassifier, ByExamples, ByFunction, BySql, ByTable, Declared
 from mixlake.recipe.model import Recipe
 from mixlake.stage.identity import file_read
@@ -39,7 +38,7 @@ class Declarations:
     conditions: list[Attribute] = field(default_factory=list)  # of the exclusions' `where`s and of the filters
 
 
-def declarations(recipe: Recipe, lake: LakeFiles, models: Mapping[str, Trained], progress: Progress) -> Declarations:
+def declarations(recipe: Recipe, lake: LakeFiles, models: Mapping[str, Trained], lister: Lister) -> Declarations:
     """The recipe's attributes, exclusion conditions and filters. Raises UsageError for one that cannot work.
 
     `models` has the classifiers that have been trained, by name.
@@ -51,7 +50,7 @@ def declarations(recipe: Recipe, lake: LakeFiles, models: Mapping[str, Trained],
         if isinstance(entry, ByExamples):
             columns.append(Learned(models.get(entry.name), name=entry.name, sources=entry.sources))
         else:
-            columns.append(_attribute(entry, columns, recipe, lake, progress))
+            columns.append(_attribute(entry, columns, recipe, lake, lister))
     caught = [
         _expression(ExcludeCondition, each.where, columns, exclude=each.name, sources=each.sources)
         for each in recipe.excludes
@@ -70,9 +69,7 @@ def _expression(kind: type[E], sql: str, offered: list[Attribute], **fields: Any
     return attribute
 
 
-def _attribute(
-    entry: Declared, earlier: list[Attribute], recipe: Recipe, lake: LakeFiles, progress: Progress
-) -> Attribute:
+def _attribute(entry: Declared, earlier: list[Attribute], recipe: Recipe, lake: LakeFiles, lister: Lister) -> Attribute:
     origin = recipe.origin
     shared: dict[str, Any] = {"name": entry.name, "sources": entry.sources}
     match entry:
@@ -91,16 +88,16 @@ def _attribute(
             inputs = tuple(each for each in earlier if each.name in entry.columns)
             return PythonFunction(function_of(entry, origin), entry.columns, entry.version, inputs=inputs, **shared)
     assert isinstance(entry, ByTable)
-    return external_table(entry, recipe, lake, progress)
+    return external_table(entry, recipe, lake, lister)
 
 
-def external_table(entry: ByTable, recipe: Recipe, lake: LakeFiles, progress: Progress) -> ExternalTable:
+def external_table(entry: ByTable, recipe: Recipe, lake: LakeFiles, lister: Lister) -> ExternalTable:
     if recipe.origin.is_pulled:
         return ExternalTable(
             entry, recipe.origin.pins.get(entry.title, ""), None, name=entry.name, sources=entry.sources
         )
     try:
-        files = locate(entry, recipe.folder, progress).files
+        files = lister(entry).files
     except SourceError as error:
         raise SourceError(*entry.labelled(error.args)) from None
     digest = digest_of([file_read(lake, file).digest for file in files])

@@ -20,6 +20,7 @@ from mixlake.inspect.summary import FunnelRow, MixRow
 from mixlake.inspect.withholding import find_withheld, training_sources
 from mixlake.messages.progress import Progress
 from mixlake.pipeline.freshness import freshness
+from mixlake.pipeline.survey import Reach
 from mixlake.storage.digests import sha256_of
 from mixlake.storage.files import TEMPORARY_NAME, temporary
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
@@ -117,8 +118,8 @@ class Publisher:
     def _check_snapshot(self, is_dry_run: bool) -> None:
         """Refuse a snapshot that is out of date, damaged or partly erased, so that no takedown is missed."""
         tables = self._tables
-        found = freshness(tables, sources=True, network=True, remote_sources=True)
-        if reasons := found.stale + found.changed_sources:
+        found = freshness(tables, Reach.URLS)
+        if reasons := [*found.stale, *found.changed_sources.values()]:
             raise StaleError(
                 f"{tables.label} is out of date, so it is not published: {reasons[0]}",
                 *reasons[1:],

@@ -33,7 +33,6 @@ from mixlake.messages.quantities import counted, show_size
 from mixlake.pipeline import steps
 from mixlake.pipeline.collecting import garbage_of
 from mixlake.pipeline.doubts import refuse_doubtful, refuse_kept_erased, refuse_listed_validation
-from mixlake.pipeline.freshness import stage_change
 from mixlake.pipeline.job import Job, Request
 from mixlake.pipeline.supply import AsStaged, FromSources, Supply
 from mixlake.pipeline.wanted import Wanted, combined, wanted_by
@@ -151,7 +150,7 @@ def _begin(change: Transaction, job: Job, wanted: Wanted) -> None:
         table = tombstones.read_tombstones(lake, change.catalog.tombstones)
         kept = tombstones.named_by(table, _present_entries(job, change.catalog, own))
         change.catalog = erasing.restored(lake, change.catalog, kept, job.scratch, job.workers)
-    staged_again = [input for input in wanted.inputs if _note_changes(job, change.catalog, input)]
+    staged_again = [input for input in wanted.inputs if _note_changes(job, change.catalog, wanted, input)]
     if staged_again:
         useful = [
             stage
@@ -303,13 +302,20 @@ def _present_entries(job: Job, catalog: Catalog, own: list[pa.Table]) -> list[pa
     return found
 
 
-def _note_changes(job: Job, catalog: Catalog, input: SourceInput) -> bool:
-    """Say what has changed since the mix staged this source. True if nothing of that stage can be taken."""
+def _note_changes(job: Job, catalog: Catalog, wanted: Wanted, input: SourceInput) -> bool:
+    """Say why a source that the mix has staged is read again. True if nothing of that stage can be taken."""
     own = (stage for stage, is_own in catalog.stages_for(job.name) if is_own and not stage.start)
-    old = next((stage for stage in own if stage.source == input.source.name and stage.cursor), None)
-    if old and (change := stage_change(job.lake, old, input)):
-        job.progress.note(change)
-    return bool(old and not input.may_take_from(old))
+    old, source = next((each for each in own if each.source == input.source.name and each.cursor), None), input.source
+    if old and not input.may_take_from(old):
+        job.progress.note(
+            f"{source.label}: its settings or the tokenizer have changed, so it is staged again"
+            if old.key
+            else f"{source.label} was staged by an earlier release, so it is staged anew; see CHANGELOG.md"
+        )
+        return True
+    if change := wanted.changes.changed_sources.get(source.name):
+        job.progress.note(f"{change}; what the lake has of them is not read again")
+    return False
 
 
 def _warn_of_exports(catalog: Catalog, job: Job) -> None:

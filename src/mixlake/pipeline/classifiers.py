@@ -1,7 +1,6 @@
 """Which model each classifier of a job gets: one that the lake has, or one that is still to be trained."""
 
 import dataclasses
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -15,18 +14,15 @@ from mixlake.attributes.learning.training import (
 from mixlake.catalog.keys import address
 from mixlake.catalog.model import Catalog, Trained
 from mixlake.errors import DamageError, SourceError, UsageError
-from mixlake.inputs.find.locate import Listing, is_out_of_reach, locate
+from mixlake.inputs.find.locate import is_out_of_reach
 from mixlake.pipeline.job import Job
+from mixlake.pipeline.survey import Survey
 from mixlake.recipe.attributes import ByExamples
 from mixlake.recipe.model import Recipe, Source
-from mixlake.stage.identity import list_source
 from mixlake.storage.digests import digest_of
 
 
-def model_or_lesson(
-    job: Job, catalog: Catalog, recipe: Recipe, entry: ByExamples, listings: Mapping[str, Listing]
-) -> Trained | Lesson:
-    """`listings` has the sources that the job has listed already."""
+def model_or_lesson(job: Job, catalog: Catalog, recipe: Recipe, entry: ByExamples, survey: Survey) -> Trained | Lesson:
     lake, where = job.lake, address(entry, recipe.folder)
     known = _known(catalog, job.name)
     # A pulled model has no address on this machine, so any mix may know it by its portable one.
@@ -46,7 +42,7 @@ def model_or_lesson(
         return alike[0]
     try:
         commit = alike[0].commit if alike and not job.request.refresh else None
-        listing = locate(entry, recipe.folder, job.progress, commit)
+        listing = survey.listing(entry, commit)
     except (SourceError, UsageError) as error:
         raise type(error)(*entry.labelled(error.args)) from None
 
@@ -59,7 +55,12 @@ def model_or_lesson(
         return model
     negatives = []
     for source in sources:
-        own = listings.get(source.name) or _listed(job, catalog, recipe, source, entry)
+        try:
+            own = survey.listing(source, job.pinned_commit(catalog, source))
+        except SourceError as error:
+            raise SourceError(
+                *source.labelled(error.args), f"{entry.title} needs a sample of that source's files to learn against"
+            ) from None
         negatives.append((source, files_to_draw_from(own.files, listing.files, len(sources))))
     lesson = Lesson(entry, where, listing, examples, said, negatives)
     key = lesson.key(lake)
@@ -82,14 +83,3 @@ def _known(catalog: Catalog, name: str) -> list[tuple[str, Trained, bool]]:
 def _place(source: Source, recipe: Recipe) -> str:
     """Its address without the order of its files, which a budget may change."""
     return address(dataclasses.replace(source, file_order="path"), recipe.folder).portable
-
-
-def _listed(job: Job, catalog: Catalog, recipe: Recipe, source: Source, entry: ByExamples) -> Listing:
-    where = address(source, recipe.folder)
-    pinned = (stage.commit for stage, is_own in catalog.stages_for(job.name) if stage.address.matches(where, is_own))
-    try:
-        return list_source(source, recipe, next(pinned, None), job.progress)
-    except SourceError as error:
-        raise SourceError(
-            *source.labelled(error.args), f"{entry.title} needs a sample of that source's files to learn against"
-        ) from None

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypedDict
 
 from mixlake.catalog.model import FILE_STRIDE, AttributeFiles, Catalog, files_begun
-from mixlake.catalog.snapshots import resolve
 from mixlake.inputs.splitting import text_size
-from mixlake.pipeline.freshness import freshness
 from mixlake.pipeline.job import Job
 from mixlake.pipeline.wanted import Wanted, combined
 from mixlake.stage.input import SourceInput
@@ -47,13 +45,7 @@ def forecast(job: Job, catalog: Catalog, wanted: Wanted) -> Forecast:
     if wanted.errors:
         raise combined(wanted.recipe.sources, wanted.errors)
     sources, attributes = work_ahead(job, catalog, wanted)
-    return Forecast(name=job.name, stale=changes_since_built(job, catalog), sources=sources, attributes=attributes)
-
-
-def changes_since_built(job: Job, catalog: Catalog) -> list[str]:
-    if not ((mix := catalog.mixes.get(job.name)) and mix.present):
-        return ["the mix has not been built"]
-    return freshness(resolve(job.lake, catalog, job.name), sources=True, network=True, recipe=job.recipe).reasons
+    return Forecast(name=job.name, stale=wanted.changes.reasons, sources=sources, attributes=attributes)
 
 
 def work_ahead(job: Job, catalog: Catalog, wanted: Wanted) -> tuple[list[SourceForecast], list[AttributeForecast]]:

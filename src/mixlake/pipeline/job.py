@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mixlake.catalog.keys import address
 from mixlake.catalog.model import Catalog, MixRecord, RecipeRecord, SnapshotRecord
 from mixlake.catalog.recipes import current_recipe, recipe_file, record_of, recorded_overrides
 from mixlake.catalog.snapshots import Tables
 from mixlake.errors import ContaminationError, UsageError, suggestion
 from mixlake.messages.progress import Progress
 from mixlake.recipe.fields import table_of
-from mixlake.recipe.model import Recipe, of_sources, with_defaults
+from mixlake.recipe.model import Recipe, Source, of_sources, with_defaults
 from mixlake.recipe.overrides import Overrides
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.workers.executors import Workers
@@ -94,6 +95,13 @@ class Job:
 
     def tables(self, catalog: Catalog, draft: SnapshotRecord) -> Tables:
         return Tables(self.lake, catalog, draft, f'the mix "{self.name}"', self.name)
+
+    def pinned_commit(self, catalog: Catalog, source: Source) -> str | None:
+        """The commit at which the lake has read a source's Hub dataset, unless --refresh is given."""
+        wanted = address(source, self.recipe.folder)
+        known = sorted(catalog.stages_for(self.name), key=lambda each: each[0].source != source.name)
+        pinned = (stage.commit for stage, is_own in known if stage.address.matches(wanted, is_own))
+        return None if self.request.refresh else next(pinned, None)
 
     def snapshots(self, catalog: Catalog) -> tuple[list[SnapshotRecord], list[SnapshotRecord]]:
         """The mix's own snapshots, and the lake's others. Any of their tables may be reused."""

@@ -27,10 +27,11 @@ from mixlake.messages.progress import Event, Progress
 from mixlake.pipeline import build as building
 from mixlake.pipeline.build import Goal
 from mixlake.pipeline.collecting import Garbage, collect, garbage_of
-from mixlake.pipeline.forecast import Forecast, changes_since_built, forecast, work_ahead
+from mixlake.pipeline.forecast import Forecast, forecast, work_ahead
 from mixlake.pipeline.freshness import freshness
 from mixlake.pipeline.job import Job
 from mixlake.pipeline.present_lists import check_present_lists
+from mixlake.pipeline.survey import Reach
 from mixlake.pipeline.wanted import Wanted, wanted_by
 from mixlake.storage.folders import EXPORT_MARKER, PathLike
 from mixlake.storage.lake_files import LakeFiles
@@ -144,7 +145,7 @@ class ExportTarget:
         exported, (sources, attributes) = resolve(job.lake, catalog, id), work_ahead(job, catalog, wanted)
         scores = job.recipe.filters != exported.recipe.filters and any(each["rows_to_score"] for each in attributes)
         is_work = scores or any(each["files_to_read"] for each in sources)
-        if is_work and all(map(job.lake.is_intact, exported.files)) and (why := changes_since_built(job, catalog)):
+        if is_work and all(map(job.lake.is_intact, exported.files)) and (why := wanted.changes.reasons):
             raise another_export(folder, f": {why[0]}")
 
     def place(self, mix: str) -> Place:
@@ -226,7 +227,7 @@ def export(
     with reading_chosen(lake, choose) as [tables, *_]:
         if ref is None:
             tables.note_choice(progress)
-        found = freshness(tables, sources=True, network=True)
+        found = freshness(tables, Reach.LISTS)
         if found.stale:
             as_it_is = (
                 f", or export it as it was built with --mix {tables.snapshot.id}"
@@ -240,7 +241,7 @@ def export(
             )
         for sentence in (*found.failed, *(found.unchecked if allow_excluded else ())):
             progress.warn(sentence)
-        for change in (*found.changed_sources, *found.grown_sources):
+        for change in found.of_sources:
             progress.warn(f"{change}; this exports what was staged, and `mixlake build` would read them again")
         for side, splits in tables.sides:
             refuse_erased(side, resources, splits)
@@ -257,7 +258,7 @@ def _is_exportable(snapshot: SnapshotRecord) -> bool:
 
 def status(tables: Tables, resources: Resources, progress: Progress) -> Summary:
     """The snapshot's summary, with all that has changed since it was made."""
-    found = freshness(tables, sources=True, network=True)
+    found = freshness(tables, Reach.LISTS)
     for sentence in (*found.failed, *found.unchecked):
         progress.warn(sentence)
     return _result(tables, found.reasons, resources, progress)

@@ -24,7 +24,6 @@ from mixlake.catalog.model import Catalog, Column, Part, SnapshotRecord, Stage, 
 from mixlake.catalog.schemas import LISTED
 from mixlake.erasure import tombstones
 from mixlake.erasure.matching import Listed, twins_of
-from mixlake.messages.progress import Progress
 from mixlake.pipeline.job import Job
 from mixlake.pipeline.wanted import Wanted
 from mixlake.plan.planner import make_plan, plan_attributes, plan_key
@@ -76,7 +75,7 @@ def trained(job: Job, wanted: Wanted) -> Step[Wanted]:
         models[lesson.entry.name] = model = training.trained(lesson, job.lake, job.workers, job.progress)
         yield Work(classifiers={lesson.entry.name: model}, is_milestone=True)
     models = {each.name: models[each.name] for each in wanted.recipe.attributes if each.name in models}
-    declared = declarations(wanted.recipe, job.lake, models, Progress.silent())
+    declared = declarations(wanted.recipe, job.lake, models, wanted.survey.listing)
     return dataclasses.replace(wanted, draft=replace(wanted.draft, classifiers=models), declared=declared, lessons=[])
 
 

@@ -12,19 +12,22 @@ from mixlake.attributes.declared import Declarations, declarations, table_pins
 from mixlake.attributes.learning.training import Lesson
 from mixlake.catalog.keys import address
 from mixlake.catalog.model import Catalog, SnapshotRecord, TokenizerPin, Trained
+from mixlake.catalog.snapshots import resolve
 from mixlake.errors import MixlakeError, SourceError, StaleError, UsageError
 from mixlake.inputs.find.locate import Listing, read_options
 from mixlake.pipeline.classifiers import model_or_lesson
+from mixlake.pipeline.freshness import Freshness, freshness
 from mixlake.pipeline.job import Job
 from mixlake.pipeline.pins import with_pins
 from mixlake.pipeline.supply import STAGE_FIRST, stages_as_they_are
+from mixlake.pipeline.survey import Reach, Survey
 from mixlake.plan.after import check_lender, referred_snapshot
 from mixlake.plan.pools import check_pools
 from mixlake.recipe.attributes import ByExamples
 from mixlake.recipe.mixing import SNAPSHOT_KEYS
 from mixlake.recipe.model import Recipe, Source
 from mixlake.stage.columns import check_columns
-from mixlake.stage.identity import changed_file, empty_stage, list_source
+from mixlake.stage.identity import changed_file, empty_stage
 from mixlake.stage.input import SourceInput
 from mixlake.stage.scheduler import warm_up
 from mixlake.stage.tokenizer import pinned_tokenizer, resolve_tokenizer
@@ -36,6 +39,8 @@ Errors = dict[str, MixlakeError]  # by source
 @dataclass(frozen=True)
 class Wanted:
     recipe: Recipe  # with the digests of its code and models
+    survey: Survey
+    changes: Freshness  # since the mix was last built
     draft: SnapshotRecord  # with the tokenizer and the lists, but no rows yet
     declared: Declarations
     inputs: list[SourceInput]  # of the sources that can be read; none for `plan`, which opens no source
@@ -53,14 +58,15 @@ def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPi
     if request.replans and pin is None:
         raise StaleError("the tokenizer has changed" if own or others else "nothing is staged", STAGE_FIRST)
     recipe = with_pins(job.recipe, lake, known, () if request.refresh else (*own, *others), job.workers)
-    listings = {} if request.replans else _listings(job, catalog, recipe, errors)
+    survey = Survey(recipe, Reach.RECIPE if request.replans else Reach.SOURCES, progress)
+    listings = {} if request.replans else _listings(job, catalog, survey, errors)
     if pin and request.replans:
         stages_as_they_are(job, catalog, recipe.sources[: job.overrides.source_counts(len(recipe.sources))[0]], pin)
 
     learners = [each for each in recipe.attributes if isinstance(each, ByExamples) and each.sources != ()]
-    found = {each.name: model_or_lesson(job, catalog, recipe, each, listings) for each in learners}
+    found = {each.name: model_or_lesson(job, catalog, recipe, each, survey) for each in learners}
     models = {name: each for name, each in found.items() if isinstance(each, Trained)}
-    declared = declarations(recipe, lake, models, progress)
+    declared = declarations(recipe, lake, models, survey.listing)
     check_pools(recipe, [each.name for each in declared.columns])
     referred = {key: referred_snapshot(key, lake, catalog, recipe, job.name) for key in SNAPSHOT_KEYS}
     check_attributes(
@@ -81,6 +87,7 @@ def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPi
     copier = ListCopier(
         lake,
         recipe,
+        survey.listing,
         own,
         others,
         job.workers.resources.memory,
@@ -91,9 +98,12 @@ def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPi
         is_recorded,
     )
     draft = replace(draft, benchmarks=copier.benchmarks(), exclusions=copier.exclusions())
-    return Wanted(
-        recipe, draft, declared, inputs, errors, [each for each in found.values() if isinstance(each, Lesson)]
-    )
+    if (mix := catalog.mixes.get(job.name)) and mix.present:
+        changes = freshness(resolve(lake, catalog, job.name), survey)
+    else:
+        changes = Freshness(stale=["the mix has not been built"])
+    lessons = [each for each in found.values() if isinstance(each, Lesson)]
+    return Wanted(recipe, survey, changes, draft, declared, inputs, errors, lessons)
 
 
 @contextmanager
@@ -107,16 +117,12 @@ def _collecting(source: Source, errors: Errors) -> Iterator[None]:
         raise UsageError(*source.labelled(error.args)) from None
 
 
-def _listings(job: Job, catalog: Catalog, recipe: Recipe, errors: Errors) -> dict[str, Listing]:
-    """Each source's files; those of a Hub dataset at the commit that the lake has read, unless --refresh is given."""
-    listings, unread, stages = {}, [], catalog.stages_for(job.name)
-    for source in recipe.sources:
-        wanted = address(source, recipe.folder)
-        known = sorted(stages, key=lambda each: each[0].source != source.name)
-        pinned = next((stage.commit for stage, is_own in known if stage.address.matches(wanted, is_own)), None)
+def _listings(job: Job, catalog: Catalog, survey: Survey, errors: Errors) -> dict[str, Listing]:
+    listings, unread, staged = {}, [], {stage.source for stage in catalog.all_stages()}
+    for source in survey.recipe.sources:
         with _collecting(source, errors):
-            listings[source.name] = list_source(source, recipe, None if job.request.refresh else pinned, job.progress)
-            unread += [] if known and known[0][0].source == source.name else [(source, listings[source.name].files)]
+            listings[source.name] = survey.listing(source, job.pinned_commit(catalog, source))
+            unread += [] if source.name in staged else [(source, listings[source.name].files)]
     if not job.request.dry_run:
         warm_up(job.workers, unread)
     return listings

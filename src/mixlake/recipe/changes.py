@@ -27,7 +27,8 @@ def _changes(key: str, old: Any, new: Any) -> list[KeyChange]:
     if isinstance(old, dict) and isinstance(new, dict):
         prefix = f"{key}." if key else ""
         return [each for name in old | new for each in _changes(prefix + name, old.get(name), new.get(name))]
-    if any(isinstance(side, list) and side and isinstance(side[0], dict) for side in (old, new)):
+    # Only the recipe's own arrays of tables have names. One within an entry, such as `edit`, is a value like any other.
+    if "." not in key and any(isinstance(side, list) and side and isinstance(side[0], dict) for side in (old, new)):
         old, new = ({entry["name"]: entry for entry in side or ()} for side in (old, new))
         orders = [name for name in old if name in new], [name for name in new if name in old]
         return _changes(key, old, new) + _changes(f"the order of [[{key}]]", *orders)

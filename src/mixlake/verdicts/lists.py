@@ -16,7 +16,7 @@ from mixlake.erasure.entries import read_entries
 from mixlake.erasure.prints import entry_prints
 from mixlake.errors import ContaminationError, SourceError, UsageError
 from mixlake.inputs.files import InputFile
-from mixlake.inputs.find.locate import is_local, is_out_of_reach, locate, read_options
+from mixlake.inputs.find.locate import Lister, is_local, is_out_of_reach, read_options
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
 from mixlake.recipe.fields import non_default
@@ -39,6 +39,7 @@ class ListCopier:
 
     lake: LakeFiles
     recipe: Recipe
+    lister: Lister
     own: Sequence[SnapshotRecord]
     others: Sequence[SnapshotRecord]
     memory: int
@@ -110,7 +111,7 @@ class ListCopier:
         if usable and commit and usable.version == _VERSION:
             return usable
         try:
-            listing = locate(entry, folder, self.progress, commit)
+            listing = self.lister(entry, commit)
         except SourceError as error:
             is_far = not is_local(entry) or is_out_of_reach(entry, folder)
             may_use_copy = (entry.hub or self.offline) if isinstance(entry, Benchmark) else self.is_recorded

@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 from mixlake.errors import SourceError, UsageError
 from mixlake.inputs.files import InputFile, ReadOptions
@@ -21,6 +22,12 @@ from mixlake.recipe.paths import local_tokenizer
 class Listing:
     files: list[InputFile]
     commit: str | None = None  # of a Hub dataset
+
+
+class Lister(Protocol):
+    """Lists a recipe's entry; a Hub dataset at `commit`, if one is pinned."""
+
+    def __call__(self, entry: Location, commit: str | None = None) -> Listing: ...
 
 
 def is_local(entry: Location) -> bool:
