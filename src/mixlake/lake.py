@@ -24,7 +24,6 @@ from mixlake.workers.resources import Resources
 
 if TYPE_CHECKING:  # the methods import these when they are called, so that a query starts quickly
     from mixlake.catalog.transaction import Transaction
-    from mixlake.export.manifest_types import Manifest
     from mixlake.hub.mirror import Pulled, Pushed
     from mixlake.hub.publish import Published
     from mixlake.inspect.diff import Diff
@@ -32,6 +31,7 @@ if TYPE_CHECKING:  # the methods import these when they are called, so that a qu
     from mixlake.inspect.summary import Summary
     from mixlake.pipeline.job import Job, Request
     from mixlake.pipeline.jobs import Built, Collected
+    from mixlake.storage.manifest_types import Manifest
 
 T = TypeVar("T")
 

@@ -273,6 +273,23 @@ def test_a_missing_or_damaged_manifest(copy_of, verify, content):
     assert list(verify(out)) == ["manifest.json"]
 
 
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda manifest: manifest["shards"][0].update(docs=-1), "a shard's counts must be from 0"),
+        (lambda manifest: manifest["shards"][0].update(docs="7"), "$.shards[0].docs"),
+        (lambda manifest: manifest["tokenizer"].update(vocab_size=0), "vocab_size must be from 1"),
+        (lambda manifest: manifest["layout"]["separators"].update(after=[2**32]), "separators must be from 0"),
+        (lambda manifest: manifest["layout"].update(columns=['a"b']), "an impossible name"),
+        (lambda manifest: manifest.pop("layout"), "layout"),
+    ],
+)
+def test_a_manifest_with_an_impossible_value(copy_of, verify, change, said):
+    with edited(out := copy_of("bin")) as manifest:
+        change(manifest)
+    assert said in verify(out)["manifest.json"]
+
+
 def test_a_manifest_with_bad_entries(copy_of, verify):
     out = copy_of("bin")
     manifest = manifest_in(out)

@@ -20,8 +20,8 @@ from mixlake.cli.comparing import show_diff, show_snapshots
 from mixlake.cli.exporting import show_export
 from mixlake.cli.summary import show_forecast, show_summary
 from mixlake.cli.terminal import Display, say
-from mixlake.export.manifest_types import Manifest
 from mixlake.messages.quantities import show_size
+from mixlake.storage.manifest_types import Manifest
 from mixlake.storage.places import export_place
 
 if TYPE_CHECKING:

@@ -1,8 +1,8 @@
 """Print what an export holds, and the setting with which its trainer reads it."""
 
 from mixlake.cli.terminal import say
-from mixlake.export.manifest_types import Manifest
 from mixlake.messages.quantities import counted, show_size
+from mixlake.storage.manifest_types import Manifest
 
 
 def show_export(manifest: Manifest, out: str) -> None:

@@ -9,8 +9,8 @@ from itertools import accumulate
 from mixlake.export.formats.flat import META
 from mixlake.export.formats.llmc import MODDED_CROPS
 from mixlake.export.formats.parquet import AXOLOTL_CROP, NANOCHAT_CROP, TRL_CROP
-from mixlake.export.manifest_types import Manifest, ShardEntry
 from mixlake.storage.folders import is_url
+from mixlake.storage.manifest_types import Manifest, ShardEntry
 
 _FETCH = 'import sys, fsspec; fs, at = fsspec.url_to_fs(sys.argv[1]); fs.get(at + "/", sys.argv[2], recursive=True)'
 _GPT2_EOS = 50256  # also its last id

@@ -67,8 +67,8 @@ def _shards_in(out: Place, format: Format) -> Iterator[str]:
 
 def _shards_in_manifest(out: Place) -> list[str]:
     try:
-        manifest = load_manifest(out) if manifest_path(out) else {}
-        listed = {each["file"] for each in listed_files(manifest) if stays_inside(each["file"])}
+        files = listed_files(load_manifest(out)) if manifest_path(out) else []
+        listed = {each["file"] for each in files if stays_inside(each["file"])}
     except (DamageError, AttributeError, KeyError, TypeError):
         return []
     return sorted(name for name in listed if name in EXTRA_FILES or is_shard_file(name))

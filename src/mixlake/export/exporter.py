@@ -20,7 +20,6 @@ from mixlake.export.extra_files import TOKENIZER, extra_files
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.layout import Shard, shards_of
 from mixlake.export.manifest import funnel_of, lengths_of, manifest_of
-from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary, format_for, is_shard_file
 from mixlake.export.routing import Tasks, run_tasks, tasks_for
 from mixlake.export.stream import check_chats_fit, more_columns, names_for, open_stream
@@ -32,6 +31,7 @@ from mixlake.storage.digests import digest_of
 from mixlake.storage.files import remove_temporaries
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.storage.manifest_types import Manifest
 from mixlake.storage.output import OutputFolder, output_folder
 from mixlake.storage.places import BucketPath, Place
 from mixlake.storage.uploads import bucket_output

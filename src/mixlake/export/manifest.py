@@ -4,9 +4,7 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +12,10 @@ from mixlake.catalog.snapshots import Tables
 from mixlake.export.extra_files import TOKENIZER
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.layout import Shard
-from mixlake.export.manifest_types import (
+from mixlake.export.options import ExportOptions, Vocabulary, format_for
+from mixlake.export.packing import count_rows
+from mixlake.recipe.portable import NOT_SHOWN, shown_settings
+from mixlake.storage.manifest_types import (
     ContaminationEntry,
     DroppedEntry,
     FileEntry,
@@ -24,9 +25,6 @@ from mixlake.export.manifest_types import (
     ShardEntry,
     StageEntry,
 )
-from mixlake.export.options import ExportOptions, Vocabulary, format_for
-from mixlake.export.packing import count_rows
-from mixlake.recipe.portable import NOT_SHOWN, shown_settings
 from mixlake.storage.manifests import FORMAT_VERSION
 from mixlake.storage.output import Marker
 from mixlake.workers.database import Connection, run
@@ -167,10 +165,14 @@ def _phases(shards: list[Shard]) -> list[PhaseEntry]:
     return phases
 
 
-def listed_files(manifest: Mapping[str, Any]) -> list[FileEntry]:
+def listed_files(manifest: Manifest) -> list[FileEntry]:
     """The `file`, `sha256` and `bytes` of each file that a manifest lists."""
-    entries = [entry for key in ("shards", "val_shards", "val_parts", "extra_files") for entry in manifest.get(key, ())]
-    return [each for entry in entries for each in (entry, *entry.get("companions", ()))]
+    shards = [*manifest["shards"], *manifest["val_shards"], *manifest.get("val_parts", ())]
+    return [*(file for shard in shards for file in files_of(shard)), *manifest.get("extra_files", ())]
+
+
+def files_of(shard: ShardEntry) -> list[FileEntry]:
+    return [shard, *shard.get("companions", ())]
 
 
 def _entry(shard: Shard, marker: Marker) -> ShardEntry:

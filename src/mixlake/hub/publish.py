@@ -3,7 +3,7 @@
 import re
 import shutil
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict, cast
+from typing import NotRequired, TypedDict, cast
 
 from mixlake.catalog import schemas
 from mixlake.catalog.snapshots import Tables
@@ -25,6 +25,7 @@ from mixlake.storage.digests import sha256_of
 from mixlake.storage.files import TEMPORARY_NAME, temporary
 from mixlake.storage.folders import CATALOG, PUBLICATION_MARKER
 from mixlake.storage.locks import writing_in
+from mixlake.storage.manifest_types import Manifest
 from mixlake.storage.manifests import load_manifest, manifest_path
 from mixlake.storage.output import output_folder, stays_inside
 from mixlake.workers.database import records
@@ -193,7 +194,7 @@ class Publisher:
         return {PUBLICATION_MARKER: Upload.of(_MARKER), **data, **shards, CARD: Upload.of(text.encode())}
 
 
-def _holds_text(manifest: dict[str, Any]) -> bool:
+def _holds_text(manifest: Manifest) -> bool:
     """Whether an export may hold the text. A column from --columns may be the text, or an attribute that copies it."""
     return FORMATS[manifest["format"]].with_text or "columns" in manifest["layout"]
 

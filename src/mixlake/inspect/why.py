@@ -195,8 +195,10 @@ class Inquiry:
         shards, tokens = sizes.get(split, (0, None))
         if tokens is None:
             raise UsageError(f"there is no {split} shard {shard}", f"the plan has {counted(shards, 'shard')}, from 0")
-        manifest = load_manifest(self.tables.export) if self.tables.export else {}
-        listed = manifest.get("shards" if split == "train" else "val_shards", [])
+        listed = []
+        if self.tables.export:
+            manifest = load_manifest(self.tables.export)
+            listed = manifest.get("shards", []) if split == "train" else manifest.get("val_shards", [])
         return listed[shard]["file"] if len(listed) == shards else BIN.files(split, shard, shards)[0]
 
     def _explained(self, sought: FindMarks = lambda text: [], place_from: PlaceFrom | None = None) -> Answer | None:

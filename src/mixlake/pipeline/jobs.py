@@ -18,7 +18,6 @@ from mixlake.erasure.outcomes import list_outcomes
 from mixlake.errors import StaleError
 from mixlake.export.claiming import another_export
 from mixlake.export.exporter import check_place, export_plan
-from mixlake.export.manifest_types import Manifest
 from mixlake.export.options import ExportOptions, Vocabulary
 from mixlake.inspect.diff import Diff, diff_of
 from mixlake.inspect.mixes import KeptSnapshot, kept_snapshots
@@ -35,6 +34,7 @@ from mixlake.pipeline.survey import Reach
 from mixlake.pipeline.wanted import Wanted, wanted_by
 from mixlake.storage.folders import EXPORT_MARKER, PathLike
 from mixlake.storage.lake_files import LakeFiles
+from mixlake.storage.manifest_types import Manifest
 from mixlake.storage.manifests import manifest_path
 from mixlake.storage.output import read_marker, refuse_other_kind
 from mixlake.storage.places import BucketPath, Place, export_place

@@ -2,10 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, cast, overload
 
 from mixlake.errors import DamageError, UsageError, first_line
 from mixlake.storage.folders import EXPORT_MARKER
+from mixlake.storage.manifest_types import Manifest
 from mixlake.storage.places import Place, matching
 from mixlake.storage.versions import refuse_newer
 
@@ -31,7 +32,7 @@ def refuse_newer_export(document: dict[str, Any], folder: Place) -> None:
     refuse_newer(f"the export in {folder}", document.get("format_version"), FORMAT_VERSION)
 
 
-def load_manifest(folder: Place) -> dict[str, Any]:
+def load_manifest(folder: Place) -> Manifest:
     """The parsed manifest of the export in `folder`. Raises if it is absent, damaged or of a newer format."""
     path = manifest_path(folder)
     if path is None:
@@ -47,4 +48,4 @@ def load_manifest(folder: Place) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise DamageError(f"{path} is damaged: {first_line(error)}", "run `mixlake export` again") from None
     refuse_newer_export(manifest, folder)
-    return manifest
+    return cast(Manifest, manifest)

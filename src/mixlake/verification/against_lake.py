@@ -83,7 +83,7 @@ def expected_by(
         audit.fault(str(lake), f"cannot be compared with: {error.args[0]}")
         return None
     firsts = {shard.phase: shard.number for shard in reversed(shards) if shard.phase is not None}
-    if "train" in splits and firsts != {phase.name: phase.first_shard for phase in inventory.phases}:
+    if "train" in splits and firsts != {phase["name"]: phase["first_shard"] for phase in inventory.phases}:
         audit.fault(inventory.manifest, "gives other phases than the lake's plan")
     listed = {split for split, _ in inventory.shards if split.partition("/")[0] in splits}
     names, numbers, starts = zip(*((each.split, each.number, each.start) for each in shards), strict=True)
@@ -142,13 +142,13 @@ def compare_documents(
         if entry is None:
             audit.fault(inventory.manifest, f"lacks shard {shard} of {split}, which the lake's plan has")
             continue
-        if (entry.docs, entry.tokens, entry.sources) != (documents, tokens + separators * documents, sources):
+        if (entry["docs"], entry["tokens"], entry["sources"]) != (documents, tokens + separators * documents, sources):
             audit.fault(
-                inventory.manifest, f"gives other docs, tokens or sources for {entry.file} than the lake's plan"
+                inventory.manifest, f"gives other docs, tokens or sources for {entry['file']} than the lake's plan"
             )
         if differing and (split, shard) in delimited:
             audit.fault(
-                entry.file,
+                entry["file"],
                 f"differs from the lake's plan in {counted(differing, 'document')}; the first is at position "
                 f"{position}, where the plan has {identity or 'none'}",
             )

@@ -12,6 +12,7 @@ from mixlake.errors import StaleError
 from mixlake.export.extra_files import TOKENIZER
 from mixlake.export.formats import flat
 from mixlake.export.formats.base import ShardFiles
+from mixlake.export.manifest import files_of
 from mixlake.messages.progress import Progress
 from mixlake.messages.quantities import counted
 from mixlake.storage.lake_files import LakeFiles
@@ -50,7 +51,7 @@ def verify_export(
             audit.fault(
                 inventory.manifest, f"was not made from the plan of any snapshot in {lake}, so no document was compared"
             )
-        stack.enter_context(fetching(folder, (each.file for each in inventory.extra_files), local))
+        stack.enter_context(fetching(folder, (each["file"] for each in inventory.extra_files), local))
         db = stack.enter_context(connect(resources, scratch))
         intact, expected = _check_extra_files(inventory, audit), list[Expected]()
         if tables and inventory.own_tokenizer and TOKENIZER not in intact:
@@ -67,13 +68,13 @@ def verify_export(
                     found = expected_by(side, splits, inventory, own, folder_of_side, workers, audit, progress)
                     expected += [found] if found else []
         exported = scratch / "exported.parquet"
-        total = sum(each.bytes or 0 for entry in inventory.shards.values() for each in (entry, *entry.companions))
+        total = sum(each.get("bytes", 0) for entry in inventory.shards.values() for each in files_of(entry))
         with digest_file(exported) as digests, progress.step("verifying", total, "B") as meter:
             checksums = Checksums(local, inventory.manifest, audit, meter)
             checker = _ShardChecker(inventory, expected, checksums, digests, audit, progress)
             delimited = set()
             for shard, entry in inventory.shards.items():
-                with fetching(folder, (each.file for each in (entry, *entry.companions)), local):
+                with fetching(folder, (each["file"] for each in files_of(entry)), local):
                     delimited |= {shard} if checker.check(shard) else set()
             if expected and tables and tables.snapshot.masks:
                 for name, stored in tables.snapshot.masks.by_name.items():
@@ -92,9 +93,9 @@ def _check_extra_files(inventory: Inventory, audit: Audit) -> set[str]:
     folder = inventory.folder
     checksums, intact = Checksums(folder, inventory.manifest, audit, Progress.silent().meter("")), set()
     for each in inventory.extra_files:
-        sha256 = inventory.own_tokenizer if each.file == TOKENIZER else each.sha256
-        if checksums.check(each.file, each.bytes, sha256):
-            intact.add(each.file)
+        sha256 = inventory.own_tokenizer if each["file"] == TOKENIZER else each.get("sha256")
+        if checksums.check(each["file"], each.get("bytes"), sha256):
+            intact.add(each["file"])
     # Its bytes are compared, since unpickling would run whatever the file says.
     if flat.META in intact and (folder / flat.META).read_bytes() != flat.meta(inventory.encoding.vocab_size):
         audit.fault(flat.META, f"does not give the vocab_size of {inventory.manifest}")
@@ -117,36 +118,40 @@ class _ShardChecker:
         inventory, audit = self.inventory, self.audit
         expected = next((each for each in self.expected if shard[0] in each.splits), None)
         entry, encoding = inventory.shards[shard], inventory.encoding
-        files, is_part = [entry, *entry.companions], "/" in shard[0]
+        files, is_part = files_of(entry), "/" in shard[0]
         intact = [
-            self.checksums.check(each.file, each.bytes, each.sha256, each is entry and not is_part) for each in files
+            self.checksums.check(each["file"], each.get("bytes"), each.get("sha256"), each is entry and not is_part)
+            for each in files
         ]
         if None in intact:
             return False
-        paths, findings = [inventory.folder / each.file for each in files], Findings([])
-        target = ShardFiles(paths, entry.docs, entry.tokens, encoding, is_train=shard[0] == "train")
+        paths, findings = [inventory.folder / each["file"] for each in files], Findings([])
+        target = ShardFiles(paths, entry["docs"], entry["tokens"], encoding, is_train=shard[0] == "train")
         planned = planned_lengths(expected, inventory, shard) if expected else None
         position = 0
-        for documents in read_shard(inventory.format, target, planned, entry.ended, findings):
+        for documents in read_shard(inventory.format, target, planned, entry.get("ended", 0), findings):
             self.digests.write_batch(digests_of(documents, inventory.format, encoding, *shard, position))
             position = findings.documents
         for flaw in findings.flaws:
-            audit.fault(files[flaw.file].file, flaw.problem)
-        documents_found = findings.documents if findings.delimited else entry.docs
-        tokens_found = (findings.tokens or 0) if inventory.format.with_ids else entry.tokens
-        for noun, found, stated in (("document", documents_found, entry.docs), ("token", tokens_found, entry.tokens)):
+            audit.fault(files[flaw.file]["file"], flaw.problem)
+        documents_found = findings.documents if findings.delimited else entry["docs"]
+        tokens_found = (findings.tokens or 0) if inventory.format.with_ids else entry["tokens"]
+        for noun, found, stated in (
+            ("document", documents_found, entry["docs"]),
+            ("token", tokens_found, entry["tokens"]),
+        ):
             if found != stated and all(intact):
                 audit.fault(
-                    inventory.manifest, f"gives {counted(stated, noun)} for {entry.file}, which holds {found:,}"
+                    inventory.manifest, f"gives {counted(stated, noun)} for {entry['file']}, which holds {found:,}"
                 )
             elif found != stated and not findings.flaws:
-                audit.fault(entry.file, f"holds {counted(found, noun)}, and {inventory.manifest} gives {stated:,}")
+                audit.fault(entry["file"], f"holds {counted(found, noun)}, and {inventory.manifest} gives {stated:,}")
         if not is_part:
             audit.samples, audit.tokens = audit.samples + documents_found, (audit.tokens or 0) + tokens_found
         if not findings.delimited and (encoding.pack or not inventory.format.indexed) and not findings.flaws:
             if expected:
                 what = "rows" if encoding.pack else "number of tokens"
-                audit.fault(entry.file, f"does not have the {what} that the lake plans for it")
+                audit.fault(entry["file"], f"does not have the {what} that the lake plans for it")
             else:
                 marks = "packed rows" if encoding.pack else "the separators"
                 self.progress.warn(
@@ -162,8 +167,8 @@ def _check_splits(db: Connection, exported: Path, inventory: Inventory, delimite
     for train, val, count, train_position, val_position in found:
         if {("train", train), ("val", val)} <= delimited:
             audit.fault(
-                inventory.shards["train", train].file,
-                f"shares {counted(count, 'document')} with {inventory.shards['val', val].file}, so train and val"
+                inventory.shards["train", train]["file"],
+                f"shares {counted(count, 'document')} with {inventory.shards['val', val]['file']}, so train and val"
                 f" overlap; the first is at position {train_position} here and {val_position} there",
             )
     is_val_read = all(shard in delimited for shard in inventory.shards if shard[0] == "val")
@@ -171,7 +176,7 @@ def _check_splits(db: Connection, exported: Path, inventory: Inventory, delimite
         for split, count, position in run(db, "verify/val_parts", exported=literal_path(exported)).fetchall():
             if (split, 0) in delimited:
                 audit.fault(
-                    inventory.shards[split, 0].file,
+                    inventory.shards[split, 0]["file"],
                     f"has {counted(count, 'document')} that the validation split lacks or another part has too;"
                     f" the first is at position {position}",
                 )

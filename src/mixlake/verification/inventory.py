@@ -5,91 +5,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct, field
 
 from mixlake.errors import UsageError, first_line
 from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.formats.parquet import HF_OF_IDS_ALONE
 from mixlake.export.layout import folders_for
+from mixlake.export.manifest import files_of
 from mixlake.export.options import FORMATS, format_for
 from mixlake.storage.folders import EXPORT_MARKER
+from mixlake.storage.manifest_types import FileEntry, Manifest, PhaseEntry, ShardEntry
 from mixlake.storage.manifests import MANIFESTS, exports_inside, manifest_path, refuse_newer_export
 from mixlake.storage.output import stays_inside
 from mixlake.storage.places import Place, matching
 from mixlake.verification.audit import Audit
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 ShardId = tuple[str, int]  # a shard's split and number
-
-
-class File(Struct, kw_only=True):
-    file: str
-    sha256: str | None = None
-    bytes: Count | None = None
-
-
-class Entry(File, kw_only=True):
-    docs: Count
-    tokens: Count
-    sources: list[str] = []
-    ended: Count = 0
-    companions: list[File] = []
-
-
-class _Part(Entry, kw_only=True):
-    value: Annotated[str, msgspec.Meta(min_length=1)]
-
-
-class Phase(Struct):
-    name: str
-    first_shard: Count
-    first_token: Count
-    tokens: Count
-
-
-class _Tokenizer(Struct):
-    id: str
-    vocab_size: Annotated[int, msgspec.Meta(ge=1, le=2**32)]
-    sha256: str = ""
-    file: Literal["tokenizer.json"] | None = None
-
-
-class _Separators(Struct):
-    before: tuple[Count, ...] = ()
-    after: tuple[Count, ...] = ()
-
-
-class _Layout(Struct):
-    dtype: str
-    header: str = ""
-    separators: _Separators = field(default_factory=_Separators)
-    columns: tuple[Annotated[str, msgspec.Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*$")], ...] = ()
-    masks: bool = False
-    chat_eos: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
-    pack: Annotated[int, msgspec.Meta(ge=2, lt=2**31)] | None = None
-    shuffle_seed_base: int = 0
-
-
-class _Staged(Struct):
-    tokens: Count
-
-
-class _Manifest(Struct):
-    format: str
-    tokenizer: _Tokenizer
-    layout: _Layout
-    shards: list[Entry]
-    val_shards: list[Entry]
-    plan: str = ""
-    stage: dict[str, _Staged] = {}
-    phases: list[Phase] = []
-    val_by: str | None = None
-    val_parts: list[_Part] = []
-    extra_files: list[File] = []
 
 
 @dataclass(frozen=True)
@@ -101,9 +34,9 @@ class Inventory:
     format: Format
     encoding: Encoding
     plan: str  # its digest
-    shards: dict[ShardId, Entry]  # only those that are safe to open
-    extra_files: list[File]
-    phases: list[Phase]
+    shards: dict[ShardId, ShardEntry]  # only those that are safe to open
+    extra_files: list[FileEntry]
+    phases: list[PhaseEntry]
     val_by: str | None
     own_tokenizer: str | None  # the sha256 of the one that --tokenizer named
 
@@ -131,101 +64,122 @@ def read_inventory(folder: Place, local: Path, audit: Audit) -> Inventory | None
                     "verify audits exports, lakes and npz datasets; `mixlake index-tars` checks the TARs as it runs",
                 )
             refuse_newer_export(stated, folder)
-        manifest = msgspec.convert(stated, _Manifest)
-        if manifest.format not in FORMATS:
-            raise ValueError(f'there is no export format "{manifest.format}"')
-        if len({*FORMATS[manifest.format].columns, *manifest.layout.columns}) < len(
-            FORMATS[manifest.format].columns + manifest.layout.columns
-        ):
-            raise ValueError("it lists a column twice")
-        folders = folders_for([part.value for part in manifest.val_parts])
+        manifest = msgspec.convert(stated, Manifest)
+        _check_values(manifest)
+        parts, extra_files = manifest.get("val_parts", []), manifest.get("extra_files", [])
+        folders = folders_for([part["value"] for part in parts])
     except (OSError, ValueError, RecursionError) as error:
         audit.fault(path.name, f"is damaged: {first_line(error)}")
         return None
-    tokenizer, layout = manifest.tokenizer, manifest.layout
-    dtype = FORMATS[manifest.format].dtype(tokenizer.vocab_size)
+    tokenizer, layout, separators = manifest["tokenizer"], manifest["layout"], manifest["layout"]["separators"]
+    dtype = FORMATS[manifest["format"]].dtype(tokenizer["vocab_size"])
     encoding = Encoding(
-        *(tokenizer.id, tokenizer.vocab_size, dtype, layout.separators.before, layout.separators.after, layout.columns),
-        has_masks=layout.masks,
-        chat_eos=layout.chat_eos,
-        pack=layout.pack if manifest.format == "hf" else None,
-        seed=layout.shuffle_seed_base,
+        *(tokenizer["id"], tokenizer["vocab_size"], dtype, tuple(separators["before"]), tuple(separators["after"])),
+        tuple(layout.get("columns", ())),
+        has_masks=layout.get("masks", False),
+        chat_eos=layout.get("chat_eos"),
+        pack=layout.get("pack") if manifest["format"] == "hf" else None,
+        seed=layout["shuffle_seed_base"],
     )
-    format = format_for(manifest.format, encoding)
-    if (format.name, manifest.layout.header) == (HF_OF_IDS_ALONE.name, HF_OF_IDS_ALONE.header):
+    format = format_for(manifest["format"], encoding)
+    if (format.name, layout["header"]) == (HF_OF_IDS_ALONE.name, HF_OF_IDS_ALONE.header):
         format = HF_OF_IDS_ALONE
-    for problem in _contradictions(manifest, stated, dtype):
+    for problem in _contradictions(manifest, dtype):
         audit.fault(path.name, problem)
-    splits = {"train": manifest.shards, "val": manifest.val_shards}
-    for part in manifest.val_parts:
-        splits.setdefault(f"val/{folders[part.value]}", []).append(part)
-    listed = {each.file for entries in splits.values() for entry in entries for each in (entry, *entry.companions)}
+    splits = {"train": manifest["shards"], "val": manifest["val_shards"]}
+    for part in parts:
+        splits.setdefault(f"val/{folders[part['value']]}", []).append(part)
+    listed = {each["file"] for entries in splits.values() for entry in entries for each in files_of(entry)}
     for name in (*_shard_files(folder, format), *(name for name in MANIFESTS if (folder / name).exists())):
         if name not in listed and name != path.name:
             audit.fault(name, f"is a stray: {path.name} does not list it")
-    for each in manifest.extra_files:
-        if each.file not in EXTRA_FILES:
-            audit.fault(path.name, f"lists {each.file}, which no export has")
-    audit.shards = len(manifest.shards) + len(manifest.val_shards)
+    for each in extra_files:
+        if each["file"] not in EXTRA_FILES:
+            audit.fault(path.name, f"lists {each['file']}, which no export has")
+    audit.shards = len(manifest["shards"]) + len(manifest["val_shards"])
     return Inventory(
         local,
         path.name,
         format,
         encoding,
-        manifest.plan,
+        manifest["plan"],
         _usable(splits, format, path.name, audit),
-        [each for each in manifest.extra_files if each.file in EXTRA_FILES],
-        manifest.phases,
-        manifest.val_by,
-        tokenizer.sha256 if tokenizer.file else None,
+        [each for each in extra_files if each["file"] in EXTRA_FILES],
+        manifest.get("phases", []),
+        manifest.get("val_by"),
+        tokenizer["sha256"] if "file" in tokenizer else None,
     )
 
 
-def _contradictions(manifest: _Manifest, stated: dict[str, object], dtype: str) -> Iterator[str]:
+def _check_values(manifest: Manifest) -> None:
+    """Raise ValueError for a value that has the right type, but by which no shard could be read."""
+    if (format := FORMATS.get(manifest["format"])) is None:
+        raise ValueError(f'there is no export format "{manifest["format"]}"')
+    layout, parts = manifest["layout"], manifest.get("val_parts", [])
+    columns = [*format.columns, *layout.get("columns", ())]
+    if len(set(columns)) < len(columns) or not all(each.isascii() and each.isidentifier() for each in columns):
+        raise ValueError("it lists a column twice, or one with an impossible name")
+    if not all(part.get("value") for part in parts):
+        raise ValueError("a part of validation has no value")
+    shards = [*manifest["shards"], *manifest["val_shards"], *parts]
+    counts = [count for each in shards for count in (each["docs"], each["tokens"], each.get("ended", 0))]
+    ranges = {
+        "a shard's counts": (counts, 0, 2**62),
+        "separators": ([*layout["separators"]["before"], *layout["separators"]["after"]], 0, 2**32 - 1),
+        "vocab_size": ([manifest["tokenizer"]["vocab_size"]], 1, 2**32),
+        "chat_eos": ([layout.get("chat_eos", 0)], 0, 2**31 - 1),
+        "pack": ([layout.get("pack", 2)], 2, 2**31 - 1),
+    }
+    for name, (numbers, least, most) in ranges.items():
+        if not all(least <= number <= most for number in numbers):
+            raise ValueError(f"{name} must be from {least} to {most:,}")
+
+
+def _contradictions(manifest: Manifest, dtype: str) -> Iterator[str]:
     """The manifest's totals and phases that do not follow from its own entries."""
-    train = manifest.shards
+    train, phases = manifest["shards"], manifest.get("phases", [])
     due = {
         "n_shards": len(train),
-        "total_tokens": sum(entry.tokens for entry in train),
-        "val_tokens": sum(entry.tokens for entry in manifest.val_shards),
-        "staged_tokens": sum(source.tokens for source in manifest.stage.values()),
-        "distinct_sources_per_shard_min": min((len(entry.sources) for entry in train), default=0),
+        "total_tokens": sum(entry["tokens"] for entry in train),
+        "val_tokens": sum(entry["tokens"] for entry in manifest["val_shards"]),
+        "staged_tokens": sum(source["tokens"] for source in manifest["stage"].values()),
+        "distinct_sources_per_shard_min": min((len(entry["sources"]) for entry in train), default=0),
     }
     for key, value in due.items():
-        if stated.get(key) != value:
-            yield f"gives {json.dumps(stated.get(key))} as {key}, and its entries make it {value}"
-    if not due["total_tokens"] or not any(entry.docs for entry in train):
+        if manifest.get(key) != value:
+            yield f"gives {manifest.get(key)} as {key}, and its entries make it {value}"
+    if not due["total_tokens"] or not any(entry["docs"] for entry in train):
         yield "lists no token to train on: the mix is empty"
-    starts = [0, *accumulate(entry.tokens for entry in train)]
-    firsts = [phase.first_shard for phase in manifest.phases] + [len(train)]
-    if manifest.phases and (
+    starts = [0, *accumulate(entry["tokens"] for entry in train)]
+    firsts = [phase["first_shard"] for phase in phases] + [len(train)]
+    if phases and (
         firsts[0]
         or firsts != sorted(set(firsts))
-        or [(phase.first_token, phase.tokens) for phase in manifest.phases]
+        or [(phase["first_token"], phase["tokens"]) for phase in phases]
         != [(starts[first], starts[following] - starts[first]) for first, following in pairwise(firsts)]
     ):
         yield "gives phases that do not divide its shards"
-    if manifest.layout.dtype != dtype:
-        yield f"gives the dtype {manifest.layout.dtype}, and {manifest.format} stores these ids as {dtype}"
+    if (stated := manifest["layout"]["dtype"]) != dtype:
+        yield f"gives the dtype {stated}, and {manifest['format']} stores these ids as {dtype}"
 
 
-def _usable(splits: dict[str, list[Entry]], format: Format, name: str, audit: Audit) -> dict[ShardId, Entry]:
+def _usable(splits: dict[str, list[ShardEntry]], format: Format, name: str, audit: Audit) -> dict[ShardId, ShardEntry]:
     """The listed shards that are safe to open. Any that is misnamed or listed twice is a fault."""
     shards, seen = {}, set()
     for split, entries in splits.items():
         for number, entry in enumerate(entries):
-            files = [entry, *entry.companions]
-            names, due = [each.file for each in files], format.files(split, number, len(entries))
+            file, files = entry["file"], files_of(entry)
+            names, due = [each["file"] for each in files], format.files(split, number, len(entries))
             if not all(stays_inside(each) and each.isprintable() for each in names):
                 audit.fault(name, f"lists a path that leaves the folder or cannot be opened: {', '.join(names)}")
                 continue
-            if entry.file in seen:
-                audit.fault(entry.file, f"is listed twice in {name}")
+            if file in seen:
+                audit.fault(file, f"is listed twice in {name}")
             elif names != due:
                 audit.fault(name, f"lists {', '.join(names)} where {', '.join(due)} is due")
-            if any(each.sha256 is None or each.bytes is None for each in files):
-                audit.fault(name, f"lacks the sha256 or the bytes of {entry.file}")
-            seen.add(entry.file)
+            if any("sha256" not in each or "bytes" not in each for each in files):
+                audit.fault(name, f"lacks the sha256 or the bytes of {file}")
+            seen.add(file)
             if len(names) == len(due):
                 shards[split, number] = entry
     return shards

@@ -1,12 +1,13 @@
-"""The keys of an export's `manifest.json`, which is also what `Lake.export` returns."""
+"""The keys of an export's `manifest.json`, which is also what `Lake.export` returns. `verify` checks a file by them."""
 
 from typing import Any, NotRequired, TypedDict
 
 
 class FileEntry(TypedDict):
     file: str  # relative to the export's folder
-    sha256: str
-    bytes: int
+    # Every export writes these two. `verify` reports an entry that lacks them, and goes on.
+    sha256: NotRequired[str]
+    bytes: NotRequired[int]
 
 
 class ShardEntry(FileEntry):
@@ -89,8 +90,9 @@ class LengthsEntry(TypedDict):
 class ContaminationEntry(TypedDict):
     """What the benchmarks and masks have dropped."""
 
-    criterion: str
-    k: int | None  # the words in an n-gram
+    # With masks, these two may be whatever the outside audit has stated.
+    criterion: Any
+    k: Any  # the words in an n-gram
     docs_dropped: int
     tokens_dropped: int
     per_source: dict[str, DroppedEntry]
@@ -102,7 +104,7 @@ class Manifest(TypedDict):
     format: str
     format_version: int
     plan: str  # the plan's digest
-    snapshot: str
+    snapshot: NotRequired[str]  # the first release wrote neither this nor `recipe`
     tokenizer: TokenizerEntry
     layout: LayoutEntry
     val_holdout: HoldoutEntry
@@ -114,7 +116,7 @@ class Manifest(TypedDict):
     total_tokens: int
     val_tokens: int
     distinct_sources_per_shard_min: int
-    recipe: dict[str, Any]
+    recipe: NotRequired[dict[str, Any]]
     after: NotRequired[str]  # the snapshot that this one goes on from
     phases: NotRequired[list[PhaseEntry]]
     lengths: NotRequired[LengthsEntry]  # in a format whose trainers crop documents
