@@ -18,7 +18,7 @@ class Language(Attribute):
     model: ModelFile | None
 
     kind: ClassVar = {"code": "VARCHAR", "score": "DOUBLE"}
-    is_python_bound = is_costly = True
+    is_built_in = is_python_bound = is_costly = True
 
     @cached_property
     def key(self) -> str:

@@ -46,6 +46,8 @@ class Matches(Attribute):
     scratch: Path | None = None  # once prepared: the folder that has its patterns
     _opened: list[Patterns] = field(default_factory=list, init=False, compare=False, repr=False)
 
+    is_built_in = True
+
     @cached_property
     def key(self) -> str:
         settings = non_default(self.settings) | ({"min_matches": self.min_matches} if self.min_matches > 1 else {})

@@ -111,6 +111,7 @@ class Attribute(ABC):
 
     is_python_bound = False  # whether the interpreter does most of the work, so that threads would not help
     sees_gated_rows = False
+    is_built_in = False  # whether it is mixlake's own code on a row's text, which a staging task may therefore run
     is_costly = False  # whether a value is worth looking up among those that the lake has of the same input
 
     @property
@@ -193,6 +194,12 @@ def chunks(rows: pa.RecordBatch) -> Iterator[Chunk]:
         yield Chunk(rows.slice(start, end - start))
 
 
+def columns_read(columns: Sequence[str]) -> list[str]:
+    """The stage's columns that a chunk has, if attributes ask for these."""
+    asked = dict.fromkeys(["source", "ordinal", "gate", "truncated", "text_hash", *columns])
+    return [name for name in asked if name != DECODED]
+
+
 def passed_rows(
     lake: LakeFiles,
     part: Part,
@@ -202,8 +209,7 @@ def passed_rows(
     with_gated: bool = False,
 ) -> Iterator[pa.RecordBatch]:
     """The rows of a stage file that passed the gates, with their identity and `columns`; `only` those ordinals."""
-    asked = dict.fromkeys(["source", "ordinal", "gate", "truncated", "text_hash", *columns])
-    stored = [name for name in asked if name != DECODED]
+    stored = columns_read(columns)
     # Narrow columns are read many row groups at once, since each batch costs an expression some milliseconds.
     is_made_from_wide = {"signature", "piece_hashes"}.intersection(columns).difference(part.extra_columns)
     step = 1 if is_made_from_wide or _WIDE_COLUMNS.intersection(columns) else _NARROW_GROUPS

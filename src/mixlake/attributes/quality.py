@@ -15,7 +15,7 @@ from mixlake.text.quality import MEASURES, measures
 class Quality(Attribute):
     key: ClassVar = table_key("quality", 2, {}, MEASURES)
     kind: ClassVar = dict.fromkeys(MEASURES, "DOUBLE")
-    is_python_bound = is_costly = True
+    is_built_in = is_python_bound = is_costly = True
 
     def compute(self, lake: LakeFiles, chunk: Chunk) -> pa.RecordBatch:
         found = measures(chunk.rows["text"])

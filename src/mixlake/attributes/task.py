@@ -1,6 +1,7 @@
-"""The task: one stage file in, and a file out for each attribute that has a value there."""
+"""One stage file in, and a file out for each attribute that has a value there: as a task, or while it is staged."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mixlake.attributes.function import KINDS_ALLOWED
-from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed, chunks, passed_rows
+from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed, chunks, columns_read, passed_rows
 from mixlake.catalog.kinds import Kind, KindsDiffer, conformed, kind_of, merged
 from mixlake.catalog.model import Computed, Part, TokenizerPin
 from mixlake.catalog.values import Values
@@ -29,7 +30,12 @@ class Task:
 
 def run_task(lake: LakeFiles, tokenizer: TokenizerPin, task: Task) -> list[tuple[Computed, tuple[str, ...]]]:
     """For each attribute, its catalog entry and the lines of its error: none if it succeeded or an input failed."""
-    computations = [_Computation(lake, each, task) for each in task.attributes]
+    computations = []
+    for each in task.attributes:
+        stops = (task.inputs[input.name].stops.get(task.part.id) for input in each.inputs)
+        computations.append(
+            _Computation(lake, each, task.recalled.get(each.name), min(filter(None, stops), default=None))
+        )
     inputs = {name: values.read(lake, task.part.id) for name, values in task.inputs.items()}
     columns = [name for each in task.attributes for name in each.columns]
     for rows in passed_rows(lake, task.part, columns, tokenizer, with_gated=task.attributes[0].sees_gated_rows):
@@ -42,6 +48,23 @@ def run_task(lake: LakeFiles, tokenizer: TokenizerPin, task: Task) -> list[tuple
     return [(computation.stored(task.part), computation.cause) for computation in computations]
 
 
+class WhileStaging:
+    """Works out attributes that are built in, from the rows of a stage file as they go into it."""
+
+    def __init__(self, lake: LakeFiles, attributes: Sequence[Attribute]) -> None:
+        self._computations = {each.key: _Computation(lake, each) for each in attributes}
+        self._columns = columns_read([name for each in attributes for name in each.columns])
+
+    def take(self, rows: pa.RecordBatch) -> None:
+        rows = rows.select(self._columns)
+        for chunk in chunks(rows if rows["gate"].null_count == len(rows) else rows.filter(rows["gate"].is_null())):
+            for computation in self._computations.values():
+                computation.take(chunk)
+
+    def stored(self, part: Part) -> list[tuple[str, Computed]]:
+        return [(key, each.stored(part)) for key, each in self._computations.items()]
+
+
 def write_values(lake: LakeFiles, table: pa.Table) -> Stored | None:
     return (
         lake.add("attributes/values", partial(pq.write_table, table, use_dictionary=["source"])) if len(table) else None
@@ -51,13 +74,13 @@ def write_values(lake: LakeFiles, table: pa.Table) -> Stored | None:
 class _Computation:
     """One attribute's way through a stage file. It ends at the first row that fails, or for which an input did."""
 
-    def __init__(self, lake: LakeFiles, attribute: Attribute, task: Task) -> None:
+    def __init__(
+        self, lake: LakeFiles, attribute: Attribute, recalled: Path | None = None, stops_at: int | None = None
+    ) -> None:
         self._lake, self._attribute = lake, attribute
         self._batches: list[pa.RecordBatch] = []
         self._kind: Kind = None
-        self._recalled = task.recalled.get(attribute.name)
-        stops = (task.inputs[each.name].stops.get(task.part.id) for each in attribute.inputs)
-        self._stops_at = min(filter(None, stops), default=None)
+        self._recalled, self._stops_at = recalled, stops_at
         self.cause: tuple[str, ...] = ()
 
     def take(self, chunk: Chunk) -> None:

@@ -39,6 +39,7 @@ from mixlake.pipeline.wanted import Wanted, combined, wanted_by
 from mixlake.stage.input import SourceInput
 from mixlake.stage.task import Redact, unredacted
 from mixlake.storage.lake_files import DamagedTable, LakeFiles
+from mixlake.verdicts.judge import benchmark_scans
 from mixlake.workers.executors import Workers
 from mixlake.workers.resources import Resources
 
@@ -177,7 +178,9 @@ def _judged_drafts(change: Transaction, job: Job, wanted: Wanted) -> Iterator[tu
     supply: Supply = (
         AsStaged(job, wanted.recipe, draft.tokenizer)
         if job.request.replans
-        else FromSources(job, change.catalog, inputs)
+        else FromSources(
+            job, change.catalog, inputs, [*wanted.declared.columns, *benchmark_scans(wanted.recipe, draft)]
+        )
     )
     try:
         for count in job.overrides.source_counts(len(supply.sources)):

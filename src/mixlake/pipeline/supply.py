@@ -8,12 +8,14 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from mixlake.attributes.protocol import Attribute
 from mixlake.catalog.changes import Work
 from mixlake.catalog.keys import address, stage_settings
 from mixlake.catalog.model import Catalog, Stage, TokenizerPin, Verdicts
 from mixlake.errors import MixlakeError, StaleError
 from mixlake.extensions.functions import blaming_functions
 from mixlake.pipeline.job import Job
+from mixlake.pipeline.scoring import EarlyScores
 from mixlake.recipe.model import Recipe, Source
 from mixlake.stage.identity import may_serve
 from mixlake.stage.input import SourceInput
@@ -59,7 +61,10 @@ class Supply(Protocol):
 class FromSources:
     """Stages each source until its budget is met, with what the lake has and what its files give."""
 
-    def __init__(self, job: Job, catalog: Catalog, inputs: Sequence[SourceInput]) -> None:
+    def __init__(
+        self, job: Job, catalog: Catalog, inputs: Sequence[SourceInput], attributes: Sequence[Attribute]
+    ) -> None:
+        self._attributes = attributes
         self.sources: Sequence[Source] = [input.source for input in inputs]
         self.topped_up: Counter[str] = Counter()
         self._job, known = job, [stage for stage, _ in catalog.stages_for(job.name)]
@@ -89,12 +94,13 @@ class FromSources:
                 other_settings[stage.source] = stage
         return [*useful[::-1], *other_settings.values()]
 
-    def work(self, is_milestone: bool = False) -> Work:
+    def _work(self, scores: EarlyScores, is_milestone: bool = False) -> Work:
         """What the catalog must have so that a kill costs nothing that is finished."""
         stages = (stage for stager in self._stagers for stage in stager.stages())
-        return Work(stages=tuple(dict.fromkeys((*stages, *self._earlier))), is_milestone=is_milestone)
+        return Work(tuple(dict.fromkeys((*stages, *self._earlier))), scores.collected(), is_milestone=is_milestone)
 
     def advance(self, catalog: Catalog, count: int) -> Generator[Work, None, None]:
+        scores = EarlyScores(self._job, catalog, self._attributes, self._stagers[:count])
         edited = (each for each in self.sources if each.clean.functions)
         with (
             blaming_functions({f"an edit of {each.label}": ", ".join(each.clean.functions) for each in edited}),
@@ -102,12 +108,12 @@ class FromSources:
         ):
             try:
                 for has_ended in steps:
-                    yield self.work(has_ended)
+                    yield self._work(scores, has_ended)
             except (Exception, KeyboardInterrupt):
-                yield self.work()
+                yield self._work(scores)
                 raise
         mended = {id: part for stager in self._stagers for id, part in stager.shelf.mended(stager.stage).items()}
-        yield dataclasses.replace(self.work(is_milestone=True), mended=mended)
+        yield dataclasses.replace(self._work(scores, is_milestone=True), mended=mended)
 
     def stages(self, count: int) -> list[Stage]:
         return [replace(stager.stage, cut_by_time=stager.is_out_of_time()) for stager in self._stagers[:count]]

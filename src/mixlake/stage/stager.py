@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +11,7 @@ from itertools import accumulate
 
 from msgspec import structs
 
-from mixlake.catalog.model import FILE_STRIDE, Stage, files_begun
+from mixlake.catalog.model import FILE_STRIDE, Computed, Stage, files_begun
 from mixlake.errors import MixlakeError, SourceError
 from mixlake.inputs.files import FailedChecksum, InputFile
 from mixlake.inputs.find.naming import first_few
@@ -25,7 +25,7 @@ from mixlake.stage.input import SourceInput
 from mixlake.stage.mailbox import Mailbox
 from mixlake.stage.reader import SMALLEST_READ, passed_over_in
 from mixlake.stage.shelf import Shelf
-from mixlake.stage.task import FIRST_TOKENS_PER_BYTE, Redact, Staged, Task
+from mixlake.stage.task import FIRST_TOKENS_PER_BYTE, Redact, Scoring, Staged, Task
 from mixlake.stage.task_queue import TaskQueue
 from mixlake.stage.task_state import TaskState
 
@@ -42,6 +42,8 @@ class Stager:
         self.target: float = self.source.tokens or math.inf  # tokens past the gates to have in the stage
         self.error: MixlakeError | None = None  # what stops the source where its stage ends
         self.bytes_per_second: float | None = None  # the pace of one worker, once it is measured
+        self.scoring: Callable[[], Scoring] | None = None  # for the tasks that are submitted from now on
+        self.values: list[tuple[str, Computed]] = []  # what that has given, until the pipeline takes it
         self._input, self._lake, self._progress = input, input.lake, progress
         self._seconds, self._deadline = seconds, math.inf
         self._tokens_seen, self._bytes_seen = 0, 0.0  # what its tasks have staged, and from about how much text
@@ -105,6 +107,7 @@ class Stager:
             state.end,
             state.ranges,
             Mailbox.open(self._input.scratch),
+            self.scoring,
             unhashed=frozenset(index for index, file in files.items() if not is_hashed(self._lake, file)),
             part_bytes=part_bytes,
             # A short task was sized for the budget. It stops early only if its size was a very bad guess.
@@ -228,8 +231,9 @@ class Stager:
         for index, digest in new.digests.items():
             if not is_hashed(self._lake, file := self.files[index]):
                 self._lake.digests.remember(file.location, file.stamp, digest)
-        for part in new.parts:
-            self._lake.trust(part)
+        for stored in filter(None, (*new.parts, *(each.table for _, each in new.values))):
+            self._lake.trust(stored)
+        self.values += new.values
         self._passed_over |= dict.fromkeys(new.passed_over)
         if new.size_read > 0 and new.seconds > 0:
             self._tokens_seen += sum(part.tokens for part in new.parts)

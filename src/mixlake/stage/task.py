@@ -7,15 +7,16 @@ can commit that, and a worker that takes the task over from a dead one goes on f
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Protocol
 
 import pyarrow as pa
 from msgspec import structs
 
-from mixlake.catalog.model import FILE_STRIDE, Part, TokenizerPin
+from mixlake.catalog.model import FILE_STRIDE, Computed, Part, TokenizerPin
 from mixlake.catalog.parts import passed_tokens, store_part
 from mixlake.catalog.schemas import stage_schema
 from mixlake.errors import MixlakeError, SourceError, detached
@@ -44,6 +45,15 @@ def unredacted(rows: pa.RecordBatch) -> pa.RecordBatch:
     return rows
 
 
+class Scoring(Protocol):
+    """Works attributes out from one stage file's rows, while those are in memory to be written."""
+
+    def take(self, rows: pa.RecordBatch) -> None: ...
+
+    def stored(self, part: Part) -> list[tuple[str, Computed]]:
+        """Each attribute's key, and its values for the finished stage file."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """What all the tasks of a source have in common."""
@@ -62,6 +72,7 @@ class Staged:
 
     end: int  # the cursor after `parts`; short of the task's end after an error, or if the task stopped early
     parts: tuple[Part, ...] = ()
+    values: tuple[tuple[str, Computed], ...] = ()  # of `parts`, each with its attribute's key
     error: MixlakeError | None = None
     digests: dict[int, str] = field(default_factory=dict)  # of the input files that it has hashed, by index
     passed_over: tuple[str, ...] = ()  # the members of archives that are not data
@@ -79,6 +90,7 @@ class Task:
     start: int  # the cursor before it; the ranges' rows up to here are skipped
     ranges: Ranges
     mailbox: Mailbox[Staged]
+    scoring: Callable[[], Scoring] | None = None  # called for each stage file
     unhashed: frozenset[int] = frozenset()  # the indexes of the input files that it is to hash
     part_bytes: float = math.inf  # a stage file ends once it has this much text
     tokens: float = math.inf  # it stops early once this many tokens have passed the gates
@@ -109,7 +121,7 @@ class _Staging:
             with self._downloading() as ranges:
                 batches = self._staged_batches(ranges)
                 for first in batches:
-                    self._advance(self._write_part(chain([first], batches)))
+                    self._advance(*self._write_part(chain([first], batches)))
                     if not reader.has_ended:
                         task.mailbox.post(self._staged)
                 if reader.cursor > self._staged.end or reader.error:
@@ -173,24 +185,29 @@ class _Staging:
             if good < len(batch) or self._tokens >= self._tokens_wanted or is_late or not task.mailbox.is_open():
                 return
 
-    def _write_part(self, batches: Iterator[StageRows]) -> Part:
-        """Write batches into a stage file until it is full."""
+    def _write_part(self, batches: Iterator[StageRows]) -> tuple[Part, list[tuple[str, Computed]]]:
+        """Write batches into a stage file until it is full. Gives it with its attributes' values."""
+        scoring = self._task.scoring() if self._task.scoring else None
         settings, deadline, key_columns = self._settings, time.monotonic() + _PART_SECONDS, set[str]()
 
         def until_full() -> Iterator[pa.RecordBatch]:
             size = 0
             for rows, used in batches:
                 key_columns.update(used)
-                yield settings.redact(rows)
+                stored = settings.redact(rows)
+                if scoring:
+                    scoring.take(stored)
+                yield stored
                 size += rows["text"].nbytes
                 if size >= self._task.part_bytes or time.monotonic() > deadline:
                     return
 
         part = store_part(settings.lake, settings.source.name, self._staged.end, until_full())
         assert part
-        return structs.replace(part, end=self._reader.cursor, key_columns=tuple(sorted(key_columns)))
+        part = structs.replace(part, end=self._reader.cursor, key_columns=tuple(sorted(key_columns)))
+        return part, scoring.stored(part) if scoring else []
 
-    def _advance(self, *parts: Part) -> None:
+    def _advance(self, part: Part | None = None, values: Sequence[tuple[str, Computed]] = ()) -> None:
         """Count the rows up to the reader's cursor as staged. Raises SourceError if their files have changed."""
         task, reader, staged = self._task, self._reader, self._staged
         digests = dict(staged.digests)
@@ -201,7 +218,8 @@ class _Staging:
                 file.check_unchanged()
         self._staged = Staged(
             end=reader.cursor,
-            parts=(*staged.parts, *parts),
+            parts=(*staged.parts, part) if part else staged.parts,
+            values=(*staged.values, *values),
             digests=digests,
             passed_over=(*self._earlier.passed_over, *reader.passed_over),
             position=reader.position,

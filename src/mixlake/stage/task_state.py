@@ -79,7 +79,11 @@ class TaskState:
         self.parts += new
         self.tokens += sum(part.tokens for part in new)
         return replace(
-            staged, parts=new, size_read=staged.size_read - old.size_read, seconds=staged.seconds - old.seconds
+            staged,
+            parts=new,
+            values=staged.values[len(old.values) :],
+            size_read=staged.size_read - old.size_read,
+            seconds=staged.seconds - old.seconds,
         )
 
     def hand_over(self) -> None:

@@ -33,6 +33,13 @@ _ROUNDS = 3  # each resolves one more link of every chain; what is left after th
 _RESOLVED = pa.schema([("ordinal", pa.int64()), ("twin", pa.int64()), ("similarity", pa.float64())])
 
 
+def benchmark_scans(recipe: Recipe, snapshot: SnapshotRecord) -> list[Matches]:
+    return [
+        Matches(each.name, snapshot.benchmarks[each.name].table, each.matching(recipe.contamination), each.min_matches)
+        for each in recipe.benchmarks
+    ]
+
+
 @dataclass(frozen=True)
 class VerdictInputs:
     """What verdicts are made from: the recipe, and a snapshot that has its tokenizer, stages and lists."""
@@ -52,12 +59,9 @@ class VerdictInputs:
     @cached_property
     def attributes(self) -> list[Attribute]:
         """Those that the verdicts read."""
-        recipe, items = self.recipe, self.snapshot.benchmarks
+        recipe = self.recipe
         return [
-            *(
-                Matches(each.name, items[each.name].table, each.matching(recipe.contamination), each.min_matches)
-                for each in recipe.benchmarks
-            ),
+            *benchmark_scans(recipe, self.snapshot),
             *self.lists,
             *self.declared.conditions,
             *([Sketch(band_width(recipe.dedup.near))] if recipe.dedup.near else []),

@@ -63,6 +63,7 @@ class Learned(Attribute):
     mapped: Path | None = None  # once prepared: its `dense_weights`, which the workers share
 
     columns = ("text", "hash")
+    is_built_in = True
 
     @cached_property
     def key(self) -> str:
