@@ -4,7 +4,7 @@ import pytest
 from making import build, documents, rows, write_jsonl
 
 from mixlake import verify
-from mixlake.attributes import compute
+from mixlake.attributes import compute, task
 
 ATTRIBUTES = [
     {"name": "q", "use": "quality"},
@@ -47,3 +47,13 @@ def test_a_first_build_reads_no_text_twice_and_has_the_same_values(tmp_path, sma
         assert rows(early, f"FROM {view} ORDER BY ALL") == rows(late, f"FROM {view} ORDER BY ALL") != []
     assert rows(early, "SELECT DISTINCT lang IS NULL FROM kept WHERE source = 'b'") == [(True,)]
     assert verify(early.path).faults == []
+
+
+def test_a_stage_file_with_a_huge_document_is_left_to_the_later_pass(tmp_path, small_units, read_again, monkeypatch):
+    monkeypatch.setattr(task, "_MOST_BYTES_WHILE_STAGING", 20_000)
+    pages = [*documents(30), *documents(1, 1, words=(5000, 5000)), *documents(30, 2)]
+    lake = build(tmp_path, {"a": {"rows": pages}}, attribute=ATTRIBUTES[:1])
+    assert read_again == {"Quality"}
+    assert rows(lake, "SELECT q.words FROM documents ORDER BY ordinal") == [
+        (len(row["text"].split()),) for row in pages
+    ]

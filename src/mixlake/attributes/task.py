@@ -18,6 +18,9 @@ from mixlake.catalog.model import Computed, Part, TokenizerPin
 from mixlake.catalog.values import Values
 from mixlake.storage.lake_files import LakeFiles, Stored
 
+# Staging a huge document takes all of a worker's memory, so its stage file is left to a task of its own.
+_MOST_BYTES_WHILE_STAGING = 16 << 20
+
 
 @dataclass(frozen=True)
 class Task:
@@ -56,6 +59,10 @@ class WhileStaging:
         self._columns = columns_read([name for each in attributes for name in each.columns])
 
     def take(self, rows: pa.RecordBatch) -> None:
+        if rows["text"].nbytes > _MOST_BYTES_WHILE_STAGING:
+            self._computations = {}
+        if not self._computations:
+            return
         rows = rows.select(self._columns)
         for chunk in chunks(rows if rows["gate"].null_count == len(rows) else rows.filter(rows["gate"].is_null())):
             for computation in self._computations.values():
