@@ -112,12 +112,17 @@ def test_ctrl_c_in_a_later_step(site, undisturbed, step):
 
 
 def test_a_dead_worker_is_an_error_that_keeps_earlier_work(site, undisturbed):
-    with site.paused(at=CATALOG, count=2, processes=True) as pid:
+    # The function gives the workers something to do even if they have finished staging when they are killed.
+    (site.folder / "scorer.py").write_text("def size(texts):\n    return list(map(len, texts))\n")
+    plain = site.recipe
+    site.extend("scored", attribute=[{"name": "size", "python": "scorer.py:size"}])
+    with site.paused(at="/stage/big/", count=1, processes=True) as pid:  # a stage file is linked once it is committed
         for worker in psutil.Process(pid).children():
             worker.kill()
     assert site.code == 1
     assert "a worker process died (Killed)" in site.log
-    assert site.parts("big") or site.parts("small")
+    assert site.parts("big")
+    site.recipe = plain
     assert site.build() == undisturbed
 
 
