@@ -4,7 +4,7 @@ import pytest
 from making import build, documents, rows, write_jsonl
 
 from mixlake import verify
-from mixlake.attributes import compute, task
+from mixlake.attributes import compute, protocol, task
 
 ATTRIBUTES = [
     {"name": "q", "use": "quality"},
@@ -27,7 +27,9 @@ def read_again(monkeypatch):
     return kinds
 
 
-@pytest.mark.parametrize("keys", [{}, {"tokens": 4000}, {"long": "cut", "max_tokens": 40, "whitespace": "collapse"}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"tokens": 4000}, {"max_chars": 200}, {"long": "cut", "max_tokens": 40, "whitespace": "collapse"}]
+)
 def test_a_first_build_reads_no_text_twice_and_has_the_same_values(tmp_path, small_units, read_again, keys):
     pages = [row | {"id": f"page-{number}"} for number, row in enumerate(documents(150, words=(5, 120)))]
     write_jsonl(tmp_path / "examples.jsonl", documents(30, 7))
@@ -57,3 +59,12 @@ def test_a_stage_file_with_a_huge_document_is_left_to_the_later_pass(tmp_path, s
     assert rows(lake, "SELECT q.words FROM documents ORDER BY ordinal") == [
         (len(row["text"].split()),) for row in pages
     ]
+
+
+def test_the_scan_takes_the_words_that_staging_has_found(tmp_path, monkeypatch):
+    pages = documents(40, words=(5, 120))
+    write_jsonl(tmp_path / "quiz.jsonl", quiz := [row for row in pages if len(row["text"]) > 150][::3])
+    monkeypatch.delattr(protocol, "words_of")
+    lake = build(tmp_path / "own", {"a": {"rows": pages, "min_chars": 150}}, benchmark=[QUIZ])
+    caught = rows(lake, "SELECT text FROM documents WHERE reason = 'contaminated' ORDER BY ordinal")
+    assert caught == [(row["text"],) for row in quiz]

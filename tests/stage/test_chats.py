@@ -36,7 +36,7 @@ def staged(tmp_path):
         plain = load_tokenizer(path, str(path))
         own = ChatTokenizer(path, str(path), np.uint32) if source.has_template else plain
         try:
-            rows, _ = stage_rows(
+            rows, *_ = stage_rows(
                 batch, source, Tools.of(source), own, stage_schema(np.uint32, extra_columns_of(source))
             )
         except RowFailed as failure:

@@ -25,6 +25,7 @@ from mixlake.workers.executors import Lane
 from mixlake.workers.resources import Resources
 
 DECODED = "(decoded)"  # a column that can be asked for: a truncated document's tokens as text, else null
+WORDS = "(words)"  # a column that rows may bring from staging: the bytes of each text's `Words`
 
 _CHUNK_BYTES = 1 << 21  # with less, threads spend their time handing over the interpreter's lock
 _CHUNK_ROWS = 4096
@@ -40,7 +41,7 @@ class Chunk:
 
     @cached_property
     def words(self) -> Words:
-        return words_of(self.rows["text"])
+        return Words(*buffers(self.rows[WORDS])) if WORDS in self.rows.schema.names else words_of(self.rows["text"])
 
     @property
     def trained(self) -> "Chunk":

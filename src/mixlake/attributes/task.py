@@ -12,11 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from mixlake.attributes.function import KINDS_ALLOWED
-from mixlake.attributes.protocol import Attribute, Chunk, RowsFailed, chunks, columns_read, passed_rows
+from mixlake.attributes.protocol import WORDS, Attribute, Chunk, RowsFailed, chunks, columns_read, passed_rows
 from mixlake.catalog.kinds import Kind, KindsDiffer, conformed, kind_of, merged
 from mixlake.catalog.model import Computed, Part, TokenizerPin
 from mixlake.catalog.values import Values
 from mixlake.storage.lake_files import LakeFiles, Stored
+from mixlake.text.strings import from_buffers
+from mixlake.text.words import Words
 
 # Staging a huge document takes all of a worker's memory, so its stage file is left to a task of its own.
 _MOST_BYTES_WHILE_STAGING = 16 << 20
@@ -58,12 +60,16 @@ class WhileStaging:
         self._computations = {each.key: _Computation(lake, each) for each in attributes}
         self._columns = columns_read([name for each in attributes for name in each.columns])
 
-    def take(self, rows: pa.RecordBatch) -> None:
+    def take(self, rows: pa.RecordBatch, words: Words | None) -> None:
         if rows["text"].nbytes > _MOST_BYTES_WHILE_STAGING:
             self._computations = {}
         if not self._computations:
             return
         rows = rows.select(self._columns)
+        if words:
+            rows = rows.append_column(
+                WORDS, from_buffers(words.data, words.offsets[: len(rows) + 1], pa.large_binary())
+            )
         for chunk in chunks(rows if rows["gate"].null_count == len(rows) else rows.filter(rows["gate"].is_null())):
             for computation in self._computations.values():
                 computation.take(chunk)

@@ -19,6 +19,7 @@ from mixlake.stage.chats.messages import dialogue_of
 from mixlake.stage.columns import row_metas, row_scores
 from mixlake.stage.tools import Tools
 from mixlake.text.whitespace import collapse
+from mixlake.text.words import Words, words_of
 
 _HUGE_BATCH_BYTES = 16 << 20
 
@@ -34,6 +35,7 @@ class Documents:
         self.gates: list[str | None] = [None] * self.count
         self.details: list[str | None] = [None] * self.count
         self.bad_rows: dict[int, BadRow] = {}  # the rows that have no text; theirs is empty in `texts`
+        self.words: Words | None = None  # of `texts`, from when they are found until a text changes
         self.chats = Chats(batch, source, tools.chat_template) if source.messages else None
         if self.chats:
             self.texts = [""] * self.count
@@ -73,6 +75,12 @@ class Documents:
     def n_chars(self) -> np.ndarray:
         return self._measured[1]
 
+    def find_words(self) -> Words:
+        """The words of `prose`. They are kept for the attributes, unless tokenising a huge document needs the room."""
+        words = words_of(self.prose)
+        self.words = None if self.chats or self.batch.size > _HUGE_BATCH_BYTES else words
+        return words
+
     def textless(self) -> np.ndarray:
         return np.isin(np.arange(self.count), list(self.bad_rows))
 
@@ -80,6 +88,7 @@ class Documents:
         """Give some rows new texts. Hashes and lengths will be those of the new ones."""
         for row, text in texts:
             self.texts[row] = text
+        self.words = None
         for derived in ("array", "prose", "_measured"):
             vars(self).pop(derived, None)
 

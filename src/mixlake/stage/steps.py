@@ -1,5 +1,7 @@
 """Turn a batch of rows into stage rows: read, extract, edit, hash, gate, tokenise."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pyarrow as pa
 
@@ -17,11 +19,16 @@ from mixlake.stage.encode import encode
 from mixlake.stage.extract import extract
 from mixlake.stage.gates import apply_gates
 from mixlake.stage.tools import Tools
-from mixlake.text.signatures import signatures_of
+from mixlake.text.signatures import signatures_from
 from mixlake.text.strings import buffers, range_hashes
 from mixlake.text.tokenizer import Tokenizer
+from mixlake.text.words import Words
 
-StageRows = tuple[pa.RecordBatch, set[str]]  # the rows, and the input's columns that gave their keys
+
+class StageRows(NamedTuple):
+    rows: pa.RecordBatch
+    key_columns: set[str]  # the input's columns that gave their keys
+    words: Words | None  # if they are at hand. For a row that passed the gates, they are those of its stored text
 
 
 def extra_columns_of(source: Source) -> tuple[str, ...]:
@@ -66,14 +73,14 @@ def stage_rows(
         "gate": documents.gates,
         "gate_detail": documents.details,
     }
-    return pa.RecordBatch.from_pydict(columns | documents.columns, schema), key_columns
+    return StageRows(pa.RecordBatch.from_pydict(columns | documents.columns, schema), key_columns, documents.words)
 
 
 def _hash(documents: Documents) -> None:
     textless = documents.textless()
     documents.columns["hash"] = pa.array(documents.hashes, mask=textless)
     documents.columns["n_chars"] = pa.array(documents.n_chars, mask=textless)
-    documents.columns["signature"] = signatures_of(documents.prose)
+    documents.columns["signature"] = signatures_from(documents.find_words())
 
 
 def _store_text(documents: Documents) -> None:

@@ -33,6 +33,7 @@ from mixlake.stage.steps import StageRows, extra_columns_of, stage_rows
 from mixlake.stage.tools import Tools
 from mixlake.storage.lake_files import LakeFiles
 from mixlake.text.tokenizer import id_type, load_tokenizer
+from mixlake.text.words import Words
 
 FIRST_TOKENS_PER_BYTE = 0.3  # on the high side, so that the first guess reads too little rather than too much
 _PART_SECONDS = 20.0  # a stage file ends after this long, which bounds what a kill can cost
@@ -48,7 +49,7 @@ def unredacted(rows: pa.RecordBatch) -> pa.RecordBatch:
 class Scoring(Protocol):
     """Works attributes out from one stage file's rows, while those are in memory to be written."""
 
-    def take(self, rows: pa.RecordBatch) -> None: ...
+    def take(self, rows: pa.RecordBatch, words: Words | None) -> None: ...
 
     def stored(self, part: Part) -> list[tuple[str, Computed]]:
         """Each attribute's key, and its values for the finished stage file."""
@@ -172,14 +173,14 @@ class _Staging:
             good = len(batch)
             while good:
                 try:
-                    rows, key_columns = stage_rows(batch, source, self._settings.tools, tokenizer, schema)
+                    rows, key_columns, words = stage_rows(batch, source, self._settings.tools, tokenizer, schema)
                 except RowFailed as failure:
                     good, reader.cursor, reader.error = failure.row, batch.ordinals[failure.row] - 1, failure.error
                     batch.bad_rows |= dict.fromkeys(range(good, len(batch)), BadRow("no_text", "not reached"))
                 else:
                     self._tokens, self._bytes = self._tokens + passed_tokens(rows), self._bytes + batch.size
                     batch.columns, batch.arrays = {}, {}  # writing a huge document needs the room
-                    yield rows.slice(0, good), key_columns
+                    yield StageRows(rows.slice(0, good), key_columns, words)
                     break
             is_late = time.monotonic() - self._started > task.seconds
             if good < len(batch) or self._tokens >= self._tokens_wanted or is_late or not task.mailbox.is_open():
@@ -192,11 +193,11 @@ class _Staging:
 
         def until_full() -> Iterator[pa.RecordBatch]:
             size = 0
-            for rows, used in batches:
+            for rows, used, words in batches:
                 key_columns.update(used)
                 stored = settings.redact(rows)
                 if scoring:
-                    scoring.take(stored)
+                    scoring.take(stored, words)
                 yield stored
                 size += rows["text"].nbytes
                 if size >= self._task.part_bytes or time.monotonic() > deadline:

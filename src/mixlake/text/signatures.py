@@ -10,7 +10,7 @@ from mixlake.kernels import minhash
 from mixlake.storage.arrays import mapped
 from mixlake.text.minhash import bands_of
 from mixlake.text.strings import offsets_of
-from mixlake.text.words import scramble, words_of
+from mixlake.text.words import Words, scramble, words_of
 
 SIGNATURE_BYTES = 128
 _BANDS = 32  # each has four bytes. Texts that are 0.8 similar share a band in all but one case of twenty million
@@ -18,8 +18,12 @@ SIGNATURE = pa.binary(SIGNATURE_BYTES)
 
 
 def signatures_of(texts: pa.Array) -> pa.Array:
-    """A byte of each of the text's minima. Null for a text that has no words, and so resembles nothing."""
-    bands, has_words = bands_of(words_of(texts), 1)
+    return signatures_from(words_of(texts))
+
+
+def signatures_from(words: Words) -> pa.Array:
+    """A byte of each of a text's minima. Null for a text that has no words, and so resembles nothing."""
+    bands, has_words = bands_of(words, 1)
     validity, rows = np.packbits(has_words, bitorder="little"), (bands >> np.uint64(56)).astype(np.uint8)
     return pa.Array.from_buffers(SIGNATURE, len(rows), [pa.py_buffer(validity), pa.py_buffer(rows)])
 
