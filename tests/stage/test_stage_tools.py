@@ -164,8 +164,9 @@ def test_a_failing_edit_stops_a_build_only_once_the_budget_needs_its_row(tmp_pat
         ("few", "returned 3 values"),
         ("nothing", "returned None, which is not valid text, on row 1 of"),
     ):
-        with pytest.raises(UsageError, match=message):
+        with pytest.raises(UsageError, match=message) as caught:
             build(tmp_path, {"s": source | {"edit": [f"fixes.py:{function}"]}})
+        assert str(caught.value).count("Traceback") == (function == "picky")
 
 
 def test_the_language_gate_says_what_it_found(tmp_path):

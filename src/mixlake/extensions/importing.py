@@ -36,6 +36,7 @@ def module_of(spec: str, file: Path | None, file_digest: str, folder: Path | Non
 
 def called(function: Callable[..., Any], columns: Sequence[list[Any]]) -> dict[str, Any]:
     """Either `values`, or the `type` of a result that is no list, or what the function `did` and its `trace`."""
+    handled = sys.exc_info()[1]  # an earlier failure of the caller's, which is no part of this one's story
     try:
         result = function(*columns)
         for convert in ("to_pylist", "tolist"):  # Arrow; numpy, pandas and torch
@@ -43,6 +44,10 @@ def called(function: Callable[..., Any], columns: Sequence[list[Any]]) -> dict[s
         is_list = isinstance(result, (list, tuple, Iterator))
         return {"values": list(result)} if is_list else {"type": type(result).__name__}
     except (Exception, SystemExit) as error:
+        link: BaseException = error
+        while link.__context__ not in (None, handled):
+            link = link.__context__
+        link.__context__ = None
         exited = f"exited with the status {error.code!r}" if isinstance(error, SystemExit) else None
         return {"did": exited or f"raised {summary(error)}", "trace": users_traceback(error)}
 
