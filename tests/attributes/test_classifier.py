@@ -166,6 +166,17 @@ def test_plan_opens_no_source_for_a_model_that_the_lake_has(site, trainings):
     assert trainings == ["good"]
 
 
+def test_examples_that_have_become_two_kinds_of_file_are_not_taken_to_be_out_of_reach(site):
+    (folder := site.folder / "examples").mkdir()
+    for number, row in enumerate(pages(30, 5)):
+        (folder / f"{number}.txt").write_text(row["text"])
+    site.stage(GOOD | {"path": "examples"})
+    (folder / "page.html").write_text("<p>a page</p>")
+    assert site.lake.status()["stale"] == ['the examples of attribute "good" have changed']
+    with pytest.raises(UsageError, match="format"):
+        site.lake.stage()
+
+
 def test_a_damaged_model_is_trained_again(site):
     site.stage()
     scores, path = rows(site.lake, SCORES), site.lake.path / site.model.table.path

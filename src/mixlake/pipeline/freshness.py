@@ -55,8 +55,8 @@ class Freshness:
         return self.stale + self.of_sources + self.damaged
 
 
-def freshness(tables: Tables, seen: Survey | Reach = Reach.RECIPE) -> Freshness:
-    """A build gives the survey of its recipe. Other commands say how far to look, and the mix's own recipe is taken.
+def freshness(tables: Tables, survey: Survey | Reach = Reach.RECIPE) -> Freshness:
+    """A build gives the survey of its recipe. Other commands give only a reach, to survey the mix's own recipe with.
 
     A snapshot that was not reached by a mix's name has no recipe to be behind.
     """
@@ -71,16 +71,15 @@ def freshness(tables: Tables, seen: Survey | Reach = Reach.RECIPE) -> Freshness:
             )
         overrides = recorded_overrides(mix.recipe)
         try:
-            if isinstance(seen, Reach):
+            if isinstance(survey, Reach):
                 recipe = overrides.applied_to(current_recipe(mix.recipe, tables.lake.folder))
-                seen = Survey(recipe, seen, Progress.silent())
+                survey = Survey(recipe, survey, Progress.silent())
         except UsageError as error:  # a recipe in mid-edit should not stop a question about the last build
             found.stale.append(f"its recipe cannot be used as it is: {error.args[0]}")
         else:
             built = overrides.applied_to(recorded_recipe(mix.recipe, tables.lake.folder))
-            found.stale += _changed_recipe(tables, built, seen.recipe) or _changed_inputs(tables, seen, found)
-            if seen.reach >= Reach.SOURCES:
-                _look_at_stage(tables, seen, found)
+            found.stale += _changed_recipe(tables, built, survey.recipe) or _changed_inputs(tables, survey, found)
+            _look_at_stage(tables, survey, found)
     if not found.stale and snapshot.plan is None:
         found.stale += _unjudged(tables) or ["there is no plan yet"]
     return found
@@ -156,10 +155,13 @@ def _changed_attributes(tables: Tables, survey: Survey, found: Freshness) -> Ite
 
 
 def _files_of(survey: Survey, entry: Location) -> list[InputFile] | None:
-    """None for local files that are all out of reach, as on another machine. If only some are, it has no files."""
+    """None if its local files are all out of reach, as on another machine.
+
+    Local files that cannot be listed for any other reason give an empty list, so that they count as changed.
+    """
     try:
         return survey.listing(entry).files
-    except SourceError:
+    except (SourceError, UsageError):
         if not is_local(entry):
             raise
         return None if is_out_of_reach(entry, survey.recipe.folder) else []
@@ -168,9 +170,10 @@ def _files_of(survey: Survey, entry: Location) -> list[InputFile] | None:
 def _look_at_stage(tables: Tables, survey: Survey, found: Freshness) -> None:
     try:
         for source in survey.recipe.sources:
-            if source.name in tables.parts and survey.sees(source):
+            if survey.sees(source) and source.name in tables.parts:
                 _look_at_source(tables, survey, source, found)
-        damaged = [each.path for each in tables.files if not tables.lake.is_intact(each)]
+        checked = tables.files if survey.reach >= Reach.SOURCES else ()
+        damaged = [each.path for each in checked if not tables.lake.is_intact(each)]
     except DamagedTable as error:
         damaged = [error.path]
     found.damaged += [f"{path} is damaged or missing" for path in damaged[:_MOST_SHOWN]]

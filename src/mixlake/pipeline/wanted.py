@@ -58,7 +58,7 @@ def wanted_by(job: Job, catalog: Catalog, check_tokenizer: Callable[[TokenizerPi
     if request.replans and pin is None:
         raise StaleError("the tokenizer has changed" if own or others else "nothing is staged", STAGE_FIRST)
     recipe = with_pins(job.recipe, lake, known, () if request.refresh else (*own, *others), job.workers)
-    survey = Survey(recipe, Reach.RECIPE if request.replans else Reach.SOURCES, progress)
+    survey = Survey(recipe, Reach.SOURCES if request.dry_run and not request.replans else Reach.RECIPE, progress)
     listings = {} if request.replans else _listings(job, catalog, survey, errors)
     if pin and request.replans:
         stages_as_they_are(job, catalog, recipe.sources[: job.overrides.source_counts(len(recipe.sources))[0]], pin)

@@ -102,5 +102,13 @@ def local_files(entry: Location, folder: Path) -> list[InputFile] | None:
 
 def is_out_of_reach(entry: Location, folder: Path) -> bool:
     """Whether all its paths are gone, as on another machine. If only some are, files have been removed."""
-    paths = entry.path or ()
-    return is_local(entry) and all(local_files(replace(entry, path=(path,)), folder) is None for path in paths)
+    return is_local(entry) and all(_is_gone(replace(entry, path=(path,)), folder) for path in entry.path or ())
+
+
+def _is_gone(entry: Location, folder: Path) -> bool:
+    """A folder whose files cannot be taken as they are, as when they are of two kinds, is not gone."""
+    try:
+        locate(entry, folder, Progress.silent())
+    except (SourceError, UsageError) as error:
+        return isinstance(error, SourceError)
+    return False
