@@ -68,3 +68,13 @@ def test_the_scan_takes_the_words_that_staging_has_found(tmp_path, monkeypatch):
     lake = build(tmp_path / "own", {"a": {"rows": pages, "min_chars": 150}}, benchmark=[QUIZ])
     caught = rows(lake, "SELECT text FROM documents WHERE reason = 'contaminated' ORDER BY ordinal")
     assert caught == [(row["text"],) for row in quiz]
+
+
+def test_a_classifier_of_no_source_is_not_needed(tmp_path):
+    lake = build(tmp_path, {"a": {"rows": documents(9)}}, attribute=[ATTRIBUTES[2] | {"sources": []}])
+    assert rows(lake, "SELECT count(*), count(good) FROM kept") == [(9, 0)]
+
+
+def test_a_time_limit_is_not_spent_on_attributes(tmp_path, read_again):
+    build(tmp_path, {"a": {"rows": documents(9)}}, {"sec_per_source": 100}, attribute=ATTRIBUTES[:1])
+    assert read_again == {"Quality"}

@@ -14,7 +14,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from making import build
+from making import build, contents
 from remote_data import jsonl, jsonl_gz, parquet, records, result, save
 
 from mixlake.errors import SourceError, StaleError, UsageError
@@ -102,6 +102,16 @@ def serving(folder, handler):
 def test_web_files_give_the_shards_of_the_disk(tmp_path, from_disk, handler):
     with serving(save(tmp_path / "in", FILES), handler) as url:
         assert result(tmp_path, path=[f"{url}/{name.replace(' ', '%20')}?key=1" for name in FILES]) == from_disk
+
+
+def test_a_web_file_with_a_new_date_and_the_same_bytes_keeps_its_export(tmp_path):
+    with serving(save(tmp_path / "in", FILES), Plain) as url:
+        lake = build(tmp_path, {"web": {"path": f"{url}/a.parquet"}})
+        before = contents(tmp_path / "out")
+        os.utime(tmp_path / "in/a.parquet", (10**9, 10**9))
+        assert lake.build(dry_run=True)["sources"][0]["files_to_read"] == 1
+        lake.build(out=tmp_path / "out")
+    assert contents(tmp_path / "out") == before
 
 
 def test_a_folder_or_a_glob_is_found_through_index_pages(tmp_path):

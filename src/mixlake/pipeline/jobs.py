@@ -19,6 +19,7 @@ from mixlake.errors import StaleError
 from mixlake.export.claiming import another_export
 from mixlake.export.exporter import check_place, export_plan
 from mixlake.export.options import ExportOptions, Vocabulary
+from mixlake.inputs.find.locate import is_local
 from mixlake.inspect.diff import Diff, diff_of
 from mixlake.inspect.mixes import KeptSnapshot, kept_snapshots
 from mixlake.inspect.summary import Summary, summarise, warn_of_unmatched_entries
@@ -145,7 +146,11 @@ class ExportTarget:
         exported, (sources, attributes) = resolve(job.lake, catalog, id), work_ahead(job, catalog, wanted)
         scores = job.recipe.filters != exported.recipe.filters and any(each["rows_to_score"] for each in attributes)
         is_work = scores or any(each["files_to_read"] for each in sources)
-        if is_work and all(map(job.lake.is_intact, exported.files)) and (why := wanted.changes.reasons):
+        # A server may give the same bytes a new stamp, which only reading them shows.
+        changes, local = wanted.changes, {each.name for each in job.recipe.sources if is_local(each)}
+        changed = [sentence for name, sentence in changes.changed_sources.items() if name in local]
+        why = changes.stale + changed + changes.grown_sources
+        if is_work and why and all(map(job.lake.is_intact, exported.files)):
             raise another_export(folder, f": {why[0]}")
 
     def place(self, mix: str) -> Place:

@@ -21,10 +21,11 @@ class EarlyScores:
             each for each in attributes if each.is_built_in and not (each.is_costly and self._files[each.key].count)
         ]
         context = Context(job.lake, (), job.scratch, job.workers.resources, job.progress)
-        ready = [each.prepared(context) for each in early] if any(each.wanted_bytes() for each in stagers) else []
-        for stager in stagers:
-            own = [each for each in ready if each.sources is None or stager.source.name in each.sources]
-            stager.scoring = partial(WhileStaging, job.lake, own) if own else None
+        # The seconds of --sec-per-source are for reading alone.
+        for stager in () if job.overrides.sec_per_source else stagers:
+            own = [each for each in early if each.sources is None or stager.source.name in each.sources]
+            ready = [each.prepared(context) for each in own] if stager.wanted_bytes() else []
+            stager.scoring = partial(WhileStaging, job.lake, ready) if ready else None
 
     def collected(self) -> dict[str, AttributeFiles]:
         """What the catalog should record, by key, for the attributes that have new values since the last call."""

@@ -43,7 +43,7 @@ class Stager:
         self.error: MixlakeError | None = None  # what stops the source where its stage ends
         self.bytes_per_second: float | None = None  # the pace of one worker, once it is measured
         self.scoring: Callable[[], Scoring] | None = None  # for the tasks that are submitted from now on
-        self.values: list[tuple[str, Computed]] = []  # what that has given, until the pipeline takes it
+        self.values: list[tuple[str, Computed]] = []  # the attribute values that tasks have given, by key
         self._input, self._lake, self._progress = input, input.lake, progress
         self._seconds, self._deadline = seconds, math.inf
         self._tokens_seen, self._bytes_seen = 0, 0.0  # what its tasks have staged, and from about how much text

@@ -1,6 +1,7 @@
 """What an export's manifest lists, and whether that agrees with itself and with the folder."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -117,8 +118,11 @@ def _check_values(manifest: Manifest) -> None:
         raise ValueError(f'there is no export format "{manifest["format"]}"')
     layout, parts = manifest["layout"], manifest.get("val_parts", [])
     columns = [*format.columns, *layout.get("columns", ())]
-    if len(set(columns)) < len(columns) or not all(each.isascii() and each.isidentifier() for each in columns):
-        raise ValueError("it lists a column twice, or one with an impossible name")
+    for name, count in Counter(columns).items():
+        if count > 1 or not (name.isascii() and name.isidentifier()):
+            raise ValueError(
+                f"the column {name!r:.60} " + ("is listed twice" if count > 1 else "has an impossible name")
+            )
     if not all(part.get("value") for part in parts):
         raise ValueError("a part of validation has no value")
     shards = [*manifest["shards"], *manifest["val_shards"], *parts]
