@@ -98,10 +98,11 @@ class Job:
 
     def pinned_commit(self, catalog: Catalog, source: Source) -> str | None:
         """The commit at which the lake has read a source's Hub dataset, unless --refresh is given."""
+        if self.request.refresh or not source.hub:
+            return None
         wanted = address(source, self.recipe.folder)
         known = sorted(catalog.stages_for(self.name), key=lambda each: each[0].source != source.name)
-        pinned = (stage.commit for stage, is_own in known if stage.address.matches(wanted, is_own))
-        return None if self.request.refresh else next(pinned, None)
+        return next((stage.commit for stage, is_own in known if stage.address.matches(wanted, is_own)), None)
 
     def snapshots(self, catalog: Catalog) -> tuple[list[SnapshotRecord], list[SnapshotRecord]]:
         """The mix's own snapshots, and the lake's others. Any of their tables may be reused."""
