@@ -169,8 +169,11 @@ class Attribute(ABC):
     def input_keys(self) -> list[object]:
         return [(each.name.lower(), each.key, each.sources) for each in self.inputs]
 
-    def applies_to(self, source: str, part: Part) -> bool:
+    def is_for(self, source: str) -> bool:
         return self.sources is None or source in self.sources
+
+    def applies_to(self, source: str, part: Part) -> bool:
+        return self.is_for(source)
 
     def check(self) -> None:  # noqa: B027
         """Refuse a mistake before any row is staged. This runs in a worker, and only for an attribute that is new."""

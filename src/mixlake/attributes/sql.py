@@ -144,7 +144,7 @@ class ExcludeCondition(Condition):
         values = self.evaluated(chunk.rows)
         undecided = chunk.rows.filter(values.is_null())
         for each in self.inputs if len(undecided) else ():
-            is_expected = each.sources is None or undecided["source"][0].as_py() in each.sources
+            is_expected = each.is_for(undecided["source"][0].as_py())
             if is_expected and undecided[each.name].null_count:
                 raise RowsFailed(
                     f'{self.title}: where is null for {chunk.row_range}, which has no value of "{each.name}"',

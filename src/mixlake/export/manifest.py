@@ -167,8 +167,11 @@ def _phases(shards: list[Shard]) -> list[PhaseEntry]:
 
 def listed_files(manifest: Manifest) -> list[FileEntry]:
     """The `file`, `sha256` and `bytes` of each file that a manifest lists."""
-    shards = [*manifest["shards"], *manifest["val_shards"], *manifest.get("val_parts", ())]
-    return [*(file for shard in shards for file in files_of(shard)), *manifest.get("extra_files", ())]
+    return [*(file for shard in listed_shards(manifest) for file in files_of(shard)), *manifest.get("extra_files", ())]
+
+
+def listed_shards(manifest: Manifest) -> list[ShardEntry]:
+    return [*manifest["shards"], *manifest["val_shards"], *manifest.get("val_parts", ())]
 
 
 def files_of(shard: ShardEntry) -> list[FileEntry]:

@@ -23,7 +23,7 @@ class EarlyScores:
         context = Context(job.lake, (), job.scratch, job.workers.resources, job.progress)
         # The seconds of --sec-per-source are for reading alone.
         for stager in () if job.overrides.sec_per_source else stagers:
-            own = [each for each in early if each.sources is None or stager.source.name in each.sources]
+            own = [each for each in early if each.is_for(stager.source.name)]
             ready = [each.prepared(context) for each in own] if stager.wanted_bytes() else []
             stager.scoring = partial(WhileStaging, job.lake, ready) if ready else None
 

@@ -74,7 +74,7 @@ class VerdictInputs:
             "verdicts",
             3,
             non_default(self.recipe.dedup) | ({"budget": source.tokens} if source.tokens else {}),
-            [each.key for each in self.attributes if each.sources is None or source.name in each.sources],
+            [each.key for each in self.attributes if each.is_for(source.name)],
             [each.name for each in self.recipe.excludes],
             (source.name, stage.key, stage.settings),
             before and (before.key, before.rows),

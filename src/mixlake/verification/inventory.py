@@ -14,7 +14,7 @@ from mixlake.export.extra_files import EXTRA_FILES
 from mixlake.export.formats.base import Encoding, Format
 from mixlake.export.formats.parquet import HF_OF_IDS_ALONE
 from mixlake.export.layout import folders_for
-from mixlake.export.manifest import files_of
+from mixlake.export.manifest import files_of, listed_shards
 from mixlake.export.options import FORMATS, format_for
 from mixlake.storage.folders import EXPORT_MARKER
 from mixlake.storage.manifest_types import FileEntry, Manifest, PhaseEntry, ShardEntry
@@ -90,7 +90,7 @@ def read_inventory(folder: Place, local: Path, audit: Audit) -> Inventory | None
     splits = {"train": manifest["shards"], "val": manifest["val_shards"]}
     for part in parts:
         splits.setdefault(f"val/{folders[part['value']]}", []).append(part)
-    listed = {each["file"] for entries in splits.values() for entry in entries for each in files_of(entry)}
+    listed = {each["file"] for entry in listed_shards(manifest) for each in files_of(entry)}
     for name in (*_shard_files(folder, format), *(name for name in MANIFESTS if (folder / name).exists())):
         if name not in listed and name != path.name:
             audit.fault(name, f"is a stray: {path.name} does not list it")
@@ -125,8 +125,7 @@ def _check_values(manifest: Manifest) -> None:
             )
     if not all(part.get("value") for part in parts):
         raise ValueError("a part of validation has no value")
-    shards = [*manifest["shards"], *manifest["val_shards"], *parts]
-    counts = [count for each in shards for count in (each["docs"], each["tokens"], each.get("ended", 0))]
+    counts = [n for each in listed_shards(manifest) for n in (each["docs"], each["tokens"], each.get("ended", 0))]
     ranges = {
         "a shard's counts": (counts, 0, 2**62),
         "separators": ([*layout["separators"]["before"], *layout["separators"]["after"]], 0, 2**32 - 1),
